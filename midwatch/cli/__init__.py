@@ -1,0 +1,1 @@
+"""The command line. It starts without loading Temporal, Docker or SQLAlchemy."""

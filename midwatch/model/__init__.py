@@ -1,0 +1,1 @@
+"""Types and rules. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,21 @@
+"""One thing in a folder, as storage, the sandbox and the client all describe it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    FILE = "file"
+    FOLDER = "folder"
+    LINK = "link"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: bytes  # Relative, and joined by slashes. Bytes, since a name need not be UTF-8.
+    kind: Kind
+    mode: int  # The permission bits alone.
+    mtime_ns: int
+    size: int = 0
+    sha256: bytes = b""  # Of a file's content; empty where it is not known yet.
+    target: bytes = b""  # Of a link.

@@ -1,0 +1,54 @@
+"""Field types for the documents that people write: task files and tiers."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, PlainSerializer, PlainValidator
+
+from midwatch.model.errors import Invalid
+from midwatch.model.names import check_variable
+from midwatch.model.units import format_duration, format_size, parse_duration, parse_size
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+def rule(check: Callable[[_In], _Out]) -> Callable[[_In], _Out]:
+    """Make one of our checks a validator, so that pydantic adds the place to its message."""
+
+    def validate(value: _In) -> _Out:
+        try:
+            return check(value)
+        except Invalid as error:
+            raise ValueError(str(error)) from None
+
+    return validate
+
+
+def _duration(value: object) -> timedelta:
+    return value if isinstance(value, timedelta) else parse_duration(str(value))
+
+
+def _size(value: object) -> int:
+    return value if type(value) is int and value >= 0 else parse_size(str(value))
+
+
+def _text(value: str) -> str:
+    if "\0" in value or value != value.encode(errors="replace").decode():
+        raise Invalid("it holds a NUL character or half a surrogate pair; remove that.")
+    return value
+
+
+Duration = Annotated[
+    timedelta,
+    PlainValidator(rule(_duration), json_schema_input_type=str),
+    PlainSerializer(format_duration, return_type=str),
+]
+Size = Annotated[
+    int,
+    PlainValidator(rule(_size), json_schema_input_type=str),
+    PlainSerializer(format_size, return_type=str),
+]
+Text = Annotated[str, AfterValidator(rule(_text))]
+Variable = Annotated[str, AfterValidator(rule(check_variable))]

@@ -1,0 +1,97 @@
+"""What a task says: its code, its permissions and when it runs."""
+
+from datetime import timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from midwatch.model.fields import Duration, Size, Text, Variable, rule
+from midwatch.model.names import check_name
+from midwatch.model.units import MiB
+
+Policy = Literal["allow", "ask", "deny"]
+TaskName = Annotated[str, AfterValidator(rule(partial(check_name, "task")))]
+WorkspaceName = Annotated[str, AfterValidator(rule(partial(check_name, "workspace")))]
+ImageName = Annotated[str, AfterValidator(rule(partial(check_name, "image")))]
+ChannelName = Annotated[str, AfterValidator(rule(partial(check_name, "channel")))]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class BodyRule(_Section):
+    request: Text
+    body: Text
+
+
+class LeakCheck(_Section):
+    skip: tuple[Text, ...] = ()
+
+
+class Gates(_Section):
+    install: Policy = "allow"
+    pipe_to_shell: Policy = "deny"
+    bulk_delete: Policy = "ask"
+    commands: dict[Text, Policy] = {}
+
+
+class Guardrails(_Section):
+    files: Literal["off", "warn", "enforce"] = "warn"
+    prompt: bool = False
+
+
+class Narrowing(_Section):
+    """Once the run has used this secret or host, only what `allow` lists stays allowed."""
+
+    secret: Variable | None = None
+    host: Text | None = None
+    allow: tuple[Text, ...] = ()
+
+
+class Alarms(_Section):
+    """What happens to a run that leaks a secret, or meets `denials` refusals in a minute."""
+
+    on_leak: Literal["nothing", "revoke", "pause"] = "nothing"
+    on_denials: Literal["nothing", "revoke", "pause"] = "nothing"
+    denials: int = Field(20, ge=1, le=10_000)
+
+
+class TaskSpec(_Section):
+    command: Text | tuple[Text, ...]
+    image: ImageName = "default"
+    workspace: WorkspaceName = "default"
+    read: tuple[Text, ...] | None = None
+    write: tuple[Text, ...] | None = None
+    sync: Literal["end", "live"] = "end"
+    allow: tuple[Text, ...] = ()
+    deny: tuple[Text | BodyRule, ...] = ()
+    ask: tuple[Text | BodyRule, ...] = ()
+    narrow: tuple[Narrowing, ...] = ()
+    alarms: Alarms = Alarms()
+    secrets: tuple[Variable, ...] = ()
+    leak_check: LeakCheck = LeakCheck()
+    env: dict[Variable, Text] = {}
+    params: dict[Variable, Text] = {}
+    gates: Gates = Gates()
+    guardrails: Guardrails = Guardrails()
+    budget: Decimal | None = Field(None, ge=0, le=1_000_000)
+    schedule: Text | None = None
+    timezone: Text | None = None
+    after: TaskName | None = None
+    timeout: Duration = timedelta(minutes=10)
+    memory: Size = 512 * MiB
+    retries: int = Field(0, ge=0, le=20)
+    at_most_once: bool = False
+    overlap: Literal["skip", "queue", "replace"] = "skip"
+    catch_up: Duration = timedelta(hours=12)
+    gate_timeout: Duration = timedelta(hours=12)
+    notify: tuple[ChannelName, ...] | None = None
+
+    @property
+    def argv(self) -> list[str]:
+        if isinstance(self.command, str):
+            return ["bash", "-eo", "pipefail", "-c", self.command]
+        return list(self.command)

@@ -1,0 +1,76 @@
+"""The attempts of each run."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from midwatch.model.run import Attempt
+from midwatch.records.database import Transaction
+from midwatch.records.schema import Time, metadata, run_column
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    run_column(primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("host_id", sa.Text, nullable=False),
+    sa.Column("sandbox_id", sa.Text, index=True),
+    sa.Column("token_id", sa.Text),
+    sa.Column("revoked", sa.Boolean, nullable=False, default=False),
+    sa.Column("started_at", Time),
+    sa.Column("seen_at", Time),
+    sa.Column("ended_at", Time),
+    sa.Column("held_since", Time),
+    sa.Column("held_ms", sa.BigInteger, nullable=False, default=0),
+    sa.Column("outcome", sa.JSON),
+    sa.Column("steps", sa.JSON, nullable=False, default={}),
+)
+
+
+@dataclass(frozen=True)
+class AttemptRow:
+    run_id: str
+    number: int
+    host_id: str
+    sandbox_id: str | None
+    token_id: str | None
+    revoked: bool
+    started_at: datetime | None  # When the job was told to start.
+    seen_at: datetime | None  # When the host last saw it running.
+    ended_at: datetime | None
+    held_since: datetime | None  # Set while it is paused or waits at a gate.
+    held_ms: int
+    outcome: dict[str, Any] | None
+    steps: dict[str, list[str]]  # The start and end of each step, for the run's page.
+
+    def worked(self, now: datetime) -> timedelta:
+        """How long the job has had the sandbox, without the time in which it was held."""
+        if self.started_at is None:
+            return timedelta()
+        until = self.held_since or self.ended_at or now
+        return max(timedelta(), until - self.started_at - timedelta(milliseconds=self.held_ms))
+
+
+def insert(tx: Transaction, attempt: Attempt, host_id: str) -> None:
+    row = {"run_id": attempt.run_id, "number": attempt.number, "host_id": host_id}
+    tx.execute(sa.insert(attempts), row)
+
+
+def get(tx: Transaction, attempt: Attempt) -> AttemptRow:
+    return AttemptRow(**tx.execute(sa.select(attempts).where(_of(attempt))).one()._asdict())
+
+
+def of_run(tx: Transaction, run_id: str) -> list[AttemptRow]:
+    query = sa.select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number)
+    return [AttemptRow(**row._asdict()) for row in tx.execute(query)]
+
+
+def update(tx: Transaction, attempt: Attempt, **values: Any) -> AttemptRow:
+    change = sa.update(attempts).where(_of(attempt)).values(values)
+    return AttemptRow(**tx.execute(change.returning(attempts)).one()._asdict())
+
+
+def _of(attempt: Attempt) -> sa.ColumnElement[bool]:
+    return sa.and_(attempts.c.run_id == attempt.run_id, attempts.c.number == attempt.number)

@@ -1,0 +1,38 @@
+"""The hosts that run sandboxes, each with its one heartbeat."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from midwatch.records.database import Transaction, upsert
+from midwatch.records.schema import Time, metadata
+
+hosts = sa.Table(
+    "hosts",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("memory", sa.BigInteger, nullable=False),
+    sa.Column("images", sa.JSON, nullable=False),
+    sa.Column("draining", sa.Boolean, nullable=False),
+    sa.Column("seen_at", Time, nullable=False),
+)
+
+
+@dataclass(frozen=True)
+class Host:
+    id: str
+    memory: int
+    images: list[str]
+    draining: bool
+    seen_at: datetime
+
+
+def beat(tx: Transaction, host: Host) -> None:
+    row = asdict(host)
+    tx.execute(upsert(tx, hosts).on_conflict_do_update(index_elements=["id"], set_=row), row)
+
+
+def seen_since(tx: Transaction, since: datetime) -> list[Host]:
+    query = sa.select(hosts).where(hosts.c.seen_at >= since).order_by(hosts.c.id)
+    return [Host(**row._asdict()) for row in tx.execute(query)]

@@ -1,0 +1,47 @@
+"""Where the segments of each run's log are."""
+
+from dataclasses import asdict, dataclass
+
+import sqlalchemy as sa
+
+from midwatch.records.database import Transaction
+from midwatch.records.schema import metadata, run_column
+
+log_segments = sa.Table(
+    "log_segments",
+    metadata,
+    run_column(primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("end", sa.BigInteger, nullable=False),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("guest_offset", sa.BigInteger, nullable=False),
+    sa.Column("blob", sa.Text, nullable=False),
+)
+
+
+@dataclass(frozen=True)
+class Segment:
+    run_id: str
+    start: int  # Offsets in the run's whole log, which runs on through its attempts.
+    end: int
+    attempt: int
+    guest_offset: int  # How much of this attempt's output is stored, this segment included.
+    blob: str
+
+
+def add(tx: Transaction, segment: Segment) -> None:
+    tx.execute(sa.insert(log_segments), asdict(segment))
+
+
+def last(tx: Transaction, run_id: str) -> Segment | None:
+    query = sa.select(log_segments).where(log_segments.c.run_id == run_id)
+    row = tx.execute(query.order_by(log_segments.c.start.desc()).limit(1)).first()
+    return Segment(**row._asdict()) if row else None
+
+
+def reaching_past(tx: Transaction, run_id: str, offset: int, limit: int) -> list[Segment]:
+    query = sa.select(log_segments).where(
+        log_segments.c.run_id == run_id, log_segments.c.end > offset
+    )
+    rows = tx.execute(query.order_by(log_segments.c.start).limit(limit))
+    return [Segment(**row._asdict()) for row in rows]

@@ -1,0 +1,8 @@
+"""Workspaces, their versions and the index of packs."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""What the gateway decided."""
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""Sign-ins to the console."""
+
+revision = "0009"
+down_revision = "0008"
+
+
+def upgrade() -> None:
+    pass

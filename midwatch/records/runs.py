@@ -1,0 +1,168 @@
+"""Runs. A row here is the record, the slot and the fence."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from midwatch.model.errors import Fenced
+from midwatch.model.run import ACTIVE, Attempt, Reason, RunFiles, Status, Trigger
+from midwatch.records.database import Transaction
+from midwatch.records.schema import Money, Time, metadata, tenant_column
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    tenant_column(),
+    sa.Column("task", sa.Text, nullable=False),
+    sa.Column("workspace", sa.Text, nullable=False),
+    sa.Column("trigger", sa.Text, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("params", sa.JSON, nullable=False, default={}),
+    # What makes a second request for the same run find the first.
+    sa.Column("request_key", sa.Text),
+    sa.Column("due_at", Time),
+    # The one workflow execution that may act for this run.
+    sa.Column("workflow_id", sa.Text, index=True),
+    sa.Column("workflow_run_id", sa.Text),
+    # Fixed at admission.
+    sa.Column("digest", sa.Text),
+    sa.Column("pending_digest", sa.Text),
+    sa.Column("tier", sa.Text),
+    sa.Column("memory", sa.BigInteger),
+    sa.Column("base_version", sa.Integer),
+    # Where it stands.
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("host_id", sa.Text),
+    sa.Column("attempt", sa.Integer, nullable=False, default=0),
+    sa.Column("restrictions", sa.JSON, nullable=False, default={}),
+    sa.Column("scheduled_for", Time),
+    sa.Column("queued_at", Time, nullable=False),
+    sa.Column("admitted_at", Time),
+    sa.Column("started_at", Time),
+    sa.Column("finished_at", Time),
+    # What came of it.
+    sa.Column("reason", sa.Text),
+    sa.Column("message", sa.Text),
+    sa.Column("exit_code", sa.Integer),
+    sa.Column("image_id", sa.Text),
+    sa.Column("version", sa.Integer),
+    sa.Column("files", sa.JSON),
+    sa.Column("warnings", sa.JSON, nullable=False, default=[]),
+    sa.Column("sandbox_ms", sa.BigInteger, nullable=False, default=0),
+    sa.Column("egress_allowed", sa.BigInteger, nullable=False, default=0),
+    sa.Column("egress_denied", sa.BigInteger, nullable=False, default=0),
+    sa.Column("egress_bytes", sa.BigInteger, nullable=False, default=0),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False, default=0),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False, default=0),
+    sa.Column("model_cost", Money, nullable=False, default=0),
+    sa.Column("shared_model_cost", Money, nullable=False, default=0),
+    sa.UniqueConstraint("tenant_id", "request_key"),
+    sa.UniqueConstraint("tenant_id", "task", "due_at"),
+    sa.Index(None, "status", "tenant_id", "queued_at"),
+    sa.Index(None, "tenant_id", "queued_at"),
+    sa.Index(None, "tenant_id", "task", "queued_at"),
+)
+
+_ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    tenant_id: str
+    task: str
+    workspace: str
+    trigger: Trigger
+    actor: str
+    params: dict[str, str]
+    request_key: str | None
+    due_at: datetime | None
+    workflow_id: str | None
+    workflow_run_id: str | None
+    digest: str | None
+    pending_digest: str | None
+    tier: str | None
+    memory: int | None
+    base_version: int | None  # The version to start from, where that is not the head.
+    status: Status
+    host_id: str | None
+    attempt: int
+    restrictions: dict[str, Any]
+    scheduled_for: datetime | None
+    queued_at: datetime
+    admitted_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    image_id: str | None
+    version: int | None
+    files: RunFiles | None
+    warnings: list[str]
+    sandbox_ms: int
+    egress_allowed: int
+    egress_denied: int
+    egress_bytes: int
+    input_tokens: int
+    output_tokens: int
+    model_cost: Decimal
+    shared_model_cost: Decimal
+
+
+def new_id() -> str:
+    return "".join(secrets.choice(_ID_LETTERS) for _ in range(12))
+
+
+def insert(tx: Transaction, **values: Any) -> Run:
+    return _run(tx.execute(sa.insert(runs).returning(runs), {"id": new_id(), **values}).one())
+
+
+def update(tx: Transaction, run_id: str, **values: Any) -> Run:
+    change = sa.update(runs).where(runs.c.id == run_id).values(values)
+    return _run(tx.execute(change.returning(runs)).one())
+
+
+def add(tx: Transaction, run_id: str, **amounts: int | Decimal) -> Run:
+    """Raise some of the run's counters."""
+    return update(tx, run_id, **{name: runs.c[name] + by for name, by in amounts.items()})
+
+
+def find(tx: Transaction, **equal: Any) -> Run | None:
+    row = tx.execute(sa.select(runs).filter_by(**equal).limit(1)).first()
+    return _run(row) if row else None
+
+
+def where(
+    tx: Transaction,
+    *conditions: sa.ColumnElement[bool],
+    limit: int | None = None,
+    newest_first: bool = False,
+) -> list[Run]:
+    order = [c.desc() if newest_first else c.asc() for c in (runs.c.queued_at, runs.c.id)]
+    query = sa.select(runs).where(*conditions).order_by(*order).limit(limit)
+    return [_run(row) for row in tx.execute(query)]
+
+
+def fence(tx: Transaction, attempt: Attempt) -> Run:
+    """The run, if this attempt is still its current one. Call it in the transaction that writes.
+
+    This is what stops a host that was only presumed dead, and a workflow that was reset.
+    """
+    run = find(tx, id=attempt.run_id)
+    if run is None or run.status not in ACTIVE or run.attempt != attempt.number:
+        raise Fenced(f"Attempt {attempt.number} of run {attempt.run_id} is over; start a new run.")
+    return run
+
+
+def _run(row: sa.Row[Any]) -> Run:
+    values = row._asdict()
+    values["status"] = Status(row.status)
+    values["trigger"] = Trigger(row.trigger)
+    values["reason"] = row.reason and Reason(row.reason)
+    return Run(**values)

@@ -1,0 +1,112 @@
+"""Tasks and their revisions."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from midwatch.model.task import TaskSpec
+from midwatch.records.database import Transaction, upsert
+from midwatch.records.schema import Time, metadata, tenant_column
+
+revisions = sa.Table(
+    "revisions",
+    metadata,
+    tenant_column(primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("spec", sa.JSON, nullable=False),
+    sa.Column("skill", sa.Text),
+    sa.Column("created_at", Time, nullable=False),
+)
+
+tasks = sa.Table(
+    "tasks",
+    metadata,
+    tenant_column(primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("approved_digest", sa.Text),
+    sa.Column("approved_by", sa.Text),
+    sa.Column("approved_at", Time),
+    sa.Column("one_off", sa.Boolean, nullable=False, default=False),
+)
+
+
+@dataclass(frozen=True)
+class Revision:
+    digest: str
+    spec: TaskSpec
+    skill: str | None  # Names the stored archive of the skill's files.
+
+
+@dataclass(frozen=True)
+class Task:
+    tenant_id: str
+    name: str
+    digest: str
+    approved_digest: str | None
+    approved_by: str | None
+    approved_at: datetime | None
+    one_off: bool
+
+    @property
+    def pending_digest(self) -> str | None:
+        return None if self.digest == self.approved_digest else self.digest
+
+
+def find(tx: Transaction, tenant_id: str, name: str) -> Task | None:
+    row = tx.execute(sa.select(tasks).where(_named(tenant_id, name))).first()
+    return Task(**row._asdict()) if row else None
+
+
+def of_tenant(
+    tx: Transaction, tenant_id: str, after: str = "", limit: int | None = None
+) -> list[Task]:
+    """The tenant's tasks by name, without the one-off ones."""
+    query = sa.select(tasks).where(
+        tasks.c.tenant_id == tenant_id, ~tasks.c.one_off, tasks.c.name > after
+    )
+    return [Task(**row._asdict()) for row in tx.execute(query.order_by(tasks.c.name).limit(limit))]
+
+
+def put(
+    tx: Transaction, tenant_id: str, name: str, revision: Revision, now: datetime, *, one_off: bool
+) -> None:
+    """Make this the task's newest revision. What is approved stays as it is."""
+    spec = revision.spec.model_dump(mode="json")
+    tx.execute(
+        upsert(tx, revisions).on_conflict_do_nothing(),
+        {
+            "tenant_id": tenant_id,
+            "digest": revision.digest,
+            "spec": spec,
+            "skill": revision.skill,
+            "created_at": now,
+        },
+    )
+    newest = {"digest": revision.digest, "one_off": one_off}
+    tx.execute(
+        upsert(tx, tasks).on_conflict_do_update(index_elements=tasks.primary_key, set_=newest),
+        {"tenant_id": tenant_id, "name": name, **newest},
+    )
+
+
+def update(tx: Transaction, task: Task, **values: Any) -> None:
+    tx.execute(sa.update(tasks).where(_named(task.tenant_id, task.name)).values(values))
+
+
+def remove(tx: Transaction, task: Task) -> None:
+    tx.execute(sa.delete(tasks).where(_named(task.tenant_id, task.name)))
+
+
+def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
+    query = sa.select(revisions).where(
+        revisions.c.tenant_id == tenant_id, revisions.c.digest == digest
+    )
+    row = tx.execute(query).one()
+    return Revision(digest, TaskSpec.model_validate(row.spec), row.skill)
+
+
+def _named(tenant_id: str, name: str) -> sa.ColumnElement[bool]:
+    return sa.and_(tasks.c.tenant_id == tenant_id, tasks.c.name == name)

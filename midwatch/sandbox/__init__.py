@@ -1,0 +1,1 @@
+"""gVisor sandboxes, seen from the host."""

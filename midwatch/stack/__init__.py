@@ -1,0 +1,1 @@
+"""The embedded stack: installing, starting, watching and stopping its parts."""

@@ -1,0 +1,1 @@
+"""Encrypted, packed and versioned files in an S3 bucket."""

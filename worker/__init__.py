@@ -1,0 +1,1 @@
+"""The worker process: wiring, warm pool and reaper."""

@@ -1,0 +1,1 @@
+"""Deterministic Temporal code. It does no I/O, and its recorded histories must keep replaying."""
