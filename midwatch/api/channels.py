@@ -1,0 +1,5 @@
+"""Routes: channels."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: control."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: egress."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: review."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: runs."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: secrets."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: tasks."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Routes: tenants."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

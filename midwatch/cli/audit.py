@@ -1,0 +1,5 @@
+"""Commands: audit."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: channels."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: console."""
+
+import typer
+
+app = typer.Typer()

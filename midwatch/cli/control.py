@@ -1,0 +1,5 @@
+"""Commands: control."""
+
+import typer
+
+app = typer.Typer()

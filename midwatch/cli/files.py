@@ -1,0 +1,5 @@
+"""Commands: files."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: images."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,60 @@
+"""The `midwatch` command."""
+
+import io
+import sys
+
+import typer
+
+from midwatch.cli import (
+    audit,
+    channels,
+    console,
+    control,
+    files,
+    images,
+    review,
+    runs,
+    schedules,
+    secrets,
+    stack,
+    store,
+    tasks,
+    tenants,
+    usage,
+)
+
+app = typer.Typer(
+    name="midwatch",
+    help="Run scheduled background jobs that nobody should trust.",
+    epilog="Start with `midwatch demo`. Every command's --help has an example.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Loading Rich would double the time that --help takes.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for area in (
+    stack,
+    tasks,
+    review,
+    runs,
+    control,
+    schedules,
+    channels,
+    files,
+    store,
+    secrets,
+    images,
+    tenants,
+    usage,
+    audit,
+    console,
+):
+    app.add_typer(area.app)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="midwatch")

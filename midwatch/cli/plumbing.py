@@ -1,0 +1,162 @@
+"""What all commands share: `--json`, `--tenant`, output, and errors as exit codes."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from midwatch.model.errors import MidwatchError
+from midwatch.model.text import visible
+
+if TYPE_CHECKING:
+    from midwatch.client import Client
+
+T = TypeVar("T")
+Command = TypeVar("Command", bound=Callable[..., None])
+
+_Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+_Tenant = Annotated[
+    str | None, typer.Option("--tenant", metavar="NAME", help="Act for this tenant (operators).")
+]
+_SHARED = [
+    inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Json),
+    inspect.Parameter(
+        "as_tenant", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Tenant
+    ),
+]
+
+
+class Invocation:
+    """One use of a command. It is each command's first argument."""
+
+    def __init__(self, exits: ExitStack, as_json: bool, tenant: str | None) -> None:
+        self._exits = exits
+        self._shown = False
+        self.json = as_json
+        self.tenant = tenant
+
+    @cached_property
+    def client(self) -> "Client":
+        from midwatch.client import Client
+
+        return self._exits.enter_context(Client(tenant=self.tenant))
+
+    @property
+    def interactive(self) -> bool:
+        return sys.stdin.isatty() and sys.stderr.isatty() and not self.json
+
+    def show(self, document: T, lines: Callable[[T], Iterable[str]] | None = None) -> None:
+        """Print the command's result: as JSON if asked, else as these lines."""
+        self._shown = True
+        if self.json:
+            print(json.dumps(document, indent=2), flush=True)
+        elif lines:
+            for line in lines(document):
+                print(visible(line, keep="\t"))
+
+    def fail(self, error: MidwatchError) -> None:
+        say(str(error))
+        if not self._shown:
+            self.show({"error": {"code": error.code, "message": str(error)}})
+
+
+def say(message: str) -> None:
+    """Tell the user something, on stderr."""
+    sys.stdout.flush()
+    print(visible(message, keep="\n\t"), file=sys.stderr, flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Aligned columns, or nothing at all if there is no row."""
+    cells = [["-" if cell is None else visible(str(cell)) for cell in row] for row in rows]
+    if not cells:
+        return []
+    if header:
+        cells.insert(0, [title.upper() for title in header])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def local_time(time: str | None) -> str | None:
+    """A time of the API's, on the user's own clock."""
+    return time and f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def group(parent: typer.Typer, name: str, summary: str, *, example: str = "") -> typer.Typer:
+    """A command with subcommands, such as `files`."""
+    app = typer.Typer(help=summary, no_args_is_help=True, epilog=_epilog(example))
+    parent.add_typer(app, name=name)
+    return app
+
+
+def command(
+    app: typer.Typer, name: str | None = None, *, example: str, failure: int = 1, **options: Any
+) -> Callable[[Command], Command]:
+    """Register `function(cli: Invocation, ...)`. `failure` is its exit code for our errors."""
+
+    def register(function: Command) -> Command:
+        title = name or function.__name__
+        app.command(title, epilog=_epilog(example), **options)(_entry(function, failure))
+        return function
+
+    return register
+
+
+def listing(
+    parent: typer.Typer, name: str, *, example: str
+) -> Callable[[Callable[..., None]], typer.Typer]:
+    """A command that also has subcommands, such as `tasks` and `tasks rm`. It becomes their app."""
+
+    def register(function: Callable[..., None]) -> typer.Typer:
+        app = typer.Typer(epilog=_epilog(example))
+        app.callback(invoke_without_command=True)(_entry(function, 1))
+        parent.add_typer(app, name=name)
+        return app
+
+    return register
+
+
+def _epilog(example: str) -> str | None:
+    # The backspace keeps the help from wrapping the lines anew.
+    return "\b\nExample:\n  " + example.replace("\n", "\n  ") if example else None
+
+
+def _entry(function: Callable[..., None], failure: int) -> Callable[..., None]:
+    def enter(context: typer.Context, as_json: bool, as_tenant: str | None, **given: Any) -> None:
+        if context.invoked_subcommand:
+            return
+        outer = context.parent.params if context.parent else {}
+        with ExitStack() as exits:
+            cli = Invocation(
+                exits, as_json or outer.get("as_json", False), as_tenant or outer.get("as_tenant")
+            )
+            try:
+                function(cli, **given)
+                sys.stdout.flush()
+            except BrokenPipeError:
+                # The reader has had enough, as `head` does. Python would complain again at exit.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                raise typer.Exit(141) from None
+            except (MidwatchError, OSError) as error:
+                cli.fail(error if isinstance(error, MidwatchError) else _explained(error))
+                raise typer.Exit(failure) from None
+
+    own = list(inspect.signature(function).parameters.values())[1:]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter("context", kind, annotation=typer.Context), *own, *_SHARED]
+    enter.__dict__["__signature__"] = inspect.Signature(parameters)
+    enter.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    enter.__doc__ = function.__doc__
+    return enter
+
+
+def _explained(error: OSError) -> MidwatchError:
+    place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+    return MidwatchError(f"{place}{error.strerror or error}; mend that and try again.")

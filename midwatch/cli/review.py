@@ -1,0 +1,5 @@
+"""Commands: review."""
+
+import typer
+
+app = typer.Typer()

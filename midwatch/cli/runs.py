@@ -1,0 +1,5 @@
+"""Commands: runs."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: schedules."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: secrets."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: store."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: tasks."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: tenants."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands: usage."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,7 @@
+"""The client's calls for this area."""
+
+from midwatch.client.connection import Namespace
+
+
+class Egress(Namespace):
+    pass

@@ -1,0 +1,11 @@
+"""The names by which Temporal, and whoever uses its UI, knows a run."""
+
+WORKFLOW = "RunTask"
+TASK_QUEUE = "midwatch"
+TENANT_ATTRIBUTE = "MidwatchTenant"
+TASK_ATTRIBUTE = "MidwatchTask"
+
+
+def host_queue(host_id: str) -> str:
+    """The queue of the steps that need a sandbox on this host."""
+    return f"{TASK_QUEUE}-host-{host_id}"
