@@ -1,0 +1,129 @@
+"""A private dockerd with gVisor, apart from any Docker of the user's."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from midwatch.model.errors import Unavailable
+from midwatch.stack import keeper, locks, system
+from midwatch.stack.part import START_SECONDS, did_not_start
+from midwatch.stack.progress import say, wait_until
+
+_RUNSC_ARGUMENTS = ["--network=none", "--host-uds=open"]
+
+
+@dataclass(frozen=True)
+class Dockerd:
+    """The dockerd whose images and containers are in `folder`, whether or not it runs."""
+
+    folder: Path
+    runtime: str
+
+    @property
+    def name(self) -> str:
+        return f"midwatch-{hashlib.sha256(os.fsencode(self.folder.resolve())).hexdigest()[:10]}"
+
+    @property
+    def run_folder(self) -> Path:
+        """For sockets: a path in the home may pass their limit of 107 bytes. A boot empties it."""
+        return Path("/run", self.name)
+
+    @property
+    def host(self) -> str:
+        return f"unix://{self.run_folder}/docker.sock"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "dockerd.log"
+
+    @property
+    def keeper_pid(self) -> int | None:
+        return locks.holder(self.folder / "keeper.lock")
+
+    @property
+    def pid(self) -> int | None:
+        with suppress(OSError, ValueError):
+            pid = int((self.run_folder / "docker.pid").read_text())
+            if self.keeper_pid and Path(f"/proc/{pid}").exists():
+                return pid
+        return None
+
+    @property
+    def keeper_command(self) -> list[str]:
+        python = [sys.executable, "-I", "-S", "-B"]
+        return [*python, keeper.__file__, str(self.folder), str(self.run_folder)]
+
+    def start(self) -> None:
+        """Start it unless it runs. sudo may ask for a password."""
+        self.configure()
+        if self.keeper_pid:
+            return
+        if os.geteuid():
+            say("Starting Midwatch's own dockerd, with sudo.")
+        command = system.as_root([*self.keeper_command, "--detach"])
+        if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+            raise Unavailable(
+                "dockerd needs root's rights, and sudo gave none; run this at a terminal, as a "
+                "user who may use sudo."
+            )
+
+    def configure(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.folder / "daemon.json").write_text(json.dumps(self._config(), indent=2))
+        # Made here, so that they belong to the user and not to root.
+        for name in ("keeper.lock", "dockerd.log", "wanted"):
+            (self.folder / name).touch()
+
+    def ready(self) -> bool:
+        try:
+            with self._client() as client:
+                return client.get("/_ping").is_success
+        except httpx.TransportError:
+            return False
+
+    def wait_ready(self) -> None:
+        if not wait_until(self.ready, START_SECONDS / 2):
+            raise did_not_start("docker", self.log)
+
+    def stop(self) -> None:
+        if not self.keeper_pid:
+            return
+        # Sandboxes outlive their dockerd, so that its crash ends no job.
+        with suppress(httpx.HTTPError), self._client() as client:
+            for container in client.get("/containers/json?all=1").raise_for_status().json():
+                client.delete(f"/containers/{container['Id']}?force=1")
+        (self.folder / "wanted").unlink(missing_ok=True)
+        if not wait_until(lambda: not self.keeper_pid, 60):
+            raise Unavailable(f"dockerd does not stop; see {self.log}.")
+
+    def _client(self) -> httpx.Client:
+        # Not docker-py, which leaks a socket each time that it finds no dockerd.
+        socket = httpx.HTTPTransport(uds=self.host.removeprefix("unix://"), verify=False)
+        return httpx.Client(transport=socket, base_url="http://docker", timeout=30)
+
+    def _config(self) -> dict[str, object]:
+        runsc = {"path": system.find("runsc"), "runtimeArgs": _RUNSC_ARGUMENTS}
+        return {
+            "hosts": [self.host],
+            "group": str(os.getegid()),
+            "data-root": str(self.folder / "data"),
+            "exec-root": str(self.run_folder / "exec"),
+            "pidfile": str(self.run_folder / "docker.pid"),
+            # Where the system runs a containerd, dockerd uses that one.
+            "containerd-namespace": self.name,
+            "containerd-plugins-namespace": f"{self.name}-plugins",
+            "runtimes": {self.runtime: runsc},
+            "live-restore": True,
+            "iptables": False,
+            "ip6tables": False,
+            "ip-forward": False,
+            "ip-masq": False,
+            "log-level": "warn",
+        }

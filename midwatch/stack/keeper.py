@@ -1,0 +1,91 @@
+"""Keeps one dockerd running. This is all of Midwatch that runs as root.
+
+It is started once, while someone is there to give sudo a password, so that a dockerd that dies at
+night comes back without one. It stops when the file `wanted` in its folder goes, so stopping needs
+no sudo either. It runs as a script, and imports only the standard library.
+
+usage: keeper.py FOLDER RUN_FOLDER [--detach]
+"""
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+_SPARE_BRIDGE = "midwatch0"
+
+
+def keep(folder: Path, run: Path) -> None:
+    owner = folder.stat()
+    run.mkdir(mode=0o700, exist_ok=True)
+    os.chown(run, owner.st_uid, owner.st_gid)
+    wanted = folder / "wanted"
+    while wanted.exists():
+        _clear_pid_file(run / "docker.pid")
+        _clear_pid_file(run / "exec" / "containerd" / "containerd.pid")
+        command = ["dockerd", f"--config-file={folder / 'daemon.json'}", f"--bridge={_bridge()}"]
+        dockerd = subprocess.Popen(["setpriv", "--pdeathsig", "KILL", "--", *command])
+        while dockerd.poll() is None and wanted.exists():
+            time.sleep(0.25)
+        dockerd.terminate()
+        try:
+            dockerd.wait(30)
+        except subprocess.TimeoutExpired:
+            dockerd.kill()
+        if wanted.exists():
+            time.sleep(1)
+
+
+def _clear_pid_file(path: Path) -> None:
+    """Let the process named there finish dying: a new dockerd would take it for a live one."""
+    for _ in range(100):
+        try:
+            command = Path(f"/proc/{int(path.read_text())}/cmdline").read_bytes()
+        except (OSError, ValueError):
+            break
+        if b"dockerd" not in command and b"containerd" not in command:
+            break
+        time.sleep(0.1)
+    path.unlink(missing_ok=True)
+
+
+def _bridge() -> str:
+    """Sandboxes need no bridge. But a dockerd told `none` deletes docker0, whoever owns it."""
+    if not _has_link("docker0"):
+        return "none"
+    if not _has_link(_SPARE_BRIDGE):
+        subprocess.run(["ip", "link", "add", _SPARE_BRIDGE, "type", "bridge"], check=False)
+        # dockerd insists on an address. This one is reserved for documentation, and routes nowhere.
+        subprocess.run(["ip", "address", "add", "192.0.2.1/30", "dev", _SPARE_BRIDGE], check=False)
+    return _SPARE_BRIDGE
+
+
+def _has_link(name: str) -> bool:
+    shown = subprocess.run(["ip", "link", "show", name], capture_output=True, check=False)
+    return shown.returncode == 0
+
+
+def _detach(log: Path) -> None:
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    os.chdir("/")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+
+
+def main(folder: str, run: str, *options: str) -> None:
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    if "--detach" in options:
+        _detach(Path(folder, "dockerd.log"))
+    with open(Path(folder, "keeper.lock"), "r+b") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        keep(Path(folder), Path(run))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

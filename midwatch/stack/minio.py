@@ -1,0 +1,25 @@
+"""The embedded S3 server."""
+
+from pathlib import Path
+
+from midwatch.stack.part import Part, answers
+from midwatch.stack.programs import MINIO
+
+
+def minio_part(data: Path, log: Path, url: str, access_key: str, secret_key: str) -> Part:
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    address = url.removeprefix("http://")
+    # Without --certs-dir it makes ~/.minio, and serves TLS if it finds a certificate there.
+    options = ["--quiet", "--address", address, "--certs-dir", str(data / ".minio.sys" / "certs")]
+    return Part(
+        "s3",
+        [MINIO.path(), "server", *options, data],
+        log,
+        ready=lambda: answers(f"{url}/minio/health/cluster"),
+        env={
+            "MINIO_ROOT_USER": access_key,
+            "MINIO_ROOT_PASSWORD": secret_key,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        },
+    )

@@ -1,0 +1,86 @@
+"""One program of the stack: how it is started, watched and stopped."""
+
+import http.client
+import os
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from midwatch.model.errors import Unavailable
+from midwatch.stack.progress import wait_until
+from midwatch.stack.system import search_path
+
+START_SECONDS = 180
+
+
+@dataclass
+class Part:
+    name: str
+    argv: Sequence[str | Path]
+    log: Path
+    ready: Callable[[], bool]
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    stop_seconds: float = 10
+    _process: subprocess.Popen[bytes] | None = field(default=None, init=False)
+
+    @property
+    def pid(self) -> int | None:
+        """None unless it runs."""
+        return self._process.pid if self._process and self._process.poll() is None else None
+
+    def start(self) -> None:
+        """Start it, to live no longer than the calling thread: so no crash leaves an orphan."""
+        self.log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(self.log, "ab") as log:
+            self._process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", "--", *self.argv],
+                env={**os.environ, "PATH": search_path(), **self.env},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C must reach only the supervisor, which stops the parts in order.
+                start_new_session=True,
+            )
+
+    def wait_ready(self) -> None:
+        if not wait_until(lambda: not self.pid or self.ready(), START_SECONDS) or not self.pid:
+            raise did_not_start(self.name, self.log)
+
+    def stop(self) -> None:
+        if not self._process:
+            return
+        self._process.terminate()
+        try:
+            self._process.wait(self.stop_seconds)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def did_not_start(name: str, log: Path) -> Unavailable:
+    return Unavailable(f"The part `{name}` did not start ({last_line(log)}); see {log}.")
+
+
+def last_line(log: Path) -> str:
+    try:
+        with open(log, "rb") as file:
+            file.seek(max(0, log.stat().st_size - 400))
+            lines = file.read().decode(errors="replace").strip().splitlines()
+    except OSError:
+        lines = []
+    return lines[-1].rstrip(".") if lines else "it left no word"
+
+
+def answers(url: str) -> bool:
+    """Whether a plain HTTP GET gives 200. Unlike urllib, this never goes through a proxy."""
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=10)
+    try:
+        connection.request("GET", parts.path or "/")
+        return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()

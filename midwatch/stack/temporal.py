@@ -1,0 +1,40 @@
+"""The embedded Temporal server, with its UI."""
+
+import subprocess
+from pathlib import Path
+
+from midwatch.stack.part import Part, answers
+from midwatch.stack.ports import LOOPBACK, port_of
+from midwatch.stack.programs import TEMPORAL
+
+_TUNING = {
+    # By default the server looks for new tasks 20 times a second, which adds to every step.
+    "history.transferProcessorMaxPollRPS": "1000",
+    "system.enableActivityEagerExecution": "true",
+}
+_PRAGMAS = {"journal_mode": "wal", "synchronous": "full"}
+_RETENTION = "720h"
+# Whatever the user's own Temporal CLI is set up for must not redirect these commands.
+_ISOLATED = ("--disable-config-env", "--disable-config-file")
+
+
+def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
+    data.mkdir(mode=0o700, parents=True, exist_ok=True)
+    argv: list[str | Path] = [TEMPORAL.path(), "server", "start-dev", *_ISOLATED]
+    argv += ["--db-filename", data / "temporal.db", "--log-level", "warn", "--log-format", "json"]
+    argv += ["--ip", LOOPBACK, "--port", str(port_of(address)), "--ui-port", str(port_of(ui_url))]
+    argv += [f"--dynamic-config-value={name}={value}" for name, value in _TUNING.items()]
+    argv += [f"--sqlite-pragma={name}={value}" for name, value in _PRAGMAS.items()]
+    return Part(
+        "temporal",
+        argv,
+        log,
+        ready=lambda: answers(f"{ui_url}/api/v1/namespaces/default") and _keep_histories(address),
+    )
+
+
+def _keep_histories(address: str) -> bool:
+    """The server makes its namespace with a day's retention, and has no option for more."""
+    update = ["operator", "namespace", "update", "--namespace=default", f"--retention={_RETENTION}"]
+    argv = [str(TEMPORAL.path()), *update, *_ISOLATED, "--address", address]
+    return subprocess.run(argv, capture_output=True, check=False).returncode == 0

@@ -1,0 +1,69 @@
+"""The real servers, started as `midwatch up` starts them. Benchmarks use these too."""
+
+import fcntl
+import secrets
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from midwatch.settings import Settings
+from midwatch.stack import system
+from midwatch.stack.dockerd import Dockerd
+from midwatch.stack.minio import minio_part
+from midwatch.stack.part import Part
+from midwatch.stack.ports import LOOPBACK, free_port
+from midwatch.stack.programs import cache_folder
+from midwatch.stack.temporal import temporal_part
+
+
+@dataclass(frozen=True)
+class Service:
+    """A running server. Its `settings` are arguments for `Settings`, and also its attributes."""
+
+    process: Part | Dockerd
+    settings: dict
+
+    def __getattr__(self, name):
+        try:
+            return self.settings[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+@contextmanager
+def running(part, **settings):
+    part.start()
+    try:
+        part.wait_ready()
+        yield Service(part, settings)
+    finally:
+        part.stop()
+
+
+def minio(folder):
+    url = f"http://{LOOPBACK}:{free_port()}"
+    access, secret = secrets.token_hex(10), secrets.token_hex(20)
+    part = minio_part(folder / "data", folder / "log", url, access, secret)
+    return running(part, s3_url=url, s3_access_key=access, s3_secret_key=secret)
+
+
+def temporal(folder):
+    address, ui_url = f"{LOOPBACK}:{free_port()}", f"http://{LOOPBACK}:{free_port()}"
+    part = temporal_part(folder / "data", folder / "log", address, ui_url)
+    return running(part, temporal_address=address, temporal_ui_url=ui_url)
+
+
+@contextmanager
+def dockerd(name="first"):
+    """A dockerd whose data outlives the test run, since building the image takes minutes.
+
+    One test run at a time has the data of a given name; another waits here.
+    """
+    system.ensure_packages()
+    folder = cache_folder() / "tests" / f"docker-{name}"
+    folder.mkdir(parents=True, exist_ok=True)
+    daemon = Dockerd(folder, Settings.model_fields["runtime"].default)
+    with open(folder / "tests.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        daemon.stop()  # A test run that was killed leaves its own.
+        with running(daemon, docker_host=daemon.host, docker_data=folder) as service:
+            yield service
