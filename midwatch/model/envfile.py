@@ -1,0 +1,109 @@
+"""Files of settings and credentials: reading them, and telling the one from the other."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from dotenv.parser import Binding, parse_stream
+
+from midwatch.model.errors import Invalid
+from midwatch.model.keyshapes import find_keys, is_placeholder
+from midwatch.model.text import decode_file
+
+# A shorter value turns up in innocent text too often for its presence to mean anything.
+_SHORTEST = 8
+
+_SECRET_NAME = re.compile(
+    r"(?:KEY|SECRET|TOKEN|PASS(?:WORD|WD|PHRASE)?|PWD|CREDENTIALS?|SALT|(?:^|_)(?:PAT|AUTH))"
+    r"(?:_(?:BASE|\d+|V\d+|DEV|TEST|STAGING|PROD|PRODUCTION|LIVE|OLD|NEW))?$",
+    re.IGNORECASE,
+)
+_PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE", re.IGNORECASE)
+_SECRET_URL_NAME = re.compile(r"WEBHOOK|DSN", re.IGNORECASE)
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/@\s:]*:(?P<password>[^/\s]+)@)?\S*", re.IGNORECASE)
+_PATH = re.compile(r"[~.]{0,2}(?:/[\w.-]+)*/[a-z0-9_.-]+")
+# What people leave in a file in place of a credential.
+_FILLER = re.compile(
+    r"change.?me.*|your[-_ ].*|<.*>|\$\{?[A-Z_]+\}?|(.)\1+|password|postgres|example|disabled",
+    re.IGNORECASE,
+)
+_QUOTED = {
+    "'": re.compile(r"'((?:\\.|[^'\\])*)'", re.DOTALL),
+    '"': re.compile(r'"((?:\\.|[^"\\])*)"', re.DOTALL),
+}
+_NETRC_PASSWORD = re.compile(r"\bpassword\s+(?:\"([^\"]*)\"|(\S+))")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END", re.DOTALL)
+_PEM_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
+
+
+def read_env(text: str, name: str) -> dict[str, str]:
+    """The variables of a `.env`, with nothing expanded. As in a shell, the last of a name wins."""
+    variables = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            source = binding.original.string
+            line = binding.original.line + source[: -len(source.lstrip())].count("\n")
+            # The line itself is not quoted, as it may well hold a secret.
+            raise Invalid(
+                f"{name}, line {line}: this is not NAME=value, or a quote is not closed; "
+                "correct it, or put a # before it."
+            )
+        if binding.key:
+            variables[binding.key] = _literal(binding)
+    return variables
+
+
+def secret_part(name: str, value: str) -> str | None:
+    """What must stay secret of a variable's value: all, a URL's password, or (None) nothing."""
+    if is_placeholder(value.encode()):
+        return None
+    url = _URL.fullmatch(value)
+    if url and url["password"]:
+        part = url["password"]
+    elif any(find_keys(value.encode())):
+        part = value
+    elif url:
+        part = value if _SECRET_URL_NAME.search(name) and re.search(r"[/=][\w-]{16}", value) else ""
+    else:
+        named = _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name)
+        part = value if named and not _PATH.fullmatch(value) else ""
+    return part if len(part) >= _SHORTEST and not _FILLER.fullmatch(part) else None
+
+
+def secret_values(path: bytes, content: bytes) -> dict[str, str]:
+    """The secrets in one of a workspace's protected files, each under a name that can be shown."""
+    try:
+        text = decode_file(content, "")
+    except Invalid:
+        text = content.decode("latin-1")
+    *folders, file = path.lower().split(b"/")
+    if file == b".netrc":
+        passwords = ("".join(found) for found in _NETRC_PASSWORD.findall(text))
+        return {f"password {n}": p for n, p in enumerate(passwords, 1) if secret_part("PASS", p)}
+    if b".ssh" in folders:
+        return dict(_private_keys(text))
+    found: dict[str, str] = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.key and binding.value and (part := secret_part(binding.key, _literal(binding))):
+            # Each profile of ~/.aws/credentials has the same names.
+            found[f"{binding.key} {len(found)}" if binding.key in found else binding.key] = part
+    return found | dict(_private_keys(text))
+
+
+def _private_keys(text: str) -> Iterator[tuple[str, str]]:
+    """One line of each key, which is found however the lines are joined.
+
+    The first lines hold what all keys of a kind share, and the public half.
+    """
+    for number, body in enumerate(_PRIVATE_KEY.findall(text), 1):
+        if lines := _PEM_LINE.findall(body.replace("\\n", "\n")):
+            yield f"private key {number}", lines[-1]
+
+
+def _literal(binding: Binding) -> str:
+    """The value as typed. python-dotenv would turn the `\\t` of `"C:\\temp"` into a tab."""
+    typed = binding.original.string.partition("=")[2].lstrip(" \t")
+    quoted = typed[:1] in _QUOTED and _QUOTED[typed[0]].match(typed)
+    if not quoted or quoted[1].startswith("-----BEGIN"):
+        return binding.value or ""
+    return re.sub(r"\\(')" if typed[0] == "'" else r'\\(["\\])', r"\1", quoted[1])

@@ -1,0 +1,89 @@
+import pytest
+
+from midwatch.model.envfile import read_env, secret_part, secret_values
+from midwatch.model.errors import Invalid
+from midwatch.model.keyshapes import find_keys
+
+RANDOM = "Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("A=pa$$word${HOME}", "pa$$word${HOME}"),
+        ('A="$HOME and `id`"', "$HOME and `id`"),
+        ("export A = spaced  ", "spaced"),
+        ("A=a#b # a comment", "a#b"),
+        ("A='a # b' # a comment", "a # b"),
+        ("A=YWJj==", "YWJj=="),
+        ("A=007", "007"),
+        (r"A=C:\new\table", r"C:\new\table"),
+        (r'A="C:\new\table"', r"C:\new\table"),
+        (r"A='two\\slashes'", r"two\\slashes"),
+        (r'A="say \"hi\""', 'say "hi"'),
+        ('A="one\ntwo"', "one\ntwo"),
+        (r'A="-----BEGIN X-----\nabc"', "-----BEGIN X-----\nabc"),
+        ("A=first\nA=last", "last"),
+        ("A=", ""),
+    ],
+)
+def test_a_value_is_kept_as_typed(line, value):
+    assert read_env(f"# settings\n\n{line}\n", ".env") == {"A": value}
+
+
+@pytest.mark.parametrize("line", ['A="hunter2', "A: hunter2", "hunter2", "A='hunter2'x"])
+def test_a_broken_line_is_named_but_not_shown(line):
+    with pytest.raises(Invalid, match=r"\.env, line 3") as caught:
+        read_env(f"B=1\n\n{line}\n", ".env")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "part"),
+    [
+        ("PORT", "3000", None),
+        ("APP_NAME", "nightly-reporter", None),
+        ("TOKEN_URL", "https://auth.example.com/token", None),
+        ("SSH_KEY", "~/.ssh/id_ed25519", None),
+        ("API_KEY", "your-key-here", None),
+        ("MAX_TOKENS", "10000000", None),
+        ("STRIPE_PUBLISHABLE_KEY", "pk_live_" + RANDOM, None),
+        ("DB_PASSWORD", "correct horse", "correct horse"),
+        ("WHATEVER", "ghp_" + RANDOM, "ghp_" + RANDOM),
+        ("DATABASE_URL", "postgres://app:s3cr3t-enough@db/app", "s3cr3t-enough"),
+        ("DATABASE_URL", "postgres://postgres:postgres@db/app", None),
+        ("WEBHOOK_URL", "https://a.example/" + RANDOM, "https://a.example/" + RANDOM),
+    ],
+)
+def test_secrets_are_told_from_settings(name, value, part):
+    assert secret_part(name, value) == part
+
+
+def test_each_kind_of_protected_file_gives_its_secrets():
+    key = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{'A' * 70}\n{RANDOM * 2}\nAB==\n-----END "
+    profiles = "[a]\naws_secret_access_key = first-one\n[b]\naws_secret_access_key = second-one\n"
+    files = {
+        b"app/.env": ("PORT=1\nnonsense here\nAPI_KEY=abcdefgh1\n", ["abcdefgh1"]),
+        b".netrc": ("machine a login b password hunter2hunter2", ["hunter2hunter2"]),
+        b".ssh/id_ed25519": (key, [RANDOM * 2]),
+        b".ssh/config": ("Host a\n  IdentityFile ~/.ssh/id_ed25519\n", []),
+        b".aws/credentials": (profiles, ["first-one", "second-one"]),
+    }
+    for path, (text, values) in files.items():
+        assert list(secret_values(path, text.encode()).values()) == values
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (f'{{"a": "x\\nsk-proj-{RANDOM}"}}', ["an OpenAI key"]),
+        (f"\xff sk-ant-api03-{RANDOM} ghp_{RANDOM}", ["an Anthropic key", "a GitHub token"]),
+        (f"sk-proj-midwatch{RANDOM}", []),
+        (f"risk-{RANDOM}", []),
+        ("AKIAIOSFODNN7EXAMPLE", []),
+        ("sk-" + "x" * 48, []),
+        ('if line == "-----BEGIN PRIVATE KEY-----":', []),
+    ],
+)
+def test_well_known_keys_are_found(text, names):
+    assert [name for name, _ in find_keys(text.encode("latin-1"))] == names
