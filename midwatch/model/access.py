@@ -12,6 +12,10 @@ class Role(StrEnum):
     DEVELOPER = "developer"
     BILLING = "billing"
 
+    @property
+    def spans_tenants(self) -> bool:
+        return self in (Role.OPERATOR, Role.BILLING)
+
 
 class Right(StrEnum):
     """Each value ends the sentence "This key may not ..."."""
@@ -30,7 +34,6 @@ RIGHTS: dict[Role, frozenset[Right]] = {
     Role.DEVELOPER: frozenset({Right.READ, Right.WORK, Right.USAGE}),
     Role.BILLING: frozenset({Right.USAGE}),
 }
-_ACROSS_TENANTS = frozenset({Role.OPERATOR, Role.BILLING})
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,11 @@ class Caller:
     actor: str  # How the audit trail names this caller.
     role: Role
     tenant: str | None = None  # The name of the tenant that the key belongs to.
+    key_id: str | None = None
 
     @property
     def sees_all_tenants(self) -> bool:
-        return self.role in _ACROSS_TENANTS
+        return self.role.spans_tenants
 
     def may(self, right: Right) -> bool:
         return right in RIGHTS[self.role]

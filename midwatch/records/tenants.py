@@ -1,12 +1,13 @@
 """Tenants."""
 
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from midwatch.model.access import Tenant
 from midwatch.model.errors import NotFound
-from midwatch.records.database import Transaction
+from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Time, metadata
 
 tenants = sa.Table(
@@ -33,8 +34,25 @@ def get(tx: Transaction, tenant_id: str) -> Tenant:
     return _tenant(row)
 
 
-def every(tx: Transaction) -> list[Tenant]:
-    return [_tenant(row) for row in tx.execute(sa.select(tenants).order_by(tenants.c.name))]
+def every(tx: Transaction, after: str = "", limit: int | None = None) -> list[Tenant]:
+    query = sa.select(tenants).where(tenants.c.name > after).order_by(tenants.c.name).limit(limit)
+    return [_tenant(row) for row in tx.execute(query)]
+
+
+def insert(tx: Transaction, tenant: Tenant, now: datetime) -> bool:
+    """False if the name is taken."""
+    add = upsert(tx, tenants).on_conflict_do_nothing().returning(tenants.c.id)
+    return tx.scalar(add, vars(tenant) | {"created_at": now}) is not None
+
+
+def update(tx: Transaction, tenant_id: str, **values: Any) -> Tenant:
+    tx.execute(sa.update(tenants).where(tenants.c.id == tenant_id).values(values))
+    return get(tx, tenant_id)
+
+
+def remove(tx: Transaction, tenant_id: str) -> None:
+    """Every row that belongs to the tenant goes with it."""
+    tx.execute(sa.delete(tenants).where(tenants.c.id == tenant_id))
 
 
 def _tenant(row: sa.Row[Any]) -> Tenant:

@@ -1,0 +1,76 @@
+"""Running sums of the ledger, kept in step with it so that no reader has to add up events."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+
+from midwatch.model.ledger import Amounts
+from midwatch.model.months import end_of, start_of
+from midwatch.model.run import OPEN
+from midwatch.model.usage import Grouping
+from midwatch.records.database import Transaction
+from midwatch.records.runs import runs
+from midwatch.records.schema import metadata
+
+totals = sa.Table(
+    "totals",
+    metadata,
+    sa.Column("month", sa.Text, primary_key=True),
+    sa.Column("grouping", sa.Text, primary_key=True),
+    sa.Column("tenant_id", sa.Text, primary_key=True),
+    sa.Column("item", sa.Text, primary_key=True),
+    sa.Column("tier", sa.Text, primary_key=True),
+    sa.Column("tenant", sa.Text, nullable=False),
+    sa.Column("billing_id", sa.Text),
+    sa.Column("runs_limit", sa.BigInteger),
+    # Added up in Python, where a sum can neither overflow nor turn into a float.
+    sa.Column("amounts", sa.JSON, nullable=False),
+    sa.Index(None, "month", "grouping", "tenant", "tenant_id", "item", "tier"),
+)
+
+
+@dataclass(frozen=True)
+class Total:
+    month: str
+    grouping: Grouping
+    tenant_id: str
+    item: str  # The month, the day or the task, as `grouping` says.
+    tier: str
+    tenant: str
+    billing_id: str | None
+    runs_limit: int | None
+    amounts: Amounts
+
+
+def add(tx: Transaction, total: Total) -> None:
+    """Add to the row of the same key. The caller holds the tenant's turn to write."""
+    key = {column.name: getattr(total, column.name) for column in totals.primary_key}
+    before = tx.scalar(sa.select(totals.c.amounts).filter_by(**key))
+    amounts = total.amounts + Amounts.load(before) if before else total.amounts
+    row = vars(total) | {"amounts": amounts.dump()}
+    tx.execute(sa.update(totals).filter_by(**key) if before else sa.insert(totals), row)
+
+
+def of_month(tx: Transaction, tenant_id: str, month: str) -> list[Total]:
+    """The tenant's sums for that month, one per tier."""
+    query = sa.select(totals).filter_by(month=month, grouping="month", tenant_id=tenant_id)
+    return [_total(row) for row in tx.execute(query)]
+
+
+def unsettled(tx: Transaction, tenant_id: str, month: str) -> Amounts:
+    """How many runs of that month are not in the ledger yet, and their spend on shared keys."""
+    query = sa.select(sa.func.count(), sa.func.sum(runs.c.shared_model_cost)).where(
+        runs.c.status.in_(sorted(OPEN)),
+        runs.c.tenant_id == tenant_id,
+        runs.c.admitted_at >= start_of(month),
+        runs.c.admitted_at < end_of(month),
+    )
+    count, spend = tx.execute(query).one()
+    return Amounts(runs=count, shared_model_cost=spend or Decimal())
+
+
+def _total(row: sa.Row[Any]) -> Total:
+    values: dict[str, Any] = row._asdict() | {"amounts": Amounts.load(row.amounts)}
+    return Total(**values)
