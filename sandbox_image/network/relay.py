@@ -1,0 +1,108 @@
+"""Takes the job's connections on loopback, and hands each to the gateway."""
+
+import contextlib
+import select
+import socket
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from .greeting import Greeting
+from .names import Names
+from .pipes import Poller, join
+
+_PATIENCE = 120.0  # A worker that restarts is back within this, and the job only sees a delay.
+_REDIAL = 0.05
+
+
+class _Caller(NamedTuple):
+    sock: socket.socket
+    host: str
+    port: int
+    since: float
+
+
+class Network:
+    def __init__(self, gateway_socket: str, token: Callable[[], str]) -> None:
+        self._gateway_socket = gateway_socket
+        self._token = token
+        self._names = Names()
+        self._poller = Poller()
+        self._ports: set[int] = set()
+        self._waiting: deque[_Caller] = deque()
+        self._resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._resolver.bind(("127.0.0.1", 53))
+        self._poller.watch(self._resolver, select.EPOLLIN, self._resolve)
+
+    def listen(self, ports: Iterable[int]) -> None:
+        for port in set(ports) - self._ports:
+            # Every loopback address leads here, and the one that was dialled tells the name.
+            listener = socket.create_server(("0.0.0.0", port), backlog=1024)
+            listener.setblocking(False)
+            self._poller.watch(listener, select.EPOLLIN, partial(self._accept, listener))
+            self._ports.add(port)
+
+    def serve(self) -> None:
+        while True:
+            self._poller.turn(_REDIAL if self._waiting else None)
+            while self._waiting and self._hand_over(self._waiting[0]):
+                self._waiting.popleft()
+
+    def _resolve(self) -> None:
+        with contextlib.suppress(OSError):
+            query, sender = self._resolver.recvfrom(4096)
+            if reply := self._names.answer(query):
+                self._resolver.sendto(reply, sender)
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            sock, _ = listener.accept()
+            address, port = sock.getsockname()
+            sock.setblocking(False)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError:
+            time.sleep(0.001)  # Out of descriptors, most likely: the listener stays ready.
+            return
+        if host := self._names.name_at(address):
+            self._waiting.append(_Caller(sock, host, port, time.monotonic()))
+        else:
+            sock.close()
+
+    def _hand_over(self, caller: _Caller) -> bool:
+        """False if the gateway is away or busy, and the caller should wait for it."""
+        gateway = None
+        try:
+            gateway = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            gateway.connect(self._gateway_socket)
+        except OSError:
+            if gateway:
+                gateway.close()
+            if time.monotonic() - caller.since < _PATIENCE:
+                return False
+            caller.sock.close()
+        else:
+            greeting = Greeting(caller.host, caller.port, self._token())
+            join(self._poller, caller.sock, gateway, greeting.encode())
+        return True
+
+
+def start(gateway_socket: str, token: Callable[[], str]) -> Network:
+    with contextlib.suppress(OSError):
+        _add_second_address()
+    network = Network(gateway_socket, token)
+    threading.Thread(target=network.serve, name="network", daemon=True).start()
+    return network
+
+
+def _add_second_address() -> None:
+    """With 127.0.0.1 alone, glibc holds that there is no IPv4, and fails some lookups unasked."""
+    new_address, request_to_create, local, loopback = 20, 0x401, 2, 1  # From rtnetlink(7).
+    message = struct.pack("BBBBI", socket.AF_INET, 8, 0, 0, loopback)
+    message += struct.pack("HH4s", 8, local, socket.inet_aton("127.0.0.2"))
+    header = struct.pack("IHHII", 16 + len(message), new_address, request_to_create, 1, 0)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        kernel.send(header + message)
