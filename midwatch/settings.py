@@ -70,6 +70,8 @@ class Settings(BaseSettings):
     base_image: str | None = None
     pool_size: Annotated[int, Field(ge=0)] = 2
     host_memory: Size | None = None
+    host_slots: Annotated[int, Field(ge=1)] = 64
+    drain_timeout: Duration = timedelta(seconds=30)
     host_grace: Duration = timedelta(minutes=2)
     max_processes: Annotated[int, Field(ge=16)] = 512
     max_log: Size = 256 * MiB
