@@ -1,0 +1,97 @@
+"""What a ring of a task's alarm means."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from midwatch.model import notices as wording
+from midwatch.model.access import Tenant
+from midwatch.model.alarm import is_spare
+from midwatch.model.run import Reason, Status, Trigger
+from midwatch.model.schedule import Schedule
+from midwatch.records import runs, schedules
+from midwatch.records.database import Transaction
+from midwatch.records.tasks import Task
+from midwatch.service import audit, notices
+from midwatch.service.schedules import spec_in_force
+from midwatch.service.site import Site
+
+Ring = Literal["due", "manual", "ignore"]
+
+
+def ring(
+    site: Site, tx: Transaction, tenant: Tenant, task: Task, nominal: datetime, now: datetime
+) -> Ring:
+    """Judge a workflow that the task's alarm started for the time `nominal`.
+
+    Rings pile up while no worker runs. Those that come too late are recorded as missed here.
+    """
+    if nominal.second or nominal.microsecond:
+        return "manual"
+    if has_record(tx, tenant.id, task.name, nominal):
+        return "due"
+    due_by = _due_by(tx, task, nominal)
+    if due_by is None:
+        return "manual" if _was_triggered(tx, task, nominal) else "ignore"
+    spec = spec_in_force(tx, task)
+    if due_by.is_missed(nominal, now, spec.catch_up):
+        record_missed(site, tx, tenant.id, task.name, spec.workspace, due_by, [nominal])
+        return "ignore"
+    return "due"
+
+
+def has_record(tx: Transaction, tenant_id: str, task: str, due: datetime) -> bool:
+    return runs.find(tx, tenant_id=tenant_id, task=task, due_at=due) is not None
+
+
+def record_missed(
+    site: Site,
+    tx: Transaction,
+    tenant_id: str,
+    task: str,
+    workspace: str,
+    schedule: Schedule,
+    times: Sequence[datetime],
+) -> None:
+    for due in times:
+        run = runs.insert(
+            tx,
+            tenant_id=tenant_id,
+            task=task,
+            workspace=workspace,
+            trigger=Trigger.SCHEDULE,
+            actor=audit.SYSTEM,
+            due_at=due,
+            scheduled_for=due,
+            queued_at=due,
+            finished_at=site.now(),
+            status=Status.SKIPPED,
+            reason=Reason.MISSED,
+            message=wording.why_missed(schedule.local(due)),
+        )
+    if times:
+        title, body = wording.missed(task, [schedule.local(due) for due in times])
+        notices.post(
+            site, tx, tenant_id, kind="missed", title=title, body=body, run=run, fold=f"missed:{task}"
+        )
+
+
+def _due_by(tx: Transaction, task: Task, nominal: datetime) -> Schedule | None:
+    for span in schedules.spans_of(tx, task.tenant_id, task.name):
+        if span.covers(nominal) and span.schedule.is_due(nominal):
+            return span.schedule
+    # No span knows yet of a resume in Temporal's UI; that the alarm rang is the proof.
+    schedule = _set_to(tx, task, nominal)
+    return schedule if schedule and schedule.is_due(nominal) else None
+
+
+def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
+    """A trigger on the full minute looks like any ring, but for the alarm's not being set to it."""
+    schedule = _set_to(tx, task, nominal)
+    return schedule is not None and not is_spare(schedule, nominal)
+
+
+def _set_to(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:
+    """The schedule that Temporal had at that moment, if it is known."""
+    alarm = schedules.alarm(tx, task.tenant_id, task.name)
+    return alarm.schedule if alarm and alarm.set_at and alarm.set_at < moment else None
