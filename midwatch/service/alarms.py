@@ -72,7 +72,14 @@ def record_missed(
     if times:
         title, body = wording.missed(task, [schedule.local(due) for due in times])
         notices.post(
-            site, tx, tenant_id, kind="missed", title=title, body=body, run=run, fold=f"missed:{task}"
+            site,
+            tx,
+            tenant_id,
+            kind="missed",
+            title=title,
+            body=body,
+            run=run,
+            fold=f"missed:{task}",
         )
 
 
