@@ -1,7 +1,10 @@
 """What notices say, and when they are folded, tried again and given up."""
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
+
+from typing_extensions import TypedDict
 
 from midwatch.model.text import visible
 
@@ -13,8 +16,18 @@ _TAIL_LINES = 10
 _LINE_LENGTH = 200
 _FIRST_RETRY = timedelta(seconds=5)
 _LONGEST_RETRY = timedelta(minutes=15)
+# What chats act on: @everyone, <!channel>, <https://link|label> and [label](link).
+_ACTIVE = re.compile(r"(?<![\w/])@(?=\w)|<(?=\S)|\](?=[(\[:])")
 
 Wording = tuple[str, str]  # A title and a body.
+
+
+class ChannelInfo(TypedDict):
+    name: str
+    service: str
+    delivered_at: str | None
+    error: str | None  # Why the latest delivery failed, if it did.
+    waiting: int  # Notices that are held back as repeats, or are to be tried again.
 
 
 def retry_delay(tries: int) -> timedelta:
@@ -63,6 +76,11 @@ def last_lines(output: bytes) -> list[str]:
     drawn = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
     shown = [visible(line.expandtabs(4)) for line in drawn[-_TAIL_LINES:]]
     return [line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}..." for line in shown]
+
+
+def inert(text: str) -> str:
+    """The same text to the eye, in which a chat finds no mention and no disguised link."""
+    return _ACTIVE.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
 def count(number: int, noun: str) -> str:

@@ -112,3 +112,19 @@ def where(
 ) -> list[Notice]:
     query = sa.select(notices).where(*conditions).order_by(notices.c.id).limit(limit)
     return [Notice(**row._asdict()) for row in tx.execute(query)]
+
+
+def count(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> int:
+    return tx.execute(sa.select(sa.func.count(notices.c.id)).where(*conditions)).scalar_one()
+
+
+def ready(tx: Transaction, now: datetime, limit: int) -> list[Notice]:
+    """The oldest notice whose time has come, of each channel. Fresh ones go before retries."""
+    oldest = (
+        sa.select(sa.func.min(notices.c.id))
+        .where(notices.c.send_at <= now)
+        .group_by(notices.c.tenant_id, notices.c.channel)
+    )
+    query = sa.select(notices).where(notices.c.id.in_(oldest))
+    rows = tx.execute(query.order_by(notices.c.tries, notices.c.id).limit(limit))
+    return [Notice(**row._asdict()) for row in rows]
