@@ -1,0 +1,89 @@
+"""Writing the ledger. Each function works in a write transaction of the tenant's."""
+
+from datetime import datetime
+
+from midwatch.model.access import Tenant
+from midwatch.model.ledger import RUN, Amounts, Event, gib_seconds
+from midwatch.model.months import day_of, month_of, start_of
+from midwatch.model.usage import Grouping
+from midwatch.records import books, ledger, totals
+from midwatch.records.books import Book
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.records.totals import Total
+from midwatch.service import tiers
+from midwatch.service.site import Site
+
+
+def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
+    """Count a run in the transaction that settles it. One whose job never started is free."""
+    if run.admitted_at is None or run.started_at is None:
+        return
+    amounts = Amounts(
+        runs=1,
+        sandbox_ms=run.sandbox_ms,
+        gib_seconds=gib_seconds(run.memory or 0, run.sandbox_ms),
+        egress_bytes=run.egress_bytes,
+        input_tokens=run.input_tokens,
+        output_tokens=run.output_tokens,
+        model_cost=run.model_cost,
+        shared_model_cost=run.shared_model_cost,
+    )
+    event = Event(
+        id=f"run-{tenant.id}-{run.id}",
+        type=RUN,
+        time=run.admitted_at,
+        tenant_id=tenant.id,
+        tenant=tenant.name,
+        billing_id=tenant.billing_id,
+        tier=run.tier or tenant.tier,
+        amounts=amounts,
+        task=run.task,
+        run_id=run.id,
+    )
+    enter(site, tx, event)
+
+
+def enter(site: Site, tx: Transaction, event: Event) -> None:
+    """Append an event and add it to the totals, once however often it is entered."""
+    if not ledger.append(tx, event):
+        return
+    month, limit = month_of(event.time), runs_limit(site, event.tier)
+    items: dict[Grouping, str] = {"month": month, "day": day_of(event.time)}
+    if event.task is not None:
+        items["task"] = event.task
+    for grouping, item in items.items():
+        key = (month, grouping, event.tenant_id, item, event.tier)
+        totals.add(tx, Total(*key, event.tenant, event.billing_id, limit, event.amounts))
+
+
+def open_month(tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
+    """Close the tenant's months before this one, and give the time under which to enter things.
+
+    That is `now`, unless its month is closed: midnight passed while the caller waited for its
+    turn, or its clock is behind another host's. Then it is the start of the open month.
+    """
+    book = books.find(tx, tenant.id)
+    if book is None or book.month < month_of(now):
+        book = Book(tenant.id, month_of(now), announced=[])
+        books.put(tx, book)
+    return max(now, start_of(book.month))
+
+
+def blank_total(site: Site, tenant: Tenant, month: str) -> Total:
+    return Total(
+        month=month,
+        grouping="month",
+        tenant_id=tenant.id,
+        item=month,
+        tier=tenant.tier,
+        tenant=tenant.name,
+        billing_id=tenant.billing_id,
+        runs_limit=runs_limit(site, tenant.tier),
+        amounts=Amounts(),
+    )
+
+
+def runs_limit(site: Site, tier_name: str) -> int | None:
+    tier = tiers.find(site, tier_name)
+    return tier.runs_per_month if tier else None

@@ -1,0 +1,43 @@
+"""The monthly limits of a tier.
+
+What a tenant has used is its totals plus its admitted runs that have not settled. So an admitted
+run's row is the reservation, and there is no counter that a crash could leave wrong.
+"""
+
+from datetime import datetime
+from decimal import Decimal
+
+from midwatch.model.access import Tenant
+from midwatch.model.errors import OverLimit
+from midwatch.model.ledger import Amounts
+from midwatch.model.months import day_of, end_of, month_of
+from midwatch.records import tenants, totals
+from midwatch.records.database import Transaction
+from midwatch.service import ledger
+from midwatch.service.site import Site
+from midwatch.service.tiers import tier_named
+
+
+def reserve(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
+    """Let one more run in. The caller stores the result as its `admitted_at`, in `tx`."""
+    admitted_at = ledger.open_month(tx, tenant, now)
+    month, limit = month_of(admitted_at), tier_named(site, tenant.tier).runs_per_month
+    if limit is not None and used(tx, tenant.id, month).runs >= limit:
+        raise OverLimit(
+            f"The {tenant.tier} tier's runs_per_month of {limit} is used up; it resets on "
+            f"{day_of(end_of(month))} (UTC), or the operator can raise the tier."
+        )
+    # From here on `usage` has a row that is not final, even if this is the month's only run.
+    totals.add(tx, ledger.blank_total(site, tenant, month))
+    return admitted_at
+
+
+def used(tx: Transaction, tenant_id: str, month: str) -> Amounts:
+    settled = (total.amounts for total in totals.of_month(tx, tenant_id, month))
+    return sum(settled, totals.unsettled(tx, tenant_id, month))
+
+
+def shared_spend_left(site: Site, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:
+    """Dollars that the tenant may still spend on shared keys, live runs included. None is any."""
+    limit = tier_named(site, tenants.get(tx, tenant_id).tier).shared_spend_per_month
+    return None if limit is None else limit - used(tx, tenant_id, month).shared_model_cost
