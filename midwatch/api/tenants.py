@@ -1,5 +1,99 @@
-"""Routes: tenants."""
+"""Routes: tenants, tiers and keys."""
 
 from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict
 
-router = APIRouter()
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.access import Role
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.tenants import KeyInfo, NewKey, TenantInfo, TierInfo
+from midwatch.service import keys, tenants, tiers
+
+router = APIRouter(tags=["tenants"])
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class TenantRequest(_Body):
+    name: str
+    tier: str
+    billing_id: str | None = None
+
+
+class TierRequest(_Body):
+    tier: str
+
+
+class BillingIdRequest(_Body):
+    billing_id: str | None
+
+
+class KeyRequest(_Body):
+    role: Role
+    label: str | None = None
+
+
+@router.post("/v1/tenants", status_code=201)
+def create_tenant(site: SiteDep, caller: CallerDep, body: TenantRequest) -> TenantInfo:
+    return tenants.describe(tenants.create(site, caller, body.name, body.tier, body.billing_id))
+
+
+@router.get("/v1/tenants")
+def list_tenants(
+    site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[TenantInfo]:
+    return tenants.page(site, caller, after, limit)
+
+
+@router.put(f"{TENANT}/tier")
+def set_tier(site: SiteDep, caller: CallerDep, tenant: str, body: TierRequest) -> TenantInfo:
+    """The new tier applies from the next run."""
+    return tenants.describe(tenants.set_tier(site, caller, tenant, body.tier))
+
+
+@router.put(f"{TENANT}/billing-id")
+def set_billing_id(
+    site: SiteDep, caller: CallerDep, tenant: str, body: BillingIdRequest
+) -> TenantInfo:
+    return tenants.describe(tenants.set_billing_id(site, caller, tenant, body.billing_id))
+
+
+@router.get("/v1/tiers")
+def list_tiers(
+    site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[TierInfo]:
+    return tiers.page(site, caller, after, limit)
+
+
+@router.post(f"{TENANT}/keys", status_code=201)
+def create_tenant_key(site: SiteDep, caller: CallerDep, tenant: str, body: KeyRequest) -> NewKey:
+    """A key with the role owner or developer. It is shown this once."""
+    return keys.create(site, caller, tenant, body.role, body.label)
+
+
+@router.get(f"{TENANT}/keys")
+def list_tenant_keys(
+    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[KeyInfo]:
+    return keys.page(site, caller, tenant, after, limit)
+
+
+@router.post("/v1/keys", status_code=201)
+def create_key(site: SiteDep, caller: CallerDep, body: KeyRequest) -> NewKey:
+    """A key with the role operator or billing, which span all tenants. It is shown this once."""
+    return keys.create(site, caller, None, body.role, body.label)
+
+
+@router.get("/v1/keys")
+def list_keys(
+    site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[KeyInfo]:
+    return keys.page(site, caller, None, after, limit)
+
+
+@router.delete("/v1/keys/{key_id}")
+def revoke_key(site: SiteDep, caller: CallerDep, key_id: str) -> KeyInfo:
+    """An owner revokes its tenant's keys, and an operator any."""
+    return keys.revoke(site, caller, key_id)

@@ -1,5 +1,67 @@
 """Commands: usage."""
 
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from midwatch.cli.plumbing import Invocation, command, say, table
+
+if TYPE_CHECKING:
+    from midwatch.model.usage import UsageRow
+
 app = typer.Typer()
+
+
+@command(
+    app, example="midwatch usage --by task\nmidwatch usage --month 2027-01 --all-tenants --csv"
+)
+def usage(
+    cli: Invocation,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="In UTC. Default: this month.")
+    ] = None,
+    by: Annotated[Literal["month", "day", "task"], typer.Option(help="What a row sums.")] = "month",
+    all_tenants: Annotated[
+        bool, typer.Option("--all-tenants", help="For operator and billing keys.")
+    ] = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print every column, as CSV.")] = False,
+) -> None:
+    """Show what was used in a month."""
+    if csv and cli.json:
+        raise typer.BadParameter("--csv and --json are two formats; choose one.")
+    if all_tenants and cli.tenant:
+        raise typer.BadParameter("--all-tenants and --tenant rule each other out; choose one.")
+    rows = list(cli.client.usage.list(month, by=by, all_tenants=all_tenants))
+    if csv:
+        from midwatch.model.spreadsheet import usage_csv
+
+        # As bytes, or Windows would double each carriage return.
+        sys.stdout.buffer.write(usage_csv(rows, by).encode())
+        return
+    cli.show(rows, lambda rows: _lines(rows, by))
+    if not rows and not cli.json:
+        say(f"Nothing was used {f'in {month}' if month else 'this month'}.")
+
+
+def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:
+    from midwatch.model.units import rough_size
+
+    def cells(row: "UsageRow") -> list[object]:
+        limit = row["runs_limit"] if by == "month" else None
+        return [
+            row["tenant"],
+            row["tier"],
+            row["day"] or row["task"] or row["month"],
+            row["runs"] if limit is None else f"{row['runs']} of {limit}",
+            row["sandbox_seconds"],
+            None if by == "task" else rough_size(row["peak_storage_bytes"]),
+            rough_size(row["egress_bytes"]),
+            row["input_tokens"] + row["output_tokens"],
+            f"${row['model_cost_usd']}",
+            "yes" if row["final"] else "no",
+        ]
+
+    header = ("runs", "seconds", "storage", "egress", "tokens", "model cost", "final")
+    return table(("tenant", "tier", by, *header), map(cells, rows))

@@ -4,6 +4,8 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from midwatch.model.tenants import TierInfo
+
 Grouping = Literal["month", "day", "task"]
 
 
@@ -29,6 +31,17 @@ class UsageRow(Quantities):
     task: str | None  # Set when grouped by task.
     final: bool
     runs_limit: int | None
+
+
+class Allowance(TypedDict):
+    """A tenant's tier, and how much of it is taken now. Runs that have not settled count."""
+
+    tier: TierInfo
+    month: str
+    resets_at: str
+    runs: int
+    shared_model_cost_usd: str
+    storage_bytes: int
 
 
 class EventData(Quantities):

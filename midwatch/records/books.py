@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import metadata, tenant_column
+from midwatch.records.tenants import tenants
 
 books = sa.Table(
     "books",
@@ -32,3 +33,11 @@ def put(tx: Transaction, book: Book) -> None:
     change = {"month": book.month, "announced": book.announced}
     insert = upsert(tx, books).on_conflict_do_update(index_elements=books.primary_key, set_=change)
     tx.execute(insert, vars(book))
+
+
+def behind(tx: Transaction, month: str, tenant_id: str | None) -> list[str]:
+    """The tenants, of one or of all, for which an earlier month than this is still open."""
+    query = (
+        sa.select(tenants.c.id).outerjoin(books).where(sa.func.coalesce(books.c.month, "") < month)
+    )
+    return list(tx.scalars(query.where(tenants.c.id == tenant_id) if tenant_id else query))

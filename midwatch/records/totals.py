@@ -1,5 +1,6 @@
 """Running sums of the ledger, kept in step with it so that no reader has to add up events."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,6 +15,8 @@ from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.records.schema import metadata
 
+ORDER = ("tenant", "tenant_id", "item", "tier")
+
 totals = sa.Table(
     "totals",
     metadata,
@@ -27,7 +30,7 @@ totals = sa.Table(
     sa.Column("runs_limit", sa.BigInteger),
     # Added up in Python, where a sum can neither overflow nor turn into a float.
     sa.Column("amounts", sa.JSON, nullable=False),
-    sa.Index(None, "month", "grouping", "tenant", "tenant_id", "item", "tier"),
+    sa.Index(None, "month", "grouping", *ORDER),
 )
 
 
@@ -46,7 +49,7 @@ class Total:
 
 def add(tx: Transaction, total: Total) -> None:
     """Add to the row of the same key. The caller holds the tenant's turn to write."""
-    key = {column.name: getattr(total, column.name) for column in totals.primary_key}
+    key = _key(total)
     before = tx.scalar(sa.select(totals.c.amounts).filter_by(**key))
     amounts = total.amounts + Amounts.load(before) if before else total.amounts
     row = vars(total) | {"amounts": amounts.dump()}
@@ -59,16 +62,53 @@ def of_month(tx: Transaction, tenant_id: str, month: str) -> list[Total]:
     return [_total(row) for row in tx.execute(query)]
 
 
+def page(
+    tx: Transaction,
+    month: str,
+    grouping: Grouping,
+    tenant_id: str | None,
+    after: Sequence[str] | None,
+    limit: int,
+) -> list[Total]:
+    """One tenant's sums, or with None everyone's, from after that place in ORDER."""
+    order = totals.c[ORDER]
+    query = sa.select(totals).filter_by(month=month, grouping=grouping)
+    if tenant_id:
+        # In the primary key's own order, or the planner might walk the index of all tenants.
+        query = query.filter_by(tenant_id=tenant_id).order_by(totals.c.item, totals.c.tier)
+    else:
+        query = query.order_by(*order)
+    if after:
+        query = query.where(sa.tuple_(*order) > tuple(after))
+    return [_total(row) for row in tx.execute(query.limit(limit))]
+
+
+def remove(tx: Transaction, total: Total) -> None:
+    tx.execute(sa.delete(totals).filter_by(**_key(total)))
+
+
 def unsettled(tx: Transaction, tenant_id: str, month: str) -> Amounts:
     """How many runs of that month are not in the ledger yet, and their spend on shared keys."""
-    query = sa.select(sa.func.count(), sa.func.sum(runs.c.shared_model_cost)).where(
+    sums = sa.select(sa.func.count(), sa.func.sum(runs.c.shared_model_cost))
+    count, spend = tx.execute(sums.where(_unsettled(month), runs.c.tenant_id == tenant_id)).one()
+    return Amounts(runs=count, shared_model_cost=spend or Decimal())
+
+
+def unsettled_tenants(tx: Transaction, month: str, among: Collection[str]) -> set[str]:
+    query = sa.select(runs.c.tenant_id).where(_unsettled(month), runs.c.tenant_id.in_(among))
+    return set(tx.scalars(query.distinct()))
+
+
+def _unsettled(month: str) -> sa.ColumnElement[bool]:
+    return sa.and_(
         runs.c.status.in_(sorted(OPEN)),
-        runs.c.tenant_id == tenant_id,
         runs.c.admitted_at >= start_of(month),
         runs.c.admitted_at < end_of(month),
     )
-    count, spend = tx.execute(query).one()
-    return Amounts(runs=count, shared_model_cost=spend or Decimal())
+
+
+def _key(total: Total) -> dict[str, str]:
+    return {column.name: getattr(total, column.name) for column in totals.primary_key}
 
 
 def _total(row: sa.Row[Any]) -> Total:

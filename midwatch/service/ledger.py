@@ -15,9 +15,9 @@ from midwatch.service import tiers
 from midwatch.service.site import Site
 
 
-def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
-    """Count a run in the transaction that settles it. One whose job never started is free."""
-    if run.admitted_at is None or run.started_at is None:
+def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run, counted: bool = True) -> None:
+    """Enter a run, in the transaction that settles it. One whose job never started is free."""
+    if not counted or run.admitted_at is None or run.started_at is None:
         return
     amounts = Amounts(
         runs=1,
@@ -57,7 +57,7 @@ def enter(site: Site, tx: Transaction, event: Event) -> None:
         totals.add(tx, Total(*key, event.tenant, event.billing_id, limit, event.amounts))
 
 
-def open_month(tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
+def open_month(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
     """Close the tenant's months before this one, and give the time under which to enter things.
 
     That is `now`, unless its month is closed: midnight passed while the caller waited for its
@@ -67,10 +67,22 @@ def open_month(tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
     if book is None or book.month < month_of(now):
         book = Book(tenant.id, month_of(now), announced=[])
         books.put(tx, book)
+        totals.add(tx, blank_total(site, tenant, book.month))
     return max(now, start_of(book.month))
 
 
+def follow_tenant(site: Site, tx: Transaction, tenant: Tenant) -> None:
+    """Have the open month show the tenant's tier, and no former one under which nothing ran."""
+    month = month_of(open_month(site, tx, tenant, site.now()))
+    if not totals.unsettled(tx, tenant.id, month).runs:
+        for total in totals.of_month(tx, tenant.id, month):
+            if total.amounts == Amounts():
+                totals.remove(tx, total)
+    totals.add(tx, blank_total(site, tenant, month))
+
+
 def blank_total(site: Site, tenant: Tenant, month: str) -> Total:
+    """What gives `usage` a row, and one that is not final, before anything has settled."""
     return Total(
         month=month,
         grouping="month",

@@ -20,15 +20,13 @@ from midwatch.service.tiers import tier_named
 
 def reserve(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
     """Let one more run in. The caller stores the result as its `admitted_at`, in `tx`."""
-    admitted_at = ledger.open_month(tx, tenant, now)
+    admitted_at = ledger.open_month(site, tx, tenant, now)
     month, limit = month_of(admitted_at), tier_named(site, tenant.tier).runs_per_month
     if limit is not None and used(tx, tenant.id, month).runs >= limit:
         raise OverLimit(
             f"The {tenant.tier} tier's runs_per_month of {limit} is used up; it resets on "
             f"{day_of(end_of(month))} (UTC), or the operator can raise the tier."
         )
-    # From here on `usage` has a row that is not final, even if this is the month's only run.
-    totals.add(tx, ledger.blank_total(site, tenant, month))
     return admitted_at
 
 

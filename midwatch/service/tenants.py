@@ -11,7 +11,7 @@ from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.tenants import TenantInfo
 from midwatch.records import tenants
 from midwatch.records.keys import live_operators
-from midwatch.service import access, audit, keys, tiers
+from midwatch.service import access, audit, keys, ledger, tiers
 from midwatch.service.site import Site
 
 _BILLING_ID = re.compile(r"[!-~]{1,255}")
@@ -64,6 +64,7 @@ def set_billing_id(site: Site, caller: Caller, name: str, billing_id: str | None
 def change(site: Site, caller: Caller, tenant: Tenant, **values: str | bool | None) -> Tenant:
     with site.db.write(tenant.id) as tx:
         changed = tenants.update(tx, tenant.id, **values)
+        ledger.follow_tenant(site, tx, changed)
         audit.record(site, tx, tenant.id, caller.actor, "tenant.changed", values)
     return changed
 
@@ -88,6 +89,7 @@ def _add(site: Site, caller: Caller, name: str, tier: str, billing_id: str | Non
     site.keyring.create(tenant.id, name)
     with site.db.write(tenant.id) as tx:
         if tenants.insert(tx, tenant, site.now()):
+            ledger.follow_tenant(site, tx, tenant)
             detail = {"name": name, "tier": tier, "billing_id": billing_id}
             audit.record(site, tx, tenant.id, caller.actor, "tenant.created", detail)
             return tenant

@@ -8,6 +8,7 @@ import structlog
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Invalid, OverLimit
+from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.tenants import TierInfo
 from midwatch.model.text import decode_file
 from midwatch.model.tiers import BUILT_IN, Tier, parse_tiers
@@ -61,9 +62,13 @@ def check_offered(site: Site, name: str) -> str:
     return name
 
 
-def offered(site: Site, caller: Caller) -> list[TierInfo]:
+def page(
+    site: Site, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
+) -> Page[TierInfo]:
     caller.require(Right.OPERATE)
-    return [describe(tier) for tier in load(site.settings).values()]
+    defined = load(site.settings)
+    found = [describe(defined[name]) for name in sorted(defined) if name > (after or "")]
+    return page_of(found, limit, lambda tier: tier["name"])
 
 
 def describe(tier: Tier) -> TierInfo:

@@ -1,0 +1,55 @@
+"""Puts the API together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from midwatch.api import (
+    audit,
+    channels,
+    control,
+    egress,
+    errors,
+    files,
+    health,
+    review,
+    runs,
+    schedules,
+    secrets,
+    tasks,
+    tenants,
+    usage,
+)
+from midwatch.service.site import Site
+
+_AREAS = (
+    tasks,
+    review,
+    runs,
+    control,
+    egress,
+    schedules,
+    channels,
+    files,
+    secrets,
+    audit,
+    tenants,
+    usage,
+    health,
+)
+
+
+def create_app(site: Site) -> FastAPI:
+    app = FastAPI(
+        title="Midwatch",
+        version=version("midwatch"),
+        docs_url=None,  # FastAPI's documentation pages load their scripts from another host.
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": errors.ErrorReply}, "5XX": {"model": errors.ErrorReply}},
+    )
+    app.state.site = site
+    errors.install(app)
+    for area in _AREAS:
+        app.include_router(area.router)
+    return app

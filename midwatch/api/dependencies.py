@@ -1,0 +1,40 @@
+"""What routes ask for in their signatures."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from midwatch.model.access import Caller
+from midwatch.model.errors import Unauthenticated
+from midwatch.model.page import MAX_PAGE_SIZE
+from midwatch.service import keys
+from midwatch.service.site import Site
+
+TENANT = "/v1/tenants/{tenant}"
+
+_bearer = HTTPBearer(auto_error=False)
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+SiteDep = Annotated[Site, Depends(_site)]
+
+
+def _caller(
+    site: SiteDep, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> Caller:
+    if bearer is None:
+        raise Unauthenticated("No API key came with the request; send it as a bearer token.")
+    return keys.authenticate(site, bearer.credentials)
+
+
+CallerDep = Annotated[Caller, Depends(_caller)]
+After = Annotated[
+    str | None,
+    Query(description="`next` of the page before.", max_length=8192, pattern=r"^[^\x00]*$"),
+]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
