@@ -1,5 +1,63 @@
-"""Routes: health."""
+"""Routes for load balancers and Prometheus. They take no key, and name no tenant."""
 
-from fastapi import APIRouter
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-router = APIRouter()
+import httpx
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily as Gauge
+
+from midwatch.api.dependencies import SiteDep
+from midwatch.service import health
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def ready(site: SiteDep) -> Response:
+    # Only which service fails: the cause names internal addresses, and `doctor` gives it.
+    checks = {name: "failing" if fault else "ok" for name, fault in health.faults(site).items()}
+    return JSONResponse(checks, 503 if "failing" in checks.values() else 200)
+
+
+@router.get("/metrics")
+def metrics(site: SiteDep) -> Response:
+    shared = generate_latest(_Gauges(health.load(site)))
+    return Response(
+        shared + _of_worker(site.settings.metrics_listen), 200, None, CONTENT_TYPE_LATEST
+    )
+
+
+@dataclass(frozen=True)
+class _Gauges:
+    load: health.Load
+
+    def collect(self) -> Iterator[Metric]:
+        runs = Gauge("midwatch_runs", "Runs that have not ended.", labels=["status"])
+        for status, count in self.load.runs.items():
+            runs.add_metric([status], count)
+        yield runs
+        yield Gauge(
+            "midwatch_longest_wait_seconds",
+            "How long the oldest queued run has waited for a slot.",
+            self.load.longest_wait,
+        )
+        yield Gauge("midwatch_hosts", "Workers that take runs.", self.load.hosts)
+
+
+def _of_worker(listen: str | None) -> bytes:
+    """The metrics of a worker that shares these settings, so that one machine is one scrape."""
+    if listen is None:
+        return b""
+    try:
+        reply = httpx.get(f"http://{listen}/metrics", timeout=3, verify=False, trust_env=False)
+        return reply.raise_for_status().content
+    except httpx.HTTPError:
+        return b""
