@@ -2,12 +2,19 @@
 
 import os
 import secrets
+from contextlib import ExitStack, closing
 
 import pytest
 
+from midwatch.service import setup, tenants
+from midwatch.service.keys import INSTALLATION
+from midwatch.service.site import open_site
 from midwatch.settings import Settings
+from midwatch.storage.keyring import new_master_key
 from tests.support import postgres as postgres_server
 from tests.support import services
+from tests.support.stack import Stack
+from tests.support.upstreams import Upstreams
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +47,14 @@ def dockerd():
 
 
 @pytest.fixture(scope="session")
+def second_dockerd(dockerd):
+    """Another host's dockerd, with the same image."""
+    with services.dockerd("second") as service:
+        services.copy_image(dockerd, service)
+        yield service
+
+
+@pytest.fixture(scope="session")
 def postgres():
     with postgres_server.postgres() as server:
         yield server
@@ -66,3 +81,58 @@ def settings(request, tmp_path_factory, minio, overrides):
         if name in request.fixturenames:
             values |= request.getfixturevalue(name).settings
     return Settings(**values | overrides)
+
+
+@pytest.fixture
+def site(request, settings):
+    """An installation with no API and no worker."""
+    new_master_key(settings.master_key_path)
+    with open_site(settings) as site:
+        setup.prepare(site)
+        if "temporal" in request.fixturenames:
+            setup.prepare_temporal(site)
+        yield site
+
+
+@pytest.fixture
+def operator():
+    return INSTALLATION
+
+
+@pytest.fixture
+def tenant(site, operator):
+    return tenants.create(site, operator, "acme", "power")
+
+
+@pytest.fixture(scope="session")
+def upstreams(tmp_path_factory):
+    with closing(Upstreams(tmp_path_factory.mktemp("upstreams"))) as upstreams:
+        yield upstreams
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, dockerd, upstreams):
+    """One `midwatch up` for all tests. It takes over `dockerd`, as after a supervisor's crash."""
+    home = tmp_path_factory.mktemp("stack")
+    with Stack(home, **services.embedded(dockerd), **upstreams.settings) as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_stack(tmp_path_factory, dockerd, upstreams):
+    """`new_stack(token_ttl=3)` brings up another stack. It only borrows the dockerd."""
+    with ExitStack() as stacks:
+
+        def up(**settings):
+            borrowed = {"docker_host": dockerd.docker_host, "base_image": dockerd.base_image}
+            values = borrowed | upstreams.settings | {"pool_size": 0} | settings
+            return stacks.enter_context(Stack(tmp_path_factory.mktemp("stack"), **values))
+
+        yield up
+
+
+@pytest.fixture
+def midwatch(stack, tmp_path):
+    """The CLI, in `tmp_path`, as the owner of a new tenant on `stack`."""
+    with closing(stack.new_tenant(tmp_path)) as cli:
+        yield cli

@@ -60,14 +60,14 @@ class Dockerd:
         python = [sys.executable, "-I", "-S", "-B"]
         return [*python, keeper.__file__, str(self.folder), str(self.run_folder)]
 
-    def start(self) -> None:
-        """Start it unless it runs. sudo may ask for a password."""
+    def start(self, *, ask: bool = True) -> None:
+        """Start it unless it runs. With `ask`, sudo may ask for a password."""
         self.configure()
         if self.keeper_pid:
             return
         if os.geteuid():
             say("Starting Midwatch's own dockerd, with sudo.")
-        command = system.as_root([*self.keeper_command, "--detach"])
+        command = system.as_root(self.keeper_command, ask=ask)
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
             raise Unavailable(
                 "dockerd needs root's rights, and sudo gave none; run this at a terminal, as a "
@@ -78,7 +78,7 @@ class Dockerd:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.folder / "daemon.json").write_text(json.dumps(self._config(), indent=2))
         # Made here, so that they belong to the user and not to root.
-        for name in ("keeper.lock", "dockerd.log", "wanted"):
+        for name in ("keeper.lock", "dockerd.log"):
             (self.folder / name).touch()
 
     def ready(self) -> bool:
@@ -89,7 +89,8 @@ class Dockerd:
             return False
 
     def wait_ready(self) -> None:
-        if not wait_until(self.ready, START_SECONDS / 2):
+        wait_until(lambda: not self.keeper_pid or self.ready(), START_SECONDS / 3)
+        if not self.ready():
             raise did_not_start("docker", self.log)
 
     def stop(self) -> None:

@@ -4,11 +4,12 @@ It is started once, while someone is there to give sudo a password, so that a do
 night comes back without one. It stops when the file `wanted` in its folder goes, so stopping needs
 no sudo either. It runs as a script, and imports only the standard library.
 
-usage: keeper.py FOLDER RUN_FOLDER [--detach]
+usage: keeper.py FOLDER RUN_FOLDER
 """
 
 import fcntl
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -17,11 +18,10 @@ from pathlib import Path
 _SPARE_BRIDGE = "midwatch0"
 
 
-def keep(folder: Path, run: Path) -> None:
+def keep(folder: Path, run: Path, wanted: Path) -> None:
     owner = folder.stat()
     run.mkdir(mode=0o700, exist_ok=True)
     os.chown(run, owner.st_uid, owner.st_gid)
-    wanted = folder / "wanted"
     while wanted.exists():
         _clear_pid_file(run / "docker.pid")
         _clear_pid_file(run / "exec" / "containerd" / "containerd.pid")
@@ -67,8 +67,12 @@ def _has_link(name: str) -> bool:
     return shown.returncode == 0
 
 
-def _detach(log: Path) -> None:
+def _detach(log: Path) -> int:
+    """Go on in the background. The parent ends once the returned descriptor is closed."""
+    waiting, settled = os.pipe()
     if os.fork():
+        os.close(settled)
+        os.read(waiting, 1)
         os._exit(0)
     os.setsid()
     os.chdir("/")
@@ -76,16 +80,20 @@ def _detach(log: Path) -> None:
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    return settled
 
 
-def main(folder: str, run: str, *options: str) -> None:
+def main(folder: Path, run: Path) -> None:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    if "--detach" in options:
-        _detach(Path(folder, "dockerd.log"))
-    with open(Path(folder, "keeper.lock"), "r+b") as lock:
+    settled = _detach(folder / "dockerd.log")
+    with open(folder / "keeper.lock", "r+b") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        keep(Path(folder), Path(run))
+        wanted = folder / "wanted"
+        wanted.touch()
+        signal.signal(signal.SIGTERM, lambda *_: wanted.unlink(missing_ok=True))
+        os.close(settled)
+        keep(folder, run, wanted)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(Path, sys.argv[1:]))

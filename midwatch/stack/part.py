@@ -2,13 +2,16 @@
 
 import http.client
 import os
+import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from midwatch.model.errors import Unavailable
+from midwatch.model.units import MiB
 from midwatch.stack.progress import wait_until
 from midwatch.stack.system import search_path
 
@@ -84,3 +87,11 @@ def answers(url: str) -> bool:
         return False
     finally:
         connection.close()
+
+
+def rotate(log: Path, limit: int = 32 * MiB) -> None:
+    """Keep a log and one predecessor. It is copied and cut, as its writer keeps it open."""
+    with suppress(FileNotFoundError):
+        if log.stat().st_size > limit:
+            shutil.copyfile(log, log.with_name(f"{log.name}.1"))
+            os.truncate(log, 0)

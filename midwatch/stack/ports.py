@@ -10,8 +10,9 @@ _RANGE = range(20000, 32000)
 
 
 def is_free(port: int, host: str = LOOPBACK) -> bool:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port)).close()
+        socket.create_server((host, port), family=family).close()
     except OSError:
         return False
     return True

@@ -67,7 +67,7 @@ def install(packages: Iterable[str]) -> None:
         raise Unavailable(f"apt could not install {names}; mend what it says above and try again.")
 
 
-def as_root(argv: Sequence[str]) -> list[str]:
+def as_root(argv: Sequence[str], *, ask: bool = True) -> list[str]:
     if os.geteuid() == 0:
         return list(argv)
     if not find("sudo"):
@@ -75,7 +75,7 @@ def as_root(argv: Sequence[str]) -> list[str]:
             "Midwatch needs root's rights for packages and its own dockerd, and sudo is missing; "
             "install sudo, or run this as root."
         )
-    return ["sudo", "--", *argv]
+    return ["sudo", *([] if ask else ["--non-interactive"]), "--", *argv]
 
 
 def write_as_root(path: Path, content: str) -> None:

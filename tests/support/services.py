@@ -2,8 +2,10 @@
 
 import fcntl
 import secrets
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+
+import docker
 
 from midwatch.settings import Settings
 from midwatch.stack import system
@@ -65,5 +67,24 @@ def dockerd(name="first"):
     with open(folder / "tests.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         daemon.stop()  # A test run that was killed leaves its own.
-        with running(daemon, docker_host=daemon.host, docker_data=folder) as service:
+        # With this base_image, no test asks a registry for anything.
+        values = {"docker_host": daemon.host, "docker_data": folder, "base_image": "mmdebstrap"}
+        with running(daemon, **values) as service:
             yield service
+
+
+def embedded(dockerd):
+    """Settings under which `up` treats this dockerd as its own, so that `down` stops it."""
+    return dockerd.settings | {"docker_host": None}
+
+
+def copy_image(source, target):
+    """Spare `target` the minutes that building the image's packages takes."""
+    with (
+        closing(docker.APIClient(source.docker_host, timeout=600)) as theirs,
+        closing(docker.APIClient(target.docker_host, timeout=600)) as ours,
+    ):
+        newest = max(theirs.images("midwatch-base"), key=lambda found: found["Created"])
+        for tag in set(newest["RepoTags"]) - {"midwatch-base:latest"}:
+            if not ours.images(tag):
+                list(ours.load_image(theirs.get_image(tag)))

@@ -1,0 +1,51 @@
+"""Making an installation ready to serve: its key, schema, bucket and first operator."""
+
+import json
+from contextlib import suppress
+
+from midwatch.client import login
+from midwatch.model.errors import Damaged, Unauthenticated
+from midwatch.service import keys, setup, tenants
+from midwatch.service.site import Site, open_site
+from midwatch.settings import Settings
+from midwatch.stack.layout import local_url
+from midwatch.storage.keyring import new_master_key
+
+
+def set_up(settings: Settings, *, new_key: bool = False) -> str | None:
+    """Safe to repeat. Gives an operator key if there was none yet, or if one is asked for."""
+    with open_site(settings) as site:
+        return _prepare(site) or (tenants.new_operator_key(site) if new_key else None)
+
+
+def set_up_and_log_in(settings: Settings) -> None:
+    with open_site(settings) as site:
+        if key := _prepare(site) or _own_key(site):
+            login.save(local_url(settings.listen), key, settings.home)
+
+
+def _prepare(site: Site) -> str | None:
+    path = site.settings.master_key_path
+    if not path.exists():
+        site.bucket.ensure()
+        # A new key would open nothing, and would be mistaken for the lost one.
+        if next(site.bucket.list(), None):
+            raise Damaged(
+                f"The bucket holds data, but its master key is not at {path}; put it back there."
+            )
+        new_master_key(path)
+    setup.prepare(site)
+    setup.prepare_temporal(site)
+    return tenants.bootstrap(site)
+
+
+def _own_key(site: Site) -> str | None:
+    """The key to keep the local CLI logged in with; None if it was pointed at another server."""
+    try:
+        key: str = json.loads((site.settings.home / "login.json").read_bytes())["api_key"]
+    except (FileNotFoundError, ValueError, KeyError):
+        return tenants.new_operator_key(site)
+    with suppress(Unauthenticated):
+        keys.authenticate(site, key)
+        return key
+    return None
