@@ -86,7 +86,7 @@ class Stack:
         path = layout.read(self.home).log(part)
         return (layout.dockerd_of(self.settings).log if part == "docker" else path).read_text()
 
-    def signal(self, part, number=signal.SIGKILL):
+    def kill(self, part, number=signal.SIGKILL):
         """Signal `worker`, `api`, `temporal`, `s3` or `docker`, and give its pid."""
         pid = eventually(lambda: self.status["pids"][part])
         _kill([pid], number, root=part == "docker")
@@ -94,7 +94,7 @@ class Stack:
 
     def restart(self, part, number=signal.SIGKILL):
         """Kill a part, and wait until the supervisor has it serving again."""
-        pid = self.signal(part, number)
+        pid = self.kill(part, number)
         eventually(lambda: self.status["pids"][part] not in (pid, None), timeout=120)
         if part == "docker":
             layout.dockerd_of(self.settings).wait_ready()
