@@ -87,6 +87,12 @@ def remove(tx: Transaction, total: Total) -> None:
     tx.execute(sa.delete(totals).filter_by(**_key(total)))
 
 
+def used(tx: Transaction, tenant_id: str, month: str) -> Amounts:
+    """What counts against that month's limits."""
+    settled = (total.amounts for total in of_month(tx, tenant_id, month))
+    return sum(settled, unsettled(tx, tenant_id, month))
+
+
 def unsettled(tx: Transaction, tenant_id: str, month: str) -> Amounts:
     """How many runs of that month are not in the ledger yet, and their spend on shared keys."""
     sums = sa.select(sa.func.count(), sa.func.sum(runs.c.shared_model_cost))

@@ -1,17 +1,20 @@
 """Writing the ledger. Each function works in a write transaction of the tenant's."""
 
+from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 
 from midwatch.model.access import Tenant
 from midwatch.model.ledger import RUN, Amounts, Event, gib_seconds
 from midwatch.model.months import day_of, month_of, start_of
+from midwatch.model.quota import Limit, notice
 from midwatch.model.usage import Grouping
 from midwatch.records import books, ledger, totals
 from midwatch.records.books import Book
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.records.totals import Total
-from midwatch.service import tiers
+from midwatch.service import notices, tiers
 from midwatch.service.site import Site
 
 
@@ -42,6 +45,12 @@ def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run, counted: bool = 
         run_id=run.id,
     )
     enter(site, tx, event)
+    if run.shared_model_cost:
+        month = month_of(run.admitted_at)
+        spent = sum(
+            total.amounts.shared_model_cost for total in totals.of_month(tx, tenant.id, month)
+        )
+        announce(site, tx, tenant, month, "shared_spend_per_month", spent)
 
 
 def enter(site: Site, tx: Transaction, event: Event) -> None:
@@ -69,6 +78,18 @@ def open_month(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> da
         books.put(tx, book)
         totals.add(tx, blank_total(site, tenant, book.month))
     return max(now, start_of(book.month))
+
+
+def announce(
+    site: Site, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
+) -> None:
+    """Tell the tenant of reaching 80% or 100% of a limit, once in the open month."""
+    tier = tiers.find(site, tenant.tier)
+    news = tier and notice(tenant.name, tier, limit, used, month)
+    book = books.find(tx, tenant.id) if news else None
+    if news and book and book.month == month and news.key not in book.announced:
+        books.put(tx, replace(book, announced=[*book.announced, news.key]))
+        notices.post(site, tx, tenant.id, kind="quota", title=news.title, body=news.body)
 
 
 def follow_tenant(site: Site, tx: Transaction, tenant: Tenant) -> None:

@@ -9,8 +9,8 @@ from decimal import Decimal
 
 from midwatch.model.access import Tenant
 from midwatch.model.errors import OverLimit
-from midwatch.model.ledger import Amounts
-from midwatch.model.months import day_of, end_of, month_of
+from midwatch.model.months import month_of
+from midwatch.model.quota import out_of_runs
 from midwatch.records import tenants, totals
 from midwatch.records.database import Transaction
 from midwatch.service import ledger
@@ -21,21 +21,16 @@ from midwatch.service.tiers import tier_named
 def reserve(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
     """Let one more run in. The caller stores the result as its `admitted_at`, in `tx`."""
     admitted_at = ledger.open_month(site, tx, tenant, now)
-    month, limit = month_of(admitted_at), tier_named(site, tenant.tier).runs_per_month
-    if limit is not None and used(tx, tenant.id, month).runs >= limit:
-        raise OverLimit(
-            f"The {tenant.tier} tier's runs_per_month of {limit} is used up; it resets on "
-            f"{day_of(end_of(month))} (UTC), or the operator can raise the tier."
-        )
+    month, tier = month_of(admitted_at), tier_named(site, tenant.tier)
+    if tier.runs_per_month is not None:
+        runs = totals.used(tx, tenant.id, month).runs + 1
+        if runs > tier.runs_per_month:
+            raise OverLimit(out_of_runs(tier, month))
+        ledger.announce(site, tx, tenant, month, "runs_per_month", runs)
     return admitted_at
-
-
-def used(tx: Transaction, tenant_id: str, month: str) -> Amounts:
-    settled = (total.amounts for total in totals.of_month(tx, tenant_id, month))
-    return sum(settled, totals.unsettled(tx, tenant_id, month))
 
 
 def shared_spend_left(site: Site, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:
     """Dollars that the tenant may still spend on shared keys, live runs included. None is any."""
     limit = tier_named(site, tenants.get(tx, tenant_id).tier).shared_spend_per_month
-    return None if limit is None else limit - used(tx, tenant_id, month).shared_model_cost
+    return None if limit is None else limit - totals.used(tx, tenant_id, month).shared_model_cost

@@ -1,0 +1,99 @@
+"""Limits on the size and the rate of requests, applied before any route sees one."""
+
+import time
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from fastapi.security.utils import get_authorization_scheme_param
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from midwatch.api.errors import reply
+from midwatch.model.access import Caller
+from midwatch.model.errors import MidwatchError, OverLimit, RateLimited, Unauthenticated
+from midwatch.model.rate import Rates
+from midwatch.model.units import MiB, format_size
+from midwatch.service import keys
+from midwatch.service.site import Site
+
+MAX_BODY = 1 * MiB
+
+_DECLARED = "x-max-body-bytes"
+
+
+def body_limit(size: int | None) -> dict[str, Any]:
+    """`openapi_extra` for a route that takes more than MAX_BODY. None leaves it to the route."""
+    return {_DECLARED: size}
+
+
+def install(app: FastAPI, site: Site) -> None:
+    app.add_middleware(_Limits, site)
+
+    @app.exception_handler(_TooLarge)
+    async def too_large(_request: Request, error: _TooLarge) -> JSONResponse:
+        return reply(OverLimit(error.detail), error.status_code)
+
+
+class _TooLarge(HTTPException):
+    """FastAPI takes any other kind of error from reading a body for a fault in its syntax."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(
+            413,
+            f"The request is over this route's limit of {format_size(limit)}; send less at once.",
+        )
+
+
+class _Limits:
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        self._app, self._site = app, site
+        self._rates = Rates(site.settings.rate_limit)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        if scope["path"].startswith("/v1/"):
+            # Here and not in a dependency, which runs after the body has been read into memory.
+            try:
+                request.state.caller = await self._admit(request)
+            except MidwatchError as error:
+                return await reply(error)(scope, receive, send)
+        return await self._app(scope, _bounded(request, receive), send)
+
+    async def _admit(self, request: Request) -> Caller:
+        scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
+        if scheme.lower() != "bearer" or not key:
+            raise Unauthenticated("No API key came with the request; send it as a bearer token.")
+        caller = await run_in_threadpool(keys.authenticate, self._site, key)
+        # By tenant, or an owner could make more keys to go faster.
+        if not self._rates.allows(caller.tenant or caller.actor, time.monotonic()):
+            raise RateLimited(
+                f"That is over {self._site.settings.rate_limit} requests a second; "
+                "wait a second and try again."
+            )
+        return caller
+
+
+def _bounded(request: Request, receive: Receive) -> Receive:
+    announced = int(request.headers.get("Content-Length", 0))
+    seen = 0
+
+    def check(size: int) -> None:
+        # The route is known only now: the router notes it in the scope before the body is read.
+        declared = getattr(request.scope.get("route"), "openapi_extra", None) or {}
+        limit = declared.get(_DECLARED, MAX_BODY)
+        if limit is not None and size > limit:
+            raise _TooLarge(limit)
+
+    async def bounded_receive() -> Message:
+        nonlocal seen
+        check(announced)
+        message = await receive()
+        seen += len(message.get("body", b""))
+        check(seen)
+        return message
+
+    return bounded_receive
