@@ -1,1 +1,1 @@
-"""The sandbox's image, and the guest agent that runs in it on the standard library alone."""
+"""What runs inside a sandbox. It may import the standard library and nothing else."""

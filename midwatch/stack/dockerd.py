@@ -12,11 +12,10 @@ from pathlib import Path
 import httpx
 
 from midwatch.model.errors import Unavailable
+from midwatch.sandbox.runtime import registration
 from midwatch.stack import keeper, locks, system
 from midwatch.stack.part import START_SECONDS, did_not_start
 from midwatch.stack.progress import say, wait_until
-
-_RUNSC_ARGUMENTS = ["--network=none", "--host-uds=open"]
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class Dockerd:
         return httpx.Client(transport=socket, base_url="http://docker", timeout=30)
 
     def _config(self) -> dict[str, object]:
-        runsc = {"path": system.find("runsc"), "runtimeArgs": _RUNSC_ARGUMENTS}
+        runsc = registration(str(system.find("runsc")), self.folder / "trace.json")
         return {
             "hosts": [self.host],
             "group": str(os.getegid()),

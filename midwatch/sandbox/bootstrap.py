@@ -1,0 +1,77 @@
+"""A base image for a machine that reaches its package mirror, but no container registry."""
+
+import os
+import platform
+import shutil
+import subprocess
+from typing import IO
+
+from midwatch.model.errors import Unavailable
+
+
+def write_base(archive: IO[bytes]) -> None:
+    """Write a tar of the smallest system of this machine's own release that can run apt."""
+    release = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    if not release or not shutil.which("mmdebstrap"):
+        raise Unavailable(
+            "No container registry answers and mmdebstrap cannot stand in for one; run "
+            "`sudo apt-get install mmdebstrap`, or set MIDWATCH_BASE_IMAGE to a Debian image "
+            "that Docker can get."
+        )
+    command = [
+        *([] if os.geteuid() == 0 else ["sudo"]),
+        "env",
+        *(f"{name}={value}" for name, value in proxies().items()),
+        "mmdebstrap",
+        "--variant=apt",
+        "--include=ca-certificates",
+        *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
+        release,
+        "-",
+        *_sources(release),
+    ]
+    result = subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=archive, stderr=subprocess.PIPE, text=True
+    )
+    if result.returncode:
+        lines = result.stderr.splitlines() or ["no message"]
+        cause = next((line for line in lines if line.startswith("E: ")), lines[-1])
+        raise Unavailable(
+            f"mmdebstrap could not make a base image ({cause}); check that "
+            "`sudo apt-get update` works on this machine."
+        )
+
+
+def proxies() -> dict[str, str]:
+    """How this machine reaches its mirror, as variables, which leave no trace in an image."""
+    found = {}
+    for scheme in ("http", "https"):
+        setting = _apt("apt-config", "dump", "--format=%v%n", f"Acquire::{scheme}::Proxy")
+        if proxy := next(filter(None, setting), None) or os.environ.get(f"{scheme}_proxy"):
+            found[f"{scheme}_proxy"] = proxy
+    if found and "no_proxy" in os.environ:
+        found["no_proxy"] = os.environ["no_proxy"]
+    return found
+
+
+def _sources(release: str) -> list[str]:
+    """The distribution's own entries among apt's sources. With none, mmdebstrap has defaults."""
+    fields = "--format=$(ORIGIN)\t$(REPO_URI)\t$(RELEASE)\t$(COMPONENT)"
+    targets = (line.split("\t") for line in _apt("apt-get", "indextargets", fields))
+    suites = {release, f"{release}-updates", f"{release}-security"}
+    return sorted(
+        {
+            f"deb {address} {suite} {component}"
+            for origin, address, suite, component in targets
+            if origin in ("Debian", "Ubuntu")
+            and address.startswith(("http://", "https://"))
+            and suite in suites
+            and component in ("main", "universe")
+        }
+    )
+
+
+def _apt(*command: str) -> list[str]:
+    if not shutil.which(command[0]):
+        return []
+    return subprocess.run(command, capture_output=True, text=True).stdout.splitlines()

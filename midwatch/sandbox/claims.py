@@ -1,0 +1,82 @@
+"""Checks on what a guest says. The job may have taken the agent over, so none of it is believed."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from midwatch.model.entry import Entry, Kind
+from midwatch.model.text import visible
+from midwatch.sandbox.types import Ask, Unsupported
+from midwatch.sandbox_image import protocol
+from midwatch.sandbox_image.protocol import Item, Message, Skipped
+from midwatch.sandbox_image.wire import Broken
+
+_MOST_ITEMS = 2_000_000
+_MOST_PATH_BYTES = 256 * 1024 * 1024
+_KINDS = {kind.value: kind for kind in Kind}
+_GATES: tuple[Literal["install", "pipe_to_shell", "command"], ...] = (
+    "install",
+    "pipe_to_shell",
+    "command",
+)
+_TOKEN = re.compile(r"eyJ[\w-]{8,}(\.[\w-]*){0,2}")
+_INT64 = range(-(2**63), 2**63)
+
+
+def path(claimed: bytes) -> bytes:
+    """A path that stays inside the workspace, and has only one spelling."""
+    names = claimed.split(b"/")
+    if (
+        len(claimed) > protocol.LONGEST_PATH
+        or b"\0" in claimed
+        or any(name in (b"", b".", b"..") or len(name) > 255 for name in names)
+    ):
+        raise Broken("named an impossible path")
+    return claimed
+
+
+def entry(item: Message) -> Entry:
+    if not isinstance(item, Item):
+        raise Broken(f"sent {type(item).__name__} in place of a file")
+    kind = _KINDS.get(item.kind)
+    if kind is Kind.FILE:
+        sound = 0 <= item.size < 2**63 and len(item.sha256) in (0, 32) and not item.target
+    else:
+        sound = not item.size and not item.sha256 and bool(item.target) == (kind is Kind.LINK)
+    sound = sound and len(item.target) < 4096 and b"\0" not in item.target
+    if not kind or not sound or not 0 <= item.mode <= 0o777 or item.mtime_ns not in _INT64:
+        raise Broken("described an impossible file")
+    return Entry(
+        path(item.path), kind, item.mode, item.mtime_ns, item.size, item.sha256, item.target
+    )
+
+
+def tree(messages: Iterable[Message]) -> Iterator[Entry | Unsupported]:
+    """A listing in which each path comes once, after its folder, and so never below a link."""
+    is_folder, size = {b"": True}, 0
+    for message in messages:
+        found: Entry | Unsupported
+        if isinstance(message, Skipped):
+            found = Unsupported(path(message.path), text(message.reason, 60))
+        else:
+            found = entry(message)
+        if found.path in is_folder or not is_folder.get(found.path.rpartition(b"/")[0]):
+            raise Broken("listed files that form no tree")
+        is_folder[found.path] = isinstance(found, Entry) and found.kind is Kind.FOLDER
+        size += len(found.path)
+        if len(is_folder) > _MOST_ITEMS or size > _MOST_PATH_BYTES:
+            raise Broken("listed files without end")
+        yield found
+
+
+def ask(claimed: protocol.Ask) -> Ask:
+    for kind in _GATES:
+        if kind == claimed.kind and 0 <= claimed.id < 2**31:
+            return Ask(claimed.id, kind, text(claimed.detail, 1000), tuple(claimed.patterns))
+    raise Broken("asked about an unknown gate")
+
+
+def text(claimed: str, longest: int) -> str:
+    """Words of the job's that will be stored and shown: short, inert, and free of its token."""
+    plain = _TOKEN.sub("[token]", claimed)
+    return visible(plain if len(plain) <= longest else plain[: longest - 1] + "…")

@@ -1,0 +1,139 @@
+"""A sandbox as dockerd sees it: a container with its limits."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig, Mount, Ulimit
+
+from midwatch.model.units import GiB
+from midwatch.sandbox.engine import asking
+from midwatch.sandbox.types import Shape
+from midwatch.sandbox_image import layout
+from midwatch.settings import Settings
+
+# For the agent, and only toward gVisor's kernel. The job has none.
+_CAPABILITIES = [
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "KILL",
+    "NET_ADMIN",
+    "NET_BIND_SERVICE",
+    "SETGID",
+    "SETUID",
+    "SYS_ADMIN",
+    "SYS_PTRACE",
+]
+_OPEN_FILES = 16_384
+_FILESTORE_STEP = GiB
+
+
+class Container:
+    def __init__(self, api: APIClient, sandbox_id: str) -> None:
+        self._api = api
+        self.name = f"midwatch-{sandbox_id}"
+        self.id = ""
+        self.image_id = ""
+        self._upper: Path | None = None
+
+    def start(
+        self, settings: Settings, shape: Shape, image_id: str, sockets: Path, labels: dict[str, str]
+    ) -> None:
+        cores = len(os.sched_getaffinity(0))
+        limits = self._api.create_host_config(
+            runtime=settings.runtime,
+            network_mode="none",
+            mounts=[Mount(layout.SOCKETS, str(sockets), "bind", read_only=True)],
+            cap_drop=["ALL"],
+            cap_add=_CAPABILITIES,
+            security_opt=["no-new-privileges"],
+            mem_limit=shape.memory,
+            memswap_limit=shape.memory,
+            cpu_period=100_000,
+            cpu_quota=int(min(shape.cpus or cores, cores) * 100_000),
+            ulimits=[
+                Ulimit(name="nproc", soft=settings.max_processes, hard=settings.max_processes),
+                Ulimit(name="nofile", soft=_OPEN_FILES, hard=_OPEN_FILES),
+                Ulimit(name="core", soft=0, hard=0),
+            ],
+            # This counts gVisor's threads on the host, and reaching it ends the sandbox. It is
+            # far enough out that a job meets the limit above first, and gets EAGAIN.
+            pids_limit=8 * settings.max_processes + 1024,
+            log_config=LogConfig(type="json-file", config={"max-size": "64k"}),
+        )
+        with asking("start a sandbox"):
+            self._api.create_container(
+                image_id,
+                # The guest gives up on a silent host only well after the other hosts have.
+                command=[str(int(5 * settings.host_grace.total_seconds()))],
+                name=self.name,
+                hostname="sandbox",
+                labels=labels,
+                # So Docker sets up no network at all, and mounts no hosts file or resolv.conf.
+                network_disabled=True,
+                host_config=limits,
+                use_config_proxy=False,
+            )
+            self._api.start(self.name)
+
+    def state(self) -> dict[str, Any]:
+        """Docker's `State`, which is empty if the container is gone."""
+        return dict(self._inspect().get("State", {}))
+
+    def labels(self) -> dict[str, str]:
+        return dict(self._inspect().get("Config", {}).get("Labels") or {})
+
+    def set_paused(self, paused: bool) -> None:
+        with asking("pause a sandbox" if paused else "resume a sandbox"):
+            try:
+                (self._api.pause if paused else self._api.unpause)(self.name)
+            except APIError:
+                state = self.state()
+                if state.get("Running") and state["Paused"] != paused:
+                    raise
+
+    def least_disk_used(self) -> int:
+        """The host's own reading of the root overlay, which may fall short by one step."""
+        if self._upper:
+            with suppress(OSError):
+                # Exact, but only root can look into dockerd's folder.
+                with os.scandir(self._upper) as entries:
+                    stores = [e for e in entries if e.name.startswith(".gvisor.filestore.")]
+                if stores:
+                    return sum(store.stat().st_blocks * 512 for store in stores)
+        with asking("measure a sandbox"):
+            found = self._api.containers(all=True, size=True, filters={"name": self.name})
+        return max([0, *(each.get("SizeRw", 0) - _FILESTORE_STEP for each in found)])
+
+    def last_words(self) -> str:
+        """The last line that the agent, or gVisor, printed."""
+        with asking("give a sandbox's log"), suppress(APIError):
+            return str(self._api.logs(self.name, tail=1).decode(errors="replace").strip()[:200])
+        return ""
+
+    def remove(self) -> None:
+        with asking("remove a sandbox"):
+            try:
+                self._api.remove_container(self.name, v=True, force=True)
+            except NotFound:
+                pass
+            except APIError as error:
+                if "already in progress" not in str(error.explanation):
+                    raise
+                with suppress(NotFound):
+                    self._api.wait(self.name, timeout=60, condition="removed")
+
+    def _inspect(self) -> dict[str, Any]:
+        with asking("describe a sandbox"):
+            try:
+                found: dict[str, Any] = self._api.inspect_container(self.name)
+            except NotFound:
+                return {}
+        self.id, self.image_id = found["Id"], found["Image"]
+        if upper := ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir"):
+            self._upper = Path(upper)
+        return found

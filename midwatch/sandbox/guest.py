@@ -1,0 +1,161 @@
+"""One sandbox. Every method blocks, and may be called from any thread."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from midwatch.model.errors import SandboxLost, Unavailable
+from midwatch.sandbox import claims, runtime
+from midwatch.sandbox.container import Container
+from midwatch.sandbox.line import BEAT, Line, as_lost
+from midwatch.sandbox.transfer import Files
+from midwatch.sandbox.types import Event, Exited, Job, Output, Tick
+from midwatch.sandbox_image import layout, protocol
+from midwatch.sandbox_image.protocol import Message
+from midwatch.sandbox_image.wire import Broken
+
+_MEASURE_EVERY = 1.0
+_DEATH_REPORTED_WITHIN = 10
+
+
+class Sandbox(Files):
+    def __init__(self, sandbox_id: str, container: Container, sockets: Path) -> None:
+        super().__init__(Line(sockets / layout.CONTROL_SOCKET, self.alive))
+        self.id = sandbox_id
+        self.container = container
+        self.gateway_socket = sockets / layout.GATEWAY_SOCKET
+        self._pausing = threading.RLock()
+        self._held: dict[object, Message] = {}
+        self._claimed_disk = 0
+        self._measured_disk = 0
+        self._measured_at = -_MEASURE_EVERY
+
+    @property
+    def image_id(self) -> str:
+        return self.container.image_id
+
+    def alive(self) -> bool:
+        """False once it is known to have ended. Sandboxes outlive a dockerd that is down."""
+        try:
+            return bool(self.container.state().get("Running"))
+        except Unavailable:
+            return True
+
+    def wait_ready(self) -> None:
+        """Wait for a new guest's first word."""
+        self.container.state()
+        try:
+            self._line.wait_ready()
+        except SandboxLost:
+            cause = "out of memory" if self.out_of_memory() else self.container.last_words()
+            raise SandboxLost(
+                f"The sandbox did not start ({claims.text(cause or 'no message', 200)}); check "
+                "the task's memory and image, and run `midwatch doctor`."
+            ) from None
+        runtime.check_kernel(self._line.kernel)
+
+    def reattach(self) -> None:
+        """Take over a guest that an earlier worker process started."""
+        self._line.paused = bool(self.container.state().get("Paused"))
+
+    def detach(self) -> None:
+        """Let go of the guest, which runs on."""
+        self._line.close()
+
+    def set_token(self, token: str) -> None:
+        self._tell("token", protocol.SetToken(token))
+
+    def start(self, job: Job) -> None:
+        """Start the job, unless it was started before."""
+        gates = {"install": job.gates.install, "pipe_to_shell": job.gates.pipe_to_shell}
+        start = protocol.Start(
+            list(job.argv),
+            [f"{name}={value}" for name, value in job.env.items()],
+            job.ca_pem,
+            list(job.ports),
+            [gate for gate, policy in gates.items() if policy != "allow"],
+            [pattern for pattern, policy in job.gates.commands.items() if policy != "allow"],
+        )
+        self._tell("start", start)
+
+    def events(self, offset: int = 0) -> Iterator[Event]:
+        """What the job does, from that offset in its output, up to and including `Exited`."""
+        ticked = time.monotonic()
+        with as_lost():
+            for message in self._line.stream(protocol.Follow(offset)):
+                match message:
+                    case protocol.Output(1 | 2 as stream, data) if data:
+                        offset += len(data)
+                        yield Output(1 if stream == 1 else 2, data, offset)
+                    case protocol.Ask():
+                        yield claims.ask(message)
+                    case protocol.Usage(disk) if 0 <= disk < 2**63:
+                        self._claimed_disk = disk
+                    case protocol.Exited(code) if 0 <= code <= 255:
+                        self._measured_at = -_MEASURE_EVERY
+                        yield Exited(code)
+                        return
+                    case None | protocol.Busy():
+                        pass
+                    case _:
+                        raise Broken(f"sent an impossible {type(message).__name__}")
+                if time.monotonic() - ticked >= BEAT:
+                    ticked = time.monotonic()
+                    yield Tick()
+
+    def acknowledge(self, offset: int) -> None:
+        """The output up to here is stored. The guest holds at most `protocol.WINDOW` beyond it."""
+        self._tell("offset", protocol.Acknowledge(offset))
+
+    def answer(self, ask_id: int, allowed: bool, message: str = "") -> None:
+        self._tell(ask_id, protocol.Answer(ask_id, allowed, message))
+
+    def stop_job(self, grace: timedelta | float = 0) -> None:
+        """Send every process TERM, and KILL after `grace`. Returns when they have all ended."""
+        seconds = grace.total_seconds() if isinstance(grace, timedelta) else grace
+        self.resume()
+        self._line.call(protocol.Stop(int(seconds * 1000)))
+
+    def pause(self) -> None:
+        with self._pausing:
+            if not self._line.paused:
+                self.container.set_paused(True)
+                self._line.paused = True
+
+    def resume(self) -> None:
+        with self._pausing:
+            if self._line.paused:
+                self.container.set_paused(False)
+                self._line.paused = False
+                held, self._held = self._held, {}
+                # The token goes first, since the one that the guest has may be out of date.
+                for subject in sorted(held, key=lambda subject: subject != "token"):
+                    self._line.call(held[subject])
+
+    def disk_used(self) -> int:
+        """Bytes, as of the latest event. A guest that lies is caught by the host's own reading."""
+        if time.monotonic() - self._measured_at >= _MEASURE_EVERY:
+            self._measured_at = time.monotonic()
+            with suppress(Unavailable):
+                self._measured_disk = self.container.least_disk_used()
+        return max(self._claimed_disk, self._measured_disk)
+
+    def out_of_memory(self) -> bool:
+        """Whether the memory limit ended a sandbox that was lost."""
+        deadline = time.monotonic() + _DEATH_REPORTED_WITHIN
+        while (state := self.container.state()).get("Running") and not state["OOMKilled"]:
+            # Either dockerd has yet to hear of its end, or the guest is there to dial.
+            if self._line.paused or self._line.dialled() or time.monotonic() > deadline:
+                break
+        return bool(state.get("OOMKilled"))
+
+    def _tell(self, subject: object, message: Message) -> None:
+        """A paused guest cannot answer, so the last word on each subject waits for `resume`."""
+        with self._pausing:
+            if self._line.paused:
+                self._held[subject] = message
+            else:
+                self._line.call(message)

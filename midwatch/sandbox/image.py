@@ -1,0 +1,194 @@
+"""Sandbox images: the packages or an operator's own image below, and the guest agent on top.
+
+Each part is tagged with a hash of what it was built from, so it is built again exactly when that
+changes, and two versions of Midwatch can share one dockerd.
+"""
+
+import hashlib
+import io
+import tarfile
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+
+from midwatch import sandbox_image
+from midwatch.model import errors
+from midwatch.model.names import check_name
+from midwatch.sandbox import bootstrap
+from midwatch.sandbox.engine import asking, connect
+from midwatch.settings import Settings
+
+DEFAULT = "default"
+REGISTRY_BASE = "debian:bookworm-slim"
+NO_REGISTRY = "mmdebstrap"  # As the setting `base_image`: do not ask a registry first.
+
+_PACKAGES = "midwatch-base"  # What an operator's Dockerfile starts FROM.
+_BOOTSTRAPPED = "midwatch-bootstrap"
+_OWN = "midwatch-own"
+_WITH_AGENT = "midwatch-sandbox"
+_SOURCE = Path(sandbox_image.__file__).parent
+
+Say = Callable[[str], object]
+
+_building = threading.Lock()
+
+
+def _quiet(_: str) -> None:
+    pass
+
+
+def ensure(settings: Settings, say: Say = _quiet) -> str:
+    """Build whatever the default image lacks, and return its tag."""
+    with closing(connect(settings)) as api, asking("build the sandbox image"):
+        packages = _packages(api, settings, say)
+        _with_agent(api, packages)
+        return _agent_tag(packages)
+
+
+def resolve(api: APIClient, settings: Settings, name: str) -> str:
+    """The id of the image that a task calls `name`, with this version's agent in it."""
+    with asking("find the sandbox image"):
+        below = _packages(api, settings, _quiet) if name == DEFAULT else _id(api, f"{_OWN}:{name}")
+        if below is None:
+            raise errors.NotFound(
+                f"This host has no image named {name}; the operator adds it with "
+                f"`midwatch image build {name} DIR`."
+            )
+        return _with_agent(api, below)
+
+
+def names(api: APIClient) -> list[str]:
+    with asking("list its images"):
+        tags = [tag for image in api.images(_OWN) for tag in image["RepoTags"] or ()]
+    own = (tag.removeprefix(f"{_OWN}:") for tag in tags if tag.startswith(f"{_OWN}:"))
+    return [DEFAULT, *sorted(own)]
+
+
+def build(settings: Settings, name: str, folder: Path, say: Say = _quiet) -> None:
+    """Build an operator's Dockerfile. The name moves only once the agent is known to run in it."""
+    if check_name("image", name) == DEFAULT:
+        raise errors.Invalid("The image named default is Midwatch's own; choose another name.")
+    if not (folder / "Dockerfile").is_file():
+        raise errors.Invalid(
+            f"There is no Dockerfile in {folder}; write one that starts `FROM {_PACKAGES}`."
+        )
+    with closing(connect(settings)) as api, asking("build the image"):
+        api.tag(_packages(api, settings, say), _PACKAGES, "latest")
+        built = _build(api, f"The Dockerfile in {folder}", say, path=str(folder))
+        _with_agent(api, built)
+        api.tag(built, _OWN, name)
+
+
+def _packages(api: APIClient, settings: Settings, say: Say) -> str:
+    files = {"Dockerfile": (_SOURCE / "Dockerfile").read_bytes()}
+    chosen = "" if settings.base_image in (None, NO_REGISTRY) else settings.base_image
+    tag = f"{_PACKAGES}:{_digest(files, chosen or '')}"
+    if found := _id(api, tag):
+        return found
+    with _building:
+        if found := _id(api, tag):
+            return found
+        say("Building the sandbox image, which takes a few minutes the first time.")
+        return _build_files(api, "The sandbox image", files, chosen or _base(api, settings), tag)
+
+
+def _base(api: APIClient, settings: Settings) -> str:
+    for present in (REGISTRY_BASE, _BOOTSTRAPPED):
+        if _id(api, present):
+            return present
+    if settings.base_image != NO_REGISTRY and _pull(api, REGISTRY_BASE):
+        return REGISTRY_BASE
+    with tempfile.TemporaryFile() as archive:
+        bootstrap.write_base(archive)
+        archive.seek(0)
+        api.import_image_from_data(archive, repository=_BOOTSTRAPPED)
+    return _BOOTSTRAPPED
+
+
+def _pull(api: APIClient, reference: str) -> bool:
+    try:
+        api.pull(reference)
+    except APIError:
+        return False
+    return _id(api, reference) is not None  # A pull that breaks off midway raises nothing.
+
+
+def _with_agent(api: APIClient, below: str) -> str:
+    tag, files = _agent_tag(below), _agent_files()
+    if found := _id(api, tag):
+        return found
+    with _building:
+        return _id(api, tag) or _build_files(api, "The guest agent's layer", files, below, tag)
+
+
+@cache
+def _agent_tag(below: str) -> str:
+    return f"{_WITH_AGENT}:{_digest(_agent_files(), below)}"
+
+
+@cache
+def _agent_files() -> dict[str, bytes]:
+    files = {
+        f"midwatch/sandbox_image/{path.relative_to(_SOURCE)}": path.read_bytes()
+        for path in _SOURCE.rglob("*.py")
+    }
+    dockerfile = (_SOURCE / "agent" / "Dockerfile").read_bytes()
+    return files | {"midwatch/__init__.py": b"", "Dockerfile": dockerfile}
+
+
+def _digest(files: dict[str, bytes], base: str) -> str:
+    digest = hashlib.sha256(base.encode())
+    for name, content in sorted(files.items()):
+        digest.update(b"\0%s\0%d\0%s" % (name.encode(), len(content), content))
+    return digest.hexdigest()[:16]
+
+
+def _id(api: APIClient, reference: str) -> str | None:
+    try:
+        return str(api.inspect_image(reference)["Id"])  # type: ignore[no-untyped-call]
+    except NotFound:
+        return None
+
+
+def _build_files(api: APIClient, what: str, files: dict[str, bytes], base: str, tag: str) -> str:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    context.seek(0)
+    return _build(api, what, _quiet, {"BASE": base}, fileobj=context, custom_context=True, tag=tag)
+
+
+def _build(
+    api: APIClient, what: str, say: Say, arguments: dict[str, str] | None = None, **source: Any
+) -> str:
+    built, last = "", deque[str](maxlen=2)
+    for event in api.build(
+        **source,
+        buildargs=bootstrap.proxies() | (arguments or {}),
+        network_mode="host",  # The private dockerd has no bridge.
+        rm=True,
+        forcerm=True,
+        decode=True,
+    ):
+        if "error" in event:
+            cause = " ".join(" ".join(last or [event["error"]]).split())[-300:]
+            raise errors.Invalid(f"{what} did not build ({cause}); correct that and try again.")
+        built = event.get("aux", {}).get("ID", built)
+        for line in filter(str.strip, event.get("stream", "").splitlines()):
+            say(line)
+            if line.startswith("Step "):
+                last.clear()
+            elif not line.startswith((" --->", "Removing intermediate")):
+                last.append(line)
+    return built

@@ -1,0 +1,34 @@
+"""Run once, as the image is built: all that need not be done at each start of a sandbox."""
+
+import compileall
+import os
+import py_compile
+import shutil
+import sys
+from pathlib import Path
+
+from midwatch.sandbox_image import layout
+
+
+def main() -> None:
+    if sys.version_info[:2] < (3, 11) or not shutil.which("bash"):
+        sys.exit("the image needs bash, and Python 3.11 or later as /usr/bin/python3")
+    _name("/etc/passwd", f"x:{layout.JOB_ID}:{layout.JOB_ID}::{layout.HOME}:/bin/bash")
+    _name("/etc/group", f"x:{layout.JOB_ID}:")
+    for folder in (layout.SKILL, layout.NOTES, layout.GATES, layout.SOCKETS, "/etc/ssl/certs"):
+        os.makedirs(folder, exist_ok=True)
+    os.chmod(layout.PRIVATE, 0o700)
+    shutil.rmtree(layout.WORKSPACE, ignore_errors=True)
+    for folder in (layout.WORKSPACE, layout.HOME):
+        os.makedirs(folder, exist_ok=True)
+        os.chown(folder, layout.JOB_ID, layout.JOB_ID)
+    Path(layout.TMP_MARKER).touch()
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    compileall.compile_dir(sys.path[0], quiet=1, invalidation_mode=unchecked)
+
+
+def _name(table: str, rest: str) -> None:
+    """Give the job's number its name, also where the image had given it to another."""
+    rows = [row.split(":") for row in Path(table).read_text().splitlines() if row.count(":") > 2]
+    kept = [":".join(r) for r in rows if r[0] != layout.JOB_USER and r[2] != str(layout.JOB_ID)]
+    Path(table).write_text("\n".join([*kept, f"{layout.JOB_USER}:{rest}", ""]))

@@ -1,0 +1,139 @@
+"""The agent's start, and its side of each request."""
+
+import os
+import socket
+import sys
+import threading
+import time
+
+from midwatch.sandbox_image import layout, network, protocol
+from midwatch.sandbox_image.agent import transfer
+from midwatch.sandbox_image.agent.events import Events
+from midwatch.sandbox_image.agent.folder import Folder
+from midwatch.sandbox_image.agent.job import Job
+from midwatch.sandbox_image.protocol import Done, Failed, Hello, Message
+from midwatch.sandbox_image.wire import Broken, Channel
+
+_REDIAL = 0.1
+_LARGEST_MESSAGE = 2**30
+
+
+class Agent:
+    """What few jobs need is imported on first use, since every import delays every start."""
+
+    def __init__(self) -> None:
+        self._token = ""
+        self._workspace = Folder(layout.WORKSPACE, layout.JOB_ID)
+        self._events = Events()
+        self._job = Job(self._events)
+        self._network = network.start(
+            f"{layout.SOCKETS}/{layout.GATEWAY_SOCKET}", lambda: self._token
+        )
+
+    def serve(self, channel: Channel, request: Message) -> None:
+        with channel:
+            try:
+                try:
+                    reply: Message = Done(self._handle(channel, request) is not False)
+                except (OSError, ValueError) as error:
+                    reply = Failed(str(error))
+                channel.send(reply)
+            except Broken:
+                pass  # The host asks again if it still cares.
+
+    def _handle(self, channel: Channel, request: Message) -> bool | None:
+        match request:
+            case protocol.SetToken(token):
+                self._token = token
+                _write(layout.TOKEN_FILE, token)
+            case protocol.Start():
+                self._job.start(request, self._prepare)
+            case protocol.Follow(offset):
+                self._events.follow(channel, offset)
+            case protocol.Acknowledge(offset):
+                self._events.acknowledge(offset)
+            case protocol.Answer():
+                self._events.answer(request)
+            case protocol.Stop(grace_ms):
+                self._job.stop(grace_ms / 1000, lambda: channel.send(protocol.Busy()))
+            case protocol.Busy():
+                pass
+            case _:
+                return self._handle_files(channel, request)
+        return None
+
+    def _handle_files(self, channel: Channel, request: Message) -> bool | None:
+        match request:
+            case protocol.PutFiles("skill"):
+                transfer.receive_all(channel, Folder(layout.SKILL, 0))
+            case protocol.PutFiles("notes"):
+                transfer.receive_all(channel, Folder(layout.NOTES, 0))
+            case protocol.PutFiles("workspace"):
+                transfer.receive_all(channel, self._workspace)
+            case protocol.ListFiles(most_bytes):
+                transfer.send_listing(channel, self._workspace, most_bytes)
+            case protocol.ReadFiles(paths):
+                transfer.send_files(channel, self._workspace, paths)
+            case protocol.Protect():
+                from midwatch.sandbox_image.agent.mounts import protect
+
+                self._workspace = protect(self._workspace, request)
+            case protocol.Replace():
+                from midwatch.sandbox_image.agent.live import replace
+
+                return replace(channel, self._workspace, request)
+            case protocol.Watch():
+                from midwatch.sandbox_image.agent.live import watch
+
+                watch(channel, self._workspace, lambda: self._job.started_ns)
+            case _:
+                raise ValueError(f"{type(request).__name__} is no request")
+        return None
+
+    def _prepare(self, start: protocol.Start) -> None:
+        self._network.listen(start.ports)
+        if start.ca_pem:
+            _write(layout.CA_FILE, start.ca_pem)
+            with open(layout.CA_BUNDLE, "ab") as bundle:
+                bundle.write(b"\n" + start.ca_pem.encode())
+
+
+def main() -> None:
+    patience = int(sys.argv[1])
+    os.umask(0o022)
+    os.chdir("/")
+    os.unlink(layout.TMP_MARKER)
+    _write("/etc/resolv.conf", "nameserver 127.0.0.1\n")
+    _write("/etc/hosts", f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n")
+    agent = Agent()
+    # Counted, not timed: the clock runs on while a sandbox is paused.
+    failures = 0
+    while failures * _REDIAL < patience:
+        if called := _await_request():
+            failures = 0
+            threading.Thread(target=agent.serve, args=called, daemon=True).start()
+        else:
+            failures += 1
+            time.sleep(_REDIAL)
+    print("The host has been silent for too long.", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
+def _await_request() -> tuple[Channel, Message] | None:
+    connection = socket.socket(socket.AF_UNIX)
+    channel = Channel(connection, _LARGEST_MESSAGE)
+    try:
+        connection.connect(f"{layout.SOCKETS}/{layout.CONTROL_SOCKET}")
+        channel.send(Hello(protocol.VERSION, f"{os.uname().release} {os.uname().version}"))
+        return channel, channel.receive()
+    except (OSError, Broken):
+        channel.close()
+        return None
+
+
+def _write(path: str, text: str) -> None:
+    """Whole, since the job may read it at any moment."""
+    draft = f"{path}.{threading.get_ident()}"
+    with open(draft, "wb") as file:
+        file.write(text.encode())
+    os.replace(draft, path)

@@ -1,0 +1,95 @@
+"""Files, from and to the host."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+
+from midwatch.sandbox_image.agent.folder import Cursor, Folder, item
+from midwatch.sandbox_image.protocol import CHUNK, Busy, Data, End, Item
+from midwatch.sandbox_image.wire import Channel
+
+
+def receive_all(channel: Channel, folder: Folder) -> None:
+    folders = []
+    with Cursor(folder) as cursor:
+        while isinstance(new := channel.receive(), Item):
+            cursor.write(new, content(channel))
+            if new.kind == "folder":
+                folders.append(new)
+        for each in folders:
+            cursor.stamp(each)
+
+
+def content(channel: Channel) -> Iterator[bytes]:
+    while isinstance(message := channel.receive(), Data):
+        yield message.data
+
+
+def send_listing(channel: Channel, folder: Folder, most_bytes: int) -> None:
+    """Every file is read, since a write through `mmap` leaves no other sign."""
+    beat = heartbeat(channel)
+    with Cursor(folder) as cursor:
+        for found in cursor.walk():
+            if isinstance(found, Item) and found.kind == "file":
+                most_bytes -= found.size
+                if most_bytes >= 0:
+                    found = found._replace(sha256=sha256(cursor, found, beat))
+            channel.queue(found)
+
+
+def send_files(channel: Channel, folder: Folder, paths: list[bytes]) -> None:
+    with Cursor(folder) as cursor:
+        for path in paths:
+            if (file := cursor.read(path)) is not None:
+                try:
+                    if stat.S_ISREG((status := os.fstat(file)).st_mode):
+                        _send_file(channel, path, file, status)
+                finally:
+                    os.close(file)
+
+
+def sha256(cursor: Cursor, found: Item, beat: Callable[[], None]) -> bytes:
+    """Empty if the file has gone."""
+    import hashlib  # It loads OpenSSL, which a job without files need not wait for.
+
+    if (file := cursor.read(found.path)) is None:
+        return b""
+    digest = hashlib.sha256()
+    try:
+        for chunk in _chunks(file, found.size):
+            digest.update(chunk)
+            beat()
+    finally:
+        os.close(file)
+    return digest.digest()
+
+
+def heartbeat(channel: Channel) -> Callable[[], None]:
+    """A function to call often during long work, so that the host does not take it for death."""
+    last = time.monotonic()
+
+    def beat() -> None:
+        nonlocal last
+        if time.monotonic() - last > 1:
+            last = time.monotonic()
+            channel.send(Busy())
+
+    return beat
+
+
+def _send_file(channel: Channel, path: bytes, file: int, before: os.stat_result) -> None:
+    channel.queue(item(path, "file", before))
+    sent = 0
+    for chunk in _chunks(file, before.st_size):
+        sent += len(chunk)
+        channel.queue(Data(chunk))
+    after = os.fstat(file)
+    steady = sent == before.st_size == after.st_size and before.st_mtime_ns == after.st_mtime_ns
+    channel.queue(End(steady))
+
+
+def _chunks(file: int, size: int) -> Iterator[bytes]:
+    while size and (chunk := os.read(file, min(size, CHUNK))):
+        size -= len(chunk)
+        yield chunk

@@ -1,0 +1,21 @@
+"""Where things are inside a sandbox, and who the job is."""
+
+JOB_USER = "job"
+JOB_ID = 1000  # Both its user and its group.
+
+WORKSPACE = "/workspace"
+SKILL = "/skill"
+NOTES = "/midwatch"  # What Midwatch has to tell the job.
+HOME = "/home/job"
+TOKEN_FILE = "/run/midwatch/token"
+GATES = "/run/midwatch/gates"
+CA_FILE = "/etc/ssl/certs/midwatch.pem"
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+
+PRIVATE = "/run/midwatch/private"  # Closed to all but the agent.
+SOCKETS = f"{PRIVATE}/sockets"  # The one folder of the host's.
+CONTROL_SOCKET = "control.sock"
+GATEWAY_SOCKET = "gateway.sock"
+
+# gVisor lays a file system in memory over an empty /tmp, where one large file would end the job.
+TMP_MARKER = "/tmp/.keep"
