@@ -18,6 +18,11 @@ from midwatch.stack.part import START_SECONDS, did_not_start
 from midwatch.stack.progress import say, wait_until
 
 
+def short_name(folder: Path) -> str:
+    """What tells one installation's things from another's, where the whole system shares names."""
+    return f"midwatch-{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:10]}"
+
+
 @dataclass(frozen=True)
 class Dockerd:
     """The dockerd whose images and containers are in `folder`, whether or not it runs."""
@@ -27,7 +32,7 @@ class Dockerd:
 
     @property
     def name(self) -> str:
-        return f"midwatch-{hashlib.sha256(os.fsencode(self.folder.resolve())).hexdigest()[:10]}"
+        return short_name(self.folder)
 
     @property
     def run_folder(self) -> Path:

@@ -1,10 +1,13 @@
 """Making an installation ready to serve: its key, schema, bucket and first operator."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from midwatch.client import login
+from midwatch.model.access import Role
 from midwatch.model.errors import Damaged, Unauthenticated
+from midwatch.model.names import DEFAULT_TENANT
 from midwatch.service import keys, setup, tenants
 from midwatch.service.site import Site, open_site
 from midwatch.settings import Settings
@@ -22,6 +25,17 @@ def set_up_and_log_in(settings: Settings) -> None:
     with open_site(settings) as site:
         if key := _prepare(site) or _own_key(site):
             login.save(local_url(settings.listen), key, settings.home)
+
+
+@contextmanager
+def demo_key(settings: Settings) -> Iterator[str]:
+    """A key of the tenant `default` that is revoked afterwards."""
+    with open_site(settings) as site:
+        made = keys.create(site, keys.INSTALLATION, DEFAULT_TENANT, Role.OWNER, "demo")
+        try:
+            yield made["key"]
+        finally:
+            keys.revoke(site, keys.INSTALLATION, made["id"])
 
 
 def _prepare(site: Site) -> str | None:

@@ -2,8 +2,16 @@
 
 from pathlib import Path
 
+from midwatch.settings import Settings
+from midwatch.stack import layout
 from midwatch.stack.part import Part, answers
 from midwatch.stack.programs import MINIO
+
+
+def minio_of(settings: Settings) -> Part:
+    where = layout.read(settings.home)
+    login = settings.s3_access_key, settings.s3_secret_key.get_secret_value()
+    return minio_part(where.data("s3"), where.log("s3"), settings.s3_url, *login)
 
 
 def minio_part(data: Path, log: Path, url: str, access_key: str, secret_key: str) -> Part:

@@ -4,6 +4,7 @@ import http.client
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from midwatch.model.units import MiB
 from midwatch.stack.progress import wait_until
 from midwatch.stack.system import search_path
 
+# -P: a folder named midwatch where the user happens to stand must not be imported.
+MIDWATCH = [sys.executable, "-P", "-m", "midwatch"]
 START_SECONDS = 180
 
 

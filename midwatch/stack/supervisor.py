@@ -13,14 +13,12 @@ from midwatch.model.errors import Conflict, MidwatchError
 from midwatch.settings import Settings, load_settings
 from midwatch.stack import installation, layout, state
 from midwatch.stack.dockerd import Dockerd
-from midwatch.stack.minio import minio_part
-from midwatch.stack.part import Part, answers, rotate
+from midwatch.stack.minio import minio_of
+from midwatch.stack.part import MIDWATCH, Part, answers, rotate
 from midwatch.stack.state import State
 from midwatch.stack.temporal import temporal_part
 from midwatch.telemetry import logs
 
-# -P: a folder named midwatch where the user happens to stand must not be imported.
-MIDWATCH = [sys.executable, "-P", "-m", "midwatch"]
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DRAIN_SECONDS = 45
 
@@ -96,8 +94,7 @@ class Supervisor:
     def _services(self) -> list[Part]:
         where, settings, parts = self._layout, self._settings, []
         if where.has_s3:
-            login = settings.s3_access_key, settings.s3_secret_key.get_secret_value()
-            parts.append(minio_part(where.data("s3"), where.log("s3"), settings.s3_url, *login))
+            parts.append(minio_of(settings))
         if where.has_temporal:
             addresses = settings.temporal_address, where.kept["temporal_ui_url"]
             parts.append(temporal_part(where.data("temporal"), where.log("temporal"), *addresses))

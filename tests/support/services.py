@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import docker
 
+from midwatch.sandbox import image
 from midwatch.settings import Settings
 from midwatch.stack import system
 from midwatch.stack.dockerd import Dockerd
@@ -80,6 +81,7 @@ def embedded(dockerd):
 
 def copy_image(source, target):
     """Spare `target` the minutes that building the image's packages takes."""
+    image.ensure(Settings(**source.settings))
     with (
         closing(docker.APIClient(source.docker_host, timeout=600)) as theirs,
         closing(docker.APIClient(target.docker_host, timeout=600)) as ours,

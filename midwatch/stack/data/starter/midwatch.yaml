@@ -1,0 +1,14 @@
+# `midwatch apply` reads this file. Nothing runs until you have reviewed and approved it.
+tasks:
+  hello:
+    skill: ./hello                    # a folder of code, read-only at /skill
+    command: python3 /skill/hello.py  # starts in /workspace, among your files
+    write: [out/]                     # the only place that it may change
+    timeout: 5m
+
+    # A job has no network until you name a host. A secret reaches it only as a placeholder.
+    # allow: [api.openai.com]
+    # secrets: [OPENAI_API_KEY]       # midwatch secret set OPENAI_API_KEY
+
+    # schedule: "0 3 * * *"
+    # timezone: $timezone

@@ -1,0 +1,157 @@
+"""Looks at each part in turn, and says how to mend what is wrong."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from difflib import get_close_matches
+from typing import TypedDict
+
+from midwatch.client import Client
+from midwatch.model.errors import Invalid, MidwatchError, Unavailable
+from midwatch.model.units import GiB, MiB
+from midwatch.sandbox import image
+from midwatch.sandbox.host import Sandboxes
+from midwatch.sandbox.types import Shape
+from midwatch.service import health, tiers
+from midwatch.service.site import Site, open_site
+from midwatch.settings import Settings, load_settings
+from midwatch.stack import layout, state, system
+from midwatch.stack.part import answers, last_line
+from midwatch.stack.progress import say
+from midwatch.storage.keyring import INSTALLATION
+
+
+class Check(TypedDict):
+    part: str
+    ok: bool
+    detail: str  # What was found; for a fault, with its remedy.
+
+
+def examine() -> Iterator[Check]:
+    """A fault that would make every later check fail ends the list."""
+    yield (loaded := _check("settings", _settings))
+    if not loaded["ok"]:
+        return
+    settings = load_settings()
+    yield _check("disk", lambda: _disk(settings))
+    if not layout.is_chosen(settings, "docker_host"):
+        yield _check("packages", _packages)
+    if not all(layout.is_chosen(settings, name) for name in ("s3_url", "temporal_address")):
+        yield (running := _check("stack", lambda: _stack(settings)))
+        if not running["ok"]:
+            return
+    try:
+        with open_site(settings) as site:
+            yield from _services(site)
+    except Invalid as error:
+        yield {"part": "services", "ok": False, "detail": str(error)}
+    remedy = f"see {layout.dockerd_of(settings).log}"
+    if layout.is_chosen(settings, "docker_host"):
+        remedy = "check that dockerd, and MIDWATCH_DOCKER_HOST"
+    yield _check("sandboxes", lambda: _sandboxes(settings), remedy)
+    yield _check("api", _api)
+
+
+def _check(part: str, probe: Callable[[], str], remedy: str = "see the logs") -> Check:
+    try:
+        return {"part": part, "ok": True, "detail": probe()}
+    except (MidwatchError, OSError) as error:
+        return {"part": part, "ok": False, "detail": _advice(str(error), remedy)}
+
+
+def _advice(fault: str, remedy: str) -> str:
+    """Elsewhere an error sends its reader to `doctor`. Here that would be no help."""
+    cause, _, rest = fault.rpartition("; ")
+    return f"{cause}; {remedy}." if "`midwatch doctor`" in rest else fault
+
+
+def _settings() -> str:
+    settings = load_settings()
+    tiers.load(settings)
+    known = {f"MIDWATCH_{name.upper()}" for name in Settings.model_fields}
+    for name in sorted(set(os.environ) - known):
+        if name.startswith("MIDWATCH_") and (near := get_close_matches(name, known, 1, 0.9)):
+            raise Invalid(f"{name} is no setting; rename it to {near[0]}, or unset it.")
+    for name, value in settings:
+        if name.endswith("_file") and value and not os.access(value, os.R_OK):
+            raise Invalid(f"{value} cannot be read; put it there, or mend the setting {name}.")
+    return f"home is {settings.home}"
+
+
+def _disk(settings: Settings) -> str:
+    existing = next(path for path in (settings.home, *settings.home.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if free < 2 * GiB:
+        raise Unavailable(
+            f"Under 2 GiB are free in {existing}; make room, as with `midwatch files prune`."
+        )
+    return f"{free // GiB} GiB free"
+
+
+def _packages() -> str:
+    if missing := system.missing_packages():
+        raise Unavailable(f"Missing or too old: {', '.join(missing)}; `midwatch up` installs them.")
+    return ", ".join(system.PACKAGES)
+
+
+def _stack(settings: Settings) -> str:
+    now = state.current(settings.home)
+    if now is None:
+        raise Unavailable("It is not up; start it with `midwatch up --detach`.")
+    for part, url in (("api", now["api_url"]), ("worker", now["worker_url"])):
+        if not answers(f"{url}/healthz"):
+            log = layout.read(settings.home).log(part)
+            raise Unavailable(f"The {part} does not answer ({last_line(log)}); see {log}.")
+    return f"up, under process {now['supervisor_pid']}"
+
+
+def _services(site: Site) -> Iterator[Check]:
+    settings, faults = site.settings, health.faults(site)
+    where = layout.read(settings.home)
+    places = {
+        "records": ("MIDWATCH_DATABASE_URL", settings.records_url.partition(":")[0], False),
+        "s3": ("the MIDWATCH_S3_ settings", settings.s3_url, where.has_s3),
+        "temporal": (
+            "the MIDWATCH_TEMPORAL_ settings",
+            settings.temporal_address,
+            where.has_temporal,
+        ),
+    }
+    for part, (names, place, embedded) in places.items():
+        remedy = f"see {where.log(part)}" if embedded else f"check that server, and {names}"
+        fault = faults[part]
+        detail = _advice(fault, remedy) if fault else place
+        yield {"part": part, "ok": not fault, "detail": detail}
+    if not faults["s3"]:
+        yield _check("master key", lambda: _master_key(site))
+    if not faults["records"]:
+        yield _check("workers", lambda: _workers(site))
+
+
+def _master_key(site: Site) -> str:
+    path = site.settings.master_key_path
+    site.keyring.of(INSTALLATION)
+    if path.stat().st_mode & 0o077:
+        raise Invalid(f"Other users may read {path}; run `chmod 600` on it.")
+    return f"{path} opens the bucket"
+
+
+def _workers(site: Site) -> str:
+    if not (alive := health.load(site).hosts):
+        raise Unavailable("No worker has reported lately; start one with `midwatch worker`.")
+    return f"{alive} taking runs"
+
+
+def _sandboxes(settings: Settings) -> str:
+    with closing(Sandboxes(settings, "doctor", "doctor")) as sandboxes:
+        sandboxes.check()
+        tag = image.ensure(settings, say)
+        sandboxes.remove(sandboxes.create(Shape(image.DEFAULT, 256 * MiB, 1)).id)
+    return f"one started under gVisor, from {tag}"
+
+
+def _api() -> str:
+    with Client() as client:
+        client.usage.list()
+    return "answers, and takes this CLI's key"
