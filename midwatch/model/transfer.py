@@ -1,0 +1,138 @@
+"""Many files in one HTTP body: MessagePack messages, each after its length in four bytes.
+
+A body is an Opening, then Items, each file's followed by its Data, then an End or a Failure.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from midwatch.model import errors
+from midwatch.model.entry import Entry
+from midwatch.model.errors import Invalid, MidwatchError
+from midwatch.model.units import KiB, MiB
+
+MEDIA_TYPE = "application/vnd.midwatch.files"
+FORMAT = 1
+BLOCK = 1 * MiB
+
+_LENGTH = 4
+_LARGEST = BLOCK + 64 * KiB
+
+
+class Opening(msgspec.Struct, tag=0, array_like=True):
+    format: int = FORMAT
+    version: int | None = None
+
+
+class Item(msgspec.Struct, tag=1, array_like=True):
+    after: Entry | None
+    before: Entry | None = None  # In a push: what the sender last knew to be there.
+
+
+class Data(msgspec.Struct, tag=2, array_like=True):
+    data: bytes
+
+
+class End(msgspec.Struct, tag=3, array_like=True):
+    pass
+
+
+class Failure(msgspec.Struct, tag=4, array_like=True):
+    code: str
+    message: str
+
+
+Message = Opening | Item | Data | End | Failure
+Items = Iterable[tuple[Item, Iterable[bytes]]]
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Message).decode
+
+
+def encode(items: Items, version: int | None = None) -> Iterator[bytes]:
+    """A body, in pieces of about a block. An error on the way becomes its last message."""
+    pieces: list[bytes] = []
+    size = 0
+    for message in _messages(items, version):
+        pieces += (len(encoded := _encode(message)).to_bytes(_LENGTH), encoded)
+        if (size := size + len(encoded)) >= BLOCK:
+            yield b"".join(pieces)
+            pieces, size = [], 0
+    yield b"".join(pieces)
+
+
+def _messages(items: Items, version: int | None) -> Iterator[Message]:
+    yield Opening(version=version)
+    try:
+        for item, content in items:
+            yield item
+            yield from map(Data, content)
+    except MidwatchError as error:
+        yield Failure(error.code, str(error))
+    else:
+        yield End()
+
+
+class Decoder:
+    """Gives each item with its content, which is good until the next item is asked for."""
+
+    def __init__(self, body: Iterable[bytes]) -> None:
+        self._messages = _frames(body)
+        self._current = self._next()
+        if not isinstance(self._current, Opening) or self._current.format != FORMAT:
+            raise _malformed()
+        self.version = self._current.version
+        self._current = self._next()
+
+    def __iter__(self) -> Iterator[tuple[Item, Iterator[bytes]]]:
+        while isinstance(item := self._current, Item):
+            self._current = self._next()
+            yield item, self._content()
+            for _ in self._content():
+                pass
+        if not isinstance(self._current, End):
+            raise _malformed()
+
+    def _content(self) -> Iterator[bytes]:
+        while isinstance(message := self._current, Data):
+            self._current = self._next()
+            yield message.data
+
+    def _next(self) -> Message:
+        message = next(self._messages, None)
+        if message is None:
+            raise Invalid("The transfer of files was cut off before its end; try again.")
+        if isinstance(message, Failure):
+            kinds = (kind for kind in vars(errors).values() if isinstance(kind, type))
+            kind = next((k for k in kinds if getattr(k, "code", "") == message.code), MidwatchError)
+            raise kind(message.message)
+        return message
+
+
+def _frames(body: Iterable[bytes]) -> Iterator[Message]:
+    buffer = bytearray()
+    for piece in body:
+        buffer += piece
+        at = 0
+        while len(buffer) - at >= _LENGTH:
+            length = int.from_bytes(buffer[at : at + _LENGTH])
+            if length > _LARGEST:
+                raise _malformed()
+            if (end := at + _LENGTH + length) > len(buffer):
+                break
+            try:
+                with memoryview(buffer)[at + _LENGTH : end] as frame:
+                    message = _decode(frame)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise _malformed() from None
+            yield message
+            at = end
+        del buffer[:at]
+
+
+def _malformed() -> Invalid:
+    return Invalid(
+        f"This is not a transfer of files in format {FORMAT}; use the same release of Midwatch "
+        "for the client and the server."
+    )

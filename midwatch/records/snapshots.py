@@ -1,0 +1,71 @@
+"""The files that each run was given, and those that it left. Prune keeps every tree named here."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from midwatch.model.run import RejectedPath
+from midwatch.model.tree import Node
+from midwatch.records.database import Transaction, upsert
+from midwatch.records.schema import metadata, run_column, tenant_column
+from midwatch.records.versions import Root
+
+snapshots = sa.Table(
+    "snapshots",
+    metadata,
+    run_column(primary_key=True),
+    tenant_column(),
+    sa.Column("workspace", sa.Text, nullable=False),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("version", sa.Integer),
+    sa.Column("given", Root, nullable=False),
+    sa.Column("synced", Root, nullable=False),
+    sa.Column("result", Root),
+    sa.Column("accepted", Root),
+    sa.Column("conflicts", sa.JSON, nullable=False),
+    sa.Column("rejected", sa.JSON, nullable=False),
+    sa.Column("warnings", sa.JSON, nullable=False),
+    sa.Column("deleted", sa.Integer, nullable=False),
+    sa.Index(None, "tenant_id", "workspace"),
+)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Each tree is of the whole workspace, with the parts that `read` kept from the job."""
+
+    run_id: str
+    tenant_id: str
+    workspace: str
+    attempt: int
+    version: int | None  # The one that it started from.
+    given: Node  # That version, with what live sync has brought in since.
+    synced: Node  # The same, with what live sync has committed.
+    result: Node | None = None  # What the job left.
+    accepted: Node | None = None  # The same, without what guardrails hold back.
+    conflicts: dict[str, str] = field(default_factory=dict)  # A sentence for each path.
+    rejected: list[RejectedPath] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    deleted: int = 0  # Files whose content is in the result under no name.
+
+
+def put(tx: Transaction, snapshot: Snapshot) -> None:
+    row = vars(snapshot)
+    insert = upsert(tx, snapshots).values(row)
+    tx.execute(insert.on_conflict_do_update(index_elements=snapshots.primary_key, set_=row))
+
+
+def find(tx: Transaction, **equal: Any) -> Snapshot | None:
+    row = tx.execute(sa.select(snapshots).filter_by(**equal)).first()
+    return Snapshot(**row._asdict()) if row else None
+
+
+def roots(tx: Transaction, tenant_id: str) -> set[Node]:
+    trees = (snapshots.c[name] for name in ("given", "synced", "result", "accepted"))
+    rows = tx.execute(sa.select(*trees).where(snapshots.c.tenant_id == tenant_id).distinct())
+    return {root for row in rows for root in row if root}
+
+
+def remove(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> None:
+    tx.execute(sa.delete(snapshots).where(*conditions))

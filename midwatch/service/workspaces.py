@@ -1,0 +1,39 @@
+"""What the rest of Midwatch asks of a tenant's files."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from midwatch.model.entry import Kind
+from midwatch.model.scope import is_protected
+from midwatch.model.tree import walk
+from midwatch.model.units import KiB
+from midwatch.records.packs import stored_bytes
+from midwatch.service import versions
+from midwatch.service.site import Site
+from midwatch.service.store import Store
+from midwatch.storage import layout
+
+__all__ = ["erase", "protected_files", "stored_bytes"]
+
+_LARGEST_PROTECTED, _MOST_PROTECTED = 256 * KiB, 500
+
+
+def protected_files(site: Site, tenant_id: str, workspace: str) -> Iterator[tuple[bytes, bytes]]:
+    """The path and content of the head's small protected files, the shallowest first."""
+    store = Store(site, tenant_id)
+    if (head := versions.head(store, workspace)) is None:
+        return
+    found = [
+        (path, node)
+        for path, node in walk(store.trees, head.root)
+        if is_protected(path) and node.kind is Kind.FILE and node.size <= _LARGEST_PROTECTED
+    ]
+    found.sort(key=lambda item: item[0].count(b"/"))
+    for entry, content in islice(store.reader.files(found), _MOST_PROTECTED):
+        yield entry.path, b"".join(content)
+
+
+def erase(site: Site, tenant_id: str) -> None:
+    """Destroy a tenant's key, which leaves all its objects unreadable, and then delete those."""
+    site.keyring.destroy(tenant_id)
+    site.bucket.delete(found.name for found in site.bucket.list(layout.tenant(tenant_id)))

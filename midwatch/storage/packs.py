@@ -1,0 +1,97 @@
+"""A pack: sealed chunks one after another, then their sealed index, then that index's length."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from midwatch.model.errors import Damaged
+from midwatch.model.units import KiB
+from midwatch.storage import layout
+from midwatch.storage.bucket import Bucket
+from midwatch.storage.compression import compress, decompress
+from midwatch.storage.sealing import TenantKey
+
+_TRAILER = 4
+_GAP = 256 * KiB  # Reading over this much that is not wanted costs less than another request.
+
+
+class Span(NamedTuple):
+    chunk: bytes
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Pack:
+    id: str
+    size: int
+    spans: list[Span]
+
+
+def written_at(pack_id: str) -> datetime:
+    return datetime.fromtimestamp(int(pack_id[:10], 16), UTC)
+
+
+class Packs:
+    """One tenant's packs."""
+
+    def __init__(self, bucket: Bucket, key: TenantKey, tenant_id: str) -> None:
+        self.key = key
+        self._bucket = bucket
+        self._tenant_id = tenant_id
+
+    def write(self, chunks: Mapping[bytes, bytes]) -> Pack:
+        pack_id = f"{int(time.time()):010x}{secrets.token_hex(11)}"
+        name, parts, spans, offset = self.name(pack_id), [], [], 0
+        for chunk, plain in chunks.items():
+            parts.append(self.key.seal(self._sealed_as(pack_id, chunk), compress(plain)))
+            spans.append(Span(chunk, offset, len(parts[-1])))
+            offset += len(parts[-1])
+        index = self.key.seal(name, msgspec.msgpack.encode(spans))
+        data = b"".join((*parts, index, len(index).to_bytes(_TRAILER)))
+        self._bucket.put(name, data)
+        return Pack(pack_id, len(data), spans)
+
+    def read(self, pack_id: str, spans: list[Span]) -> Iterator[tuple[bytes, bytes]]:
+        """These chunks and their content, with one request for those that lie close together."""
+        runs: list[list[Span]] = []
+        for span in sorted(spans, key=lambda span: span.offset):
+            if not runs or span.offset - runs[-1][-1].offset - runs[-1][-1].length > _GAP:
+                runs.append([])
+            runs[-1].append(span)
+        for run in runs:
+            start, end = run[0].offset, run[-1].offset + run[-1].length
+            data = memoryview(self._bucket.get_range(self.name(pack_id), start, end - start))
+            for chunk, offset, length in run:
+                sealed = data[offset - start : offset - start + length]
+                yield chunk, decompress(self.key.open(self._sealed_as(pack_id, chunk), sealed))
+
+    def index(self, pack_id: str, size: int) -> Pack:
+        """What a pack says that it holds."""
+        name = self.name(pack_id)
+        tail = self._bucket.get_range(name, size - _TRAILER, _TRAILER) if size > _TRAILER else b""
+        length = int.from_bytes(tail)
+        if not 0 < length <= size - _TRAILER:
+            raise Damaged(f"The stored object {name} is cut off; restore it from a backup.")
+        sealed = self._bucket.get_range(name, size - _TRAILER - length, length)
+        spans = msgspec.msgpack.decode(self.key.open(name, sealed), type=list[Span])
+        return Pack(pack_id, size, spans)
+
+    def sizes(self) -> dict[str, int]:
+        """Every pack in the bucket, by id."""
+        prefix = self.name("")
+        return {found.name.removeprefix(prefix): found.size for found in self._bucket.list(prefix)}
+
+    def delete(self, pack_id: str) -> None:
+        self._bucket.delete([self.name(pack_id)])
+
+    def name(self, pack_id: str) -> str:
+        return layout.pack(self._tenant_id, pack_id)
+
+    def _sealed_as(self, pack_id: str, chunk: bytes) -> str:
+        return f"{self.name(pack_id)}#{chunk.hex()}"

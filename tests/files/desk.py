@@ -1,0 +1,90 @@
+"""One tenant's workspace, worked on through the service as the API and a worker do."""
+
+import secrets
+from dataclasses import dataclass
+
+from midwatch.model import paths
+from midwatch.model.entry import Kind
+from midwatch.model.run import Attempt, Status, Trigger
+from midwatch.model.task import TaskSpec
+from midwatch.model.transfer import Decoder, Item
+from midwatch.records import runs, tasks
+from midwatch.service import edits, files, sync
+from midwatch.service.keys import INSTALLATION
+from tests.files.guests import LawlessGuest, file_entry
+
+
+class Desk:
+    def __init__(self, site, tenant, workspace="default"):
+        self.site, self.tenant, self.workspace = site, tenant, workspace
+        self.at = (site, INSTALLATION, tenant.name, workspace)
+
+    def entries(self, **which):
+        return {
+            item.after.path: item.after for item, _ in Decoder(files.manifest(*self.at, **which))
+        }
+
+    def files(self, **which):
+        found = [paths.to_text(p) for p, e in self.entries(**which).items() if e.kind is Kind.FILE]
+        body = files.download(*self.at, found, **which)
+        return {paths.to_text(item.after.path): b"".join(data) for item, data in Decoder(body)}
+
+    def push(self, contents, seen=None):
+        """Write these files, or delete those that are None, having seen the head or `seen`."""
+        seen = self.entries() if seen is None else seen
+        items = []
+        for text, content in contents.items():
+            path = paths.from_text(text)
+            after = None if content is None else file_entry(path, content)
+            items.append((Item(after, seen.get(path)), [content or b""]))
+        return edits.push(*self.at, items)
+
+    def start(self, guest=None, base_version=None, **spec):
+        spec = TaskSpec(command="true", workspace=self.workspace, **spec)
+        revision = tasks.Revision(secrets.token_hex(8), spec, None)
+        with self.site.db.write(self.tenant.id) as tx:
+            tasks.put(tx, self.tenant.id, "task", revision, self.site.now(), one_off=False)
+            run = runs.insert(
+                tx,
+                tenant_id=self.tenant.id,
+                task="task",
+                workspace=self.workspace,
+                trigger=Trigger.API,
+                actor="test",
+                digest=revision.digest,
+                tier=self.tenant.tier,
+                base_version=base_version,
+                status=Status.RUNNING,
+                attempt=1,
+                queued_at=self.site.now(),
+            )
+        job = Job(self.site, run, guest or LawlessGuest())
+        sync.sync_in(self.site, job.attempt, job.guest)
+        return job
+
+
+@dataclass
+class Job:
+    site: object
+    run: runs.Run
+    guest: LawlessGuest
+
+    @property
+    def attempt(self):
+        return Attempt(self.run.tenant_id, self.run.id, self.run.attempt)
+
+    def sync_out(self):
+        return sync.sync_out(self.site, self.attempt, self.guest)
+
+    def settle(self, keep=True):
+        def finish(tx, committed):
+            status = Status.SUCCEEDED if keep else Status.FAILED
+            now = self.site.now()
+            runs.update(tx, self.run.id, status=status, version=committed.version, finished_at=now)
+            return committed
+
+        return sync.commit(self.site, self.run, keep=keep, finish=finish)
+
+    def end(self, keep=True):
+        self.sync_out()
+        return self.settle(keep)
