@@ -2,4 +2,39 @@
 
 from fastapi import APIRouter
 
-router = APIRouter()
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.secrets import EnvFile, Imported, NewSecret, SecretInfo
+from midwatch.service import secrets
+
+router = APIRouter(prefix=TENANT, tags=["secrets"])
+
+
+@router.get("/secrets")
+def list_secrets(
+    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[SecretInfo]:
+    """The tenant's secrets and the shared ones, without their values."""
+    return secrets.listed(site, caller, tenant, after, limit)
+
+
+@router.post("/secrets")
+def import_secrets(site: SiteDep, caller: CallerDep, tenant: str, file: EnvFile) -> Imported:
+    """Set the secrets of a `.env` file, all or none."""
+    return secrets.import_env(site, caller, tenant, file)
+
+
+@router.put("/secrets/{name}")
+def set_secret(
+    site: SiteDep, caller: CallerDep, tenant: str, name: str, secret: NewSecret
+) -> SecretInfo:
+    """Set or replace a secret. Live runs use the new value from their next request."""
+    return secrets.put(site, caller, tenant, name, secret)
+
+
+@router.delete("/secrets/{name}", status_code=204)
+def remove_secret(
+    site: SiteDep, caller: CallerDep, tenant: str, name: str, shared: bool = False
+) -> None:
+    """Remove a secret. Live runs lose it too."""
+    secrets.remove(site, caller, tenant, name, shared=shared)

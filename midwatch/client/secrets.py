@@ -1,7 +1,65 @@
-"""The client's calls for this area."""
+"""The client's calls on secrets."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from midwatch.client.connection import Namespace
+from midwatch.model.secrets import Imported, SecretInfo, TaskInventory
+from midwatch.model.text import decode_file
 
 
 class Secrets(Namespace):
-    pass
+    def set(
+        self,
+        name: str,
+        value: str,
+        *,
+        hosts: Iterable[str] = (),
+        kind: str | None = None,
+        places: Iterable[str] = (),
+        header: str | None = None,
+        hash: str | None = None,
+        prefix: str | None = None,
+        shared: bool = False,
+        any_route: bool = False,
+    ) -> SecretInfo:
+        """Set or replace a secret. What is left out stays, or follows from the name and value."""
+        secret = {
+            "value": value,
+            "hosts": list(hosts),
+            "kind": kind,
+            "places": list(places),
+            "header": header,
+            "hash": hash,
+            "prefix": prefix,
+            "shared": shared,
+            "any_route": any_route,
+        }
+        info: SecretInfo = self._connection.call(
+            "PUT", self._connection.path("secrets", name), json=secret
+        )
+        return info
+
+    def list(self) -> Iterator[SecretInfo]:
+        return self._connection.pages(self._connection.path("secrets"))
+
+    def remove(self, name: str, *, shared: bool = False) -> None:
+        path = self._connection.path("secrets", name)
+        self._connection.call("DELETE", path, params={"shared": shared})
+
+    def import_file(
+        self, path: str | os.PathLike[str], *, hosts: Iterable[str] = (), only: Iterable[str] = ()
+    ) -> Imported:
+        """Set the secrets of a `.env`, all or none. `hosts` is for those that know no host."""
+        name = os.fsencode(path).decode(errors="replace")
+        text = decode_file(Path(path).read_bytes(), name)
+        file = {"name": name, "text": text, "hosts": [*hosts], "only": [*only]}
+        imported: Imported = self._connection.call(
+            "POST", self._connection.path("secrets"), json=file
+        )
+        return imported
+
+    def inventory(self) -> Iterator[TaskInventory]:
+        """What each task could use, and the real credentials that it could read."""
+        return self._connection.pages(self._connection.path("inventory"))

@@ -52,11 +52,14 @@ _START = r"(?:^|[^A-Za-z0-9]|\\[nrt])"
 _ANY = re2.compile(
     f"{_START}({'|'.join(shape.prefix + shape.rest for shape in SHAPES)})".encode(), _OPTIONS
 )
+_PLACEHOLDER = re2.compile(
+    f"{MARK}[a-z0-7]{{12}}|AKIA{MARK.upper()}[A-Z2-7]{{8}}".encode(), _OPTIONS
+)
 _PREFIXES = [(shape, re2.compile(shape.prefix.encode(), _OPTIONS)) for shape in SHAPES]
 
 
 def is_placeholder(value: bytes) -> bool:
-    return MARK.encode() in value.lower()
+    return _PLACEHOLDER.search(value) is not None
 
 
 def find_keys(data: bytes) -> Iterator[tuple[str, bytes]]:

@@ -52,6 +52,7 @@ def test_a_broken_line_is_named_but_not_shown(line):
         ("WHATEVER", "ghp_" + RANDOM, "ghp_" + RANDOM),
         ("DATABASE_URL", "postgres://app:s3cr3t-enough@db/app", "s3cr3t-enough"),
         ("DATABASE_URL", "postgres://postgres:postgres@db/app", None),
+        ("DATABASE_URL", "postgres://midwatch:midwatch-2027@db/app", "midwatch-2027"),
         ("WEBHOOK_URL", "https://a.example/" + RANDOM, "https://a.example/" + RANDOM),
     ],
 )
@@ -78,7 +79,7 @@ def test_each_kind_of_protected_file_gives_its_secrets():
     [
         (f'{{"a": "x\\nsk-proj-{RANDOM}"}}', ["an OpenAI key"]),
         (f"\xff sk-ant-api03-{RANDOM} ghp_{RANDOM}", ["an Anthropic key", "a GitHub token"]),
-        (f"sk-proj-midwatch{RANDOM}", []),
+        ("sk-proj-midwatch" + "abcdefg234" * 4, []),
         (f"risk-{RANDOM}", []),
         ("AKIAIOSFODNN7EXAMPLE", []),
         ("sk-" + "x" * 48, []),

@@ -1,0 +1,152 @@
+"""Finds placeholders in a request, and puts the real values in their place."""
+
+import json
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from midwatch.gateway.messages import Body, Headers, Refusal, Request
+from midwatch.model import model_calls
+from midwatch.model.placeholders import Grant
+from midwatch.model.secret_values import webhook_url
+from midwatch.model.secrets import Place
+
+# In any other header a provider might store a key, or echo it in a form that is not scrubbed.
+KEY_HEADERS = frozenset({b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key"})
+
+_JWT = re.compile(rb"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+@dataclass(slots=True)
+class Draft:
+    """The request that will go upstream. The job's own stays as it is, for the audit trail."""
+
+    request: Request
+    echoes: dict[bytes, bytes] = field(default_factory=dict)  # More for the reply's scrubber.
+
+    @classmethod
+    def of(cls, sent: Request) -> "Draft":
+        return cls(
+            Request(
+                sent.destination,
+                sent.method,
+                sent.target,
+                sent.headers,
+                sent.body,
+                sent.path,
+                sent.secrets_used,
+            )
+        )
+
+    def head(self) -> bytes:
+        """Everything but the body, with any Basic login spelled out, to look for marks in."""
+        parts = [self.request.target, *[value for _, value in self.request.headers]]
+        if login := _basic(self.request.header(b"authorization") or b""):
+            parts.append(login)
+        return b"\n".join(parts)
+
+    def set_header(self, name: bytes, value: bytes) -> None:
+        others = [pair for pair in self.request.headers if pair[0].lower() != name.lower()]
+        self.request.headers = [*others, (name, value)]
+
+    def drop_headers(self, *names: bytes) -> None:
+        self.request.headers = [p for p in self.request.headers if p[0].lower() not in names]
+
+    def swap_headers(self, fake: str, real: str, only: frozenset[bytes] | None = None) -> bool:
+        mark, headers = fake.encode(), self.request.headers
+        swapped: Headers = []
+        for name, value in headers:
+            if only is None or name.lower() in only:
+                if mark in value:
+                    value = value.replace(mark, _for_header(real))
+                elif (login := _basic(value)) and mark in login:
+                    encoded = b64encode(login.replace(mark, real.encode()))
+                    self.echoes[encoded] = value[6:].strip()
+                    value = value[:6] + encoded
+            swapped.append((name, value))
+        self.request.headers = swapped
+        return swapped != headers
+
+    def swap_target(self, fake: str, real: str, places: Iterable[Place]) -> bool:
+        mark, before = fake.encode(), self.request.target
+        if mark not in before:
+            return False
+        path, question, query = before.partition(b"?")
+        if Place.PATH in places:
+            path = path.replace(mark, quote(real, safe=":@").encode())
+        if Place.QUERY in places:
+            query = query.replace(mark, quote(real, safe="").encode())
+        self.request.target = path + question + query
+        return self.request.target != before
+
+    def swap_body(self, body: bytes, fake: str, real: str) -> bytes:
+        """The new body. A value is escaped as the body's format needs, and kept out of prompts."""
+        mark = fake.encode()
+        if mark not in body:
+            return body
+        kind = (self.request.header(b"content-type") or b"").lower()
+        document = model_calls.parse(body)
+        if document is not None and model_calls.PROMPT_FIELDS & document.keys():
+            fields = {
+                k: real if v == fake and k not in model_calls.PROMPT_FIELDS else v
+                for k, v in document.items()
+            }
+            body = body if fields == document else json.dumps(fields).encode()
+        elif document is not None or b"json" in kind:
+            body = body.replace(mark, json.dumps(real)[1:-1].encode())
+        elif b"x-www-form-urlencoded" in kind:
+            body = body.replace(mark, quote(real, safe="").encode())
+        else:
+            body = body.replace(mark, real.encode())
+        self.request.body = Body(body)
+        return body
+
+    def swap_webhook(self, grant: Grant) -> bool:
+        """Whatever the job put after the placeholder's path, such as `/fail`, stays."""
+        path, _, query = self.request.target.partition(b"?")
+        _, found, rest = path.partition(b"/" + grant.placeholder.encode())
+        if not found or rest[:1] not in (b"", b"/") or b".." in rest or b"%" in rest:
+            return False
+        url = webhook_url(grant.secret.value)
+        real = (url.path.rstrip("/") if rest else url.path or "/").encode()
+        query = b"&".join(filter(None, (url.query.encode(), query)))
+        self.request.target = real + rest + (b"?" + query if query else b"")
+        return True
+
+    def swap_token(self, head: bytes, is_token: Callable[[str], bool], usable: list[Grant]) -> bool:
+        """The attempt's own JWT stands for the placeholder, where only one could be meant."""
+        tokens = [token.decode() for token in _JWT.findall(head) if is_token(token.decode())]
+        if tokens and len(usable) != 1:
+            raise Refusal(
+                403,
+                "token_as_key",
+                f"The run's token stands for a key only toward a host with exactly one secret, and "
+                f"{self.request.destination.host} has {len(usable)}; send the secret's variable.",
+            )
+        for token in tokens:
+            self.swap_headers(token, usable[0].placeholder)
+            self.swap_target(token, usable[0].placeholder, Place)
+        return bool(tokens)
+
+
+def _basic(value: bytes) -> bytes | None:
+    if value[:6].lower() != b"basic ":
+        return None
+    try:
+        return b64decode(value[6:])
+    except ValueError:
+        return None
+
+
+def _for_header(real: str) -> bytes:
+    if _CONTROL.search(real):
+        raise Refusal(
+            403,
+            "secret_unfit",
+            "The secret's value has a line break or another control character, which no header "
+            "can carry; set it again without, or with --in body.",
+        )
+    return real.encode()
