@@ -17,6 +17,7 @@ from pydantic_settings import (
 from midwatch.home import default_home
 from midwatch.model.errors import Invalid
 from midwatch.model.fields import Duration, Size
+from midwatch.model.rates import ModelRate
 from midwatch.model.text import decode_file
 from midwatch.model.units import MiB
 
@@ -82,10 +83,12 @@ class Settings(BaseSettings):
     token_ttl: Annotated[int, Field(ge=2, le=600)] = 600
     egress_ca_file: Path | None = None
     egress_hosts: dict[str, str | MappedHost] = {}
+    model_prices: dict[str, ModelRate] = {}
 
     # Tiers, billing and word
     tiers_file: Path | None = None
     billing_format: Literal["cloudevents", "stripe"] = "cloudevents"
+    billing_meters: tuple[str, ...] = ("runs",)
     billing_url: str | None = None
     billing_key: SecretStr | None = None
     heartbeat_url: SecretStr | None = None
@@ -115,7 +118,9 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         home = Path(init_settings().get("home") or default_home())
-        return init_settings, env_settings, InitSettingsSource(cls, _read(home / "config.toml"))
+        # stack.toml is written by `up`, with the ports and credentials of the embedded stack.
+        files = (InitSettingsSource(cls, _read(home / n)) for n in ("config.toml", "stack.toml"))
+        return init_settings, env_settings, *files
 
 
 def load_settings() -> Settings:

@@ -1,10 +1,10 @@
 """Field types for the documents that people write: task files and tiers."""
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, AwareDatetime, PlainSerializer, PlainValidator
 
 from midwatch.model.errors import Invalid
 from midwatch.model.names import check_variable
@@ -40,6 +40,13 @@ def _text(value: str) -> str:
     return value
 
 
+def _instant(value: datetime) -> datetime:
+    if not 1970 <= value.year < 9000:
+        raise Invalid("that year is out of range; check it.")
+    return value
+
+
+Instant = Annotated[AwareDatetime, AfterValidator(rule(_instant))]
 Duration = Annotated[
     timedelta,
     PlainValidator(rule(_duration), json_schema_input_type=str),

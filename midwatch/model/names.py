@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from midwatch.model.errors import Invalid
 
 DEFAULT_TENANT = "default"
+ONE_OFF_PREFIX = "one-off-"
 OWN_TENANT = "-"  # In a URL: the tenant of the key, or the default one for a key that has none.
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")

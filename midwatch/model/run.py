@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from typing_extensions import TypedDict
+
+from midwatch.model.upcoming import Upcoming
 
 
 class Status(StrEnum):
@@ -121,3 +124,56 @@ class Record(TypedDict):
 
 def no_files() -> RunFiles:
     return {"added": 0, "changed": 0, "deleted": 0, "conflicts": [], "rejected": []}
+
+
+class Restriction(TypedDict, total=False):
+    """What has been withdrawn from a live run."""
+
+    deny: list[str]
+    revoke: list[str]
+    budget: str | None
+
+
+class LogChunk(TypedDict):
+    attempt: int
+    stream: Literal["stdout", "stderr"]
+    data: str  # In base64, since a job may print any bytes.
+
+
+class LogPage(TypedDict):
+    chunks: list[LogChunk]
+    start: int
+    end: int  # The offset to ask for next.
+    size: int  # Of the whole log, so far.
+    finished: bool  # The run is over, and nothing follows this page.
+
+
+# Each kind of gate, ending the sentence "The job wants to ...".
+WANTS = {
+    "install": "install packages",
+    "pipe_to_shell": "run a download in a shell",
+    "command": "run a command",
+    "request": "send a request",
+    "bulk_delete": "delete most of the workspace",
+}
+
+
+class GateView(TypedDict):
+    id: str
+    run: str
+    task: str
+    kind: str
+    detail: str
+    asked_at: str
+    expires_at: str
+    decision: str | None
+    decided_by: str | None
+
+
+class TaskView(Upcoming):
+    name: str
+    digest: str
+    approved_digest: str | None
+    workspace: str
+    after: str | None
+    warnings: list[str]

@@ -1,7 +1,7 @@
 """Durations, sizes, times and money, as people type and read them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 
 from midwatch.model.errors import Invalid
@@ -10,6 +10,7 @@ KiB, MiB, GiB, TiB = (1024**power for power in range(1, 5))
 
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) *([wdhms]) *")
+_TIME_OF_DAY = re.compile(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?")
 _LONGEST = timedelta(days=36_500)
 
 _BINARY = {"TiB": TiB, "GiB": GiB, "MiB": MiB, "KiB": KiB}
@@ -57,9 +58,29 @@ def rough_size(size: int) -> str:
     return next((f"{size / n:.1f} {unit}" for unit, n in _BINARY.items() if size >= n), f"{size} B")
 
 
-def format_time(time: datetime) -> str:
+def parse_moment(text: str, now: datetime, *, ahead: bool) -> datetime:
+    """Read a date and time, a time of day, or a duration: all as seen from `now`, in its zone.
+
+    The last two lie after `now` if `ahead` is set, and otherwise before it.
+    """
+    text, sign = text.strip(), 1 if ahead else -1
+    try:
+        if _TIME_OF_DAY.fullmatch(text):
+            moment = datetime.combine(now.date(), time.fromisoformat(text.zfill(5)), now.tzinfo)
+            return moment if (moment > now) == ahead else moment + timedelta(days=sign)
+        if _DURATION_PART.match(text.removeprefix("+")):
+            return now.astimezone(UTC) + sign * parse_duration(text.removeprefix("+"))
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or now.tzinfo).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise Invalid(
+            f"{text!r} is not a time; write it like 03:00, 2027-01-31T03:00Z or 90m."
+        ) from None
+
+
+def format_time(moment: datetime) -> str:
     """RFC 3339 in UTC, with fractions of a second."""
-    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def format_seconds(milliseconds: int) -> str:
@@ -70,3 +91,7 @@ def format_seconds(milliseconds: int) -> str:
 def format_money(dollars: Decimal) -> str:
     """An exact decimal string, with no exponent and no trailing zeros."""
     return f"{dollars.normalize():f}"
+
+
+def milliseconds(duration: timedelta) -> int:
+    return duration // timedelta(milliseconds=1)

@@ -1,14 +1,16 @@
 """The attempts of each run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.run import Attempt
+from midwatch.model.run import Attempt, Outcome
 from midwatch.records.database import Transaction
-from midwatch.records.schema import Time, metadata, run_column
+from midwatch.records.runs import runs
+from midwatch.records.schema import OutcomeJson, Time, metadata, run_column
 
 attempts = sa.Table(
     "attempts",
@@ -24,7 +26,7 @@ attempts = sa.Table(
     sa.Column("ended_at", Time),
     sa.Column("held_since", Time),
     sa.Column("held_ms", sa.BigInteger, nullable=False, default=0),
-    sa.Column("outcome", sa.JSON),
+    sa.Column("outcome", OutcomeJson),
     sa.Column("steps", sa.JSON, nullable=False, default={}),
 )
 
@@ -42,14 +44,14 @@ class AttemptRow:
     ended_at: datetime | None
     held_since: datetime | None  # Set while it is paused or waits at a gate.
     held_ms: int
-    outcome: dict[str, Any] | None
+    outcome: Outcome | None
     steps: dict[str, list[str]]  # The start and end of each step, for the run's page.
 
     def worked(self, now: datetime) -> timedelta:
         """How long the job has had the sandbox, without the time in which it was held."""
         if self.started_at is None:
             return timedelta()
-        until = self.held_since or self.ended_at or now
+        until = min(time for time in (self.held_since, self.ended_at, now) if time)
         return max(timedelta(), until - self.started_at - timedelta(milliseconds=self.held_ms))
 
 
@@ -65,6 +67,13 @@ def get(tx: Transaction, attempt: Attempt) -> AttemptRow:
 def of_run(tx: Transaction, run_id: str) -> list[AttemptRow]:
     query = sa.select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number)
     return [AttemptRow(**row._asdict()) for row in tx.execute(query)]
+
+
+def owning(tx: Transaction, sandbox_ids: Collection[str]) -> dict[str, Attempt]:
+    """The attempt that each of these sandboxes was given to, if any."""
+    query = sa.select(attempts.c.sandbox_id, runs.c.tenant_id, runs.c.id, attempts.c.number)
+    rows = tx.execute(query.join_from(attempts, runs).where(attempts.c.sandbox_id.in_(sandbox_ids)))
+    return {sandbox_id: Attempt(*attempt) for sandbox_id, *attempt in rows}
 
 
 def update(tx: Transaction, attempt: Attempt, **values: Any) -> AttemptRow:

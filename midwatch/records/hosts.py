@@ -1,31 +1,37 @@
 """The hosts that run sandboxes, each with its one heartbeat."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import datetime
 
 import sqlalchemy as sa
 
+from midwatch.model.slots import Host
 from midwatch.records.database import Transaction, upsert
-from midwatch.records.schema import Time, metadata
+from midwatch.records.schema import Time, metadata, tenant_column
 
 hosts = sa.Table(
     "hosts",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("memory", sa.BigInteger, nullable=False),
+    sa.Column("slots", sa.Integer, nullable=False),
     sa.Column("images", sa.JSON, nullable=False),
     sa.Column("draining", sa.Boolean, nullable=False),
     sa.Column("seen_at", Time, nullable=False),
 )
 
+# When each tenant was last given a slot.
+turns = sa.Table(
+    "turns",
+    metadata,
+    tenant_column(primary_key=True),
+    sa.Column("served_at", Time, nullable=False),
+)
 
-@dataclass(frozen=True)
-class Host:
-    id: str
-    memory: int
-    images: list[str]
-    draining: bool
-    seen_at: datetime
+
+def note_turn(tx: Transaction, tenant_id: str, now: datetime) -> None:
+    row = {"tenant_id": tenant_id, "served_at": now}
+    tx.execute(upsert(tx, turns).on_conflict_do_update(index_elements=["tenant_id"], set_=row), row)
 
 
 def beat(tx: Transaction, host: Host) -> None:

@@ -34,9 +34,14 @@ def add(tx: Transaction, segment: Segment) -> None:
 
 
 def last(tx: Transaction, run_id: str) -> Segment | None:
+    return next(iter(newest(tx, run_id, 1)), None)
+
+
+def newest(tx: Transaction, run_id: str, limit: int) -> list[Segment]:
+    """The last segments, oldest first."""
     query = sa.select(log_segments).where(log_segments.c.run_id == run_id)
-    row = tx.execute(query.order_by(log_segments.c.start.desc()).limit(1)).first()
-    return Segment(**row._asdict()) if row else None
+    rows = tx.execute(query.order_by(log_segments.c.start.desc()).limit(limit))
+    return [Segment(**row._asdict()) for row in rows][::-1]
 
 
 def reaching_past(tx: Transaction, run_id: str, offset: int, limit: int) -> list[Segment]:

@@ -9,9 +9,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.errors import Fenced
-from midwatch.model.run import ACTIVE, Attempt, Reason, RunFiles, Status, Trigger
+from midwatch.model.run import (
+    ACTIVE,
+    Attempt,
+    Outcome,
+    Reason,
+    Restriction,
+    RunFiles,
+    Status,
+    Trigger,
+)
 from midwatch.records.database import Transaction
-from midwatch.records.schema import Money, Time, metadata, tenant_column
+from midwatch.records.schema import Money, OutcomeJson, Time, metadata, tenant_column
 
 runs = sa.Table(
     "runs",
@@ -33,12 +42,18 @@ runs = sa.Table(
     sa.Column("digest", sa.Text),
     sa.Column("pending_digest", sa.Text),
     sa.Column("tier", sa.Text),
+    sa.Column("image", sa.Text),
     sa.Column("memory", sa.BigInteger),
     sa.Column("base_version", sa.Integer),
     # Where it stands.
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("host_id", sa.Text),
     sa.Column("attempt", sa.Integer, nullable=False, default=0),
+    sa.Column("wants_slot", sa.Boolean, nullable=False, default=False),
+    sa.Column("behind", sa.Text, index=True),
+    sa.Column("wake_at", Time, index=True),
+    sa.Column("stop", OutcomeJson),
+    sa.Column("paused_at", Time),
     sa.Column("restrictions", sa.JSON, nullable=False, default={}),
     sa.Column("scheduled_for", Time),
     sa.Column("queued_at", Time, nullable=False),
@@ -87,12 +102,18 @@ class Run:
     digest: str | None
     pending_digest: str | None
     tier: str | None
+    image: str | None
     memory: int | None
     base_version: int | None  # The version to start from, where that is not the head.
     status: Status
     host_id: str | None
     attempt: int
-    restrictions: dict[str, Any]
+    wants_slot: bool  # Admitted, and neither waiting for its time nor backing off.
+    behind: str | None  # An earlier run of the task, which must end first.
+    wake_at: datetime | None  # Set while its workflow is owed a signal.
+    stop: Outcome | None  # Set once someone has told it to end, with how.
+    paused_at: datetime | None
+    restrictions: Restriction
     scheduled_for: datetime | None
     queued_at: datetime
     admitted_at: datetime | None
@@ -114,6 +135,10 @@ class Run:
     model_cost: Decimal
     shared_model_cost: Decimal
 
+    @property
+    def current(self) -> Attempt:
+        return Attempt(self.tenant_id, self.id, self.attempt)
+
 
 def new_id() -> str:
     return "".join(secrets.choice(_ID_LETTERS) for _ in range(12))
@@ -131,6 +156,13 @@ def update(tx: Transaction, run_id: str, **values: Any) -> Run:
 def add(tx: Transaction, run_id: str, **amounts: int | Decimal) -> Run:
     """Raise some of the run's counters."""
     return update(tx, run_id, **{name: runs.c[name] + by for name, by in amounts.items()})
+
+
+def get(tx: Transaction, run_id: str) -> Run:
+    run = find(tx, id=run_id)
+    if run is None:
+        raise Fenced(f"Run {run_id} was removed with its tenant; nothing more can be done for it.")
+    return run
 
 
 def find(tx: Transaction, **equal: Any) -> Run | None:
@@ -154,8 +186,8 @@ def fence(tx: Transaction, attempt: Attempt) -> Run:
 
     This is what stops a host that was only presumed dead, and a workflow that was reset.
     """
-    run = find(tx, id=attempt.run_id)
-    if run is None or run.status not in ACTIVE or run.attempt != attempt.number:
+    run = get(tx, attempt.run_id)
+    if run.status not in ACTIVE or run.attempt != attempt.number:
         raise Fenced(f"Attempt {attempt.number} of run {attempt.run_id} is over; start a new run.")
     return run
 

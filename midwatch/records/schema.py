@@ -1,9 +1,13 @@
 """What all tables share. Column types here behave alike on SQLite and PostgreSQL."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
+
+from midwatch.model.run import Outcome, Reason, Status
 
 metadata = sa.MetaData(
     naming_convention={
@@ -42,6 +46,20 @@ class Money(sa.TypeDecorator[Decimal]):
 
     def process_result_value(self, value: int | None, dialect: sa.Dialect) -> Decimal | None:
         return None if value is None else Decimal(value).scaleb(-12)
+
+
+class OutcomeJson(sa.TypeDecorator[Outcome]):
+    impl = sa.JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: Outcome | None, dialect: sa.Dialect) -> Any:
+        return value and asdict(value)
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> Outcome | None:
+        if value is None:
+            return None
+        reason = value["reason"] and Reason(value["reason"])
+        return Outcome(Status(value["status"]), reason, value["message"], value["exit_code"])
 
 
 def tenant_column(*, primary_key: bool = False) -> sa.Column[str]:

@@ -6,8 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from midwatch.model.errors import NotFound
+from midwatch.model.names import check_name, nearest
 from midwatch.model.task import TaskSpec
 from midwatch.records.database import Transaction, upsert
+from midwatch.records.runs import Run
 from midwatch.records.schema import Time, metadata, tenant_column
 
 revisions = sa.Table(
@@ -30,6 +33,8 @@ tasks = sa.Table(
     sa.Column("approved_by", sa.Text),
     sa.Column("approved_at", Time),
     sa.Column("one_off", sa.Boolean, nullable=False, default=False),
+    sa.Column("follows", sa.Text),
+    sa.Index(None, "tenant_id", "follows"),
 )
 
 
@@ -49,6 +54,7 @@ class Task:
     approved_by: str | None
     approved_at: datetime | None
     one_off: bool
+    follows: str | None  # The `after` of the approved revision.
 
     @property
     def pending_digest(self) -> str | None:
@@ -56,8 +62,17 @@ class Task:
 
 
 def find(tx: Transaction, tenant_id: str, name: str) -> Task | None:
-    row = tx.execute(sa.select(tasks).where(_named(tenant_id, name))).first()
+    row = tx.execute(sa.select(tasks).where(_is(tenant_id, name))).first()
     return Task(**row._asdict()) if row else None
+
+
+def named(tx: Transaction, tenant_id: str, name: str) -> Task:
+    """The task that a user asked for by name."""
+    if task := find(tx, tenant_id, check_name("task", name)):
+        return task
+    near = nearest(name, (task.name for task in of_tenant(tx, tenant_id)))
+    remedy = f"did you mean {near}?" if near else "`midwatch tasks` lists those that there are."
+    raise NotFound(f"There is no task {name}; {remedy}")
 
 
 def of_tenant(
@@ -68,6 +83,11 @@ def of_tenant(
         tasks.c.tenant_id == tenant_id, ~tasks.c.one_off, tasks.c.name > after
     )
     return [Task(**row._asdict()) for row in tx.execute(query.order_by(tasks.c.name).limit(limit))]
+
+
+def following(tx: Transaction, tenant_id: str, name: str) -> list[Task]:
+    query = sa.select(tasks).where(tasks.c.tenant_id == tenant_id, tasks.c.follows == name)
+    return [Task(**row._asdict()) for row in tx.execute(query.order_by(tasks.c.name))]
 
 
 def put(
@@ -93,11 +113,11 @@ def put(
 
 
 def update(tx: Transaction, task: Task, **values: Any) -> None:
-    tx.execute(sa.update(tasks).where(_named(task.tenant_id, task.name)).values(values))
+    tx.execute(sa.update(tasks).where(_is(task.tenant_id, task.name)).values(values))
 
 
 def remove(tx: Transaction, task: Task) -> None:
-    tx.execute(sa.delete(tasks).where(_named(task.tenant_id, task.name)))
+    tx.execute(sa.delete(tasks).where(_is(task.tenant_id, task.name)))
 
 
 def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
@@ -108,5 +128,10 @@ def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
     return Revision(digest, TaskSpec.model_validate(row.spec), row.skill)
 
 
-def _named(tenant_id: str, name: str) -> sa.ColumnElement[bool]:
+def spec_of(tx: Transaction, run: Run) -> TaskSpec:
+    """What the run was admitted under, or else is about to be judged by."""
+    return revision(tx, run.tenant_id, run.digest or run.pending_digest or "").spec
+
+
+def _is(tenant_id: str, name: str) -> sa.ColumnElement[bool]:
     return sa.and_(tasks.c.tenant_id == tenant_id, tasks.c.name == name)

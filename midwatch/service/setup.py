@@ -7,11 +7,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
 from midwatch.records.migrations import migrate
+from midwatch.service import tiers
 from midwatch.service.site import Site
 
 
 def prepare(site: Site) -> None:
     """The database's schema, the bucket, and proof that the master key opens it."""
+    tiers.load(site.settings)
     migrate(site.db)
     site.bucket.ensure()
     site.keyring.installation()

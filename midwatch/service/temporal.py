@@ -44,33 +44,34 @@ class Temporal:
     async def _call(self, request: Callable[[Client], Awaitable[T]], timeout: float) -> T:
         try:
             with anyio.fail_after(timeout):
-                self._client = self._client or await self._connect()
+                self._client = self._client or await connect(self._settings)
                 return await request(self._client)
         except TimeoutError as error:
-            raise self._unavailable() from error
+            raise _unavailable(self._settings) from error
         except RPCError as error:
             if error.status in _OUTAGES:
-                raise self._unavailable() from error
+                raise _unavailable(self._settings) from error
             raise
 
-    async def _connect(self) -> Client:
-        settings = self._settings
-        key = settings.temporal_api_key
-        try:
-            return await Client.connect(
-                settings.temporal_address,
-                namespace=settings.temporal_namespace,
-                api_key=key.get_secret_value() if key else None,
-                tls=_tls(settings),
-            )
-        except RuntimeError as error:
-            raise self._unavailable() from error
 
-    def _unavailable(self) -> Unavailable:
-        return Unavailable(
-            f"Temporal does not answer at {self._settings.temporal_address}; "
-            "`midwatch doctor` shows what to mend."
+async def connect(settings: Settings) -> Client:
+    key = settings.temporal_api_key
+    try:
+        return await Client.connect(
+            settings.temporal_address,
+            namespace=settings.temporal_namespace,
+            api_key=key.get_secret_value() if key else None,
+            tls=_tls(settings),
         )
+    except RuntimeError as error:
+        raise _unavailable(settings) from error
+
+
+def _unavailable(settings: Settings) -> Unavailable:
+    return Unavailable(
+        f"Temporal does not answer at {settings.temporal_address}; "
+        "`midwatch doctor` shows what to mend."
+    )
 
 
 def _tls(settings: Settings) -> TLSConfig | bool:

@@ -29,11 +29,13 @@ def upgrade() -> None:
         sa.Column("approved_by", sa.Text(), nullable=True),
         sa.Column("approved_at", sa.DateTime(), nullable=True),
         sa.Column("one_off", sa.Boolean(), nullable=False),
+        sa.Column("follows", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["tenant_id"], ["tenants.id"], name="fk_tasks_tenant_id", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("tenant_id", "name", name="pk_tasks"),
     )
+    op.create_index("ix_tasks_tenant_id_follows", "tasks", ["tenant_id", "follows"])
     op.create_table(
         "runs",
         sa.Column("id", sa.Text(), nullable=False),
@@ -50,11 +52,17 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), nullable=True),
         sa.Column("pending_digest", sa.Text(), nullable=True),
         sa.Column("tier", sa.Text(), nullable=True),
+        sa.Column("image", sa.Text(), nullable=True),
         sa.Column("memory", sa.BigInteger(), nullable=True),
         sa.Column("base_version", sa.Integer(), nullable=True),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("host_id", sa.Text(), nullable=True),
         sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("wants_slot", sa.Boolean(), nullable=False),
+        sa.Column("behind", sa.Text(), nullable=True),
+        sa.Column("wake_at", sa.DateTime(), nullable=True),
+        sa.Column("stop", sa.JSON(), nullable=True),
+        sa.Column("paused_at", sa.DateTime(), nullable=True),
         sa.Column("restrictions", sa.JSON(), nullable=False),
         sa.Column("scheduled_for", sa.DateTime(), nullable=True),
         sa.Column("queued_at", sa.DateTime(), nullable=False),
@@ -83,11 +91,13 @@ def upgrade() -> None:
         sa.UniqueConstraint("tenant_id", "request_key", name="uq_runs_tenant_id_request_key"),
         sa.UniqueConstraint("tenant_id", "task", "due_at", name="uq_runs_tenant_id_task_due_at"),
     )
+    op.create_index("ix_runs_behind", "runs", ["behind"])
     op.create_index(
         "ix_runs_status_tenant_id_queued_at", "runs", ["status", "tenant_id", "queued_at"]
     )
     op.create_index("ix_runs_tenant_id_queued_at", "runs", ["tenant_id", "queued_at"])
     op.create_index("ix_runs_tenant_id_task_queued_at", "runs", ["tenant_id", "task", "queued_at"])
+    op.create_index("ix_runs_wake_at", "runs", ["wake_at"])
     op.create_index("ix_runs_workflow_id", "runs", ["workflow_id"])
     op.create_table(
         "attempts",
@@ -124,11 +134,45 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "start", name="pk_log_segments"),
     )
     op.create_table(
+        "gates",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tenant_id", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("asked_at", sa.DateTime(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.Column("reminded", sa.Boolean(), nullable=False),
+        sa.Column("decision", sa.Text(), nullable=True),
+        sa.Column("decided_by", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], name="fk_gates_run_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["tenant_id"], ["tenants.id"], name="fk_gates_tenant_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_gates"),
+    )
+    op.create_index("ix_gates_decision_tenant_id", "gates", ["decision", "tenant_id"])
+    op.create_index("ix_gates_run_id_attempt", "gates", ["run_id", "attempt"])
+    op.create_table(
         "hosts",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("memory", sa.BigInteger(), nullable=False),
+        sa.Column("slots", sa.Integer(), nullable=False),
         sa.Column("images", sa.JSON(), nullable=False),
         sa.Column("draining", sa.Boolean(), nullable=False),
         sa.Column("seen_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_hosts"),
+    )
+    op.create_table(
+        "turns",
+        sa.Column("tenant_id", sa.Text(), nullable=False),
+        sa.Column("served_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["tenant_id"], ["tenants.id"], name="fk_turns_tenant_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("tenant_id", name="pk_turns"),
     )

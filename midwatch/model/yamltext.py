@@ -1,0 +1,105 @@
+"""YAML with no guessing of types: `NO`, `17:45` and `007` are text, as they were typed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from midwatch.model.errors import Invalid
+
+Place = tuple[str | int, ...]
+
+_MAX_VALUES = 1_000_000  # A few nested aliases can stand for billions.
+_MAX_DEPTH = 20
+_NULLS = ("", "~", "null")
+_LITERAL_KEYS = frozenset({"env", "params", "command"})  # Below these even `null` is a word.
+
+
+@dataclass
+class Document:
+    name: str
+    value: Any = None
+    lines: dict[Place, int] = field(default_factory=dict)
+
+    def line(self, place: Place) -> int:
+        while place and place not in self.lines:
+            place = place[:-1]
+        return self.lines.get(place, 1)
+
+    def error(self, place: Place, message: str) -> Invalid:
+        return Invalid(f"{self.name}, line {self.line(place)}: {message}")
+
+
+def read_yaml(text: str, name: str) -> Document:
+    document = Document(name)
+    text = "\n".join(_plain_indent(line) for line in text.split("\n"))
+    try:
+        nodes = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, name) from None
+    except RecursionError:
+        raise document.error((), "it is nested too deeply; flatten it.") from None
+    if len(nodes) > 1:
+        line = nodes[1].start_mark.line + 1
+        raise Invalid(f"{name}, line {line}: a second document starts here; remove the `---`.")
+    document.value = _value(document, nodes[0], ()) if nodes else None
+    return document
+
+
+def _plain_indent(line: str) -> str:
+    """Text copied from a web page or a chat comes indented with no-break spaces."""
+    rest = line.lstrip(" \xa0")
+    return " " * (len(line) - len(rest)) + rest
+
+
+def _value(document: Document, node: yaml.Node, place: Place) -> Any:
+    document.lines.setdefault(place, node.start_mark.line + 1)
+    if len(place) > _MAX_DEPTH or len(document.lines) > _MAX_VALUES:
+        raise document.error(place, "this is too large or refers to itself; write it out plainly.")
+    if node.tag.startswith("!"):
+        raise document.error(place, "YAML takes a leading `!` as a tag; put the value in quotes.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(document, item, (*place, n)) for n, item in enumerate(node.value)]
+    if isinstance(node, yaml.MappingNode):
+        return _mapping(document, node, place)
+    nulls = _NULLS[:1] if _LITERAL_KEYS.intersection(place[2:3]) else _NULLS
+    return None if not getattr(node, "style", None) and node.value in nulls else node.value
+
+
+def _mapping(document: Document, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+    own: dict[str, Any] = {}
+    for key, value in node.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise Invalid(f"{document.name}, line {line}: a key must be text; put it in quotes.")
+        if key.value in own:
+            first = document.line((*place, key.value))
+            raise Invalid(
+                f"{document.name}, line {line}: `{key.value}` is given twice (first on line "
+                f"{first}); keep one."
+            )
+        document.lines[*place, key.value] = line
+        own[key.value] = _value(document, value, (*place, key.value))
+    shared = own.pop("<<", [])
+    for other in shared if isinstance(shared, list) else [shared]:
+        if not isinstance(other, dict):
+            raise document.error((*place, "<<"), "`<<` takes an alias of a mapping, like *name.")
+        own = other | own
+    return own
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> Invalid:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        unclosed = "end of stream" in str(error.problem) or "flow" in str(error.context)
+        mark = (unclosed and error.context_mark) or error.problem_mark
+        number, cause = mark.line, str(error.problem)
+    else:
+        number, cause = text.count("\n", 0, getattr(error, "position", 0)), "a control character"
+    line = text.split("\n")[number]
+    if "'\\t'" in cause:
+        remedy = "YAML takes no tabs here, so use spaces"
+    elif "alias" in str(error) and "*" in line:
+        remedy = "put a value that starts with * in quotes"
+    else:
+        remedy = "check the indentation, and put a value with `: ` or a leading symbol in quotes"
+    return Invalid(f"{name}, line {number + 1}: this is not valid YAML ({cause}); {remedy}.")

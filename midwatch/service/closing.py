@@ -1,0 +1,57 @@
+"""The end of a run. Every way to end one comes through `close`, once."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from midwatch.model.retries import is_billable
+from midwatch.model.run import Outcome, Reason, Status, Trigger
+from midwatch.records import attempts, runs, tasks, tenants
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.service import audit, ledger, notices
+from midwatch.service.runs import enqueue
+from midwatch.service.site import Site
+
+
+def close(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
+    """Write record, bill and notices, and free the slot. Then call `slots.follow_up`."""
+    now = site.now()
+    run = runs.update(
+        tx,
+        run.id,
+        status=outcome.status,
+        reason=outcome.reason,
+        message=outcome.message,
+        exit_code=outcome.exit_code,
+        finished_at=now,
+        wants_slot=False,
+        paused_at=None,
+        **columns,
+    )
+    if run.admitted_at:
+        tried = attempts.of_run(tx, run.id)
+        counted = any(row.started_at and row.outcome and is_billable(row.outcome) for row in tried)
+        ledger.bill(site, tx, tenants.get(tx, run.tenant_id), run, counted)
+        # Those that waited for this run now wait for what it waited for, if anything.
+        tx.execute(sa.update(runs.runs).filter_by(behind=run.id).values(behind=run.behind))
+
+    detail = {k: getattr(run, k) for k in ("task", "status", "reason", "exit_code", "version")}
+    audit.record(site, tx, run.tenant_id, audit.SYSTEM, "run.ended", detail, run.id)
+    notices.run_ended(site, tx, run)
+    if run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # Another run stands in for these.
+        _start_followers(site, tx, run)
+    return run
+
+
+def _start_followers(site: Site, tx: Transaction, run: Run) -> None:
+    for task in tasks.following(tx, run.tenant_id, run.task):
+        follower = enqueue(
+            site, tx, run.tenant_id, task.name, Trigger.AFTER, f"run {run.id}", wake_at=site.now()
+        )
+        if run.status is not Status.SUCCEEDED:
+            message = f"It runs after {run.task}, whose run {run.id} did not succeed."
+            skipped = Outcome(Status.SKIPPED, Reason.UPSTREAM, message)
+            close(site, tx, follower, skipped, workflow_id=None, wake_at=None)
+        elif follower.workspace == run.workspace:
+            runs.update(tx, follower.id, base_version=run.version)

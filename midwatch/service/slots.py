@@ -1,0 +1,90 @@
+"""Giving slots to waiting runs. A slot is an active run's row, so none can leak."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from midwatch.model.run import ACTIVE, Attempt, Status
+from midwatch.model.slots import Slot, Waiter, next_to_start
+from midwatch.records import attempts, hosts, runs, tenants
+from midwatch.records.database import Transaction
+from midwatch.service import dispatch, tiers
+from midwatch.service.site import Site
+
+HEARTBEAT = timedelta(seconds=5)
+
+_SCOPE = "slots"
+_column = runs.runs.c
+
+
+def follow_up(site: Site, awake: str | None = None) -> None:
+    """What comes after any transaction that frees a slot, asks for one or ends a wait.
+
+    `awake` is a run whose workflow is the caller, and so needs no signal.
+    """
+    promote(site, awake)
+    dispatch.send_owed(site)
+
+
+def promote(site: Site, awake: str | None = None) -> None:
+    with site.db.read() as tx:
+        if _next(site, tx) is None:
+            return
+    with site.db.write(_SCOPE) as tx:
+        while chosen := _next(site, tx):
+            waiter, host_id = chosen
+            # On PostgreSQL the tenant's own transaction may have ended this run just now.
+            number = tx.execute(
+                sa.update(runs.runs)
+                .where(_column.id == waiter.run_id, _column.status == Status.QUEUED)
+                .values(
+                    status=Status.RUNNING,
+                    host_id=host_id,
+                    attempt=_column.attempt + 1,
+                    wants_slot=False,
+                    wake_at=None if waiter.run_id == awake else site.now(),
+                )
+                .returning(_column.attempt)
+            ).scalar()
+            if number is not None:
+                attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id)
+                hosts.note_turn(tx, waiter.tenant_id, site.now())
+
+
+def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:
+    waiters = list(_oldest_of_each_tenant(tx))
+    if not waiters:
+        return None
+    held = sa.select(_column.tenant_id, _column.host_id, _column.memory)
+    taken = [Slot(*row) for row in tx.execute(held.where(_column.status.in_(ACTIVE)))]
+    limits = {}
+    for waiter, tier_name in waiters:
+        tier = tiers.find(site, tier_name)
+        limits[waiter.tenant_id] = tier.concurrent_runs if tier else None
+    alive = hosts.seen_since(tx, site.now() - 3 * HEARTBEAT)
+    chosen = next_to_start((waiter for waiter, _ in waiters), taken, alive, limits)
+    return chosen and (chosen[0], chosen[1].id)
+
+
+def _oldest_of_each_tenant(tx: Transaction) -> Iterator[tuple[Waiter, str]]:
+    """With the tenant's present tier."""
+    other, tenant = runs.runs.alias(), tenants.tenants.c
+    oldest = (
+        sa.select(other.c.id)
+        .where(other.c.status == Status.QUEUED, other.c.tenant_id == tenant.id)
+        .where(other.c.wants_slot, other.c.behind.is_(None))
+        .order_by(other.c.queued_at, other.c.id)
+        .limit(1)
+        .correlate(tenants.tenants)
+        .scalar_subquery()
+    )
+    queueing = sa.select(other.c.tenant_id).where(other.c.status == Status.QUEUED)
+    shown = (_column.id, tenant.id, _column.queued_at, _column.image, _column.memory)
+    query = (
+        sa.select(*shown, hosts.turns.c.served_at, tenant.tier)
+        .select_from(tenants.tenants.outerjoin(hosts.turns).join(runs.runs, _column.id == oldest))
+        .where(tenant.id.in_(queueing))
+    )
+    for *waiter, tier in tx.execute(query):
+        yield Waiter(*waiter), tier
