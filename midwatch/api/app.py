@@ -12,6 +12,7 @@ from midwatch.api import (
     errors,
     files,
     health,
+    limits,
     review,
     runs,
     schedules,
@@ -50,6 +51,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     errors.install(app)
+    limits.install(app, site)
     for area in _AREAS:
         app.include_router(area.router)
     return app

@@ -1,5 +1,68 @@
-"""Routes: control."""
+"""Routes that steer a live run, and decide its gates."""
+
+from typing import Literal
 
 from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
 
-router = APIRouter()
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.fields import Text
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.run import GateView, Record, Restriction
+from midwatch.service import control, gates
+
+router = APIRouter(prefix=TENANT, tags=["control"])
+
+
+class Withdrawal(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    deny: list[Text] = Field([], description="Hosts, or rules as in a task's `deny`.")
+    revoke: list[Text] = Field([], description="Names of secrets.")
+    budget: Text | None = Field(None, description="Dollars, as a decimal string.")
+
+
+class Decision(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    decision: Literal["allow", "deny"]
+
+
+@router.post("/runs/{run}/cancel")
+def cancel_run(site: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+    """A waiting run ends at once. A job gets SIGTERM, and SIGKILL five seconds later."""
+    return control.cancel(site, caller, tenant, run)
+
+
+@router.post("/runs/{run}/pause")
+def pause_run(site: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+    return control.pause(site, caller, tenant, run)
+
+
+@router.post("/runs/{run}/resume")
+def resume_run(site: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+    return control.resume(site, caller, tenant, run)
+
+
+@router.post("/runs/{run}/restrict")
+def restrict_run(
+    site: SiteDep, caller: CallerDep, tenant: str, run: str, body: Withdrawal
+) -> Restriction:
+    """Once this returns, no later request of the run uses what was withdrawn."""
+    more = Restriction(deny=body.deny, revoke=body.revoke, budget=body.budget)
+    return control.restrict(site, caller, tenant, run, more)
+
+
+@router.get("/gates")
+def list_gates(
+    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[GateView]:
+    """What waits for a person, oldest first."""
+    return gates.waiting(site, caller, tenant, after, limit)
+
+
+@router.put("/gates/{gate}/decision")
+def decide_gate(
+    site: SiteDep, caller: CallerDep, tenant: str, gate: str, body: Decision
+) -> GateView:
+    return gates.decide(site, caller, tenant, gate, allow=body.decision == "allow")

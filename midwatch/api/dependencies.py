@@ -3,12 +3,10 @@
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 
 from midwatch.model.access import Caller
-from midwatch.model.errors import Unauthenticated
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.service import keys
 from midwatch.service.site import Site
 
 TENANT = "/v1/tenants/{tenant}"
@@ -24,12 +22,10 @@ async def _site(request: Request) -> Site:
 SiteDep = Annotated[Site, Depends(_site)]
 
 
-def _caller(
-    site: SiteDep, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> Caller:
-    if bearer is None:
-        raise Unauthenticated("No API key came with the request; send it as a bearer token.")
-    return keys.authenticate(site, bearer.credentials)
+async def _caller(request: Request, _documented: Annotated[object, Depends(_bearer)]) -> Caller:
+    """Whom `limits` authenticated, before it let the body be read."""
+    caller: Caller = request.state.caller
+    return caller
 
 
 CallerDep = Annotated[Caller, Depends(_caller)]

@@ -1,5 +1,91 @@
-"""Routes: runs."""
+"""Routes for runs and their logs."""
 
-from fastapi import APIRouter
+import time
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
-router = APIRouter()
+import anyio
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
+
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.fields import Instant, Text
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.run import OPEN, LogPage, Record, Status
+from midwatch.service import logs, runs
+
+T = TypeVar("T")
+
+router = APIRouter(prefix=TENANT, tags=["runs"])
+
+Wait = Annotated[float, Query(ge=0, le=30, description="Seconds to wait for something new.")]
+Offset = Annotated[int, Query(ge=-(2**62), le=2**62, description="From the end, if negative.")]
+
+
+class RunRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    task: str
+    params: dict[str, str] = {}
+    id: Text | None = Field(
+        None, min_length=1, max_length=200, description="Starts one run at most."
+    )
+    at: Instant | None = None
+
+
+@router.post("/runs")
+def start_run(site: SiteDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
+    """Queue a run. If it is then refused, its record says why."""
+    return runs.start(site, caller, tenant, body.task, body.params, key=body.id, at=body.at)
+
+
+@router.get("/runs")
+def list_runs(
+    site: SiteDep,
+    caller: CallerDep,
+    tenant: str,
+    task: str | None = None,
+    status: Status | None = None,
+    since: Instant | None = None,
+    after: After = None,
+    limit: Limit = PAGE_SIZE,
+) -> Page[Record]:
+    """Records, newest first."""
+    return runs.listing(
+        site, caller, tenant, task=task, status=status, since=since, after=after, limit=limit
+    )
+
+
+@router.get("/runs/{run}")
+async def get_run(
+    site: SiteDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0
+) -> Record:
+    """The record. With `wait`, as soon as the run is over."""
+    return await _until(
+        lambda: runs.get(site, caller, tenant, run),
+        lambda record: record["status"] not in OPEN,
+        wait,
+    )
+
+
+@router.get("/runs/{run}/log")
+async def read_log(
+    site: SiteDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
+) -> LogPage:
+    """A page of output. With `wait`, as soon as there is any, or the run is over."""
+    return await _until(
+        lambda: logs.read(site, caller, tenant, run, offset),
+        lambda page: bool(page["chunks"]) or page["finished"],
+        wait,
+    )
+
+
+async def _until(look: Callable[[], T], ready: Callable[[T], bool], wait: float) -> T:
+    """Holds no thread between looks, and looks less often the longer nothing happens."""
+    began = time.monotonic()
+    while not ready(seen := await run_in_threadpool(look)):
+        if (waited := time.monotonic() - began) >= wait:
+            break
+        await anyio.sleep(min(0.03 + waited / 20, 0.5))
+    return seen

@@ -1,5 +1,92 @@
-"""Routes: tasks."""
+"""Routes for tasks."""
 
 from fastapi import APIRouter
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
-router = APIRouter()
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.limits import body_limit
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.run import TaskView
+from midwatch.model.skill import MAX_SKILL_BYTES, SkillFile
+from midwatch.model.task import TaskSpec
+from midwatch.service import tasks
+
+router = APIRouter(prefix=TENANT, tags=["tasks"])
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class SkillUpload(_Body):
+    path: str
+    data: Base64Bytes
+    executable: bool = False
+
+
+class TaskUpload(_Body):
+    spec: TaskSpec
+    skill: list[SkillUpload] | None = None
+
+    def draft(self) -> tasks.Draft:
+        files = [SkillFile(file.path, file.data, file.executable) for file in self.skill or ()]
+        return tasks.Draft(self.spec, None if self.skill is None else files)
+
+
+class Application(_Body):
+    tasks: dict[str, TaskUpload] = Field(max_length=10_000)
+
+
+class OneOff(_Body):
+    spec: TaskSpec
+    approve: bool = Field(False, description="The caller's approval of exactly this.")
+
+
+class Approval(_Body):
+    digest: str
+
+
+@router.post("/tasks", openapi_extra=body_limit(2 * MAX_SKILL_BYTES))
+def apply_tasks(site: SiteDep, caller: CallerDep, tenant: str, body: Application) -> list[TaskView]:
+    """Create or update tasks, all or none. A new revision runs only once it is approved."""
+    return tasks.apply(
+        site, caller, tenant, {name: task.draft() for name, task in body.tasks.items()}
+    )
+
+
+@router.post("/one-offs")
+def apply_one_off(site: SiteDep, caller: CallerDep, tenant: str, body: OneOff) -> TaskView:
+    """Create a task that is not listed, to run once."""
+    return tasks.apply_one_off(site, caller, tenant, body.spec, approved=body.approve)
+
+
+@router.get("/tasks")
+def list_tasks(
+    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[TaskView]:
+    return tasks.listing(site, caller, tenant, after, limit)
+
+
+@router.get("/tasks/{task}")
+def get_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
+    return tasks.get(site, caller, tenant, task)
+
+
+@router.delete("/tasks/{task}", status_code=204)
+def remove_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> None:
+    """Remove a task and end its live runs. Its records and files stay."""
+    tasks.remove(site, caller, tenant, task)
+
+
+@router.put("/tasks/{task}/approval")
+def approve_task(
+    site: SiteDep, caller: CallerDep, tenant: str, task: str, body: Approval
+) -> TaskView:
+    """Approve the newest revision, if it has this digest."""
+    return tasks.approve(site, caller, tenant, task, body.digest)
+
+
+@router.delete("/tasks/{task}/approval")
+def revoke_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
+    """Withdraw approval, and end the task's live runs."""
+    return tasks.revoke(site, caller, tenant, task)

@@ -36,9 +36,12 @@ _SHARED = [
 class Invocation:
     """One use of a command. It is each command's first argument."""
 
-    def __init__(self, exits: ExitStack, as_json: bool, tenant: str | None) -> None:
+    def __init__(
+        self, exits: ExitStack, context: typer.Context, as_json: bool, tenant: str | None
+    ) -> None:
         self._exits = exits
         self._shown = False
+        self.context = context
         self.json = as_json
         self.tenant = tenant
 
@@ -135,7 +138,10 @@ def _entry(function: Callable[..., None], failure: int) -> Callable[..., None]:
         outer = context.parent.params if context.parent else {}
         with ExitStack() as exits:
             cli = Invocation(
-                exits, as_json or outer.get("as_json", False), as_tenant or outer.get("as_tenant")
+                exits,
+                context,
+                as_json or outer.get("as_json", False),
+                as_tenant or outer.get("as_tenant"),
             )
             try:
                 function(cli, **given)

@@ -1,5 +1,238 @@
-"""Commands: runs."""
+"""`run`, and the commands that read runs."""
+
+import sys
+from datetime import datetime
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from midwatch.cli import record as records
+from midwatch.cli.plumbing import Invocation, command, local_time, say, table
+from midwatch.cli.watching import Terminal, narrating
+from midwatch.model.run import Record, Status
+from midwatch.model.text import visible
+from midwatch.model.units import parse_moment
 
 app = typer.Typer()
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+_RECENT = 50
+
+
+class _RunCommand(TyperCommand):
+    """Notes whether `--` was given, which the parser then drops: it tells a command from a task."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["words after --"] = len(args) - args.index("--") - 1 if "--" in args else None
+        return super().parse_args(ctx, args)
+
+
+@command(
+    app,
+    cls=_RunCommand,
+    failure=records.FAILURE,
+    example="midwatch run nightly-report --param REGION=us\n"
+    "midwatch run --approve --allow example.com -- curl -s https://example.com",
+)
+def run(
+    cli: Invocation,
+    words: Annotated[
+        list[str], typer.Argument(metavar="TASK | -- CMD...", help="A task, or a one-off command.")
+    ],
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Override one of the task's params.")
+    ] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Print the run's id and return.")
+    ] = False,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Start later: 03:00, 2027-01-31T03:00Z or 90m."),
+    ] = None,
+    key: Annotated[
+        str | None,
+        typer.Option("--id", metavar="KEY", help="The same key never starts a second run."),
+    ] = None,
+    approve: Annotated[
+        bool, typer.Option("--approve", help="One-off: approve exactly this.")
+    ] = False,
+    workspace: Annotated[
+        str | None, typer.Option("--workspace", "-w", metavar="WS", help="One-off: its workspace.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="One-off: a host that it may reach.")
+    ] = None,
+    secret: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="One-off: a secret that it may use.")
+    ] = None,
+    write: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="One-off: where it may write.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="One-off: its time limit.")
+    ] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="One-off: its memory limit.")
+    ] = None,
+) -> None:
+    """Run a task or a one-off command, and stream its output.
+
+    Exits with the job's code: 124 on a timeout, 125 if Midwatch refused or failed.
+    """
+    given = {
+        "workspace": workspace,
+        "allow": allow,
+        "secrets": secret,
+        "write": write,
+        "timeout": timeout,
+        "memory": memory,
+    }
+    spec = {name: value for name, value in given.items() if value is not None}
+    params, when = _params(param or []), _moment(at, ahead=True)
+    if cli.context.meta["words after --"] == len(words):
+        task = _one_off(cli, {**spec, "command": words}, approve)
+    elif len(words) > 1 or spec or approve:
+        raise typer.BadParameter(
+            "give one task, whose permissions are in its file, or `--` and then a command."
+        )
+    else:
+        task = words[0]
+    record = cli.client.runs.start(task, params, id=key, at=when)
+    if detach:
+        cli.show(record, lambda record: [record["id"]])
+    else:
+        _attend(cli, record)
+
+
+@command(app, example="midwatch runs --status failed --since 24h")
+def runs(
+    cli: Invocation,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Only this task's.")] = None,
+    status: Annotated[Status | None, typer.Option(help="Only those in this state.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Such as 12h, or a date.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"At most so many. A terminal gets {_RECENT}.")
+    ] = None,
+) -> None:
+    """List runs, newest first."""
+    recent = (
+        _RECENT
+        if limit is None and since is None and sys.stdout.isatty() and not cli.json
+        else None
+    )
+    found = cli.client.runs.list(
+        task=task,
+        status=status and status.value,
+        since=_moment(since, ahead=False),
+        limit=limit or recent,
+    )
+    cli.show(found, _listed)
+    if not found:
+        say("There is no such run.")
+    elif len(found) == recent:
+        say(f"These are the newest {recent}; --limit or --since shows more.")
+
+
+@command(app, example="midwatch show 7k2m9qx4c1vd")
+def show(cli: Invocation, run: RunId) -> None:
+    """Show a run's record."""
+    cli.show(cli.client.runs.get(run), lambda record: records.details(cli, record))
+
+
+@command(app, failure=records.FAILURE, example='midwatch wait "$(midwatch run backup --detach)"')
+def wait(cli: Invocation, run: RunId) -> None:
+    """Wait for a run to end, and exit as `run` would."""
+    record = cli.client.runs.wait(run)
+    cli.show(record, lambda record: records.summary(cli, record))
+    raise typer.Exit(records.exit_code(record))
+
+
+@command(app, example="midwatch logs 7k2m9qx4c1vd -f")
+def logs(
+    cli: Invocation,
+    run: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+) -> None:
+    """Print a run's output, byte for byte, both streams on stdout."""
+    outputs = cli.client.runs.output(run, follow=follow)
+    if cli.json:
+        text = b"".join(output.data for output in outputs).decode(errors="replace")
+        return cli.show({"run": run, "log": text})
+    terminal = Terminal(sys.stdout)
+    for output in outputs:
+        terminal.write(output.data)
+    return None
+
+
+def _one_off(cli: Invocation, spec: dict[str, Any], approve: bool) -> str:
+    return cli.client.tasks.one_off(spec, approve=approve)["name"]
+
+
+def _attend(cli: Invocation, record: Record) -> None:
+    run = record["id"]
+    try:
+        if not cli.json:
+            _stream(cli, run)
+        record = cli.client.runs.wait(run)
+    except KeyboardInterrupt:
+        say(
+            f"\nRun {run} goes on. Follow it with `midwatch logs -f {run}`, "
+            f"or end it with `midwatch cancel {run}`."
+        )
+        raise typer.Exit(130) from None
+    cli.show(record)
+    if not cli.json:
+        for line in records.summary(cli, record):
+            say(visible(line))
+    raise typer.Exit(records.exit_code(record))
+
+
+def _stream(cli: Invocation, run: str) -> None:
+    terminals = {"stdout": Terminal(sys.stdout), "stderr": Terminal(sys.stderr)}
+    attempt = 1
+    with narrating(cli, run):
+        for output in cli.client.runs.output(run, follow=True):
+            if output.attempt != attempt:
+                attempt = output.attempt
+                say(f"Attempt {attempt}:")
+            terminals[output.stream].write(output.data)
+
+
+def _listed(found: list[Record]) -> list[str]:
+    return table(
+        ("run", "task", "status", "trigger", "queued", "seconds", "version"),
+        (
+            (
+                record["id"],
+                record["task"]
+                + (" (a change waits)" if record["digest"] and record["pending_digest"] else ""),
+                records.state(record),
+                record["trigger"],
+                local_time(record["queued_at"]),
+                record["usage"]["sandbox_seconds"] if record["finished_at"] else None,
+                record["version"],
+            )
+            for record in found
+        ),
+    )
+
+
+def _params(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise typer.BadParameter(
+                f"{pair!r} has no value; write it like REGION=eu.", param_hint="--param"
+            )
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _moment(text: str | None, *, ahead: bool) -> datetime | None:
+    if text is None:
+        return None
+    from tzlocal import get_localzone
+
+    return parse_moment(text, datetime.now(get_localzone()), ahead=ahead)

@@ -1,5 +1,71 @@
-"""Commands: tasks."""
+"""`apply` and `tasks`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from midwatch.cli.plumbing import Invocation, command, listing, say, table
+from midwatch.model.run import TaskView
+
 app = typer.Typer()
+
+
+@command(app, example="midwatch apply\nmidwatch apply jobs/nightly.yaml")
+def apply(
+    cli: Invocation,
+    file: Annotated[Path, typer.Argument(help="The task file.")] = Path("midwatch.yaml"),
+) -> None:
+    """Create or update the tasks in a file, all or none."""
+    applied = cli.client.tasks.apply(file)
+    cli.show(applied, _lines)
+    for task in applied:
+        for warning in task["warnings"]:
+            say(f"{task['name']}: {warning}")
+    for task in applied:
+        if task["digest"] != task["approved_digest"]:
+            say(f"{task['name']} waits for approval: midwatch approve {task['name']}")
+
+
+@listing(app, "tasks", example="midwatch tasks")
+def tasks(cli: Invocation) -> None:
+    """List the tasks, with their approval and next run."""
+    found = cli.client.tasks.list()
+    cli.show(found, _lines)
+    if not found:
+        say("There are no tasks yet; `midwatch init` writes one to start from.")
+
+
+@command(tasks, example="midwatch tasks rm nightly-report")
+def rm(cli: Invocation, name: Annotated[str, typer.Argument(help="The task.")]) -> None:
+    """Remove a task and end its live runs. Its records and files stay."""
+    cli.client.tasks.remove(name)
+    cli.show({"removed": name}, lambda _: [f"Removed {name}."])
+
+
+def _lines(found: list[TaskView]) -> Iterator[str]:
+    rows = (
+        (
+            task["name"],
+            _approval(task),
+            _when(task),
+            "paused" if task["paused"] else task["next_run_local"],
+        )
+        for task in found
+    )
+    yield from table(("task", "approval", "runs", "next"), rows)
+
+
+def _approval(task: TaskView) -> str:
+    if task["approved_digest"] is None:
+        return "not approved"
+    return (
+        "approved"
+        if task["approved_digest"] == task["digest"]
+        else "a change waits; the old one runs"
+    )
+
+
+def _when(task: TaskView) -> str:
+    return task["in_words"] or (f"after {task['after']}" if task["after"] else "on request")

@@ -36,6 +36,7 @@ class Connection:
         if not (key.isascii() and key.isprintable()):
             raise Invalid("The API key holds characters that no key has; copy it again.")
         self.url, self.tenant = url, tenant
+        self.has_answered = False
         self._headers = {"Authorization": f"Bearer {key}"}
         self.http = httpx.Client(
             timeout=httpx.Timeout(600, connect=10),
@@ -74,6 +75,7 @@ class Connection:
                 if not response.is_success:
                     response.read()
                     raise self._error(response)
+                self.has_answered = True
                 yield response
         except (httpx.TransportError, httpx.InvalidURL) as error:
             raise Unavailable(
@@ -115,3 +117,7 @@ class Namespace:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+
+    def _call(self, method: str, *steps: str, **options: Any) -> Any:
+        """Call a route of the tenant's."""
+        return self._connection.call(method, self._connection.path(*steps), **options)

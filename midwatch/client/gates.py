@@ -1,7 +1,22 @@
-"""The client's calls for this area."""
+"""`client.gates`."""
+
+from typing import cast
 
 from midwatch.client.connection import Namespace
+from midwatch.model.run import GateView
 
 
 class Gates(Namespace):
-    pass
+    def allow(self, gate: str) -> GateView:
+        return self._decide(gate, "allow")
+
+    def deny(self, gate: str) -> GateView:
+        return self._decide(gate, "deny")
+
+    def list(self) -> list[GateView]:
+        """What waits for a person, oldest first."""
+        return [*self._connection.pages(self._connection.path("gates"))]
+
+    def _decide(self, gate: str, decision: str) -> GateView:
+        body = {"decision": decision}
+        return cast(GateView, self._call("PUT", "gates", gate, "decision", json=body))

@@ -1,7 +1,120 @@
-"""The client's calls for this area."""
+"""`client.runs`."""
+
+import time
+from base64 import b64decode
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
+from itertools import islice
+from typing import Any, Literal, NamedTuple, cast
 
 from midwatch.client.connection import Namespace
+from midwatch.model.errors import Unavailable
+from midwatch.model.page import MAX_PAGE_SIZE
+from midwatch.model.run import OPEN, LogPage, Record, Restriction
+from midwatch.model.units import format_time
+
+_LONG_POLL_SECONDS = 25
+_OUTAGE_SECONDS = 120  # A run outlives a restart of the server, and so should a wait for it.
+
+
+class Output(NamedTuple):
+    attempt: int
+    stream: Literal["stdout", "stderr"]
+    data: bytes
 
 
 class Runs(Namespace):
-    pass
+    def start(
+        self,
+        task: str,
+        params: Mapping[str, str] | None = None,
+        *,
+        id: str | None = None,
+        at: datetime | None = None,
+    ) -> Record:
+        """Queue a run. The same `id` never starts a second one."""
+        body = {"task": task, "params": dict(params or {}), "id": id, "at": at and format_time(at)}
+        return cast(Record, self._call("POST", "runs", json=body))
+
+    def get(self, run: str) -> Record:
+        return cast(Record, self._call("GET", "runs", run))
+
+    def wait(self, run: str, timeout: float | None = None) -> Record:
+        """The record once the run is over, or as it stands after `timeout` seconds."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            wait = max(0, min(_LONG_POLL_SECONDS, deadline - time.monotonic()))
+            record: Record = self._patiently(run, wait=wait)
+            if record["status"] not in OPEN or time.monotonic() >= deadline:
+                return record
+
+    def output(self, run: str, *, follow: bool = False, offset: int = 0) -> Iterator[Output]:
+        """What the job printed, from a byte offset, which counts from the end if negative."""
+        while True:
+            page: LogPage = self._patiently(
+                run, "log", offset=offset, wait=_LONG_POLL_SECONDS * follow
+            )
+            for chunk in page["chunks"]:
+                yield Output(chunk["attempt"], chunk["stream"], b64decode(chunk["data"]))
+            offset = page["end"]
+            if page["finished"] or (offset == page["size"] and not follow):
+                return
+
+    def logs(self, run: str) -> bytes:
+        """All output so far, both streams in the order in which they came."""
+        return b"".join(output.data for output in self.output(run))
+
+    def cancel(self, run: str) -> Record:
+        return cast(Record, self._call("POST", "runs", run, "cancel"))
+
+    def pause(self, run: str) -> Record:
+        return cast(Record, self._call("POST", "runs", run, "pause"))
+
+    def resume(self, run: str) -> Record:
+        return cast(Record, self._call("POST", "runs", run, "resume"))
+
+    def restrict(
+        self,
+        run: str,
+        *,
+        deny: Iterable[str] = (),
+        revoke: Iterable[str] = (),
+        budget: Decimal | str | None = None,
+    ) -> Restriction:
+        """Narrow a live run. Once this returns, no later request uses what was withdrawn."""
+        body = {
+            "deny": [*deny],
+            "revoke": [*revoke],
+            "budget": None if budget is None else str(budget),
+        }
+        return cast(Restriction, self._call("POST", "runs", run, "restrict", json=body))
+
+    def list(
+        self,
+        *,
+        task: str | None = None,
+        status: str | None = None,
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[Record]:
+        """Records, newest first."""
+        records = self._connection.pages(
+            self._connection.path("runs"),
+            task=task,
+            status=status,
+            since=since and format_time(since),
+            limit=limit and min(limit, MAX_PAGE_SIZE),
+        )
+        return [*islice(records, limit)]
+
+    def _patiently(self, *steps: str, wait: float, **params: int) -> Any:
+        deadline = None
+        while True:
+            try:
+                return self._call("GET", "runs", *steps, params={"wait": wait, **params})
+            except Unavailable:
+                deadline = deadline or time.monotonic() + _OUTAGE_SECONDS
+                if not (wait and self._connection.has_answered) or time.monotonic() > deadline:
+                    raise
+                time.sleep(1)

@@ -1,7 +1,51 @@
-"""The client's calls for this area."""
+"""`client.tasks`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
 
 from midwatch.client.connection import Namespace
+from midwatch.model.run import TaskView
 
 
 class Tasks(Namespace):
-    pass
+    def apply(
+        self, source: str | os.PathLike[str] | Mapping[str, Mapping[str, Any]] = "midwatch.yaml"
+    ) -> list[TaskView]:
+        """Create or update tasks, all or none: those of a task file, or of a mapping by name."""
+        from midwatch.client.taskfile import read_skill, read_task_file
+
+        if isinstance(source, Mapping):
+            tasks = {
+                name: {
+                    "spec": {key: value for key, value in keys.items() if key != "skill"},
+                    "skill": read_skill(Path(keys["skill"])) if keys.get("skill") else None,
+                }
+                for name, keys in source.items()
+            }
+        else:
+            tasks = read_task_file(Path(source))
+        return cast("list[TaskView]", self._call("POST", "tasks", json={"tasks": tasks}))
+
+    def one_off(self, spec: Mapping[str, Any], *, approve: bool = False) -> TaskView:
+        """Create a task that is not listed. Start it by the name that comes back."""
+        body = {"spec": dict(spec), "approve": approve}
+        return cast(TaskView, self._call("POST", "one-offs", json=body))
+
+    def get(self, name: str) -> TaskView:
+        return cast(TaskView, self._call("GET", "tasks", name))
+
+    def approve(self, name: str, digest: str) -> TaskView:
+        """Approve the newest revision, but only if it has this digest."""
+        return cast(TaskView, self._call("PUT", "tasks", name, "approval", json={"digest": digest}))
+
+    def revoke(self, name: str) -> TaskView:
+        """Withdraw approval, and end the task's live runs."""
+        return cast(TaskView, self._call("DELETE", "tasks", name, "approval"))
+
+    def remove(self, name: str) -> None:
+        self._call("DELETE", "tasks", name)
+
+    def list(self) -> list[TaskView]:
+        return [*self._connection.pages(self._connection.path("tasks"))]

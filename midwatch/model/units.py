@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from midwatch.model.errors import Invalid
 
-KiB, MiB, GiB, TiB = (1024**power for power in range(1, 5))
+KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) *([wdhms]) *")

@@ -38,7 +38,7 @@ class LogWriter:
         self._frames: list[tuple[int, bytearray]] = []
         self._began = self._flushed = time.monotonic()
         self._dropped = 0
-        self.pending: int = 0
+        self.pending = 0
         self.offset = last.guest_offset if last and last.attempt == attempt.number else 0
         self._stored, self._receipted = self.offset, 0
         self.tail = tail(site, attempt, _TAIL_BYTES) if self.offset else b""

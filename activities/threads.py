@@ -1,0 +1,50 @@
+"""Runs a blocking use case as an activity: in a thread, with heartbeats, errors translated."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+import structlog
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from midwatch.model.errors import MidwatchError, Unavailable
+from midwatch.service.threads import in_thread
+from midwatch.service.workflows import Workflow
+
+T = TypeVar("T")
+
+_log = structlog.get_logger()
+
+_HEARTBEAT_SECONDS = 2
+
+
+def this_workflow() -> Workflow:
+    info = activity.info()
+    return Workflow(info.workflow_id or "", info.workflow_run_id or "")
+
+
+async def blocking(work: Callable[[], T], run_id: str | None = None) -> T:
+    return await joined(in_thread(work, run_id))
+
+
+async def joined(running: Future[T], progress: Callable[[], str] | None = None) -> T:
+    """Wait for a thread. If Temporal gives this try up, the thread goes on for the next."""
+    waiting = asyncio.wrap_future(running)
+    waiting.add_done_callback(lambda done: done.exception())  # Else asyncio logs an unheard error.
+    while not (await asyncio.wait([waiting], timeout=_HEARTBEAT_SECONDS))[0]:
+        activity.heartbeat(*([progress()] if progress else []))
+    try:
+        return running.result()
+    except MidwatchError as error:
+        passing = isinstance(error, Unavailable)
+        raise ApplicationError(str(error), type=error.code, non_retryable=not passing) from None
+    except Exception as error:
+        # Histories are stored in the clear, and a stray error may quote anything.
+        _log.exception(
+            "step failed", step=activity.info().activity_type, workflow_id=this_workflow().id
+        )
+        raise ApplicationError(
+            f"{type(error).__name__}; the worker's log has the details."
+        ) from None

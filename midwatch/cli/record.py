@@ -1,0 +1,91 @@
+"""A run's record, in words."""
+
+from collections.abc import Iterator
+
+from midwatch.cli.plumbing import Invocation, local_time, table
+from midwatch.model.run import Reason, Record, Status
+
+FAILURE = 125  # Midwatch refused or failed, as against the job.
+_TIMEOUT = 124
+_SHOWN_PATHS = 10
+
+
+def exit_code(record: Record) -> int:
+    if record["status"] == Status.SUCCEEDED:
+        return 0
+    if record["reason"] == Reason.TIMEOUT:
+        return _TIMEOUT
+    if record["reason"] in (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY) and record["exit_code"]:
+        return record["exit_code"]
+    return FAILURE
+
+
+def state(record: Record) -> str:
+    return record["status"] + (f" ({record['reason']})" if record["reason"] else "")
+
+
+def changes(record: Record) -> str | None:
+    files = record["files"]
+    counts = (
+        ("added", files["added"]),
+        ("changed", files["changed"]),
+        ("deleted", files["deleted"]),
+    )
+    said = ", ".join(f"{count} {word}" for word, count in counts if count)
+    if record["version"]:
+        return f"version {record['version']} of {record['workspace']}" + (said and f": {said}")
+    return f"{said}, but not committed" if said else None
+
+
+def summary(cli: Invocation, record: Record) -> Iterator[str]:
+    """What `run` says when the job is over."""
+    took = f" after {record['usage']['sandbox_seconds']} s" if record["started_at"] else ""
+    line = f"Run {record['id']}: {state(record)}{took}"
+    yield "; ".join(filter(None, (line, changes(record)))) + "."
+    if record["message"]:
+        yield record["message"]
+    yield from _notes(cli, record)
+
+
+def details(cli: Invocation, record: Record) -> Iterator[str]:
+    usage, egress = record["usage"], record["egress"]
+    tokens = (
+        f"{usage['input_tokens']} tokens in, {usage['output_tokens']} out, "
+        f"${usage['model_cost_usd']}"
+    )
+    facts = {
+        "run": record["id"],
+        "task": record["task"],
+        "status": state(record),
+        "message": record["message"],
+        "exit code": record["exit_code"],
+        "trigger": record["trigger"],
+        "revision": record["digest"],
+        "attempts": record["attempts"],
+        "due": local_time(record["scheduled_for"]),
+        "queued": local_time(record["queued_at"]),
+        "started": local_time(record["started_at"]),
+        "finished": local_time(record["finished_at"]),
+        "files": changes(record) or "no change",
+        "requests": f"{egress['allowed']} allowed, {egress['denied']} denied",
+        "sandbox": f"{usage['sandbox_seconds']} s",
+        "model": tokens if usage["input_tokens"] or usage["output_tokens"] else None,
+        "workflow": record["workflow_id"],
+    }
+    yield from table((), (fact for fact in facts.items() if fact[1] is not None))
+    yield from _notes(cli, record)
+
+
+def _notes(cli: Invocation, record: Record) -> Iterator[str]:
+    if record["digest"] and record["pending_digest"]:
+        yield (
+            f"This ran the approved revision. A newer one waited: midwatch review {record['task']}"
+        )
+    yield from (f"Warning: {warning}" for warning in record["warnings"])
+    paths = [
+        *(f"Conflict: {path}" for path in record["files"]["conflicts"]),
+        *(f"Not kept ({item['reason']}): {item['path']}" for item in record["files"]["rejected"]),
+    ]
+    yield from paths[:_SHOWN_PATHS]
+    if len(paths) > _SHOWN_PATHS:
+        yield f"And {len(paths) - _SHOWN_PATHS} more paths: midwatch show {record['id']} --json"

@@ -1,0 +1,134 @@
+"""`RunTask`: one run of one task.
+
+SQL decides everything. This workflow asks (`admit`, `settle`), does the steps in between on the
+host that it was given, and otherwise sleeps until it is woken.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from midwatch.model.run import Outcome, Status
+from midwatch.model.steps import Execution, Order, Placement, Request, Settlement, Verdict
+from midwatch.model.workflow import WAKE, WORKFLOW
+from midwatch.workflows import steps
+from midwatch.workflows.display import Display
+from midwatch.workflows.start import read_start
+
+
+@workflow.defn(name=WORKFLOW)
+class RunTask:
+    def __init__(self) -> None:
+        self._display = Display()
+        self._run_id: str | None = None
+        self._woken = False
+        self._over = False
+
+    # The input is untyped: one that failed to decode would stall the workflow, not fail it.
+    @workflow.run
+    async def run(self, typed: Any = None) -> dict[str, Any] | None:
+        work = asyncio.create_task(self._run(read_start(typed)))
+        while not work.done():
+            try:
+                await workflow.wait_condition(work.done)
+            except asyncio.CancelledError:
+                # A cancellation takes the same way as `midwatch cancel`, so no step is cut short.
+                with suppress(ApplicationError):
+                    await self._order("cancel")
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        record = work.result()
+        if record and record["status"] != Status.SUCCEEDED:
+            reason = record["reason"] or record["status"]
+            raise ApplicationError(
+                f"{reason}: {record['message']}", record, type=reason, non_retryable=True
+            )
+        return record
+
+    async def _run(self, request: Request) -> dict[str, Any] | None:
+        try:
+            while True:
+                verdict = await self._ask(steps.ADMIT, replace(request, run_id=self._run_id))
+                if verdict.placement:
+                    verdict = await self._settle(
+                        verdict.placement, await self._attempt(verdict.placement)
+                    )
+                if verdict.record or verdict.run_id is None:
+                    return verdict.record
+                await self._rest(verdict)
+        finally:
+            self._over = True
+
+    async def _attempt(self, placement: Placement) -> Outcome:
+        async def on_host(step: steps.Step) -> Any:
+            self._display.step(placement.attempt.number, step.summary)
+            return await steps.on_host(step, placement)
+
+        outcome = None
+        try:
+            await on_host(steps.PROVISION)
+            await on_host(steps.SYNC_IN)
+            await on_host(steps.ISSUE_TOKEN)
+            execution: Execution = await on_host(steps.EXECUTE)
+            outcome, self._display.tail = execution.outcome, execution.tail
+            if execution.has_files:
+                await on_host(steps.SYNC_OUT)
+        except ActivityError as error:
+            # If the job had failed anyway, that is what its owner needs to hear.
+            if outcome is None or outcome.status is Status.SUCCEEDED:
+                outcome = steps.outcome_of(error)
+            if steps.host_is_silent(error):
+                return outcome
+        with suppress(ActivityError):  # The reaper removes what this leaves.
+            await on_host(steps.DESTROY)
+        return outcome
+
+    async def _settle(self, placement: Placement, outcome: Outcome) -> Verdict:
+        while True:
+            verdict = await self._ask(steps.SETTLE, Settlement(placement.attempt, outcome))
+            if verdict.record or verdict.sleep_seconds is not None:
+                return verdict
+            await self._rest(verdict)
+
+    async def _ask(self, step: steps.Step, argument: Request | Settlement) -> Verdict:
+        self._woken = False
+        verdict: Verdict = await steps.anywhere(step, argument)
+        self._run_id = verdict.run_id
+        self._display.verdict(verdict)
+        return verdict
+
+    async def _rest(self, verdict: Verdict) -> None:
+        timeout = None if verdict.sleep_seconds is None else max(verdict.sleep_seconds, 0.01)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: self._woken, timeout=timeout)
+
+    async def _order(self, verb: str, argument: Any = None) -> Any:
+        await workflow.wait_condition(lambda: self._run_id is not None or self._over)
+        if self._run_id is None:
+            raise ApplicationError("This workflow has no run to control.", non_retryable=True)
+        return await steps.anywhere(steps.CONTROL, Order(self._run_id, verb, argument))
+
+    @workflow.signal(name=WAKE, description="Sent by Midwatch when the run's row has changed.")
+    def wake(self, _ignored: Any = None) -> None:
+        self._woken = True
+
+    @workflow.update(description="Freeze the sandbox. No input.")
+    async def pause(self, _ignored: Any = None) -> Any:
+        return await self._order("pause")
+
+    @workflow.update(description="Let a paused run go on. No input.")
+    async def resume(self, _ignored: Any = None) -> Any:
+        return await self._order("resume")
+
+    @workflow.update(
+        description='Narrow the run: {"deny": [HOST], "revoke": [SECRET], "budget": "1"}'
+    )
+    async def restrict(self, typed: Any = None) -> Any:
+        return await self._order("restrict", typed)
+
+    @workflow.update(description='Decide a gate: {"decision": "allow" or "deny", "gate": ID}')
+    async def decide(self, typed: Any = None) -> Any:
+        return await self._order("decide", typed)

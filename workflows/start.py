@@ -1,0 +1,37 @@
+"""Reads how a workflow was started: what was typed, and whether a schedule rang."""
+
+from dataclasses import replace
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+from temporalio.exceptions import ApplicationError
+
+from midwatch.model.errors import Invalid
+from midwatch.model.steps import Request
+from midwatch.model.units import format_time
+from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
+from midwatch.model.workflow_input import parse_request
+
+_SCHEDULE = SearchAttributeKey.for_keyword("TemporalScheduledById")
+_NOMINAL_TIME = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+
+
+def read_start(typed: object) -> Request:
+    try:
+        request = parse_request(typed)
+    except Invalid as error:
+        raise ApplicationError(str(error), type=error.code, non_retryable=True) from None
+    info = workflow.info()
+    attributes = info.typed_search_attributes
+    names = {TENANT_ATTRIBUTE: request.tenant, TASK_ATTRIBUTE: request.task}
+    wanted = {SearchAttributeKey.for_keyword(key): name for key, name in names.items()}
+    if missing := [key.value_set(v) for key, v in wanted.items() if attributes.get(key) != v]:
+        workflow.upsert_search_attributes(missing)
+    # A schedule that someone made by hand in Temporal is a trigger like any other.
+    is_alarm = (attributes.get(_SCHEDULE) or "").startswith("midwatch:")
+    rang = attributes.get(_NOMINAL_TIME) if is_alarm else None
+    return replace(
+        request,
+        queued_at=format_time(info.workflow_start_time),
+        alarm_time=format_time(rang) if rang else None,
+    )

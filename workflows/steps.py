@@ -1,0 +1,96 @@
+"""The steps of a run as Temporal knows them: name, summary, timeout and retry policy."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
+
+from midwatch.model.errors import SandboxLost
+from midwatch.model.run import Outcome
+from midwatch.model.steps import Execution, Placement, Verdict, fault
+from midwatch.model.workflow import host_queue
+
+_HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+_UNTIL_IT_WORKS = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    summary: str
+    timeout: timedelta
+    tries: int  # Up to ten seconds apart, so 12 outlast a restart of any service.
+    result: type | None = None
+
+
+_MINUTE, _HOUR = timedelta(minutes=1), timedelta(hours=1)
+
+ADMIT = Step(
+    "admit", "Check approval and quota, and ask for a slot", 2 * _MINUTE, _UNTIL_IT_WORKS, Verdict
+)
+PROVISION = Step("provision", "Take a fresh gVisor sandbox", 5 * _MINUTE, 12)
+SYNC_IN = Step("sync_in", "Copy the skill and the workspace in", 2 * _HOUR, 12)
+ISSUE_TOKEN = Step("issue_token", "Give the sandbox its short-lived token", 2 * _MINUTE, 12)
+# The job's own timeout is the host's to enforce. When this one passes, the next try reattaches.
+EXECUTE = Step(
+    "execute", "Run the job; the heartbeat shows its output", 168 * _HOUR, 100, Execution
+)
+# Giving up here throws finished work away, so it waits longer for storage.
+SYNC_OUT = Step("sync_out", "Check and store the job's changes", 2 * _HOUR, 100)
+DESTROY = Step("destroy", "Revoke the token and remove the sandbox", 2 * _MINUTE, 6)
+SETTLE = Step(
+    "settle", "Commit version, record and bill, and free the slot", _HOUR, _UNTIL_IT_WORKS, Verdict
+)
+CONTROL = Step("control", "Pass on a cancellation or an update", _MINUTE, _UNTIL_IT_WORKS)
+
+
+async def anywhere(step: Step, argument: object) -> Any:
+    """Run a step on any worker. Its refusal becomes the workflow's own, in the same words."""
+    try:
+        return await _execute(step, argument)
+    except ActivityError as error:
+        if isinstance(cause := error.cause, ApplicationError):
+            raise ApplicationError(cause.message, type=cause.type, non_retryable=True) from None
+        raise
+
+
+async def on_host(step: Step, placement: Placement) -> Any:
+    return await _execute(
+        step,
+        placement.attempt,
+        task_queue=host_queue(placement.host_id),
+        schedule_to_start_timeout=timedelta(seconds=placement.grace_seconds),
+    )
+
+
+def host_is_silent(error: ActivityError) -> bool:
+    cause = error.cause
+    return isinstance(cause, TimeoutError) and cause.type is TimeoutType.SCHEDULE_TO_START
+
+
+def outcome_of(error: ActivityError) -> Outcome:
+    if host_is_silent(error):
+        return fault(error.activity_type, SandboxLost.code, "The sandbox's host fell silent.")
+    if isinstance(error.cause, ApplicationError):
+        return fault(error.activity_type, error.cause.type, error.cause.message)
+    return fault(error.activity_type, None, "it timed out.")
+
+
+async def _execute(step: Step, argument: object, **options: Any) -> Any:
+    return await workflow.execute_activity(
+        step.name,
+        argument,
+        result_type=step.result,
+        summary=step.summary,
+        start_to_close_timeout=step.timeout,
+        heartbeat_timeout=_HEARTBEAT_TIMEOUT,
+        retry_policy=RetryPolicy(
+            initial_interval=timedelta(seconds=0.5),
+            maximum_interval=timedelta(seconds=10),
+            maximum_attempts=step.tries,
+        ),
+        **options,
+    )
