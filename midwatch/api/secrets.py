@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.model.secrets import EnvFile, Imported, NewSecret, SecretInfo
-from midwatch.service import secrets
+from midwatch.model.secrets import EnvFile, Imported, NewSecret, SecretInfo, TaskInventory
+from midwatch.service import inventory, secrets
 
 router = APIRouter(prefix=TENANT, tags=["secrets"])
 
@@ -38,3 +38,11 @@ def remove_secret(
 ) -> None:
     """Remove a secret. Live runs lose it too."""
     secrets.remove(site, caller, tenant, name, shared=shared)
+
+
+@router.get("/inventory")
+def list_inventory(
+    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[TaskInventory]:
+    """For each task, the secrets that it could use and the real credentials that it could read."""
+    return inventory.inventory(site, caller, tenant, after, limit)

@@ -82,7 +82,7 @@ class UsableSecret(TypedDict):
 class RawCredential(TypedDict):
     """A real credential that a job can read, since it does not go through the gateway."""
 
-    source: str  # `workspace`, `env` or `params`.
+    source: str  # `workspace`, `env`, `params` or `command`.
     path: str | None
     name: str
 

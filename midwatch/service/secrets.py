@@ -103,7 +103,7 @@ def credentials_for(site: Site, attempt: Attempt) -> Credentials:
         spec = tasks.revision(tx, attempt.tenant_id, run.digest or "").spec
         tenant = tenants.get(tx, attempt.tenant_id)
     zone = ZoneInfo(spec.timezone or "UTC") if spec.guardrails.prompt else None
-    terms = Terms(spec.budget, zone, Prices({}))
+    terms = Terms(spec.budget, zone, Prices(site.settings.model_prices))
     vault = AttemptVault(site, attempt, spec.secrets)
     mapped = mapped_hosts(site.settings.egress_hosts, tenant.name)
     return Credentials(vault, terms, lambda to: (to.host, to.port) in mapped)

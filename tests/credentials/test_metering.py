@@ -1,0 +1,324 @@
+import asyncio
+import gzip
+import json
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from midwatch.gateway.credentials import broker, call
+from midwatch.gateway.credentials.meter import CALLS_UNDER_A_LIMIT
+from midwatch.gateway.messages import Refusal
+from midwatch.service import tenants
+from tests.credentials import providers
+from tests.credentials.bench import reply
+from tests.credentials.providers import INPUT, OUTPUT
+
+# No request leaves these tests: the names only pick the provider's row in the table.
+OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com/v1"
+REPLICATE, LOCAL = "https://api.replicate.com/v1", "https://llm.test/v1"
+CHAT = f"{OPENAI}/chat/completions"
+HI = [{"role": "user", "content": "Hi"}]
+MINI = {"model": "gpt-4o-mini", "messages": HI}
+MINI_COST = Decimal("0.00027")  # At $0.15 and $0.60 a million.
+# $3 a million, $3.75 into the cache, $0.30 out of it, and $15 for output.
+SONNET, SONNET_COST = {"model": "claude-sonnet-4-5", "messages": HI}, Decimal("0.004605")
+STREAM = {"stream": True}
+EVENTS = {"content_type": "text/event-stream"}
+
+
+@pytest.fixture
+def overrides():
+    rates = {"dear-*": {"input_mtok": 400, "output_mtok": 1000}, "acme/*": {"second": "0.01"}}
+    return {"model_prices": rates}
+
+
+def serve(request):
+    content = providers.answer(request.first, request.body)
+    return reply(content, **EVENTS) if isinstance(content, list) else reply(content)
+
+
+@pytest.fixture
+def start(bench):
+    def job(*names, **keys):
+        started = bench.job(*names, **keys)
+        started.server = serve
+        started.key = {"Authorization": f"Bearer {started.env[names[0]]}"} if names else {}
+        return started
+
+    return job
+
+
+def used(job):
+    return job.run.input_tokens, job.run.output_tokens, job.run.model_cost
+
+
+def refusal(job, url, body=None, **options):
+    with pytest.raises(Refusal) as caught:
+        job(url, job.key, body, **options)
+    return caught.value.status, caught.value.reason
+
+
+def test_each_dialect_is_metered_streamed_or_not(start):
+    for url, asked, cost in [
+        (CHAT, MINI, MINI_COST),
+        (f"{OPENAI}//chat/completions/", MINI, MINI_COST),
+        (f"{OPENAI}/responses", {"model": "gpt-4o-mini", "input": "Hi"}, MINI_COST),
+        (f"{ANTHROPIC}/messages?beta=true", SONNET, SONNET_COST),
+        (f"{LOCAL}/chat/completions", MINI, MINI_COST),
+        (f"{LOCAL}/chat/completions", MINI | {"model": "dear-7b"}, Decimal("0.6")),
+    ]:
+        job = start()
+        job(url, body=asked)
+        assert used(job) == (INPUT, OUTPUT, cost), url
+        job(url, body=asked | STREAM)
+        assert used(job) == (2 * INPUT, 2 * OUTPUT, 2 * cost), url
+        assert (job.run.shared_model_cost, job.run.warnings) == (0, [])
+
+
+def test_a_stream_reads_as_the_job_asked_for_it(start):
+    job = start()
+    for asked in (MINI | STREAM, MINI | STREAM | {"stream_options": {"include_usage": True}}):
+        assert job(CHAT, body=asked).body == b"".join(providers.chat(asked))
+    assert used(job)[0] == 2 * INPUT
+
+
+def test_a_compressed_stream_cut_anywhere_is_metered(start):
+    def trickle(request):
+        packed = gzip.compress(b"".join(providers.chat(request.json)).replace(b"\n", b"\r\n"))
+        return reply([bytes([byte]) for byte in packed], content_encoding="gzip", **EVENTS)
+
+    job = start()
+    job.server = trickle
+    assert job(CHAT, body=MINI | STREAM).body.endswith(b"[DONE]\r\n\r\n")
+    assert used(job) == (INPUT, OUTPUT, MINI_COST)
+
+
+def test_a_job_that_hangs_up_is_charged_in_full(bench, start):
+    job, asked, hung_up = start(), asyncio.Event(), asyncio.Event()
+
+    async def slowly(request):
+        async def pieces():
+            first, *rest = providers.chat(request.json)
+            yield first
+            await hung_up.wait()
+            for piece in [b": still here\n\n"] * 100 + rest:
+                yield piece
+
+        if request.json.get("stream"):
+            return reply(pieces(), **EVENTS)
+        asked.set()
+        await hung_up.wait()
+        return serve(request)
+
+    async def hang_up():
+        response = await job.open(CHAT, body=MINI | STREAM)
+        assert b"Hel" in await anext(aiter(response.body))
+        await response.aclose()
+        waiting = asyncio.create_task(job.fetch(CHAT, body=MINI))
+        await asked.wait()
+        waiting.cancel()
+        hung_up.set()
+        await job.credentials.close()
+
+    job.server = slowly
+    bench.wait(hang_up())
+    assert used(job) == (2 * INPUT, 2 * OUTPUT, 2 * MINI_COST)
+
+
+def test_a_stream_that_never_ends_is_estimated(bench, start, monkeypatch):
+    monkeypatch.setattr(broker, "_PATIENCE_AT_THE_END", 0)
+    job = start()
+
+    async def stalled(request):
+        yield b"".join(providers.message(request.json)[:3])
+        await asyncio.Event().wait()
+
+    async def outlast():
+        response = await job.open(f"{ANTHROPIC}/messages", body=SONNET | STREAM)
+        await anext(aiter(response.body))
+        await job.credentials.close()
+
+    job.server = lambda request: reply(stalled(request), **EVENTS)
+    bench.wait(outlast())
+    assert used(job)[:2] == (INPUT, 2)
+    assert "estimate" in job.run.warnings[0]
+
+
+def test_an_error_or_another_api_costs_nothing(start):
+    job = start(budget=1)
+    job.server = lambda request: reply({"error": "slow down"}, 429)
+    assert job(CHAT, body=MINI).json == {"error": "slow down"}
+    job.restrict(budget="0")
+    job.server = lambda request: reply({"usage": {"input_tokens": 5, "output_tokens": 5}})
+    assert job("https://forms.test/survey/responses", body={"answer": 1}).first == 200
+    assert used(job) == (0, 0, 0)
+    assert refusal(job, CHAT, MINI) == (402, "budget")
+
+
+def test_absurd_counts_cannot_break_the_record(start):
+    job = start()
+    for usage in ({"prompt_tokens": 10**30, "completion_tokens": 1}, {"prompt_tokens": -5}, "x"):
+        job.server = lambda request, usage=usage: reply({"usage": usage, "model": ["\0"]})
+        assert job(f"{LOCAL}/chat/completions", body=MINI).first == 200
+    assert (job.run.input_tokens // 10**9, int(job.run.model_cost)) == (1, 1000)
+
+
+def test_the_budget_stops_calls_and_outlives_the_worker(bench, start):
+    job = start(budget=MINI_COST * 2)
+    job(CHAT, body=MINI)
+    job(CHAT, body=MINI | STREAM)
+    assert refusal(job, CHAT, MINI) == (402, "budget")
+
+    restarted = type(job)(bench, job.attempt)
+    with pytest.raises(Refusal, match=r"has spent \$0.00054 on models"):
+        restarted(CHAT, body=MINI)
+    assert len(job.sent) == 2
+
+
+def test_parallel_calls_overshoot_by_no_more_than_is_stated(bench, start):
+    job, all_in = start(budget="0.00001"), asyncio.Barrier(CALLS_UNDER_A_LIMIT)
+
+    async def together(request):
+        await all_in.wait()
+        return serve(request)
+
+    async def flood():
+        calls = [job.fetch(CHAT, body=MINI) for _ in range(30)]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    job.server = together
+    refused = [answer.status for answer in bench.wait(flood()) if isinstance(answer, Refusal)]
+    assert refused == [402] * (30 - CALLS_UNDER_A_LIMIT)
+    assert job.run.model_cost == CALLS_UNDER_A_LIMIT * MINI_COST
+
+
+def test_what_cannot_be_priced_is_counted_but_not_let_past_a_limit(start):
+    url, asked = f"{LOCAL}/chat/completions", MINI | {"model": "home-made"}
+    free, held = start(), start(budget=5)
+
+    free(url, body=asked)
+
+    assert used(free) == (INPUT, OUTPUT, 0)
+    assert "No price is known for the model 'home-made'" in free.run.warnings[0]
+    assert refusal(held, url, asked) == (402, "no_price")
+    assert refusal(held, CHAT, "not json") == (400, "unmeterable")
+    assert refusal(held, f"{OPENAI}/responses", MINI | {"background": True}) == (400, "unmeterable")
+
+
+def test_a_prediction_is_charged_once_whether_or_not_the_job_asks(bench, start, monkeypatch):
+    asking = start()
+    asking(f"{REPLICATE}/models/acme/painter/predictions", body={"input": {}})
+    assert asking.run.model_cost == 0
+    for _ in range(2):
+        assert asking(f"{REPLICATE}/predictions/p1").json["status"] == "succeeded"
+        assert asking.run.model_cost == Decimal("0.025")
+
+    monkeypatch.setattr(call, "_POLL_SECONDS", 0.01)
+    bench.set("REPLICATE_API_TOKEN", "r8_real-token")
+    silent = start("REPLICATE_API_TOKEN")
+    silent(f"{REPLICATE}/predictions", silent.key, {"version": "v", "input": {}})
+    bench.wait(silent.credentials.close())
+    assert silent.run.model_cost == Decimal("0.025")
+    assert silent.sent[-1].headers["authorization"] == "Bearer r8_real-token"
+
+
+def test_the_tiers_spend_on_shared_keys_holds_across_runs(bench, start, site, operator):
+    bench.set("OPENAI_API_KEY", "sk-operators", shared=True)
+    small = tenants.create(site, operator, "small", "free")
+    first, second = (start("OPENAI_API_KEY", tenant=small) for _ in range(2))
+    dear = MINI | {"model": "dear-7b"}
+
+    first(CHAT, first.key, dear)
+    second(CHAT, second.key, dear)
+
+    assert first.sent[0].headers["authorization"] == "Bearer sk-operators"
+    assert first.run.shared_model_cost == Decimal("0.6")
+    assert refusal(first, CHAT, dear) == (402, "shared_spend")
+    other = start("OPENAI_API_KEY")
+    assert other(CHAT, other.key, dear).first == 200
+
+    bench.set("OPENAI_API_KEY", "sk-my-own-key")
+    other(CHAT, other.key, dear)
+    assert other.sent[-1].headers["authorization"] == "Bearer sk-my-own-key"
+    assert (other.run.model_cost, other.run.shared_model_cost) == (Decimal("1.2"), Decimal("0.6"))
+
+
+def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
+    hosts = ["api.openai.com", "api.anthropic.com", "api.replicate.com", "llm.test"]
+    bench.set("KEY", "sk-operators", hosts=hosts, shared=True)
+    job, responses = start("KEY"), f"{OPENAI}/responses"
+    attached = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
+
+    for url, body in [
+        (f"{OPENAI}/files", None),
+        (f"{LOCAL}/files", None),
+        (CHAT, None),
+        (f"{OPENAI}/responses/resp_9", None),
+        (f"{OPENAI}/fine_tuning/jobs", MINI),
+        (f"{OPENAI}/files/../chat/completions", MINI),
+        (f"{OPENAI}/batches%3F/chat/completions", MINI),
+        (f"{ANTHROPIC}/messages/batches", SONNET),
+        (f"{REPLICATE}/predictions", None),
+        (f"{REPLICATE}/predictions/p9", None),
+        (f"{REPLICATE}/predictions", {"input": {"image": f"{REPLICATE}/files/f1"}}),
+        (CHAT, MINI | {"messages": attached}),
+        (f"{ANTHROPIC}/messages", SONNET | {"container": "container_1"}),
+        (responses, MINI | {"previous_response_id": "resp_9"}),
+        (responses, MINI | {"conversation": {"id": "conv_1"}}),
+        (responses, MINI | {"prompt": {"id": "pmpt_1"}}),
+        (responses, MINI | {"input": [{"id": "msg_9"}]}),
+        (responses, MINI | {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
+    ]:
+        assert refusal(job, url, body) == (403, "shared_route"), (url, body)
+    assert job.sent == []
+
+    schema = {"properties": {"file_id": {"type": "string"}}}
+    headers = job.key | {"OpenAI-Project": "other", "X-Note": job.env["KEY"]}
+    job(CHAT, headers, MINI | {"tools": [{"function": {"parameters": schema}}]})
+    assert job.sent[0].headers.keys() == {"host", "authorization", "x-note"}
+    assert job.sent[0].headers["x-note"] == job.env["KEY"]
+
+
+def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, site, operator):
+    bench.set("KEY", "sk-operators", hosts=["api.openai.com", "api.replicate.com"], shared=True)
+    maker, later = start("KEY"), start("KEY")
+    stranger = start("KEY", tenant=tenants.create(site, operator, "other", "pro"))
+    maker(f"{OPENAI}/responses", maker.key, MINI | STREAM)
+    maker(f"{REPLICATE}/predictions", maker.key, {"input": {}})
+
+    follow_up = MINI | {"previous_response_id": "resp_1", "input": [{"id": "msg_1"}]}
+    for url, body in [(f"{OPENAI}/responses", follow_up), (f"{REPLICATE}/predictions/p1", None)]:
+        assert later(url, later.key, body).first == 200
+        assert refusal(stranger, url, body) == (403, "shared_route")
+
+
+def test_an_operator_can_share_a_key_that_is_not_a_models(bench, start):
+    bench.set("SEARCH", "search-key", hosts=["search.test"], shared=True, any_route=True)
+    job = start("SEARCH")
+    job.server = lambda request: reply(b"ok")
+    job(f"https://search.test/find?key={job.env['SEARCH']}")
+    assert job.sent[0].first == "/find?key=search-key"
+
+
+def test_the_note_joins_each_kind_of_system_prompt(start, site):
+    zone = "Pacific/Kiritimati"
+    job, plain = start(guardrails={"prompt": True}, timezone=zone), start()
+    days = {site.now().astimezone(ZoneInfo(zone)).date().isoformat()}
+    terse = [{"type": "text", "text": "Be terse."}]
+
+    job(CHAT, body=MINI)
+    job(CHAT, body=MINI | {"messages": [{"role": "system", "content": "Be terse."}, *HI]})
+    job(f"{ANTHROPIC}/messages", body=SONNET | {"system": terse})
+    job(f"{OPENAI}/responses", body={"model": "gpt-4o-mini", "input": "Hi"})
+    plain(CHAT, body=json.dumps(MINI, indent=3))
+
+    days.add(site.now().astimezone(ZoneInfo(zone)).date().isoformat())
+    bare, joined, blocks, responses = (request.json for request in job.sent)
+    note = responses["instructions"]
+    assert any(day in note for day in days)
+    assert "existing one" in note
+    assert bare["messages"] == [{"role": "system", "content": note}, *HI]
+    assert joined["messages"] == [{"role": "system", "content": f"Be terse.\n\n{note}"}, *HI]
+    assert blocks["system"] == [*terse, {"type": "text", "text": note}]
+    assert plain.sent[0].body.decode() == json.dumps(MINI, indent=3)

@@ -1,0 +1,155 @@
+import pytest
+import sqlalchemy as sa
+
+from midwatch.model.access import Caller, Role
+from midwatch.model.errors import Damaged, Forbidden, Invalid, NotFound
+from midwatch.model.secret_setting import define
+from midwatch.records.audit import audit
+from midwatch.records.secrets import secrets as table
+from midwatch.service import inventory, secrets, tenants
+from tests.files.desk import Desk
+
+VALUE = "hunter2-Zq3vT8mKd2Lx"
+GITHUB = "ghp_Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi"
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "kind", "hosts"),
+    [
+        ("GITHUB_TOKEN", {}, "plain", ("github.com", "api.github.com", "uploads.github.com")),
+        ("OPENAI_API_KEY", {"hosts": ["https://LLM.test:8443/"]}, "plain", ("llm.test:8443",)),
+        ("DB", {"value": "postgres://me:p%40ss@DB.test/app"}, "postgres", ("db.test:5432",)),
+        ("MY_WEBHOOK", {"value": "https://hooks.test/abc"}, "url", ("hooks.test",)),
+        ("S3", {"value": "id:secret", "kind": "aws"}, "aws", ("*.amazonaws.com",)),
+    ],
+)
+def test_kind_and_hosts_follow_from_the_name_and_value(name, given, kind, hosts):
+    secret = define(name, {"value": VALUE} | given)
+    assert (secret.kind, secret.hosts) == (kind, hosts)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "message"),
+    [
+        ("1KEY", {}, "not a valid variable name"),
+        ("PATH", {}, "another name"),
+        ("KEY", {"value": " "}, "empty"),
+        ("KEY", {"value": VALUE + "\0"}, "not text"),
+        ("KEY", {"value": VALUE * 5000}, "over 64KiB"),
+        ("KEY", {"value": "sk-midwatchabcdefgh2345"}, "placeholders"),
+        ("KEY", {"hosts": ["*"]}, "anywhere"),
+        ("KEY", {"hosts": ["a.test/path"]}, "not a host name"),
+        ("KEY", {"kind": "aws"}, "KEY_ID:SECRET"),
+        ("KEY", {"kind": "url", "value": f"http://a.test/{VALUE}"}, "https://"),
+        ("KEY", {"kind": "url", "value": f"https://me:{VALUE}@a.test/"}, "not in its path"),
+        ("KEY", {"kind": "oauth", "value": "{" + VALUE}, "not valid JSON"),
+        ("KEY", {"kind": "oauth", "value": f'{{"token": "{VALUE}"}}'}, "needs a refresh_token"),
+        ("KEY", {"value": f"postgres://me:{VALUE}/x@db.test/app"}, "percent-encode"),
+        ("KEY", {"kind": "hmac", "header": "X-A: b"}, "cannot carry"),
+        ("KEY", {"kind": "hmac", "places": ["body"]}, "leave out --in"),
+        ("KEY", {"kind": "hmac", "shared": True}, "cannot be shared"),
+        ("KEY", {"header": "X-Sig"}, "--kind hmac"),
+    ],
+)
+def test_a_wrong_secret_is_refused_without_showing_it(name, given, message):
+    with pytest.raises(Invalid, match=message) as caught:
+        define(name, {"value": VALUE} | given)
+    assert VALUE not in str(caught.value)
+
+
+def test_a_value_is_stored_sealed_and_never_shown(bench, site, operator, tenant):
+    with pytest.raises(Invalid, match="add --host"):
+        bench.set("KEY", VALUE)
+    bench.set("KEY", "the-first-value", hosts=["a.test"], places=["body"])
+    bench.set("KEY", VALUE)
+    bench.set("OPENAI_API_KEY", VALUE, shared=True)
+
+    page = secrets.listed(site, operator, "acme", limit=1)
+    assert [(s["name"], s["hosts"], s["places"]) for s in page["items"]] == [
+        ("KEY", ["a.test"], ["body"])
+    ]
+    assert secrets.listed(site, operator, "acme", page["next"])["items"][0]["shared"]
+    assert not any(VALUE.encode() in f.read_bytes() for f in site.settings.home.rglob("*.db*"))
+    with site.db.read() as tx:
+        assert secrets.missing(tx, tenant.id, ["NO", "KEY", "OPENAI_API_KEY"]) == ["NO"]
+        assert list(tx.scalars(sa.select(audit.c.kind))).count("secret.set") == 3
+
+
+def test_tenants_and_roles_are_kept_apart(bench, site, operator):
+    other = tenants.create(site, operator, "other", "free")
+    owner, developer = Caller("o", Role.OWNER, "other"), Caller("d", Role.DEVELOPER, "acme")
+    bench.set("GITHUB_TOKEN", VALUE)
+    bench.set("OPENAI_API_KEY", VALUE, shared=True)
+
+    assert bench.job("GITHUB_TOKEN", tenant=other).env == {}
+    for forbidden in (
+        lambda: secrets.put(site, developer, "-", "GH_TOKEN", {"value": VALUE}),
+        lambda: secrets.put(site, owner, "-", "GH_TOKEN", {"value": VALUE, "shared": True}),
+        lambda: secrets.remove(site, owner, "-", "OPENAI_API_KEY", shared=True),
+        lambda: secrets.listed(site, owner, "acme"),
+    ):
+        with pytest.raises(Forbidden):
+            forbidden()
+    with pytest.raises(NotFound, match="is a shared key"):
+        secrets.remove(site, owner, "-", "OPENAI_API_KEY")
+
+    with site.db.write(other.id) as tx:
+        tx.execute(sa.update(table).filter_by(name="GITHUB_TOKEN").values(owner=other.id))
+    with pytest.raises(Damaged):
+        bench.job("GITHUB_TOKEN", tenant=other)
+
+
+ENV = f"""
+PORT=3000
+APP_URL=https://app.example.test/home
+EMPTY_TOKEN=
+export GITHUB_TOKEN={GITHUB}
+CRM_PASSWORD='pa$$ #word'
+DATABASE_URL=postgres://app:{VALUE}@db.test/app
+AWS_ACCESS_KEY_ID=AKIAQ3EGRT5ZK7MW2XYB
+AWS_SECRET_ACCESS_KEY={VALUE}
+"""
+
+
+def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, site, operator):
+    def load(**more):
+        return secrets.import_env(site, operator, "acme", {"name": ".env", "text": ENV, **more})
+
+    with pytest.raises(Invalid, match=r"\.env, bad-key: "):
+        load(text=f"{ENV}bad-key={VALUE}")
+    assert secrets.listed(site, operator, "acme")["items"] == []
+
+    result = load()
+    assert [s["name"] for s in result["skipped"]] == ["PORT", "APP_URL", "EMPTY_TOKEN"]
+    assert {s["name"]: (s["kind"], s["hosts"][:1]) for s in result["imported"]} == {
+        "AWS_ACCESS_KEY_ID": ("aws", ["*.amazonaws.com"]),
+        "GITHUB_TOKEN": ("plain", ["github.com"]),
+        "CRM_PASSWORD": ("plain", []),
+        "DATABASE_URL": ("postgres", ["db.test:5432"]),
+    }
+    hosts = {s["name"]: s["hosts"][0] for s in load(hosts=["crm.test"])["imported"]}
+    assert (hosts["CRM_PASSWORD"], hosts["GITHUB_TOKEN"]) == ("crm.test", "github.com")
+    job = bench.job("CRM_PASSWORD")
+    job("https://crm.test", {"X-Key": job.env["CRM_PASSWORD"]})
+    assert job.sent[0].headers["x-key"] == "pa$$ #word"
+
+
+def test_the_inventory_names_what_a_task_could_use_and_read(bench, site, operator, tenant):
+    files = {"app/.env": f"PORT=1\nAPI_KEY={VALUE}", "app/deploy.sh": f"t={GITHUB}"}
+    files |= {"unseen/.env": f"API_KEY={VALUE}", "app/node_modules/a/test.js": GITHUB}
+    Desk(site, tenant).push({path: text.encode() for path, text in files.items()})
+    bench.set("GITHUB_TOKEN", VALUE)
+    env = {"LOG_LEVEL": "information", "DB_PASSWORD": VALUE}
+    bench.job("GITHUB_TOKEN", "UNSET", allow=["api.github.com"], read=["app/"], env=env)
+
+    [task] = inventory.inventory(site, operator, "acme")["items"]
+
+    assert [(s["name"], s["kind"], s["hosts"]) for s in task["secrets"]] == [
+        ("GITHUB_TOKEN", "plain", ["api.github.com"]),
+        ("UNSET", None, []),
+    ]
+    assert [tuple(raw.values()) for raw in task["raw"]] == [
+        ("env", None, "DB_PASSWORD"),
+        ("workspace", "app/.env", "API_KEY"),
+        ("workspace", "app/deploy.sh", "a GitHub token"),
+    ]
