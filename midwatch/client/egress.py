@@ -1,7 +1,16 @@
-"""The client's calls for this area."""
+"""What the gateway refused."""
+
+from typing import TYPE_CHECKING
 
 from midwatch.client.connection import Namespace
 
+if TYPE_CHECKING:
+    from midwatch.model.decisions import Denial
+
 
 class Egress(Namespace):
-    pass
+    def denials(self, run_id: str) -> "list[Denial]":
+        """Each kind of request that the run was denied, with the `allow` line that it lacks."""
+        path = self._connection.path("runs", run_id, "denials")
+        found: list[Denial] = self._connection.call("GET", path)
+        return found

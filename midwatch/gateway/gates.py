@@ -1,0 +1,76 @@
+"""Holding a request until a person has decided on it."""
+
+import asyncio
+import re
+import threading
+from collections.abc import Hashable
+from concurrent.futures import Future
+from typing import Literal
+
+from midwatch.gateway.journal import Flow, Journal
+from midwatch.gateway.messages import Refusal, Response
+from midwatch.gateway.permit import Keeper, unrecorded
+from midwatch.model.errors import MidwatchError
+from midwatch.model.task import Policy
+
+# The person must see `?id=7`, but a gate is stored, and so must not hold a signature.
+_DELICATE = re.compile(
+    r"(?i)((?:sig|token|key|secret|pass|auth|code|cred)[^&=]*=|=(?=[^&]{40}))[^&]*"
+)
+
+
+class Gates:
+    def __init__(self, install: Policy, keeper: Keeper, journal: Journal) -> None:
+        self.turn = asyncio.Lock()  # One question at a time.
+        self.kept: dict[Hashable, Response] = {}  # Replies for clients that stopped waiting.
+        self._install = install
+        self._keeper = keeper
+        self._journal = journal
+
+    @property
+    def watches_installs(self) -> bool:
+        return self._install != "allow"
+
+    async def pass_install(self, flow: Flow) -> None:
+        """One answer covers the attempt, as one install is hundreds of requests."""
+        if self._install == "ask":
+            async with self.turn:
+                if self._install == "ask":
+                    allowed = await self._ask("install", self._journal.label(flow.call))
+                    self._install = "allow" if allowed else "deny"
+        flow.gate = "install"
+        if self._install == "deny":
+            raise Refusal(
+                403,
+                "install_gate",
+                "Midwatch's install gate denied this package download; set `gates.install` to "
+                "allow, or build the package into an image.",
+            )
+
+    async def pass_request(self, flow: Flow, query: bytes = b"") -> None:
+        """Call it while holding `turn`."""
+        detail = self._journal.label(flow.call)
+        if query:
+            detail += "?" + self._journal.safe(_DELICATE.sub(r"\1...", query.decode("latin-1")))
+        flow.gate = "request"
+        if not await self._ask("request", detail):
+            raise Refusal(
+                403, "gate_denied", f"This request matches `ask: {flow.rule}`, and was not allowed."
+            )
+
+    async def _ask(self, kind: Literal["request", "install"], detail: str) -> bool:
+        answer: Future[bool] = Future()
+        answer.set_running_or_notify_cancel()
+
+        def wait() -> None:
+            try:
+                answer.set_result(self._keeper.pass_gate(kind, detail))
+            except Exception as error:
+                answer.set_exception(error)
+
+        # Hours may pass. A thread from a pool would be missed there, and hold up the worker's exit.
+        threading.Thread(target=wait, name="gate", daemon=True).start()
+        try:
+            return await asyncio.wrap_future(answer)
+        except MidwatchError as error:
+            raise unrecorded(error) from None

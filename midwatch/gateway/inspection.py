@@ -1,0 +1,119 @@
+"""Looking into a request before it leaves: for leaks, and for the patterns of body rules."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Executor
+from typing import TypeVar
+
+from midwatch.gateway.credentials.decoding import decoded
+from midwatch.gateway.messages import Body, Refusal, Request
+from midwatch.model.leaks import GZIP, Detector, Scan, spellings
+from midwatch.model.rules import Rule
+from midwatch.model.units import KiB, MiB, format_size
+
+T = TypeVar("T")
+
+_QUICK = 16 * KiB  # More than this is looked at off the loop, which serves other sandboxes too.
+_HELD_BACK = 64 * KiB
+_LARGEST_MATCHED = 8 * MiB
+
+
+class Inspector:
+    def __init__(self, detector: Detector, threads: Executor) -> None:
+        self._detector = detector
+        self._threads = threads
+        self._matching = asyncio.Lock()  # Matching takes the whole body into memory.
+
+    async def check(self, request: Request, layers: list[bytes]) -> None:
+        """Refuse a request that carries a secret. A streamed body is checked as it is sent."""
+        body = request.body
+        head = b"\0".join([request.target, *[value for _, value in request.headers]])
+        await self._feed(Scan(self._detector), b"%b\0%b" % (head, body.whole or b""))
+        if layers:
+            await body.spool()
+            try:
+                await self._feed_all(_unpacked(body, layers))
+            except _Unreadable:
+                await self._feed_all(aiter(body))  # Snappy, say. Its literals are there to see.
+        elif body.whole is None:
+            request.body = Body(self._checked(body), body.length)
+            request.body.reserve = body.reserve
+
+    async def matching(
+        self, body: Body, layers: list[bytes], rules: Sequence[Rule]
+    ) -> tuple[Rule, ...]:
+        """Those of the rules whose pattern is in the body, however that is spelled."""
+        if (body.length or 0) > _LARGEST_MATCHED or await body.spool() > _LARGEST_MATCHED:
+            raise _too_large(rules[0])
+        async with self._matching:
+            content = bytearray()
+            async for piece in _unpacked(body, layers):
+                content += piece
+                if len(content) > _LARGEST_MATCHED:
+                    raise _too_large(rules[0])
+            return await self._apart(lambda: _matching(bytes(content), rules))
+
+    async def _checked(self, body: Body) -> AsyncIterator[bytes]:
+        """Each piece goes on only when a secret that begins in it would have been seen."""
+        scan, size = Scan(self._detector), 0
+        held: deque[bytes] = deque()
+        async for piece in body:
+            await self._feed(scan, piece, quick=False)
+            held.append(piece)
+            size += len(piece)
+            while size - len(held[0]) >= _HELD_BACK:
+                size -= len(held[0])
+                yield held.popleft()
+        yield b"".join(held)
+
+    async def _feed_all(self, pieces: AsyncIterator[bytes]) -> None:
+        scan = Scan(self._detector)
+        async for piece in pieces:
+            await self._feed(scan, piece, quick=False)
+
+    async def _feed(self, scan: Scan, piece: bytes, *, quick: bool = True) -> None:
+        if quick and len(piece) <= _QUICK and GZIP not in piece and b"H4sI" not in piece:
+            found = scan.feed(piece)
+        else:
+            found = await self._apart(lambda: scan.feed(piece))
+        if found:
+            raise Refusal(
+                403,
+                "leak",
+                f"Midwatch refused this request, as it carries {found}; move keys out of the "
+                "workspace with `midwatch secret import`, or list the host in `leak_check.skip`.",
+            )
+
+    async def _apart(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+class _Unreadable(Refusal):
+    pass
+
+
+async def _unpacked(body: Body, layers: list[bytes]) -> AsyncIterator[bytes]:
+    try:
+        async for piece in decoded(body, layers):
+            yield piece
+    except Refusal:
+        raise _Unreadable(
+            415,
+            "malformed",
+            "A body rule cannot be applied to this Content-Encoding; send the body uncompressed.",
+        ) from None
+
+
+def _matching(content: bytes, rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    texts = spellings(content)
+    return tuple(rule for rule in rules if any(map(rule.body.search, texts)))
+
+
+def _too_large(rule: Rule) -> Refusal:
+    return Refusal(
+        403,
+        "too_large",
+        f"A body over {format_size(_LARGEST_MATCHED)} cannot be checked against the rule "
+        f"{rule.text}; send less at a time.",
+    )

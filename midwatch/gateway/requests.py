@@ -1,0 +1,81 @@
+"""From a parsed head to a request with one meaning, and from a refusal to a reply."""
+
+import json
+from functools import lru_cache
+
+from midwatch.gateway.messages import Body, Destination, Refusal, Response
+from midwatch.gateway.wire import LARGEST_HEAD, Head, Malformed, Oversized
+from midwatch.model.errors import Invalid
+from midwatch.model.hosts import normal_host, split_port
+from midwatch.model.rules import Call
+from midwatch.model.units import format_size
+from midwatch.model.urlpaths import read_path
+
+# Many frameworks let these stand in for the method.
+_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+
+
+def call_of(head: Head, destination: Destination) -> Call:
+    methods = {head.method}
+    for name in _OVERRIDES:
+        if name in head.fields:
+            words = head.fields[name].decode("latin-1").upper().split(",")
+            methods.update(
+                w.strip() if w.strip().isalpha() and len(w) < 16 else "?" for w in words[:4]
+            )
+    path = head.text.partition(b"?")[0] if head.text.startswith(b"/") else b"/"
+    return Call(destination, frozenset(methods), read_path(path))
+
+
+def check_head(head: Head, destination: Destination, tls_name: str | None) -> None:
+    """Refuse a request that a server could take for another than the one that is decided on."""
+    fields = head.fields
+    if not head.text.startswith(b"/") or b"#" in head.text or head.version not in ("1.0", "1.1"):
+        raise malformed(Malformed("The gateway is no proxy, and its target must be a path"))
+    coding = fields.get(b"transfer-encoding")
+    if coding is not None and (coding.lower() != b"chunked" or head.version == "1.0"):
+        raise malformed(Malformed("The only transfer coding is chunked"))
+    if head.websocket and (head.method != "GET" or coding or head.length):
+        raise malformed(Malformed("A WebSocket handshake is a GET with no body"))
+    # A shared front end routes by these names, so they must be the one that was allowed.
+    named = fields.get(b"host")
+    host_fits = _names(named, destination) if named is not None else head.version == "1.0"
+    if not host_fits or tls_name not in (None, destination.host):
+        raise Refusal(
+            403,
+            "host_mismatch",
+            f"This connection leads to {destination.authority}, but its Host header or TLS name "
+            "says otherwise; use one name throughout.",
+        )
+
+
+@lru_cache(maxsize=256)
+def _names(header: bytes, destination: Destination) -> bool:
+    try:
+        host, port = split_port(header.decode("ascii"))
+        return normal_host(host) == destination.host and port in (None, destination.port)
+    except (Invalid, UnicodeDecodeError):
+        return False
+
+
+def malformed(error: Malformed) -> Refusal:
+    if isinstance(error, Oversized):
+        limit = format_size(LARGEST_HEAD)
+        return Refusal(431, "malformed", f"The request's headers are over {limit}; send fewer.")
+    return Refusal(
+        400,
+        "malformed",
+        f"Midwatch cannot read this request in one way only ({error}); send plain HTTP/1.1.",
+    )
+
+
+def reply_to(refusal: Refusal, head: Head | None) -> Response:
+    """In JSON for a client that speaks it, in the shape from which SDKs take their message."""
+    fields = head.fields if head else {}
+    if b"json" in fields.get(b"accept", b"") + fields.get(b"content-type", b""):
+        error = {"type": "midwatch", "code": refusal.reason, "message": refusal.message}
+        kind, text = b"application/json", json.dumps({"error": error})
+    else:
+        kind, text = b"text/plain; charset=utf-8", refusal.message
+    headers = [(b"Content-Type", kind), (b"X-Midwatch-Refusal", refusal.reason.encode())]
+    return Response(refusal.status, headers, Body(f"{text}\n".encode(errors="replace")))

@@ -1,0 +1,201 @@
+"""Sending requests on, over connections that one attempt keeps and shares with no other."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Self
+
+from midwatch.gateway import wire
+from midwatch.gateway.dialling import Dialler, Reader, unreachable
+from midwatch.gateway.messages import Body, Destination, Request, Response
+
+UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
+
+_REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
+_KEPT_FOR = 30.0
+# Many servers drop an idle connection after five seconds. What cannot be sent twice must not
+# be on its way just then.
+_SURELY_OPEN_FOR = 4.0
+_MOST_IDLE = 64
+
+Counter = Callable[[int, int], None]  # Takes bytes sent and bytes received.
+
+
+class Line:
+    """One connection to a server."""
+
+    def __init__(self, destination: Destination, reader: Reader, writer: asyncio.StreamWriter):
+        self.destination = destination
+        self.reader, self.writer = reader, writer
+        self.incoming = wire.Incoming(reader, requests=False)
+        self.idle_since = 0.0
+
+    @property
+    def quiet(self) -> bool:
+        """Bytes that nobody asked for would pass for the reply to the next request."""
+        unread = self.incoming.pending or self.reader.arrived != self.incoming.received
+        return not (unread or self.reader.at_eof() or self.writer.is_closing())
+
+
+class Upstreams:
+    def __init__(self, dialler: Dialler, count: Counter) -> None:
+        self._dialler = dialler
+        self.count = count
+        self._idle: list[Line] = []
+        self._open: set[Line] = set()
+
+    async def send(self, request: Request, *, websocket: bool = False) -> tuple[Response, Line]:
+        """The response, and its connection, which after a 101 is the caller's to use."""
+        repeatable = request.method in _REPEATABLE and request.body.whole is not None
+        line = self._reuse(request.destination, _KEPT_FOR if repeatable else _SURELY_OPEN_FOR)
+        while True:
+            may_retry = repeatable and line is not None
+            if line is None:
+                line = Line(request.destination, *await self._dialler.dial(request.destination))
+                self._open.add(line)
+            trip = _Trip(self, line)
+            try:
+                return await trip.start(request, websocket), line
+            except BaseException as error:
+                await trip.aclose()
+                if not isinstance(error, OSError | EOFError | wire.Malformed):
+                    raise
+                if not may_retry or trip.answered:
+                    raise unreachable(request.destination, error) from None
+            line = None
+
+    def keep(self, line: Line) -> None:
+        line.idle_since = time.monotonic()
+        self._idle.append(line)
+        if len(self._idle) > _MOST_IDLE:
+            self.drop(self._idle.pop(0))
+
+    def drop(self, line: Line) -> None:
+        self._open.discard(line)
+        line.writer.transport.abort()
+
+    def drop_stale(self) -> None:
+        while self._idle and time.monotonic() - self._idle[0].idle_since > _KEPT_FOR:
+            self.drop(self._idle.pop(0))
+
+    def close(self) -> None:
+        self._idle.clear()
+        for line in list(self._open):
+            self.drop(line)
+
+    def _reuse(self, destination: Destination, within: float) -> Line | None:
+        for index in reversed(range(len(self._idle))):
+            if self._idle[index].destination == destination:
+                line = self._idle.pop(index)
+                if line.quiet and time.monotonic() - line.idle_since < within:
+                    return line
+                self.drop(line)
+        return None
+
+
+class _Trip:
+    """One request and its response. Iterating it gives the body, and may be cancelled safely."""
+
+    def __init__(self, upstreams: Upstreams, line: Line) -> None:
+        self._upstreams = upstreams
+        self._line = line
+        self._before = self._counted = line.incoming.received
+        self._upload: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+        self._reusable = self._ends_at_close = self._closed = False
+
+    @property
+    def answered(self) -> bool:
+        return self._line.incoming.received > self._before
+
+    async def start(self, request: Request, websocket: bool) -> Response:
+        body, incoming = request.body, self._line.incoming
+        own = UPGRADE if websocket else b""
+        if body.length != 0 or wire.is_framed(request.headers):
+            own += wire.framing(body.length)
+        line = b"%b %b HTTP/1.1" % (request.method.encode(), request.target)
+        self._write(wire.write_head(line, request.headers, own) + (body.whole or b""))
+        if body.whole is None:
+            # Alongside, as a server may refuse an upload before it has read it.
+            self._upload = asyncio.create_task(self._send_body(body))
+        head = await self._final_head()
+        if head.status == 101 and not (websocket and head.websocket):
+            raise wire.Malformed("it changed to a protocol that was not asked for")
+        if head.fields.get(b"transfer-encoding", b"chunked").lower() != b"chunked":
+            raise wire.Malformed("it uses a transfer coding other than chunked")
+        self._reusable = head.keep_alive and head.status != 101
+        self._ends_at_close = not head.keep_alive and not wire.is_framed(head.headers)
+        whole = incoming.whole_body()
+        if whole is None and (request.method == "HEAD" or head.status in (204, 304)):
+            self._reusable &= not incoming.pending
+            incoming.reset()
+            whole = b""
+        content = Body(self, head.length) if whole is None else Body(whole)
+        return Response(head.status, head.headers, content, self.aclose, head.text)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._closed:  # The connection may be another request's by now.
+            raise StopAsyncIteration
+        try:
+            piece = await self._line.incoming.piece()
+        except (OSError, EOFError, wire.Malformed) as error:
+            if self._failure or not (self._ends_at_close and isinstance(error, EOFError)):
+                raise self._failure or unreachable(self._line.destination, error) from None
+            piece = b""
+        self._count()
+        if not piece:
+            raise StopAsyncIteration
+        return piece
+
+    async def aclose(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._count()
+        unfinished = self._upload is not None and self._upload.cancel()
+        if self._reusable and not (unfinished or self._failure or self._line.incoming.in_body):
+            self._upstreams.keep(self._line)
+        else:
+            self._upstreams.drop(self._line)
+        if self._upload and unfinished:
+            await asyncio.wait([self._upload])
+
+    async def _final_head(self) -> wire.Head:
+        incoming = self._line.incoming
+        try:
+            while (head := await incoming.head()).status < 200 and head.status != 101:
+                incoming.whole_body()
+                await asyncio.sleep(0)
+        except (OSError, EOFError) as error:
+            raise self._failure or error from None
+        return head
+
+    async def _send_body(self, body: Body) -> None:
+        writer = self._line.writer
+        try:
+            async for piece in body:
+                if piece:
+                    self._write(wire.chunk(piece) if body.length is None else piece)
+                    await writer.drain()
+            if body.length is None:
+                self._write(wire.LAST_CHUNK)
+        except OSError as error:
+            self._failure = unreachable(self._line.destination, error)
+        except Exception as error:
+            # The server must not take the part that it has for the whole.
+            self._failure = error
+            writer.transport.abort()
+
+    def _write(self, data: bytes) -> None:
+        if self._line.writer.is_closing():
+            raise ConnectionResetError
+        self._line.writer.write(data)
+        self._upstreams.count(len(data), 0)
+
+    def _count(self) -> None:
+        received = self._line.incoming.received
+        self._upstreams.count(0, received - self._counted)
+        self._counted = received

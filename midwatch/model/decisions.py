@@ -1,0 +1,49 @@
+"""What is kept of the gateway's decisions. However much a job sends, it is a bounded amount."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
+
+from midwatch.model.units import MiB
+
+# For each run. Allowed and denied requests have a share each, so neither crowds out the other.
+ENTRIES = {"allowed": 1000, "denied": 500}
+MOST_KINDS = 100  # Of denials, and of summary lines.
+OTHERS = "other requests"
+
+_LARGE_UPLOAD = 32 * MiB
+
+
+class Denial(TypedDict):
+    request: str
+    reason: str
+    count: int
+    allow: str | None  # The line that would permit it, if one would.
+
+
+class DenialKind(NamedTuple):
+    request: str
+    reason: str
+    allow: str | None
+
+
+@dataclass
+class Batch:
+    allowed: int = 0
+    denied: int = 0
+    sent: int = 0
+    received: int = 0
+    entries: list[dict[str, Any]] = field(default_factory=list)  # For the audit trail.
+    summary: Counter[str] = field(default_factory=Counter)  # Those that got no entry of their own.
+    denials: Counter[DenialKind] = field(default_factory=Counter)
+
+    def __bool__(self) -> bool:
+        return bool(self.allowed or self.denied or self.sent or self.received or self.entries)
+
+
+def is_unusual(sent: int, earlier: Callable[[], Sequence[int]]) -> bool:
+    """Whether a run has sent much, and much more than the task's last runs did."""
+    return sent >= _LARGE_UPLOAD and sent > 2 * max(earlier(), default=0)

@@ -1,0 +1,95 @@
+"""The token is an attempt's lease on the network."""
+
+import time
+from contextlib import closing
+
+import jwt
+import pytest
+
+from midwatch.model.errors import Fenced
+from midwatch.service.egress import HostGateway
+from tests.gateway.guest import next_attempt, read_all
+from tests.support import eventually
+
+
+def claims(token):
+    return jwt.decode(token, options={"verify_signature": False})
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def test_a_token_names_its_holder_lasts_ten_minutes_and_works_as_the_key(job, api, secret):
+    api.serve()
+    real = secret("API_KEY", api.name)
+    guest = job(allow=[api.name], secrets=["API_KEY"])
+    said = claims(guest.token)
+    assert said["exp"] - said["iat"] == 600
+    assert (said["tenant"], said["run"]) == (guest.attempt.tenant_id, guest.run_id)
+    assert (said["sandbox"], said["secrets"]) == (guest.sandbox_id, ["API_KEY"])
+    for key in (guest.env["API_KEY"], guest.token):
+        guest.get(api.url, bearer(key))
+    assert [request.headers["Authorization"] for request in api.requests] == [f"Bearer {real}"] * 2
+    guest.finish()
+    assert [entry["secrets"] for entry in guest.trail()] == [["API_KEY"]] * 2
+
+
+@pytest.mark.parametrize("more_settings", [{"token_ttl": 3}])
+def test_a_connection_outlives_tokens_while_they_are_renewed_and_no_longer(job, api):
+    api.serve()
+    api.serve_tcp(read_all, 5432)
+    guest = job(allow=[api.name, f"tcp://{api.name}:5432"])
+    first, client, tunnel = guest.token, guest.connect(api.url), guest.dial(api.name, 5432)
+    while time.time() < claims(first)["exp"] + 0.5:
+        guest.renew()
+        assert guest.get(api.url, over=client).status == 200
+        time.sleep(0.2)
+    assert guest.get(api.url, bearer(first)).refusal == "token"
+    eventually(lambda: guest.get(api.url, over=client).refusal == "token")
+    assert read_all(tunnel) == b""
+    assert guest.get(api.url).refusal == "token"
+
+
+def test_a_token_is_worth_nothing_in_another_sandbox_or_after_its_run(job, gateway, api, secret):
+    api.serve()
+    secret("API_KEY", api.name)
+    owner, thief = (job(allow=[api.name], secrets=["API_KEY"]) for _ in range(2))
+    client = owner.connect(api.url)
+    assert thief.get(api.url, bearer(owner.token)).refusal == "token"
+    owner.finish()
+    assert read_all(client.sock) == b""
+    with pytest.raises(ConnectionRefusedError):
+        owner.dial(api.name)
+    with pytest.raises(Fenced):
+        gateway.open(owner.attempt, owner.sandbox_id, owner.path)
+    assert thief.get(api.url, bearer(owner.token)).refusal == "token"
+    forged = jwt.encode(
+        claims(thief.token), bytes(32), headers=jwt.get_unverified_header(thief.token)
+    )
+    for thief.token in (owner.token, forged, ""):
+        assert thief.get(api.url).refusal == "token"
+    assert api.requests == []
+
+
+def test_an_attempt_that_was_replaced_loses_its_network(site, job, api):
+    api.serve()
+    guest = job(allow=[api.name])
+    assert guest.get(api.url).status == 200
+    next_attempt(site, guest.attempt)
+    eventually(lambda: guest.get(api.url).refusal == "token")
+    with pytest.raises(Fenced):
+        guest.renew()
+
+
+def test_a_job_goes_on_with_its_token_and_its_trust_after_the_worker_restarts(
+    site, job, gateway, api
+):
+    api.serve()
+    guest = job(allow=[api.name])
+    guest.get(api.url)
+    gateway.close()
+    with closing(HostGateway(site)) as guest.gateway:
+        assert guest.gateway.open(guest.attempt, guest.sandbox_id, guest.path).env == guest.env
+        assert guest.get(api.url).status == 200
+        assert guest.finish().egress_allowed == 2
