@@ -7,7 +7,7 @@ from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.access import Role
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.tenants import KeyInfo, NewKey, TenantInfo, TierInfo
-from midwatch.service import keys, tenants, tiers
+from midwatch.service import keys, standing, tenants, tiers
 
 router = APIRouter(tags=["tenants"])
 
@@ -58,6 +58,23 @@ def set_billing_id(
     site: SiteDep, caller: CallerDep, tenant: str, body: BillingIdRequest
 ) -> TenantInfo:
     return tenants.describe(tenants.set_billing_id(site, caller, tenant, body.billing_id))
+
+
+@router.post(f"{TENANT}/suspend")
+def suspend_tenant(site: SiteDep, caller: CallerDep, tenant: str) -> TenantInfo:
+    """Cancel its runs, and refuse new ones until it is resumed."""
+    return tenants.describe(standing.suspend(site, caller, tenant))
+
+
+@router.post(f"{TENANT}/resume")
+def resume_tenant(site: SiteDep, caller: CallerDep, tenant: str) -> TenantInfo:
+    return tenants.describe(standing.resume(site, caller, tenant))
+
+
+@router.delete(TENANT)
+def remove_tenant(site: SiteDep, caller: CallerDep, tenant: str) -> TenantInfo:
+    """Cancel its runs, then erase for good everything but its usage."""
+    return tenants.describe(standing.remove(site, caller, tenant))
 
 
 @router.get("/v1/tiers")

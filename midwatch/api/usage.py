@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.page import MAX_PAGE_SIZE, PAGE_SIZE, Page
-from midwatch.model.usage import EventPage, Grouping, UsageRow
-from midwatch.service import feed, usage
+from midwatch.model.usage import Allowance, EventPage, Grouping, PushStatus, SetAside, UsageRow
+from midwatch.service import billing, feed, meter, usage
 
 router = APIRouter(tags=["usage"])
 
@@ -30,6 +30,12 @@ def get_usage(
     return usage.page(site, caller, tenant, month, by, after, limit)
 
 
+@router.get(f"{TENANT}/usage/allowance")
+def get_allowance(site: SiteDep, caller: CallerDep, tenant: str) -> Allowance:
+    """The tenant's tier, and how much of it is taken now."""
+    return meter.allowance(site, caller, tenant)
+
+
 @router.get("/v1/usage")
 def get_all_usage(
     site: SiteDep,
@@ -49,3 +55,23 @@ def list_usage_events(
 ) -> EventPage:
     """The ledger as CloudEvents. A reader that passes `next` as `after` gets each one once."""
     return feed.events(site, caller, after, limit)
+
+
+@router.get("/v1/billing")
+def get_push_status(site: SiteDep, caller: CallerDep) -> PushStatus:
+    """How far the ledger has been pushed to the billing system."""
+    return billing.status(site, caller)
+
+
+@router.get("/v1/billing/set-aside")
+def list_set_aside(
+    site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[SetAside]:
+    """What the billing system refused, or may have taken without saying so."""
+    return billing.set_aside(site, caller, after, limit)
+
+
+@router.post("/v1/billing/retry")
+def retry_set_aside(site: SiteDep, caller: CallerDep) -> PushStatus:
+    """Send again all that was set aside, to the billing ids that the tenants have now."""
+    return billing.retry(site, caller)

@@ -69,6 +69,31 @@ def set_billing_id(
     cli.show(cli.client.tenants.set_billing_id(name, billing_id or None), _tenant_lines)
 
 
+@command(tenant, example="midwatch tenant suspend acme")
+def suspend(cli: Invocation, name: _Name) -> None:
+    """Cancel a tenant's runs, and refuse new ones. Its files and keys stay."""
+    cli.show(cli.client.tenants.suspend(name), _tenant_lines)
+
+
+@command(tenant, example="midwatch tenant resume acme")
+def resume(cli: Invocation, name: _Name) -> None:
+    """Let a suspended tenant run again."""
+    cli.show(cli.client.tenants.resume(name), _tenant_lines)
+
+
+@command(tenant, "rm", example="midwatch tenant rm acme")
+def remove(
+    cli: Invocation,
+    name: _Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+) -> None:
+    """Erase a tenant's files, tasks, runs, secrets and keys for good. Its usage stays."""
+    if cli.interactive and not yes:
+        question = f"Erase {name!r} with all its files? This cannot be undone."
+        typer.confirm(question, abort=True, err=True)
+    cli.show(cli.client.tenants.remove(name), lambda gone: [f"Removed {gone['name']}."])
+
+
 @command(key, "create", example="midwatch key create --role owner --tenant acme --label laptop")
 def create_key(
     cli: Invocation,

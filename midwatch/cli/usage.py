@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, say, table
+from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
 
 if TYPE_CHECKING:
-    from midwatch.model.usage import UsageRow
+    from midwatch.model.usage import PushStatus, SetAside, UsageRow
 
 app = typer.Typer()
 
@@ -43,6 +43,33 @@ def usage(
     cli.show(rows, lambda rows: _lines(rows, by))
     if not rows and not cli.json:
         say(f"Nothing was used {f'in {month}' if month else 'this month'}.")
+
+
+billing = group(app, "billing", "The push to a billing system.", example="midwatch billing status")
+
+
+@command(billing, example="midwatch billing status")
+def status(cli: Invocation) -> None:
+    """Show how far usage has been pushed, and what was set aside."""
+    push, parcels = cli.client.usage.push_status(), list(cli.client.usage.set_aside())
+    cli.show({**push, "parcels": parcels}, lambda _: _push_lines(push, parcels))
+
+
+@command(billing, example="midwatch billing retry")
+def retry(cli: Invocation) -> None:
+    """Send again what was set aside, to the billing ids that the tenants have now."""
+    cli.show(cli.client.usage.retry_set_aside(), lambda push: _push_lines(push, []))
+
+
+def _push_lines(push: "PushStatus", parcels: "list[SetAside]") -> Iterable[str]:
+    if push["format"] is None:
+        yield "Nothing is pushed; set MIDWATCH_BILLING_URL on the server to name a billing system."
+        return
+    yield "{format}: {sent} sent, {waiting} waiting, {set_aside} set aside".format_map(push)
+    if push["trouble"]:
+        yield f"The last try stopped short: {push['trouble']}"
+    rows = ((p["id"], p["tenant"], local_time(p["time"]), p["why"]) for p in parcels)
+    yield from table(("set aside", "tenant", "time", "why"), rows)
 
 
 def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:

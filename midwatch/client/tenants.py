@@ -27,6 +27,17 @@ class Tenants(Namespace):
     def set_billing_id(self, name: str, billing_id: str | None) -> TenantInfo:
         return self._change("PUT", name, "/billing-id", {"billing_id": billing_id})
 
+    def suspend(self, name: str) -> TenantInfo:
+        """Cancel its runs, and refuse new ones until it is resumed."""
+        return self._change("POST", name, "/suspend")
+
+    def resume(self, name: str) -> TenantInfo:
+        return self._change("POST", name, "/resume")
+
+    def remove(self, name: str) -> TenantInfo:
+        """Cancel its runs, then erase for good everything but its usage."""
+        return self._change("DELETE", name, "")
+
     def _change(self, method: str, name: str, rest: str, body: object = None) -> TenantInfo:
         path = f"/v1/tenants/{segment(name)}{rest}"
         return cast(TenantInfo, self._connection.call(method, path, json=body))

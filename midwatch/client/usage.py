@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.usage import EventPage, Grouping, UsageRow
+from midwatch.model.usage import Allowance, EventPage, Grouping, PushStatus, SetAside, UsageRow
 
 
 class Usage(Namespace):
@@ -15,7 +15,23 @@ class Usage(Namespace):
         path = "/v1/usage" if all_tenants else self._connection.path("usage")
         return self._connection.pages(path, month=month, by=by)
 
+    def allowance(self) -> Allowance:
+        """The tenant's tier, and how much of it is taken now."""
+        path = self._connection.path("usage", "allowance")
+        return cast(Allowance, self._connection.call("GET", path))
+
     def events(self, after: str | None = None, limit: int | None = None) -> EventPage:
         """The next events. Keep `next` with what you make of them, and pass it as `after`."""
         params = {"after": after, "limit": limit}
         return cast(EventPage, self._connection.call("GET", "/v1/usage/events", params=params))
+
+    def push_status(self) -> PushStatus:
+        """How far the ledger has been pushed to the billing system. For operators."""
+        return cast(PushStatus, self._connection.call("GET", "/v1/billing"))
+
+    def set_aside(self) -> Iterator[SetAside]:
+        """What the billing system refused, or may have taken without saying so."""
+        return self._connection.pages("/v1/billing/set-aside")
+
+    def retry_set_aside(self) -> PushStatus:
+        return cast(PushStatus, self._connection.call("POST", "/v1/billing/retry"))

@@ -13,8 +13,7 @@ from midwatch.model.names import check_name, nearest
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import GiB, MiB, format_duration, format_size
 
-# Strict, so that `true` is not read as 1.
-_Count = Annotated[int, Field(strict=True, ge=0, le=10**15)]
+_Count = Annotated[int, Field(ge=0, le=10**15)]
 
 
 class Tier(BaseModel):
@@ -27,7 +26,7 @@ class Tier(BaseModel):
     concurrent_runs: Annotated[_Count, Field(ge=1)] | None = None
     max_timeout: Duration | None = None
     max_memory: Size | None = None
-    cpus: Annotated[float, Field(strict=True, ge=0.01, le=4096)] | None = None
+    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = None
     disk: Size | None = None
     storage: Size | None = None
     shared_spend_per_month: Annotated[Decimal, Field(ge=0, le=10**9)] | None = None
@@ -85,9 +84,10 @@ def check_task(tier: Tier, spec: TaskSpec) -> None:
 def parse_tiers(text: str, source: str) -> dict[str, Tier]:
     """Read a tiers file: a TOML table per tier."""
     try:
-        document = tomllib.loads(text, parse_float=Decimal)
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise Invalid(f"{source} is not valid TOML ({error}); correct it.") from None
+        remedy = 'correct it, with durations and sizes in quotes, as in max_timeout = "10m"'
+        raise Invalid(f"{source} is not valid TOML ({error}); {remedy}.") from None
     if not document:
         raise Invalid(f"{source} defines no tier; add a table such as [free].")
     return {name: _tier(name, table, source) for name, table in document.items()}
@@ -105,8 +105,10 @@ def _tier(name: str, table: Any, source: str) -> Tier:
             guess = nearest(key, LIMITS)
             remedy = f"did you mean {guess}?" if guess else f"use one of {', '.join(LIMITS)}."
             raise Invalid(f"{source}, [{name}]: {key!r} is not a limit; {remedy}")
+    # As text, `max_memory = 512` cannot quietly mean 512 bytes, nor `true` mean 1.
+    limits = {key: str(value) for key, value in table.items()}
     try:
-        return Tier(name=name, **table)
+        return Tier.model_validate({"name": name, **limits})
     except ValidationError as error:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ")

@@ -67,3 +67,18 @@ class CloudEvent(TypedDict):
 class EventPage(TypedDict):
     events: list[CloudEvent]
     next: str  # Never null: at the end of the feed, it is where to ask again later.
+
+
+class PushStatus(TypedDict):
+    format: str | None  # Null if no billing system is set.
+    sent: int  # Requests that the billing system took.
+    waiting: int
+    set_aside: int
+    trouble: str | None  # Why the last try stopped short.
+
+
+class SetAside(TypedDict):
+    id: str
+    tenant: str
+    time: str
+    why: str

@@ -65,6 +65,10 @@ def revoke(tx: Transaction, key_id: str, now: datetime) -> None:
     tx.execute(sa.update(keys).where(keys.c.id == key_id).values(revoked_at=now))
 
 
+def remove_all(tx: Transaction, tenant_id: str) -> None:
+    tx.execute(sa.delete(keys).where(keys.c.tenant_id == tenant_id))
+
+
 def _key(row: sa.Row[*tuple[Any, ...]]) -> Key:
     values: dict[str, Any] = row._asdict() | {"role": Role(row.role)}
     return Key(**values)

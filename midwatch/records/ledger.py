@@ -43,7 +43,7 @@ def append(tx: Transaction, event: Event) -> bool:
     return True
 
 
-def has(tx: Transaction, event_id: str) -> bool:
+def has_event(tx: Transaction, event_id: str) -> bool:
     return tx.scalar(sa.select(ledger.c.id).where(ledger.c.id == event_id)) is not None
 
 
@@ -56,6 +56,11 @@ def last_position(tx: Transaction) -> int:
     return tx.scalar(sa.select(sa.func.max(feed.c.position))) or 0
 
 
+def count_after(tx: Transaction, position: int) -> int:
+    unplaced = tx.scalar(sa.select(sa.func.count()).where(feed.c.position.is_(None))) or 0
+    return last_position(tx) - position + unplaced
+
+
 def place(tx: Transaction, event_ids: list[str]) -> None:
     """Put these at the end of the feed."""
     numbered = enumerate(event_ids, last_position(tx) + 1)
@@ -66,10 +71,10 @@ def place(tx: Transaction, event_ids: list[str]) -> None:
 def after(tx: Transaction, position: int, limit: int) -> list[tuple[int, Event]]:
     query = sa.select(feed.c.position, ledger).join(ledger).where(feed.c.position > position)
     rows = tx.execute(query.order_by(feed.c.position).limit(limit))
-    return [(row.position, _event(row)) for row in rows]
+    return [(row.position, event_of(row)) for row in rows]
 
 
-def _event(row: sa.Row[Any]) -> Event:
+def event_of(row: sa.Row[*tuple[Any, ...]]) -> Event:
     values = {column.name: row._mapping[column] for column in ledger.c}
     values["amounts"] = Amounts.load(row.amounts)
     return Event(**values)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from midwatch.model.access import Tenant
 from midwatch.model.ledger import RUN, Amounts, Event, gib_seconds
 from midwatch.model.months import day_of, month_of, start_of
-from midwatch.model.quota import Limit, notice
+from midwatch.model.quota import Limit, QuotaNotice, notice
 from midwatch.model.usage import Grouping
 from midwatch.records import books, ledger, totals
 from midwatch.records.books import Book
@@ -19,11 +19,15 @@ from midwatch.service.site import Site
 
 
 def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run, counted: bool = True) -> None:
-    """Enter a run, in the transaction that settles it. One whose job never started is free."""
-    if not counted or run.admitted_at is None or run.started_at is None:
+    """Enter a run, in the transaction that settles it. One whose job never started is free.
+
+    So is one that is not `counted`, but for what it spent on shared keys. That money is gone, and
+    a job that brought down its own sandbox must not get it back.
+    """
+    if run.admitted_at is None or run.started_at is None or not (counted or run.shared_model_cost):
         return
     amounts = Amounts(
-        runs=1,
+        runs=int(counted),
         sandbox_ms=run.sandbox_ms,
         gib_seconds=gib_seconds(run.memory or 0, run.sandbox_ms),
         egress_bytes=run.egress_bytes,
@@ -84,12 +88,18 @@ def announce(
     site: Site, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
 ) -> None:
     """Tell the tenant of reaching 80% or 100% of a limit, once in the open month."""
+    if (new := news(site, tx, tenant, month, limit, used)) and (book := books.find(tx, tenant.id)):
+        books.put(tx, replace(book, announced=[*book.announced, new.key]))
+        notices.post(site, tx, tenant.id, kind="quota", title=new.title, body=new.body)
+
+
+def news(
+    site: Site, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
+) -> QuotaNotice | None:
     tier = tiers.find(site, tenant.tier)
-    news = tier and notice(tenant.name, tier, limit, used, month)
-    book = books.find(tx, tenant.id) if news else None
-    if news and book and book.month == month and news.key not in book.announced:
-        books.put(tx, replace(book, announced=[*book.announced, news.key]))
-        notices.post(site, tx, tenant.id, kind="quota", title=news.title, body=news.body)
+    new = notice(tenant.name, tier, limit, used, month) if tier else None
+    book = books.find(tx, tenant.id) if new else None
+    return new if new and book and book.month == month and new.key not in book.announced else None
 
 
 def follow_tenant(site: Site, tx: Transaction, tenant: Tenant) -> None:

@@ -58,6 +58,28 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("tenant_id", name="pk_books"),
     )
+    op.create_table(
+        "pushes",
+        sa.Column("format", sa.Text(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("sent", sa.BigInteger(), nullable=False),
+        sa.Column("trouble", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("format", name="pk_pushes"),
+    )
+    op.create_table(
+        "parcels",
+        sa.Column("parcel_id", sa.Text(), nullable=False),
+        sa.Column("format", sa.Text(), nullable=False),
+        sa.Column("event_id", sa.Text(), nullable=False),
+        sa.Column("meter", sa.Text(), nullable=False),
+        sa.Column("customer", sa.Text(), nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("in_doubt_since", sa.DateTime(), nullable=True),
+        sa.Column("refusal", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["event_id"], ["ledger.id"], name="fk_parcels_event_id"),
+        sa.PrimaryKeyConstraint("parcel_id", name="pk_parcels"),
+    )
+    op.create_index("ix_parcels_format_refusal", "parcels", ["format", "refusal"])
     _forbid_changes()
 
 

@@ -1,0 +1,28 @@
+"""The one step of pushing the ledger."""
+
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from midwatch.model.billing import STEP
+from midwatch.service import billing
+from midwatch.service.site import Site
+
+
+class BillingSteps:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    @activity.defn(name=STEP)
+    def push_events(self) -> bool:
+        """True if more events wait."""
+        done = billing.push_round(self._site)
+        if done.trouble:
+            # While some events get through, this is a rate limit: no cause to back off further.
+            wait = done.wait or (timedelta(seconds=1) if done.sent else None)
+            raise ApplicationError(
+                f"The billing system did not take every event: {done.trouble}",
+                next_retry_delay=wait,
+            )
+        return done.more

@@ -1,0 +1,28 @@
+"""Pushes the ledger to a billing system until nothing waits, however long that takes."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+with workflow.unsafe.imports_passed_through():
+    from midwatch.model.billing import STEP, WORKFLOW
+
+_ROUNDS_PER_HISTORY = 500
+
+
+@workflow.defn(name=WORKFLOW)
+class PushLedger:
+    @workflow.run
+    async def run(self) -> None:
+        for _ in range(_ROUNDS_PER_HISTORY):
+            more = await workflow.execute_activity(
+                STEP,
+                result_type=bool,
+                summary="Send the next events of the ledger",
+                start_to_close_timeout=timedelta(minutes=3),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=5)),
+            )
+            if not more:
+                return
+        workflow.continue_as_new()
