@@ -15,8 +15,8 @@ from midwatch.model.units import format_time
 from midwatch.model.usage import PushStatus, SetAside
 from midwatch.model.workflow import TASK_QUEUE
 from midwatch.records import ledger, parcels, tenants
-from midwatch.service import courier, feed, notices
-from midwatch.service.courier import Receipt
+from midwatch.service import billing_courier, feed, notices
+from midwatch.service.billing_courier import Receipt
 from midwatch.service.site import Site
 
 WORKFLOW_ID = "midwatch-push-ledger"
@@ -57,7 +57,7 @@ def push_round(site: Site) -> Round:
         parcels.update(tx, (replace(p, in_doubt_since=p.in_doubt_since or now) for p in batch))
     forgotten = Receipt(Verdict.REFUSED, _FORGOTTEN)
     receipts = {p.id: forgotten for p in batch if billing.could_count_twice(p, now)}
-    receipts |= courier.deliver(site, [p for p in batch if p.id not in receipts])
+    receipts |= billing_courier.deliver(site, [p for p in batch if p.id not in receipts])
 
     failed = [r for r in receipts.values() if r.verdict in (Verdict.LATER, Verdict.UNKNOWN)]
     trouble = failed[0].why if failed else None
