@@ -1,5 +1,15 @@
-"""Routes: review."""
+"""Routes for reviews."""
 
 from fastapi import APIRouter
 
-router = APIRouter()
+from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
+from midwatch.model.review import Review
+from midwatch.service import review
+
+router = APIRouter(prefix=TENANT, tags=["tasks"])
+
+
+@router.get("/tasks/{task}/review")
+def review_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> Review:
+    """The newest revision: its files, permissions, red flags, and changes from the approved one."""
+    return review.review(site, caller, tenant, task)

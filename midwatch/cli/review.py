@@ -1,29 +1,81 @@
 """Commands that review, approve and revoke tasks."""
 
+import os
 from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command
+from midwatch.cli.plumbing import Invocation, command, say
+from midwatch.cli.review_sheet import rows
+from midwatch.model.errors import Invalid
+from midwatch.model.review import Review
+from midwatch.model.text import visible
 
 app = typer.Typer()
 
-_Task = Annotated[str, typer.Argument(metavar="TASK")]
+_Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 
 
-@command(app, example="midwatch approve nightly-report --digest sha256:4f1c...")
+@command(app, example="midwatch review nightly-report | less")
+def review(cli: Invocation, task: _Task) -> None:
+    """Show a task's newest revision: code, permissions, changes and red flags."""
+    found = cli.client.reviews.get(task)
+    cli.show(found)
+    if not cli.json:
+        _print(found, err=False)
+
+
+@command(
+    app, example="midwatch approve nightly-report\nmidwatch approve backup --digest sha256:..."
+)
 def approve(
     cli: Invocation,
     task: _Task,
-    digest: Annotated[str, typer.Option(metavar="D", help="The digest that you reviewed.")],
+    digest: Annotated[
+        str | None,
+        typer.Option(metavar="D", help="Do not ask: approve it if this is its whole digest."),
+    ] = None,
 ) -> None:
-    """Let a task's newest revision run."""
-    cli.show(cli.client.tasks.approve(task, digest), lambda _: [f"Approved {task}."])
+    """Show a task's newest revision, and ask whether it may run."""
+    if digest is not None:
+        cli.show(cli.client.tasks.approve(task, digest), lambda _: [f"Approved {task}."])
+    elif not cli.interactive:
+        cli.client.tasks.get(task)
+        raise Invalid(
+            f"There is no terminal to ask at; read `midwatch review {task}`, and pass the digest "
+            "at its end with --digest."
+        )
+    elif not offer(cli, task):
+        raise typer.Exit(1)
 
 
 @command(app, example="midwatch revoke nightly-report")
 def revoke(cli: Invocation, task: _Task) -> None:
     """Withdraw a task's approval, and end its live runs."""
-    cli.show(
-        cli.client.tasks.revoke(task), lambda _: [f"{task} will not run until approved again."]
-    )
+    revoked = cli.client.tasks.revoke(task)
+    cli.show(revoked, lambda _: [f"{task} will not run until it is approved again."])
+
+
+def offer(cli: Invocation, task: str) -> bool:
+    """Show the review at the terminal and ask. Gives whether that revision is now approved."""
+    found = cli.client.reviews.get(task)
+    if found["approved_digest"] == found["digest"]:
+        say(f"{task} is approved as it is.")
+        return True
+    _print(found, err=True)
+    if not typer.confirm(f"\nApprove {task}?", err=True):
+        say(f"{task} was not approved.")
+        return False
+    # By the digest that was shown: a revision applied meanwhile is refused.
+    cli.client.tasks.approve(task, found["digest"])
+    say(f"Approved {task}.")
+    return True
+
+
+def _print(found: Review, *, err: bool) -> None:
+    coloured = not os.environ.get("NO_COLOR")
+    for margin, text, colour in rows(found):
+        line = visible(margin + text)
+        if colour and coloured:
+            line = typer.style(line, bold=True) if colour == "bold" else typer.style(line, colour)
+        typer.echo(line, err=err)

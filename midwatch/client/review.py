@@ -1,7 +1,12 @@
-"""The client's calls for this area."""
+"""`client.reviews`."""
+
+from typing import cast
 
 from midwatch.client.connection import Namespace
+from midwatch.model.review import Review
 
 
 class Reviews(Namespace):
-    pass
+    def get(self, task: str) -> Review:
+        """The task's newest revision, laid out to be read. Approve it by its `digest`."""
+        return cast(Review, self._call("GET", "tasks", task, "review"))

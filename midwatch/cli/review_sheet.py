@@ -1,0 +1,114 @@
+"""A review, set for a terminal.
+
+What the task's author wrote never starts a row: it stands behind a margin, also where a long line
+is folded, so it cannot pass for a heading. The verdict comes last, where the eye is.
+"""
+
+import shutil
+import unicodedata
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from midwatch.model.review import Review, Source, standing
+from midwatch.model.units import rough_size
+
+_MARKS = {"added": "+", "removed": "-", "changed": "~", None: " "}
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_MOST_BLANK = 3  # More lines than this could scroll what came before out of a terminal's memory.
+
+
+class Row(NamedTuple):
+    margin: str
+    text: str = ""
+    colour: str | None = None
+
+
+def rows(review: Review) -> Iterator[Row]:
+    """Each fits the terminal's width."""
+    width = shutil.get_terminal_size((120, 24)).columns
+    for margin, text, colour in _sheet(review):
+        for index, part in enumerate(_folded(text.expandtabs(4), max(20, width - len(margin)))):
+            hanging = " " * (len(margin) - 2) + ("┆ " if margin.endswith("│ ") else "  ")
+            yield Row(hanging if index else margin, part, colour)
+
+
+def _sheet(review: Review) -> Iterator[Row]:
+    present = [source for source in review["sources"] if source["change"] != "removed"]
+    for source in present:
+        yield from _listing(source)
+    if changed := [source for source in review["sources"] if source["change"]]:
+        yield from _heading("Changes from the approved revision")
+        for source in changed:
+            yield from _difference(source)
+    yield from _heading("Permissions")
+    for topic, group in groupby(review["permissions"], lambda permission: permission["topic"]):
+        for index, permission in enumerate(group):
+            mark = _MARKS[permission["change"]]
+            margin = f"  {'' if index else topic:<8}{mark} "
+            yield Row(margin, permission["words"], _COLOURS.get(mark))
+    yield from _flags(review)
+    yield from _heading(f"Task {review['task']}")
+    if review["description"]:
+        yield Row("  Its SKILL.md says: ", review["description"])
+    yield Row("  ", standing(review))
+    yield Row(f"  {review['digest']}")
+
+
+def _heading(title: str) -> Iterator[Row]:
+    yield Row("")
+    yield Row(title, colour="bold")
+
+
+def _listing(source: Source) -> Iterator[Row]:
+    yield Row("")
+    yield Row("── ", f"{source['place']}{_facts(source)}", "bold")
+    numbered = enumerate(source["lines"], 1)
+    for blank, group in groupby(numbered, lambda line: not line[1].strip()):
+        lines = list(group)
+        if blank and len(lines) > _MOST_BLANK:
+            yield Row(f"      ({len(lines)} blank lines)")
+        else:
+            yield from (Row(f"{'' if source['binary'] else n:>5} │ ", line) for n, line in lines)
+
+
+def _facts(source: Source) -> str:
+    if not source["place"].startswith("/"):
+        return ""
+    binary = source["binary"] and f"binary, sha256 {source['sha256']}; only its text is shown"
+    facts = (
+        rough_size(source["size"]),
+        source["executable"] and "executable",
+        source["note"],
+        binary,
+    )
+    return f" ({', '.join(fact for fact in facts if fact)})"
+
+
+def _difference(source: Source) -> Iterator[Row]:
+    yield Row(f"  {source['change']} ", source["place"], "bold")
+    if source["change"] == "changed" and not source["diff"]:
+        yield Row("      (only in its mode, its line ends, or bytes that are not text)")
+    for line in source["diff"]:
+        yield Row("      │ ", line, _COLOURS.get(line[0]))
+
+
+def _flags(review: Review) -> Iterator[Row]:
+    flags = review["flags"]
+    yield from _heading(f"Red flags: {len(flags) or 'none'}")
+    for flag in flags:
+        place = flag["place"] + (f":{flag['line']}" if flag["line"] else "")
+        yield Row("  ! ", f"{place}: {flag['message']}", "red")
+        if flag["excerpt"]:
+            yield Row("      │ ", flag["excerpt"])
+
+
+def _folded(text: str, width: int) -> Iterator[str]:
+    start = used = 0
+    for at, char in enumerate(text):
+        cells = 1 if char.isascii() or unicodedata.east_asian_width(char) in ("N", "Na", "H") else 2
+        if used + cells > width:
+            yield text[start:at]
+            start, used = at, 0
+        used += cells
+    yield text[start:]
