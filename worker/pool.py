@@ -15,6 +15,7 @@ from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.host import Sandboxes
 from midwatch.sandbox.types import Shape
 from midwatch.settings import Settings
+from midwatch.telemetry import metrics
 
 log = structlog.get_logger()
 
@@ -49,15 +50,18 @@ class Pool:
         self._closed = False
         self._thread = threading.Thread(target=self._tend, name="pool", daemon=True)
         self._thread.start()
+        metrics.POOL_IDLE.set_function(lambda: len(self._idle))
 
     def take(self, shape: Shape) -> Sandbox:
         """A warm sandbox if there is one, or else a new one. It never comes back to the pool."""
         while sandbox := self._pop(shape):
             # It may have died while it waited, or the operator may have built its image anew.
             if sandbox.alive() and sandbox.image_id == self._sandboxes.image_id(shape.image):
+                metrics.POOL_TAKES.labels("warm").inc()
                 break
             self._sandboxes.remove(sandbox.id)
         else:
+            metrics.POOL_TAKES.labels("cold").inc()
             sandbox = self._sandboxes.create(shape)
         with self._changed:
             self._demand[shape] = _Demand(self._size, time.monotonic())

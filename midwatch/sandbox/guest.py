@@ -11,6 +11,8 @@ from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.sandbox import claims, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.line import BEAT, Line, as_lost
+from midwatch.sandbox.trace.story import Note
+from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import Event, Exited, Job, Output, Tick
 from midwatch.sandbox_image import layout, protocol
@@ -22,11 +24,14 @@ _DEATH_REPORTED_WITHIN = 10
 
 
 class Sandbox(Files):
-    def __init__(self, sandbox_id: str, container: Container, sockets: Path) -> None:
+    def __init__(
+        self, sandbox_id: str, container: Container, sockets: Path, tracer: Tracer
+    ) -> None:
         super().__init__(Line(sockets / layout.CONTROL_SOCKET, self.alive))
         self.id = sandbox_id
         self.container = container
         self.gateway_socket = sockets / layout.GATEWAY_SOCKET
+        self._tracer = tracer
         self._pausing = threading.RLock()
         self._held: dict[object, Message] = {}
         self._claimed_disk = 0
@@ -151,6 +156,13 @@ class Sandbox(Files):
             if self._line.paused or self._line.dialled() or time.monotonic() > deadline:
                 break
         return bool(state.get("OOMKilled"))
+
+    def trace(self, *, stored: int = 0, last: bool = False) -> list[Note] | None:
+        """Audit entries for the job's system calls, less those that are `stored` by now.
+
+        With `last` they end with the totals. None means that the trace was lost.
+        """
+        return self._tracer.notes(self.container.id, stored=stored, last=last)
 
     def _tell(self, subject: object, message: Message) -> None:
         """A paused guest cannot answer, so the last word on each subject waits for `resume`."""

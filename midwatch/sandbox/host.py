@@ -15,6 +15,7 @@ from midwatch.sandbox import image, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.engine import asking, connect
 from midwatch.sandbox.guest import Sandbox
+from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.types import Shape
 from midwatch.settings import Settings
 
@@ -39,12 +40,15 @@ class Sandboxes:
         self._short = self._folder
         if len(os.fsencode(self._folder)) > _LONGEST_FOLDER:
             self._short = Path(f"/proc/{os.getpid()}/fd/{self._handle}")
+        self._tracer = Tracer(settings.trace, self._short)
+        self._trace_file: Path | None = None
 
     def check(self) -> None:
         """Raise Unavailable unless dockerd answers, and has gVisor."""
         with asking("answer"):
             registered = self._api.info().get("Runtimes") or {}
-        runtime.check(self._settings.runtime, registered)
+        self._trace_file = runtime.check(self._settings.runtime, registered)
+        self._tracer.prepare(self._trace_file)
         self._checked = True
 
     def images(self) -> list[str]:
@@ -56,7 +60,9 @@ class Sandboxes:
 
     def create(self, shape: Shape) -> Sandbox:
         """Start a sandbox, and wait until its agent answers."""
-        if not self._checked:
+        if self._checked:
+            self._tracer.prepare(self._trace_file)
+        else:
             self.check()
         image_id = self.image_id(shape.image)
         sandbox_id = secrets.token_hex(8)
@@ -109,6 +115,7 @@ class Sandboxes:
         with self._lock:
             while self._attached:
                 self._attached.popitem()[1].detach()
+            self._tracer.close()
             if self._client:
                 self._client.close()
             if self._handle >= 0:
@@ -126,7 +133,8 @@ class Sandboxes:
 
     def _open(self, sandbox_id: str) -> Sandbox:
         (self._folder / sandbox_id).mkdir(mode=0o700, exist_ok=True)
-        sandbox = Sandbox(sandbox_id, Container(self._api, sandbox_id), self._short / sandbox_id)
+        container = Container(self._api, sandbox_id)
+        sandbox = Sandbox(sandbox_id, container, self._short / sandbox_id, self._tracer)
         with self._lock:
             self._attached[sandbox_id] = sandbox
         return sandbox

@@ -12,9 +12,10 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -22,6 +23,7 @@ from docker.errors import APIError, NotFound
 from midwatch import sandbox_image
 from midwatch.model import errors
 from midwatch.model.names import check_name
+from midwatch.model.units import format_time
 from midwatch.sandbox import bootstrap
 from midwatch.sandbox.engine import asking, connect
 from midwatch.settings import Settings
@@ -37,6 +39,14 @@ _WITH_AGENT = "midwatch-sandbox"
 _SOURCE = Path(sandbox_image.__file__).parent
 
 Say = Callable[[str], object]
+
+
+class Image(TypedDict):
+    name: str
+    id: str  # As in the record of a run.
+    size: int
+    built_at: str
+
 
 _building = threading.Lock()
 
@@ -72,7 +82,7 @@ def names(api: APIClient) -> list[str]:
     return [DEFAULT, *sorted(own)]
 
 
-def build(settings: Settings, name: str, folder: Path, say: Say = _quiet) -> None:
+def build(settings: Settings, name: str, folder: Path, say: Say = _quiet) -> Image:
     """Build an operator's Dockerfile. The name moves only once the agent is known to run in it."""
     if check_name("image", name) == DEFAULT:
         raise errors.Invalid("The image named default is Midwatch's own; choose another name.")
@@ -85,6 +95,18 @@ def build(settings: Settings, name: str, folder: Path, say: Say = _quiet) -> Non
         built = _build(api, f"The Dockerfile in {folder}", say, path=str(folder))
         _with_agent(api, built)
         api.tag(built, _OWN, name)
+        return _describe(api, settings, name)
+
+
+def described(settings: Settings) -> list[Image]:
+    with closing(connect(settings)) as api, asking("list its images"):
+        return [_describe(api, settings, name) for name in names(api)]
+
+
+def _describe(api: APIClient, settings: Settings, name: str) -> Image:
+    found = api.inspect_image(resolve(api, settings, name))  # type: ignore[no-untyped-call]
+    built_at = format_time(datetime.fromisoformat(found["Created"]))
+    return Image(name=name, id=found["Id"], size=found["Size"], built_at=built_at)
 
 
 def _packages(api: APIClient, settings: Settings, say: Say) -> str:

@@ -10,7 +10,7 @@ from midwatch.model.errors import Unavailable
 
 _NEEDED = ["--network=none", "--host-uds=open"]
 _TRACE = "--pod-init-config="
-_NO_TRACE = {"trace_session": {"name": "Default"}}
+NO_TRACE: dict[str, object] = {"trace_session": {"name": "Default"}}
 _REMEDY = (
     "install it with `sudo apt-get install runsc` (on Debian 12, from bookworm-backports) and "
     "run `midwatch up`, or register it as docs/sandbox.md says."
@@ -20,7 +20,7 @@ _REMEDY = (
 def registration(runsc: str, trace_file: Path) -> dict[str, object]:
     """An entry for `runtimes` in daemon.json. The worker must be able to write `trace_file`."""
     if not trace_file.exists():
-        trace_file.write_text(json.dumps(_NO_TRACE))
+        trace_file.write_text(json.dumps(NO_TRACE))
     return {"path": runsc, "runtimeArgs": [*_NEEDED, f"{_TRACE}{trace_file}"]}
 
 

@@ -1,0 +1,171 @@
+"""One sandbox's trace, boiled down to a bounded number of entries for the audit trail."""
+
+import errno
+import os
+import posixpath
+import socket
+import struct
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from midwatch.sandbox import claims
+from midwatch.sandbox.trace import points
+from midwatch.sandbox_image import layout
+
+Note = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
+
+# Each has its own allowance, so that installing a package does not crowd out the workspace.
+MOST = {"programs": 300, "connections": 100, "workspace": 300, "elsewhere": 50, "removals": 50}
+MOST_CALLS = 20_000
+_CALLS_PER_NOTE = 500
+_MOST_PROCESSES = 4096
+_AGENT = 1
+_HEADER = struct.Struct("<HHI")
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_OWN_SERVICES = {"127.0.0.1:53", "127.0.0.1:1"}  # The agent's resolver and gatekeeper.
+_READERS = points.readers()
+
+
+class Story:
+    """Each distinct thing is listed once, up to its allowance, and everything is counted."""
+
+    def __init__(self, name_call: Callable[[int], str] | None = None) -> None:
+        self._name_call = name_call  # Given when every call is traced.
+        self.container = ""
+        self.notes: list[Note] = []
+        self._listed: dict[str, set[object]] = {topic: set() for topic in MOST}
+        self._programs: dict[int, str] = {}
+        self._totals = Counter[str]()
+        self._calls = Counter[str]()
+        self._lines: list[str] = []
+        self._room_for_calls = MOST_CALLS
+        self._dropped = 0
+
+    def hear(self, packet: bytes) -> None:
+        try:
+            size, kind, dropped = _HEADER.unpack_from(packet)
+            event = _READERS[kind].FromString(packet[size:])
+        except (struct.error, KeyError, DecodeError):
+            self._totals["dropped"] += 1
+            return
+        if dropped > self._dropped:
+            self._totals["dropped"] += dropped - self._dropped
+            self._dropped = dropped
+        if kind == points.START:
+            self.container = self.container or event.context.container.decode(errors="replace")
+        elif event.context.pid == _AGENT:
+            pass
+        elif kind == points.OPEN:
+            self._opened(event)
+        elif kind == points.EXEC:
+            self._started(event)
+        elif kind == points.CONNECT:
+            self._connected(event)
+        elif event.HasField("exit"):
+            self._called(event)
+
+    def conclude(self) -> None:
+        """Add the totals since the last time."""
+        self._note_calls()
+        totals, self._totals = self._totals, Counter()
+        # gVisor says nothing of a program whose arguments or environment are not UTF-8.
+        unnamed = max(0, totals["executed"] - totals["programs"])
+        detail: dict[str, Any] = {
+            "programs": totals["programs"] + unnamed,
+            "connections": totals["connections"],
+            "writes": totals["workspace"] + totals["elsewhere"],
+            "removals": totals["removals"],
+            "unlisted": totals["unlisted"] + unnamed,
+            "dropped": totals["dropped"],
+        }
+        if self._name_call:
+            detail["calls"], self._calls = dict(self._calls.most_common(512)), Counter()
+        self.notes.append(("syscall.totals", detail))
+
+    def _started(self, event: Any) -> None:
+        program = _text(event.program, 200)
+        if len(self._programs) >= _MOST_PROCESSES:
+            del self._programs[next(iter(self._programs))]
+        self._programs[event.context.pid] = posixpath.basename(program)
+        command = _text(b" ".join(event.argv), 500)
+        if posixpath.dirname(program) != layout.GATES:
+            self._list("programs", "exec", event, {"program": program, "command": command})
+        else:
+            self._totals["executed"] -= 1  # A gate's stand-in: the real program follows.
+
+    def _opened(self, event: Any) -> None:
+        if not event.flags & _WRITING:
+            return
+        path = posixpath.normpath(posixpath.join(event.folder or event.context.cwd, event.path))
+        if path.startswith((b"/dev/", b"/proc/")) and not path.startswith(b"/dev/shm/"):
+            return
+        topic = "workspace" if path.startswith(f"{layout.WORKSPACE}/".encode()) else "elsewhere"
+        self._list(topic, "write", event, {"path": _text(path, 300), **_error(event)})
+
+    def _connected(self, event: Any) -> None:
+        address = _address(event.address)
+        # Every lookup of a user or a name tries a socket of nscd's, which is not there.
+        if address and address not in _OWN_SERVICES and event.exit.errno != errno.ENOENT:
+            self._list("connections", "connect", event, {"address": address, **_error(event)})
+
+    def _called(self, event: Any) -> None:
+        if event.number in points.EXECS and not event.exit.errno:
+            self._totals["executed"] += 1
+        elif event.number in points.REMOVALS and not event.exit.errno:
+            self._list("removals", "remove", event, {}, event.context.pid)
+        if self._name_call:
+            name = self._name_call(event.number)
+            self._calls[name] += 1
+            if self._room_for_calls:
+                self._room_for_calls -= 1
+                result = errno.errorcode.get(event.exit.errno, event.exit.result)
+                self._lines.append(f"{event.context.pid} {name} = {result}")
+                if len(self._lines) == _CALLS_PER_NOTE:
+                    self._note_calls()
+            else:
+                self._totals["unlisted"] += 1
+
+    def _note_calls(self) -> None:
+        if self._lines:
+            self.notes.append(("syscall.calls", {"calls": self._lines}))
+            self._lines = []
+
+    def _list(
+        self, topic: str, kind: str, event: Any, detail: dict[str, str], key: object = None
+    ) -> None:
+        self._totals[topic] += 1
+        listed, key = self._listed[topic], key or tuple(detail.values())
+        if key in listed:
+            return
+        if len(listed) >= MOST[topic]:
+            self._totals["unlisted"] += 1
+            return
+        listed.add(key)
+        pid = event.context.pid
+        by = {"program": self._programs[pid]} if pid in self._programs else {}
+        self.notes.append((f"syscall.{kind}", {"pid": pid, **by, **detail}))
+
+
+def _text(data: bytes, longest: int) -> str:
+    return claims.text(data[: 8 * longest].decode(errors="replace"), longest)
+
+
+def _error(event: Any) -> dict[str, str]:
+    number = event.exit.errno
+    if number in (0, errno.EINPROGRESS):
+        return {}
+    return {"error": errno.errorcode.get(number, str(number))}
+
+
+def _address(raw: bytes) -> str:
+    family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
+    if family == socket.AF_INET and len(raw) >= 8:
+        return f"{socket.inet_ntoa(raw[4:8])}:{port}"
+    if family == socket.AF_INET6 and len(raw) >= 24:
+        return f"[{socket.inet_ntop(socket.AF_INET6, raw[8:24])}]:{port}"
+    if family == socket.AF_UNIX:
+        return _text(raw[2:].strip(b"\0").partition(b"\0")[0], 108)
+    return ""

@@ -1,0 +1,86 @@
+"""The worker's side of tracing: it tells gVisor what to trace, and asks the reader what it saw."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from midwatch.home import write_private
+from midwatch.model.errors import Unavailable
+from midwatch.sandbox.trace import points, reader
+from midwatch.sandbox.trace.story import Note
+
+
+class Tracer:
+    def __init__(self, level: str, folder: Path) -> None:
+        self._level = level
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._connection: socket.socket | None = None
+
+    def prepare(self, trace_file: Path | None) -> None:
+        """Call it before a sandbox starts. `trace_file` is where runsc reads what to trace."""
+        if trace_file is None:
+            if self._level == "off":
+                return
+            raise Unavailable(
+                "runsc is registered without --pod-init-config, so no system call would be "
+                "recorded; register it as docs/sandbox.md says, or set MIDWATCH_TRACE=off."
+            )
+        wanted = json.dumps(points.session(self._level, str(self._folder / reader.SINK))).encode()
+        try:
+            if not trace_file.exists() or trace_file.read_bytes() != wanted:
+                write_private(trace_file, wanted)
+        except OSError as error:
+            raise Unavailable(
+                f"The worker cannot write {trace_file} ({error.strerror}), which tells gVisor "
+                "what to trace; give it that file's folder."
+            ) from None
+        if self._level != "off" and self._ask(verb="hello", level=self._level) is None:
+            raise Unavailable(
+                "The reader of system calls does not start; run `midwatch doctor`, or set "
+                "MIDWATCH_TRACE=off."
+            )
+
+    def notes(self, container: str, *, stored: int = 0, last: bool = False) -> list[Note] | None:
+        """What is yet to be stored, once the first `stored` are. None if there is no trace."""
+        notes = self._ask(verb="conclude" if last else "read", container=container, count=stored)
+        return None if notes is None else [(kind, detail) for kind, detail in notes]
+
+    def close(self) -> None:
+        with self._lock:
+            self._hang_up()
+
+    def _ask(self, **question: object) -> Any:
+        with self._lock:
+            for _ in range(3):
+                with suppress(OSError, ValueError, subprocess.SubprocessError):
+                    self._connection = self._connection or self._dial()
+                    self._connection.sendall(json.dumps(question).encode() + b"\n")
+                    with self._connection.makefile("rb") as answer:
+                        return json.loads(answer.readline())
+                self._hang_up()
+        return None
+
+    def _dial(self) -> socket.socket:
+        connection, path = socket.socket(socket.AF_UNIX), str(self._folder / reader.QUESTIONS)
+        try:
+            if connection.connect_ex(path):
+                command = [sys.executable, "-P", "-m", reader.__name__, str(self._folder)]
+                nowhere = subprocess.DEVNULL
+                subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, timeout=60)
+                connection.connect(path)
+        except BaseException:
+            connection.close()
+            raise
+        connection.settimeout(30)
+        return connection
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
