@@ -5,14 +5,14 @@ and drop or double times when the clocks change. So an alarm rings at a few time
 due, and admission tells them apart.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+from midwatch.model.clocks import clock_changes, offset_at
 from midwatch.model.schedule import Schedule
 
 # How far ahead clock changes are provided for, and how often that is done again.
@@ -57,7 +57,7 @@ class Alarm:
 def alarm_for(schedule: Schedule, now: datetime) -> Alarm:
     calendars = _calendars(schedule)
     changes = list(clock_changes(schedule.zone, now - _DAY, now + HORIZON))
-    whole_hours = not any(_offset(schedule.zone, time) % _HOUR for time in [now, *changes])
+    whole_hours = not any(offset_at(schedule.zone, time) % _HOUR for time in [now, *changes])
     if whole_hours and schedule.expression.endswith(" * * * *"):
         # The same minutes of every hour in UTC, whose clock never changes.
         return Alarm("UTC", calendars, ())
@@ -72,29 +72,8 @@ def is_spare(schedule: Schedule, ring: datetime) -> bool:
     return any(clock_changes(schedule.zone, ring - 3 * _HOUR, ring + 3 * _HOUR))
 
 
-def clock_changes(zone: ZoneInfo, start: datetime, end: datetime) -> Iterator[datetime]:
-    """The first minute after each change of the zone's offset."""
-    start = start.astimezone(UTC).replace(second=0, microsecond=0)
-    while start < end:
-        before, start = start, min(start + _DAY, end)
-        if _offset(zone, before) == _offset(zone, start):
-            continue
-        after = start
-        while (minutes := (after - before) // _MINUTE) > 1:
-            middle = before + minutes // 2 * _MINUTE
-            if _offset(zone, middle) == _offset(zone, before):
-                before = middle
-            else:
-                after = middle
-        yield after
-
-
-def _offset(zone: ZoneInfo, moment: datetime) -> timedelta:
-    return moment.astimezone(zone).utcoffset() or timedelta()
-
-
 def _due_near(schedule: Schedule, change: datetime) -> Iterable[datetime]:
-    shift = abs(_offset(schedule.zone, change) - _offset(schedule.zone, change - _MINUTE))
+    shift = abs(offset_at(schedule.zone, change) - offset_at(schedule.zone, change - _MINUTE))
     reach = max(shift, _HOUR)
     return takewhile(lambda time: time <= change + reach, schedule.times_from(change - reach))
 

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from datetime import timezone as fixed
 from functools import cache
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from midwatch.model.clocks import clock_changes, offset_at
 from midwatch.model.errors import Invalid
 from midwatch.model.names import nearest
 
@@ -41,6 +43,7 @@ _LONG_NAME = re.compile(
 )
 _UP_TO_SUNDAY = re.compile(r"\b(MON|TUE|WED|THU|FRI|SAT)-SUN\b")
 _LONGEST = 500
+_INSTANT = timedelta(microseconds=1)
 _SOME_DAY = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -69,17 +72,16 @@ class Schedule:
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         """The due times later than `moment`, in UTC."""
-        latest = moment.astimezone(UTC)
-        for local in CronSim(self.expression, moment.astimezone(self.zone)):
-            # Started in the second pass of a repeated hour, cronsim goes back to the first.
-            if (time := local.astimezone(UTC)) > latest:
-                yield (latest := time)
+        minute, hour, *_ = self.expression.split()
+        follows_clock = minute.startswith("*") or hour.startswith("*")
+        times = self._matching_times if follows_clock else self._fixed_times
+        return times(moment.astimezone(UTC))
 
     def next_after(self, moment: datetime) -> datetime:
         return next(self.times_after(moment))
 
     def times_from(self, moment: datetime) -> Iterator[datetime]:
-        return self.times_after(moment - timedelta(microseconds=1))
+        return self.times_after(moment - _INSTANT)
 
     def is_due(self, moment: datetime) -> bool:
         return next(self.times_from(moment)) == moment
@@ -92,15 +94,38 @@ class Schedule:
     def local(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%a %Y-%m-%d %H:%M %Z}"
 
+    def _fixed_times(self, moment: datetime) -> Iterator[datetime]:
+        """Once each, whether the clock skips the time or repeats it."""
+        for local in CronSim(self.expression, moment.astimezone(self.zone)):
+            # Begun in the second pass of a repeated hour, cronsim goes back to the first.
+            if (time := local.astimezone(UTC)) > moment:
+                yield time
+
+    def _matching_times(self, moment: datetime) -> Iterator[datetime]:
+        """Whenever the clock shows a matching time.
+
+        cronsim gets one offset at a time. Across a change at midnight or off the hour it loses or
+        invents times, and in Pacific/Chatham it can loop for ever.
+        """
+        times = CronSim(self.expression, moment.astimezone(fixed(offset_at(self.zone, moment))))
+        while local := next(times, None):
+            if change := next(clock_changes(self.zone, moment, local.astimezone(UTC)), None):
+                moment, clock = change, fixed(offset_at(self.zone, change))
+                times = CronSim(self.expression, (change - _INSTANT).astimezone(clock))
+            else:
+                moment = local.astimezone(UTC)
+                yield moment
+
 
 def check_task(spec: "TaskSpec") -> None:
-    if spec.timezone is not None:
-        read_timezone(spec.timezone)
+    # The job gets it as TZ, which knows only the one spelling.
+    if spec.timezone is not None and (zone := read_timezone(spec.timezone)) != spec.timezone:
+        raise Invalid(f"{spec.timezone!r} is not how that time zone is spelt; write {zone}.")
     if spec.schedule is None:
         return
     read_expression(spec.schedule)
     if spec.timezone is None:
-        raise Invalid("A schedule needs a time zone; add a line like `timezone: Europe/Berlin`.")
+        raise Invalid("`schedule` needs a time zone; add a line like `timezone: Europe/Berlin`.")
 
 
 def read_expression(text: str) -> str:

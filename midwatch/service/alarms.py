@@ -7,12 +7,13 @@ from typing import Literal
 from midwatch.model import notices as wording
 from midwatch.model.access import Tenant
 from midwatch.model.alarm import is_spare
-from midwatch.model.run import Reason, Status, Trigger
+from midwatch.model.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedule import Schedule
-from midwatch.records import runs, schedules
+from midwatch.records import runs, schedules, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Task
 from midwatch.service import audit, notices
+from midwatch.service.closing import close
 from midwatch.service.schedules import spec_in_force
 from midwatch.service.site import Site
 
@@ -33,9 +34,8 @@ def ring(
     due_by = _due_by(tx, task, nominal)
     if due_by is None:
         return "manual" if _was_triggered(tx, task, nominal) else "ignore"
-    spec = spec_in_force(tx, task)
-    if due_by.is_missed(nominal, now, spec.catch_up):
-        record_missed(site, tx, tenant.id, task.name, spec.workspace, due_by, [nominal])
+    if due_by.is_missed(nominal, now, spec_in_force(tx, task).catch_up):
+        record_missed(site, tx, tenant.id, task.name, due_by, [nominal])
         return "ignore"
     return "due"
 
@@ -49,26 +49,28 @@ def record_missed(
     tx: Transaction,
     tenant_id: str,
     task: str,
-    workspace: str,
     schedule: Schedule,
     times: Sequence[datetime],
 ) -> None:
+    known = tasks.find(tx, tenant_id, task)  # It may have been removed since.
+    workspace = spec_in_force(tx, known).workspace if known else ""
     for due in times:
         run = runs.insert(
             tx,
             tenant_id=tenant_id,
             task=task,
             workspace=workspace,
+            digest=known and known.approved_digest,
+            pending_digest=known and known.pending_digest,
             trigger=Trigger.SCHEDULE,
             actor=audit.SYSTEM,
             due_at=due,
             scheduled_for=due,
             queued_at=due,
-            finished_at=site.now(),
-            status=Status.SKIPPED,
-            reason=Reason.MISSED,
-            message=wording.why_missed(schedule.local(due)),
+            status=Status.QUEUED,
         )
+        why = wording.why_missed(schedule.local(due))
+        run = close(site, tx, run, Outcome(Status.SKIPPED, Reason.MISSED, why))
     if times:
         title, body = wording.missed(task, [schedule.local(due) for due in times])
         notices.post(

@@ -11,8 +11,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from midwatch.model.access import Caller, Right
-from midwatch.model.errors import Conflict, NotFound, Unavailable
-from midwatch.model.names import check_name
+from midwatch.model.errors import Conflict, Unavailable
 from midwatch.model.schedule import Schedule
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
@@ -114,7 +113,7 @@ def follow_pause(site: Site, tx: Transaction, alarm: AlarmState, paused: bool) -
 def set_paused(site: Site, caller: Caller, tenant_name: str, name: str, paused: bool) -> Upcoming:
     tenant = access.tenant(site, caller, tenant_name, Right.WORK)
     with site.db.write(tenant.id) as tx:
-        now, task = site.now(), _task(tx, tenant.id, name)
+        now, task = site.now(), tasks.named(tx, tenant.id, name)
         alarm = schedules.alarm(tx, tenant.id, name)
         if alarm is None or alarm.schedule is None:
             raise Conflict(
@@ -173,13 +172,6 @@ async def _send(client: Client, tenant: str, alarm: AlarmState, now: datetime) -
         paused=alarm.paused,
         overrule=alarm.pause_unsent,
     )
-
-
-def _task(tx: Transaction, tenant_id: str, name: str) -> Task:
-    task = tasks.find(tx, tenant_id, check_name("task", name))
-    if task is None:
-        raise NotFound(f"There is no task {name}; `midwatch tasks` lists them.")
-    return task
 
 
 def _kind(paused: bool) -> str:

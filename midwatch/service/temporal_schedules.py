@@ -1,7 +1,7 @@
 """Alarms as Temporal Schedules: setting, reading and deleting them."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from temporalio import client as temporal
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
@@ -14,7 +14,6 @@ from midwatch.model.workflow import TASK_ATTRIBUTE, TASK_QUEUE, TENANT_ATTRIBUTE
 PREFIX = "midwatch:"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ONCE = timedelta(days=200 * 365)
 
 
 def alarm_id(tenant: str, task: str) -> str:
@@ -97,8 +96,8 @@ def spec_of(alarm: Alarm) -> temporal.ScheduleSpec:
             for calendar in alarm.calendars
         ],
         # A calendar cannot name a time that the local clock skips or repeats. An interval counts
-        # from the epoch, so one that is longer than a lifetime names a single instant.
-        intervals=[temporal.ScheduleIntervalSpec(_ONCE, time - _EPOCH) for time in alarm.instants],
+        # from the epoch, so one that is as long as the time since then names that instant.
+        intervals=[temporal.ScheduleIntervalSpec(time - _EPOCH) for time in alarm.instants],
     )
 
 

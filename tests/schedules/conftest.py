@@ -1,0 +1,67 @@
+from datetime import timedelta
+from functools import partial
+
+import pytest
+
+from midwatch.model.steps import Request
+from midwatch.model.task import TaskSpec
+from midwatch.model.units import format_time
+from midwatch.records import runs
+from midwatch.service import admission, tasks, temporal_schedules
+from midwatch.service.workflows import Workflow
+
+
+class Bench:
+    """One task on the real Temporal, with no worker, and a clock that the test sets."""
+
+    def __init__(self, site, operator, tenant, name):
+        self.site, self.tenant, self.name = site, tenant, name
+        self.caller = (site, operator, tenant.name)
+        self.alarm_id = temporal_schedules.alarm_id(tenant.name, name)
+        # In the past, so that the real alarm has rung at none of the times that a test passes.
+        self.start = (site.now() - timedelta(days=3)).replace(
+            hour=0, minute=0, second=0, microsecond=0
+        )
+        self.set_clock(seconds=10)
+
+    def at(self, **since_start):
+        return self.start + timedelta(**since_start)
+
+    def set_clock(self, **since_start):
+        self.site.now = lambda: self.at(**since_start)
+
+    def apply(self, schedule, approve=True, **keys):
+        spec = TaskSpec(command="true", schedule=schedule, timezone="UTC", **keys)
+        [view] = tasks.apply(*self.caller, {self.name: tasks.Draft(spec)})
+        return tasks.approve(*self.caller, self.name, view["digest"]) if approve else view
+
+    def ring(self, **since_start):
+        """Admit a workflow as if the alarm had started it for that time."""
+        time = format_time(self.at(**since_start))
+        request = Request(self.tenant.name, self.name, alarm_time=time)
+        return admission.admit(self.site, Workflow(f"{self.name}-{time}", time), request).run_id
+
+    def records(self):
+        """The minute for which each run was due, and its reason or else its status."""
+        with self.site.db.read() as tx:
+            found = runs.where(tx, runs.runs.c.task == self.name)
+        minute = timedelta(minutes=1)
+        pairs = [
+            (r.due_at and (r.due_at - self.start) // minute, r.reason or r.status) for r in found
+        ]
+        return sorted(pairs, key=lambda pair: pair[0] or 0)
+
+    def alarm(self):
+        found = self.site.temporal.call(partial(temporal_schedules.describe, name=self.alarm_id))
+        return found and found.schedule
+
+    def in_ui(self, action):
+        """What a button in Temporal's UI does."""
+        self.site.temporal.call(lambda c: getattr(c.get_schedule_handle(self.alarm_id), action)())
+
+
+@pytest.fixture
+def bench(request, temporal, site, operator, tenant):
+    bench = Bench(site, operator, tenant, request.node.name[5:60].partition("[")[0])
+    yield bench
+    site.temporal.call(partial(temporal_schedules.delete, name=bench.alarm_id))

@@ -1,0 +1,115 @@
+"""Temporal's Schedules stay in step with the tasks, whatever is interrupted."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from temporalio.client import ScheduleRange
+
+from midwatch.model.errors import Conflict
+from midwatch.model.task import TaskSpec
+from midwatch.records import schedules as rows
+from midwatch.service import schedules, standing, tasks
+from midwatch.service.sweep import patrol, sweep
+from midwatch.service.temporal import Temporal
+from tests.support import eventually
+
+
+def hours(bench):
+    [calendar] = bench.alarm().spec.calendars
+    return [span.start for span in calendar.hour]
+
+
+def shown(bench):
+    return tasks.get(*bench.caller, bench.name)
+
+
+def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(bench):
+    view = bench.apply("0 3 * * *")
+    assert (view["in_words"], view["next_run"][11:16]) == ("At 03:00 every day", "03:00")
+    assert bench.alarm().action.workflow == "RunTask"
+    assert bench.alarm().spec.calendars[0].minute[0] == ScheduleRange(0, 0, 1)
+    assert hours(bench) == [3]
+
+    pending = bench.apply("0 4 * * *", approve=False)
+    assert (hours(bench), pending["schedule"]) == ([3], "0 3 * * *")
+    tasks.approve(*bench.caller, bench.name, pending["digest"])
+    assert hours(bench) == [4]
+
+    assert bench.apply(None)["next_run"] is None
+    assert bench.alarm() is None
+    with pytest.raises(Conflict, match="no schedule"):
+        schedules.set_paused(*bench.caller, bench.name, True)
+
+    bench.apply("0 5 * * *")
+    assert hours(bench) == [5]
+    tasks.remove(*bench.caller, bench.name)
+    assert bench.alarm() is None
+
+
+def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, site):
+    reachable = site.temporal
+    nowhere = site.settings.model_copy(update={"temporal_address": "127.0.0.1:0"})
+    with closing(Temporal(nowhere)) as site.temporal:
+        bench.apply("0 3 * * *")
+    site.temporal = reachable
+    assert bench.alarm() is None
+    sweep(site)
+    assert hours(bench) == [3]
+
+
+def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
+    bench.apply("0 3 * * *")
+    with site.db.read() as tx:
+        stale = replace(rows.alarm(tx, bench.tenant.id, bench.name), set_at=None)
+    bench.apply("0 4 * * *")
+    schedules.set_alarm(site, stale)
+    assert hours(bench) == [3]
+    sweep(site)
+    assert hours(bench) == [4]
+
+
+def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(bench, site):
+    bench.apply("0 3 * * *")
+    assert schedules.set_paused(*bench.caller, bench.name, True)["next_run"] is None
+    assert bench.alarm().state.paused
+
+    bench.in_ui("unpause")
+    eventually(lambda: patrol(site) or not shown(bench)["paused"])
+
+    bench.in_ui("pause")
+    assert bench.apply("0 4 * * *")["paused"]
+    assert bench.alarm().state.paused
+
+    schedules.set_paused(*bench.caller, bench.name, False)
+    assert not bench.alarm().state.paused
+
+
+def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(bench, site):
+    bench.apply("0 3 * * *")
+    bench.in_ui("delete")
+    eventually(lambda: patrol(site) or sweep(site) or bench.alarm())
+
+    standing.remove(*bench.caller)
+    eventually(lambda: patrol(site) or bench.alarm() is None)
+
+
+def test_an_alarm_is_set_anew_before_its_clock_changes_run_out(bench, site):
+    spec = TaskSpec(command="true", schedule="30 2 * * *", timezone="Europe/Berlin")
+    tasks.apply(*bench.caller, {bench.name: tasks.Draft(spec)})
+    last = max(interval.every for interval in bench.alarm().spec.intervals)
+    schedules.set_paused(*bench.caller, bench.name, True)
+    bench.set_clock(days=300)
+    patrol(site)
+    sweep(site)
+    assert max(interval.every for interval in bench.alarm().spec.intervals) > last
+
+
+def test_only_approved_tasks_that_are_nearly_due_warm_the_pool(bench, site):
+    minute = bench.at(minutes=1) - bench.start
+    bench.apply("0 3 * * *", approve=False)
+    bench.set_clock(hours=2, minutes=59, seconds=30)
+    assert schedules.due_soon(site, minute) == []
+    bench.apply("0 3 * * *")
+    assert [tenant for tenant, _ in schedules.due_soon(site, minute)] == [bench.tenant.id]
+    assert schedules.due_soon(site, minute / 6) == []
