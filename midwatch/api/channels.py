@@ -1,5 +1,45 @@
-"""Routes: channels."""
+"""Routes: the channels that notifications go to."""
 
 from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, SecretStr
 
-router = APIRouter()
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.notices import ChannelInfo
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.service import channels
+
+router = APIRouter(prefix=f"{TENANT}/channels", tags=["channels"])
+
+
+class NewChannel(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    url: SecretStr
+
+
+@router.get("")
+def list_channels(
+    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+) -> Page[ChannelInfo]:
+    """The channels by name, without their URLs."""
+    return channels.page(site, caller, tenant, after, limit)
+
+
+@router.put("/{name}")
+def add_channel(
+    site: SiteDep, caller: CallerDep, tenant: str, name: str, channel: NewChannel
+) -> ChannelInfo:
+    """Add a channel, or replace its Apprise URL."""
+    return channels.add(site, caller, tenant, name, channel.url.get_secret_value())
+
+
+@router.delete("/{name}", status_code=204)
+def remove_channel(site: SiteDep, caller: CallerDep, tenant: str, name: str) -> None:
+    """Remove a channel, and the notifications that wait for it."""
+    channels.remove(site, caller, tenant, name)
+
+
+@router.post("/{name}/test")
+def test_channel(site: SiteDep, caller: CallerDep, tenant: str, name: str) -> ChannelInfo:
+    """Send a message now. If it does not arrive, the reply is a conflict that says why."""
+    return channels.try_out(site, caller, tenant, name)

@@ -11,7 +11,6 @@ from midwatch.records import runs, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.notices import notices
 from midwatch.records.runs import Run
-from midwatch.service.schedules import spec_in_force
 from midwatch.service.site import Site
 
 
@@ -37,7 +36,7 @@ def post(
     for channel in _audience(tx, tenant_id, None if everyone else run):
         earlier = outbox.where(tx, _folded(tenant_id, fold), notices.c.channel == channel)
         last = earlier[-1] if earlier else None
-        if last and last.send_at and not last.tries and len(earlier) > 1:
+        if last and last.send_at and not last.tries:
             outbox.update(tx, notices.c.id == last.id, events=last.events + 1, **content)
             continue
         heard_at = (last.sent_at or now) if last else None
@@ -91,11 +90,8 @@ def channel_warnings(tx: Transaction, tenant_id: str, spec: TaskSpec) -> list[st
 
 def _audience(tx: Transaction, tenant_id: str, run: Run | None) -> list[str]:
     names = [channel.name for channel in outbox.channels_of(tx, tenant_id)]
-    chosen = None
-    if run and run.digest:
-        chosen = tasks.revision(tx, tenant_id, run.digest).spec.notify
-    elif run and (task := tasks.find(tx, tenant_id, run.task)):
-        chosen = spec_in_force(tx, task).notify
+    has_spec = run and (run.digest or run.pending_digest)
+    chosen = tasks.spec_of(tx, run).notify if run and has_spec else None
     if chosen is None:
         return names
     # If every channel that the task names is gone, too many hearing is better than nobody.

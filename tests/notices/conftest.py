@@ -1,0 +1,47 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from midwatch.records import notices
+from midwatch.service import channels
+
+
+@pytest.fixture
+def overrides(upstreams):
+    return upstreams.settings
+
+
+@pytest.fixture
+def owner(site, operator, tenant):
+    """The first arguments of a use case."""
+    return site, operator, tenant.name
+
+
+@pytest.fixture
+def channel(site, tenant):
+    """Store a channel without the second that `channels.add` takes to check its URL."""
+
+    def store(name, url="jsons://unused.test"):
+        sealed = site.keyring.of(tenant.id).seal(channels._label(name), url.encode())
+        with site.db.write(tenant.id) as tx:
+            notices.put_channel(tx, tenant.id, name, "JSON", sealed)
+
+    return store
+
+
+@pytest.fixture
+def later(site):
+    """Move the site's clock on."""
+
+    def move(**by):
+        moved = site.now() + timedelta(**by)
+        site.now = lambda: moved
+
+    move()
+    return move
+
+
+@pytest.fixture
+def heard():
+    return lambda host: [json.loads(request.body) for request in host.requests]

@@ -1,0 +1,31 @@
+import pytest
+from pydantic import SecretStr
+
+from midwatch.model.task import TaskSpec
+from midwatch.service import tasks
+from midwatch.service.heartbeat import ping
+
+
+@pytest.fixture
+def monitor(site, upstreams):
+    host = upstreams.host().serve(port=80)
+    url = f"http://127.0.0.1:{host.sockets[80].getsockname()[1]}/ping/abc"
+    site.settings = site.settings.model_copy(update={"heartbeat_url": SecretStr(url)})
+    return host
+
+
+def test_the_ping_stops_when_a_due_time_goes_without_a_record(
+    temporal, site, owner, monitor, later
+):
+    spec = TaskSpec(command="true", schedule="@yearly", timezone="UTC")
+    tasks.apply(*owner, {"heartbeat": tasks.Draft(spec)})
+    ping(site)
+    assert [request.target for request in monitor.requests] == ["/ping/abc"]
+    later(days=367)
+    ping(site)
+    assert len(monitor.requests) == 1
+
+
+def test_there_is_no_ping_while_temporal_is_down(site, monitor):
+    ping(site)
+    assert monitor.requests == []

@@ -1,0 +1,141 @@
+"""Which events are told, to whom, and how repeats are folded."""
+
+import pytest
+
+from midwatch.model.notices import inert, last_lines
+from midwatch.model.run import Outcome, Reason, Status, Trigger
+from midwatch.model.schedule import Schedule
+from midwatch.model.task import TaskSpec
+from midwatch.records import notices as outbox
+from midwatch.service import alarms, notices, runs, tasks
+from midwatch.service.closing import close
+
+FAILED = Outcome(Status.FAILED, Reason.EXIT_CODE, "It exited with 3.")
+REFUSED = Outcome(Status.REFUSED, Reason.QUOTA, "No runs are left.")
+SUCCEEDED = Outcome(Status.SUCCEEDED)
+
+
+@pytest.fixture
+def apply(owner):
+    def apply(**keys):
+        return tasks.apply(*owner, {"report": tasks.Draft(TaskSpec(command="true", **keys))})[0]
+
+    return apply
+
+
+@pytest.fixture
+def end(site, tenant, later):
+    def end(outcome, trigger=Trigger.SCHEDULE, **columns):
+        later(seconds=1)
+        with site.db.write(tenant.id) as tx:
+            run = runs.enqueue(site, tx, tenant.id, "report", trigger, "test")
+            return close(site, tx, run, outcome, **columns)
+
+    return end
+
+
+@pytest.fixture
+def sent(site, tenant):
+    """Take what is ready as delivered, and give it."""
+
+    def take(field="title"):
+        ready = outbox.notices.c.send_at <= site.now()
+        with site.db.write(tenant.id) as tx:
+            found = outbox.where(tx, ready)
+            outbox.update(tx, ready, send_at=None, sent_at=site.now(), tries=1)
+        return [getattr(notice, field) for notice in found]
+
+    return take
+
+
+def test_repeats_become_one_notice_an_hour_later(apply, channel, end, sent, later):
+    apply()
+    channel("ops")
+    end(FAILED)
+    assert sent() == ["report failed"]
+    for _ in range(4):
+        end(FAILED)
+    assert sent() == []
+    end(Outcome(Status.FAILED, Reason.TIMEOUT, "It took too long."))
+    assert sent("body") == ["Reason: timeout. It took too long."], "another reason is news"
+    later(hours=1)
+    assert sent("events") == [4]
+    later(hours=23)
+    end(FAILED)
+    assert sent("events") == [1], "each night's failure is told at once"
+
+
+def test_a_recovery_is_told_once_and_no_stale_repeat_follows_it(apply, channel, end, sent, later):
+    apply()
+    channel("ops")
+    end(SUCCEEDED)
+    end(FAILED)
+    assert sent() == ["report failed"]
+    end(FAILED)
+    end(Outcome(Status.SKIPPED, Reason.OVERLAP))
+    end(SUCCEEDED)
+    end(SUCCEEDED)
+    assert sent("body") == ["It succeeded again, after 2 runs that did not."]
+    end(FAILED)
+    assert sent() == ["report failed"]
+    later(hours=2)
+    assert sent() == []
+
+
+def test_refusals_are_told_unless_the_caller_saw_them_and_so_are_denials(apply, channel, end, sent):
+    apply()
+    channel("ops")
+    end(REFUSED, Trigger.API)
+    end(Outcome(Status.CANCELLED))
+    end(SUCCEEDED, egress_denied=2)
+    end(REFUSED)
+    assert sent() == ["report had 2 requests denied", "report was refused"]
+
+
+def test_missed_times_are_one_notice(site, tenant, apply, channel, sent, later):
+    apply()
+    channel("ops")
+    nightly = Schedule.read("0 3 * * *", "Asia/Tokyo")
+    first = nightly.next_after(site.now())
+    with site.db.write(tenant.id) as tx:
+        times = [first, nightly.next_after(first)]
+        alarms.record_missed(site, tx, tenant.id, "report", nightly, times)
+    assert sent() == ["report missed 2 due times"]
+
+
+@pytest.mark.parametrize(
+    ("notify", "audience"),
+    [(None, ["dev", "ops"]), (["ops"], ["ops"]), ([], []), (["gone"], ["dev", "ops"])],
+)
+def test_notify_picks_the_channels(site, tenant, apply, channel, end, sent, notify, audience):
+    apply(notify=notify)
+    channel("dev")
+    channel("ops")
+    run = end(FAILED)
+    assert sent("channel") == audience
+    with site.db.write(tenant.id) as tx:
+        notices.post(site, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
+    assert sent("channel") == ["dev", "ops"]
+
+
+def test_a_schedule_that_nobody_would_hear_of_draws_a_warning(apply, channel):
+    nightly = {"schedule": "@daily", "timezone": "UTC"}
+    assert "no channel" in apply(**nightly)["warnings"][0]
+    assert apply(**nightly, notify=[])["warnings"] == apply()["warnings"] == []
+    channel("oncall")
+    assert apply(**nightly)["warnings"] == []
+    assert "did you mean oncall?" in apply(notify=["on-call"])["warnings"][0]
+
+
+def test_the_last_lines_of_output_are_few_short_and_visible():
+    output = b"old\n" * 50 + b"10%\r100%\r\n\n\x1b[2J\xe2\x80\xae\xff\n" + b"x" * 900
+    lines = last_lines(output)
+    assert lines == [*["old"] * 7, "100%", "\\x1b[2J\\u202e\ufffd", "x" * 200 + "..."]
+
+
+def test_inert_text_looks_the_same_and_keeps_addresses_whole():
+    text = "@here <!channel> <@U1> [ok](https://x.test) me@x.test https://m.test/runs/a1"
+    assert inert(text).replace("\u200b", "") == text
+    assert inert(text).replace("\u200b", "|") == (
+        "@|here <|!channel> <|@|U1> [ok]|(https://x.test) me@x.test https://m.test/runs/a1"
+    )
