@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-
-import httpx
 
 from midwatch.model.errors import Unavailable
 from midwatch.sandbox.runtime import registration
@@ -87,10 +87,10 @@ class Dockerd:
 
     def ready(self) -> bool:
         try:
-            with self._client() as client:
-                return client.get("/_ping").is_success
-        except httpx.TransportError:
+            self._ask("GET", "/_ping")
+        except (OSError, HTTPException):
             return False
+        return True
 
     def wait_ready(self) -> None:
         wait_until(lambda: not self.keeper_pid or self.ready(), START_SECONDS / 3)
@@ -101,17 +101,21 @@ class Dockerd:
         if not self.keeper_pid:
             return
         # Sandboxes outlive their dockerd, so that its crash ends no job.
-        with suppress(httpx.HTTPError), self._client() as client:
-            for container in client.get("/containers/json?all=1").raise_for_status().json():
-                client.delete(f"/containers/{container['Id']}?force=1")
+        with suppress(OSError, HTTPException, ValueError):
+            for container in json.loads(self._ask("GET", "/containers/json?all=1")):
+                self._ask("DELETE", f"/containers/{container['Id']}?force=1")
         (self.folder / "wanted").unlink(missing_ok=True)
         if not wait_until(lambda: not self.keeper_pid, 60):
             raise Unavailable(f"dockerd does not stop; see {self.log}.")
 
-    def _client(self) -> httpx.Client:
-        # Not docker-py, which leaks a socket each time that it finds no dockerd.
-        socket = httpx.HTTPTransport(uds=self.host.removeprefix("unix://"), verify=False)
-        return httpx.Client(transport=socket, base_url="http://docker", timeout=30)
+    def _ask(self, method: str, path: str) -> bytes:
+        # docker-py and httpx both leak a socket each time that they find no dockerd.
+        with closing(HTTPConnection("docker")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(30)
+            connection.sock.connect(self.host.removeprefix("unix://"))
+            connection.request(method, path)
+            return connection.getresponse().read()
 
     def _config(self) -> dict[str, object]:
         runsc = registration(str(system.find("runsc")), self.folder / "trace.json")

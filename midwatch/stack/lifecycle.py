@@ -1,6 +1,7 @@
 """`up` and `down`."""
 
 import fcntl
+import math
 import os
 import signal
 import subprocess
@@ -58,11 +59,13 @@ def down() -> bool:
     """Stop whatever runs of this home's stack, and say whether anything did."""
     home = default_home()
     if pid := state.supervisor_pid(home):
-        for number, seconds in ((signal.SIGTERM, 180), (signal.SIGKILL, 10)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
-            if wait_until(lambda: state.supervisor_pid(home) != pid, seconds):
-                break
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+        # The supervisor gives each part only so long, so this wait ends.
+        if not wait_until(lambda: state.supervisor_pid(home) != pid, 5):
+            say("Waiting for running jobs, and for the parts to stop.")
+            wait_until(lambda: state.supervisor_pid(home) != pid, math.inf)
     # The other parts die with their supervisor. dockerd is root's, and outlives one that crashed.
     dockerd = layout.dockerd_of(load_settings())
     leftover = layout.read(home).has_docker and dockerd.keeper_pid

@@ -20,7 +20,6 @@ from midwatch.stack.temporal import temporal_part
 from midwatch.telemetry import logs
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_DRAIN_SECONDS = 45
 
 log = structlog.get_logger()
 
@@ -108,7 +107,7 @@ class Supervisor:
                 self._layout.log(name),
                 ready=lambda: answers(f"{url}/readyz"),
                 env={"MIDWATCH_HOME": str(self._settings.home)},
-                stop_seconds=_DRAIN_SECONDS,
+                stop_seconds=self._settings.drain_timeout.total_seconds() + 15,
             )
 
         urls = self._state()

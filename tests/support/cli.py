@@ -16,7 +16,8 @@ PROGRAM = Path(sys.executable).with_name("midwatch")
 
 
 class Cli:
-    def __init__(self, folder, env, tenant=None):
+    def __init__(self, folder, env, tenant=None, program=PROGRAM):
+        self.program = program
         self.folder = folder
         self.env = env
         self.tenant = tenant
@@ -33,7 +34,7 @@ class Cli:
         given = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
         defaults = {"cwd": self.folder, "text": True, "timeout": 240, **given}
         done = subprocess.run(
-            [PROGRAM, *words], env=self._env(env), capture_output=True, **defaults | options
+            [self.program, *words], env=self._env(env), capture_output=True, **defaults | options
         )
         assert code in (None, done.returncode), (
             f"midwatch {words} exited {done.returncode}\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
@@ -44,7 +45,7 @@ class Cli:
         """A command that goes on meanwhile. Use it in a `with`."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults = {"cwd": self.folder, "text": True, **pipes}
-        argv = [PROGRAM, *map(str, arguments)]
+        argv = [self.program, *map(str, arguments)]
         return subprocess.Popen(argv, env=self._env(env), **defaults | options)
 
     def task(self, name=None, **keys):

@@ -86,7 +86,11 @@ def copy_image(source, target):
         closing(docker.APIClient(source.docker_host, timeout=600)) as theirs,
         closing(docker.APIClient(target.docker_host, timeout=600)) as ours,
     ):
-        newest = max(theirs.images("midwatch-base"), key=lambda found: found["Created"])
-        for tag in set(newest["RepoTags"]) - {"midwatch-base:latest"}:
-            if not ours.images(tag):
-                list(ours.load_image(theirs.get_image(tag)))
+        if not ours.images(tag := packages_tag(theirs)):
+            list(ours.load_image(theirs.get_image(tag)))
+
+
+def packages_tag(api):
+    """The sandbox image below its agent: Debian with Python."""
+    newest = max(api.images("midwatch-base"), key=lambda found: found["Created"])
+    return next(tag for tag in newest["RepoTags"] if not tag.endswith(":latest"))

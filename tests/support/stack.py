@@ -106,9 +106,9 @@ class Stack:
         pids = [status["supervisor_pid"], *filter(None, status["pids"].values())]
         if own_docker := bool(status["data_dirs"]["docker"]):
             dockerd = layout.dockerd_of(self.settings)
-            pids = [dockerd.keeper_pid, *pids, *_processes_in(dockerd.run_folder)]
+            pids = [dockerd.keeper_pid, *pids, *processes_in(dockerd.run_folder)]
         _kill(pids, signal.SIGKILL, root=own_docker)
-        eventually(lambda: not any(map(_command_of, pids)))
+        eventually(lambda: not any(map(command_of, pids)))
 
 
 def _text(value):
@@ -120,13 +120,13 @@ def _kill(pids, number, *, root):
     subprocess.run(system.as_root(argv) if root else argv, capture_output=True, check=False)
 
 
-def _processes_in(run_folder):
+def processes_in(run_folder):
     """containerd, its shims and runsc: each has its dockerd's own folder among its arguments."""
     pids = [int(name) for name in os.listdir("/proc") if name.isdecimal()]
-    return [pid for pid in pids if os.fsencode(f"{run_folder}/exec/") in _command_of(pid)]
+    return [pid for pid in pids if os.fsencode(f"{run_folder}/exec/") in command_of(pid)]
 
 
-def _command_of(pid):
+def command_of(pid):
     try:
         return Path(f"/proc/{pid}/cmdline").read_bytes()
     except OSError:
