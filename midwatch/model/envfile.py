@@ -20,6 +20,7 @@ _SECRET_NAME = re.compile(
 )
 _PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE", re.IGNORECASE)
 _SECRET_URL_NAME = re.compile(r"WEBHOOK|DSN", re.IGNORECASE)
+_WEBHOOK = re.compile(r"https://(?:hooks\.slack\.com|discord\.com/api/webhooks|hc-ping\.com)/")
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/@\s:]*:(?P<password>[^/\s]+)@)?\S*", re.IGNORECASE)
 _PATH = re.compile(r"[~.]{0,2}(?:/[\w.-]+)*/[a-z0-9_.-]+")
 # What people leave in a file in place of a credential.
@@ -63,11 +64,16 @@ def secret_part(name: str, value: str) -> str | None:
     elif any(find_keys(value.encode())):
         part = value
     elif url:
-        part = value if _SECRET_URL_NAME.search(name) and re.search(r"[/=][\w-]{16}", value) else ""
+        hides_key = _SECRET_URL_NAME.search(name) or is_webhook(name, value)
+        part = value if hides_key and re.search(r"[/=][\w-]{16}", value) else ""
     else:
         named = _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name)
         part = value if named and not _PATH.fullmatch(value) else ""
     return part if len(part) >= _SHORTEST and not _FILLER.fullmatch(part) else None
+
+
+def is_webhook(name: str, value: str) -> bool:
+    return bool(_WEBHOOK.match(value)) or (value.startswith("https://") and "HOOK" in name.upper())
 
 
 def secret_values(path: bytes, content: bytes) -> dict[str, str]:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from midwatch.model import secret_values as values
-from midwatch.model.envfile import secret_part
+from midwatch.model.envfile import is_webhook, secret_part
 from midwatch.model.errors import Invalid
 from midwatch.model.hosts import host_pattern, split_port
 from midwatch.model.keyshapes import is_placeholder, known_prefix
@@ -48,6 +48,7 @@ _SETTING = re.compile(
     r"[0-9.:]{1,15}|[A-Za-z][a-z ._-]{0,40}[0-9.]{0,4}|[A-Z]{1,8}|[~.]{0,2}/[\w./-]*"
     r"|[\w.+-]+@[\w-]+\.[a-z.]+|[a-z+]+://[^@?\s]*"
 )
+_SETTING_NAME = re.compile(r"(?:^|_)(?:NAME|TITLE|HOST|REGION|MODEL|VERSION|TZ|LANG)$", re.I)
 _MAYBE_SECRET = re.compile(r"(?:SECRET|PASS(?:WORD|WD)?|PWD|PIN|KEY|TOKEN)$", re.IGNORECASE)
 
 
@@ -97,17 +98,29 @@ def sort_out(
     for name, value in wanted.items():
         if not value.strip():
             skipped.append({"name": name, "reason": "it is empty"})
-        elif only or _worth_hiding(name, value):
-            chosen[name] = {"value": value}
-        else:
+        elif not (only or _worth_hiding(name, value)):
             skipped.append({"name": name, "reason": "it looks like an ordinary setting"})
+        elif not only and (fault := _fault(name, value)):
+            skipped.append({"name": name[:128], "reason": fault})
+        else:
+            chosen[name] = {"value": value}
     return chosen, skipped
+
+
+def _fault(name: str, value: str) -> str | None:
+    """A `.env` also holds lines such as `PATH=...`, which must not stand in the others' way."""
+    try:
+        define(name, {"value": value})
+    except Invalid as error:
+        return str(error).removesuffix(".")
+    return None
 
 
 def _worth_hiding(name: str, value: str) -> bool:
     """In doubt it is: a setting that is stored as a secret does no harm."""
-    named = name in _HOSTS or _MAYBE_SECRET.search(name)
-    return bool(named or secret_part(name, value) or not _SETTING.fullmatch(value))
+    if _MAYBE_SECRET.search(name) or is_webhook(name, value) or secret_part(name, value):
+        return True
+    return not (_SETTING_NAME.search(name) or _SETTING.fullmatch(value))
 
 
 def _checked(value: str) -> str:
@@ -125,7 +138,7 @@ def _checked(value: str) -> str:
 def _likely_kind(name: str, value: str) -> Kind:
     if name == "PGPASSWORD" or values.POSTGRES_URL.match(value):
         return Kind.POSTGRES
-    return Kind.URL if value.startswith("https://") and "WEBHOOK" in name.upper() else Kind.PLAIN
+    return Kind.URL if is_webhook(name, value) else Kind.PLAIN
 
 
 def _hosts(kind: Kind, value: str, given: list[str], otherwise: tuple[str, ...]) -> tuple[str, ...]:

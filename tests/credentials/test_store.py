@@ -103,11 +103,15 @@ ENV = f"""
 PORT=3000
 APP_URL=https://app.example.test/home
 EMPTY_TOKEN=
+APP_NAME=Сето Рубари
+PATH=/opt/bin:$PATH
+ALERTS=https://hooks.slack.com/services/T01/B02/abc
 export GITHUB_TOKEN={GITHUB}
 CRM_PASSWORD='pa$$ #word'
 DATABASE_URL=postgres://app:{VALUE}@db.test/app
 AWS_ACCESS_KEY_ID=AKIAQ3EGRT5ZK7MW2XYB
 AWS_SECRET_ACCESS_KEY={VALUE}
+bad-key={VALUE}
 """
 
 
@@ -116,13 +120,15 @@ def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, site, operat
         return secrets.import_env(site, operator, "acme", {"name": ".env", "text": ENV, **more})
 
     with pytest.raises(Invalid, match=r"\.env, bad-key: "):
-        load(text=f"{ENV}bad-key={VALUE}")
+        load(only=["GITHUB_TOKEN", "bad-key"])
     assert secrets.listed(site, operator, "acme")["items"] == []
 
     result = load()
-    assert [s["name"] for s in result["skipped"]] == ["PORT", "APP_URL", "EMPTY_TOKEN"]
+    skipped = " ".join(s["name"] for s in result["skipped"])
+    assert skipped == "PORT APP_URL EMPTY_TOKEN APP_NAME PATH bad-key"
     assert {s["name"]: (s["kind"], s["hosts"][:1]) for s in result["imported"]} == {
         "AWS_ACCESS_KEY_ID": ("aws", ["*.amazonaws.com"]),
+        "ALERTS": ("url", ["hooks.slack.com"]),
         "GITHUB_TOKEN": ("plain", ["github.com"]),
         "CRM_PASSWORD": ("plain", []),
         "DATABASE_URL": ("postgres", ["db.test:5432"]),
