@@ -107,13 +107,13 @@ class Job:
 
     async def open(self, url, headers=None, body=None, method=None, revoked=()):
         parts = urlsplit(url)
-        content = json.dumps(body).encode() if isinstance(body, dict) else (body or "").encode()
+        content = json.dumps(body) if isinstance(body, dict) else body or ""
         request = Request(
             Destination(parts.scheme, parts.hostname, parts.port or DEFAULT_PORTS[parts.scheme]),
             method or ("GET" if body is None else "POST"),
             (url.partition(parts.netloc)[2] or "/").encode(),
             _encoded({"Host": parts.netloc, **(headers or {})}),
-            Body(content),
+            Body(content.encode() if isinstance(content, str) else content),
             unquote(parts.path) or "/",
             self.used,
         )

@@ -10,6 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from midwatch.gateway.messages import Refusal
+from midwatch.service import secrets
 from tests.credentials.bench import reply
 
 KEY_ID, SECRET = "AKIAQ3EGRT5ZK7MW2XYB", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY0123456789"
@@ -73,6 +74,20 @@ def test_what_cannot_safely_be_signed_for_aws_is_refused(bench):
         request = signed(auth.SigV4Auth, service, fake_key(job), "POST", url, "Action=AssumeRole")
         with pytest.raises(Refusal, match=why):
             job(url, dict(request.headers) | more, "Action=AssumeRole")
+    assert job.sent == []
+
+
+def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(bench, site, operator):
+    bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
+    job = bench.job("AWS")
+    request = signed(auth.SigV4Auth, "sqs", fake_key(job), "POST", "https://aws.test/", BODY)
+
+    async def slowly():
+        secrets.remove(site, operator, "acme", "AWS")
+        yield BODY.encode()
+
+    with pytest.raises(Refusal, match="changed while"):
+        job(request.url, dict(request.headers), slowly())
     assert job.sent == []
 
 

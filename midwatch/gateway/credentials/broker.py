@@ -13,6 +13,8 @@ from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.replies import FrameScrubber
 from midwatch.gateway.credentials.vault import Holdings, Vault, Warnings
 from midwatch.gateway.messages import Destination, Request, Response, Send
+from midwatch.gateway.permit import unrecorded
+from midwatch.model.errors import MidwatchError
 from midwatch.model.providers import endpoint_of
 
 _PATIENCE_AT_THE_END = 20  # Seconds, for replies that the job did not wait for.
@@ -40,13 +42,18 @@ class Credentials:
     ) -> Response:
         """Swap, sign, send, scrub and meter. Raises Refusal."""
         passage = Passage(self._context, send, revoked, is_token)
-        if endpoint := endpoint_of(request.destination.host, request.method, request.path):
-            shared = await passage.needs_shared_key(request)
-            forward = partial(passage.forward, to_model=True, shared=shared)
-            metered = self._meter.exchange(request, endpoint, forward, shared=shared, budget=budget)
-            if (response := await metered) is not None:
-                return response
-        return await passage.forward(request)
+        try:
+            if endpoint := endpoint_of(request.destination.host, request.method, request.path):
+                shared = await passage.needs_shared_key(request)
+                forward = partial(passage.forward, to_model=True, shared=shared)
+                metered = self._meter.exchange(
+                    request, endpoint, forward, shared=shared, budget=budget
+                )
+                if (response := await metered) is not None:
+                    return response
+            return await passage.forward(request)
+        except MidwatchError as error:
+            raise unrecorded(error) from None
 
     async def relay_tcp(
         self,
@@ -60,14 +67,17 @@ class Credentials:
         upstream_tls: ssl.SSLContext,
     ) -> tuple[Streams, Streams] | None:
         """Both ends, once logged in. None, with nothing read, if no password is bound there."""
-        await self._holdings.freshen()
-        if not database_grants(self._holdings, destination):
-            return None
         internal = self._context.internal(destination)
         login = DatabaseLogin(
             self._holdings, destination, internal, revoked, used, job_tls, upstream_tls
         )
-        return job, await login.run(job, connect)
+        try:
+            await self._holdings.freshen()
+            if not database_grants(self._holdings, destination):
+                return None
+            return job, await login.run(job, connect)
+        except MidwatchError as error:
+            raise unrecorded(error) from None
 
     def frame_filter(self, destination: Destination) -> Callable[[bytes], bytes] | None:
         """What the server's side of a WebSocket must pass through. It raises Refusal."""

@@ -12,6 +12,7 @@ from midwatch.gateway.messages import Body, Refusal, Response, Send
 from midwatch.model.model_calls import Document, parse
 from midwatch.model.placeholders import Grant
 from midwatch.model.secret_values import oauth_grant
+from midwatch.model.secrets import Place
 from midwatch.model.units import KiB
 
 _LARGEST_REPLY = 64 * KiB
@@ -37,6 +38,12 @@ def is_refresh(draft: Draft, body: bytes, grant: Grant) -> bool:
     fields = _fields(body)
     asked = request.method, fields.get("grant_type"), fields.get("refresh_token")
     return asked == ("POST", "refresh_token", grant.placeholder)
+
+
+def swap_access_token(draft: Draft, grant: Grant) -> None:
+    if real := grant.secret.access_token:
+        draft.swap_headers(grant.access_token, real, KEY_HEADERS)
+        draft.swap_target(grant.access_token, real, [Place.QUERY])
 
 
 async def refresh(

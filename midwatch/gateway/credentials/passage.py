@@ -1,12 +1,18 @@
 """One request's way out with real credentials on it, and its reply's way back without them."""
 
 import asyncio
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from midwatch.gateway.credentials import oauth, signing
 from midwatch.gateway.credentials.background import Background
-from midwatch.gateway.credentials.refusals import beyond_shared, check_usable, unencrypted
+from midwatch.gateway.credentials.refusals import (
+    beyond_shared,
+    changed_meanwhile,
+    check_usable,
+    unencrypted,
+)
 from midwatch.gateway.credentials.replies import scrub_body, scrub_head
 from midwatch.gateway.credentials.scrubber import Scrubber
 from midwatch.gateway.credentials.swap import KEY_HEADERS, Draft
@@ -88,12 +94,14 @@ class Passage:
     def _wanted(self, draft: Draft, bound: Bound, body: bytes) -> list[Grant]:
         """The secrets that the request asks for, once each is seen to be allowed there."""
         head = draft.head()
-        if b"eyJ" in head and draft.swap_token(head, self.is_token, [*bound.grants.values()]):
+        if head.find(b"eyJ") >= 0 and draft.swap_token(
+            head, self.is_token, [*bound.grants.values()]
+        ):
             head = draft.head()
         wanted = []
         for grant in self.context.holdings.grants.values():
             for mark in grant.marks:
-                if mark in head or (grant.secret.in_bodies and mark in body):
+                if head.find(mark) >= 0 or (body and grant.secret.in_bodies and mark in body):
                     self._admit(draft.request, grant, bound)
                     wanted.append(grant)
                     break
@@ -118,23 +126,29 @@ class Passage:
         )
 
     async def _send(self, draft: Draft, wanted: list[Grant], bound: Bound, body: bytes) -> Response:
-        context, refreshing = self.context, None
+        context, refreshing, began = self.context, None, time.monotonic()
+        signs = bool(bound.signers)
         for grant in wanted:
             secret = grant.secret
             if secret.kind == Kind.PLAIN:
                 before, body = body, self._swap_body(draft, grant, body)
                 if not (self._swap_head(draft, grant) or body != before):
                     await context.warnings.add(_misplaced(grant))
+            elif secret.kind == Kind.AWS:
+                signs = True
             elif secret.kind == Kind.URL:
                 draft.swap_webhook(grant)
             elif secret.kind == Kind.OAUTH:
                 if oauth.is_refresh(draft, body, grant):
                     refreshing = secret.name
-                elif secret.access_token:
-                    draft.swap_headers(grant.access_token, secret.access_token, KEY_HEADERS)
-                    draft.swap_target(grant.access_token, secret.access_token, [Place.QUERY])
-        if bound.signers or wanted:
+                else:
+                    oauth.swap_access_token(draft, grant)
+        if signs:
             await self._sign(draft, wanted, bound)
+            # Signing waits for the body, which a job could hold back until its secret is gone.
+            await context.holdings.freshen()
+            if not context.holdings.unchanged(draft.request.secrets_used, began):
+                raise changed_meanwhile()
         if refreshing is None:
             return await self.send(draft.request)
         # A rotated token must be stored even if the job hangs up, as the old one is dead by then.
@@ -143,7 +157,7 @@ class Passage:
 
     def _swap_body(self, draft: Draft, grant: Grant, body: bytes) -> bytes:
         secret = grant.secret
-        if not secret.in_bodies or (secret.shared and not secret.any_route):
+        if not (body and secret.in_bodies) or (secret.shared and not secret.any_route):
             return body
         return draft.swap_body(body, grant.placeholder, secret.value)
 

@@ -29,6 +29,12 @@ def unencrypted(grant: Grant, destination: Destination) -> Refusal:
     )
 
 
+def changed_meanwhile() -> Refusal:
+    return Refusal(
+        503, "secret_revoked", "A secret changed while this request was being sent; send it again."
+    )
+
+
 def beyond_shared(what: str) -> Refusal:
     return Refusal(
         403,

@@ -15,7 +15,7 @@ _LONGEST_CONTROL_PAYLOAD = 125
 
 def scrub_head(response: Response, scrubber: Scrubber) -> None:
     head = b"\n".join([response.phrase, *map(b":".join, response.headers)])
-    if scrubber.clean(head) is not head:
+    if scrubber.clean(head) != head:
         response.phrase = scrubber.clean(response.phrase)
         response.headers = [(scrubber.clean(n), scrubber.clean(v)) for n, v in response.headers]
 
@@ -31,8 +31,8 @@ async def scrub_body(response: Response, scrubber: Scrubber) -> Response:
     if whole is not None:
         clean = scrubber.clean(whole)
         if not layers:
-            return response if clean is whole else replace(response, body=Body(clean))
-        if clean is whole and not await _holds_any(decoded(body, layers), scrubber):
+            return response if clean == whole else replace(response, body=Body(clean))
+        if clean == whole and not await _holds_any(decoded(body, layers), scrubber):
             return response
     response = uncompressed(response)
     length = response.body.length if scrubber.keeps_length else None
@@ -106,7 +106,7 @@ async def _holds_any(pieces: AsyncIterable[bytes], scrubber: Scrubber) -> bool:
     held = b""
     async for piece in pieces:
         data = held + piece
-        if scrubber.clean(data) is not data:
+        if scrubber.clean(data) != data:
             return True
         held = scrubber.split(data)[1]
     return False

@@ -45,15 +45,15 @@ def spellings(real: str, fake: str) -> dict[bytes, bytes]:
 class Scrubber:
     def __init__(self, pairs: dict[bytes, bytes]) -> None:
         self._pairs = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
+        self._shortest = min(map(len, pairs), default=0)
         self.keeps_length = all(len(real) == len(fake) for real, fake in self._pairs)
 
     def plus(self, pairs: dict[bytes, bytes]) -> "Scrubber":
         return Scrubber(dict(self._pairs) | pairs)
 
     def clean(self, data: bytes) -> bytes:
-        """The same object, if there was nothing to take out."""
-        for real, fake in self._pairs:
-            if real in data:
+        if len(data) >= self._shortest:
+            for real, fake in self._pairs:
                 data = data.replace(real, fake)
         return data
 
