@@ -9,7 +9,7 @@ from temporalio.client import ScheduleRange
 from midwatch.model.errors import Conflict
 from midwatch.model.task import TaskSpec
 from midwatch.records import schedules as rows
-from midwatch.service import schedules, standing, tasks
+from midwatch.service import schedules, standing, tasks, tenants
 from midwatch.service.sweep import patrol, sweep
 from midwatch.service.temporal import Temporal
 from tests.support import eventually
@@ -90,6 +90,7 @@ def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(b
     bench.in_ui("delete")
     eventually(lambda: patrol(site) or sweep(site) or bench.alarm())
 
+    tenants.bootstrap(site)
     standing.remove(*bench.caller)
     eventually(lambda: patrol(site) or bench.alarm() is None)
 
