@@ -1,0 +1,57 @@
+import pytest
+
+from midwatch import Client
+from midwatch.api.app import create_app
+from midwatch.model.access import Role
+from midwatch.service import keys, tenants
+from tests.billing.clock import Clock
+from tests.billing.serving import serving
+
+
+@pytest.fixture
+def database():
+    """`on_both_databases` replaces this."""
+    return "sqlite"
+
+
+@pytest.fixture
+def tiers_file(tmp_path):
+    path = tmp_path / "tiers.toml"
+    path.write_text("[small]\nruns_per_month = 5\n[large]\nruns_per_month = 500\n[power]\n")
+    return path
+
+
+@pytest.fixture
+def overrides(request, database, tiers_file):
+    url = request.getfixturevalue("postgres").new_database() if database == "postgresql" else None
+    return {"database_url": url, "tiers_file": tiers_file, "rate_limit": 100_000}
+
+
+@pytest.fixture
+def clock(site):
+    site.now = Clock()
+    return site.now
+
+
+@pytest.fixture
+def acme(site, operator, clock):
+    return tenants.create(site, operator, "acme", "small", "cus_acme")
+
+
+@pytest.fixture
+def url(site):
+    """The API on loopback, in this process, so that it shares the test's clock."""
+    tenants.bootstrap(site)
+    with serving(create_app(site)) as url:
+        yield url
+
+
+@pytest.fixture
+def operator_key(site, operator, url):
+    return keys.create(site, operator, None, Role.OPERATOR)["key"]
+
+
+@pytest.fixture
+def client(url, operator_key):
+    with Client(url, operator_key) as client:
+        yield client

@@ -1,0 +1,44 @@
+"""Puts runs through the quota and the ledger, with no workflow and no sandbox."""
+
+import pytest
+
+from midwatch.model.run import Status
+from midwatch.model.units import MiB
+from midwatch.records import runs, tenants
+from midwatch.service import ledger, quota
+
+on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+def admit(site, tenant, task="report", now=None, memory=512 * MiB):
+    with site.db.write(tenant.id) as tx:
+        tenant, now = tenants.get(tx, tenant.id), now or site.now()
+        return runs.insert(
+            tx,
+            tenant_id=tenant.id,
+            task=task,
+            workspace="default",
+            trigger="api",
+            actor="test",
+            status=Status.RUNNING,
+            queued_at=now,
+            admitted_at=quota.reserve(site, tx, tenant, now),
+            tier=tenant.tier,
+            memory=memory,
+        )
+
+
+def settle_in(site, tx, run, **columns):
+    ended = {"status": Status.SUCCEEDED, "started_at": run.admitted_at, "finished_at": site.now()}
+    run = runs.update(tx, run.id, **ended | columns)
+    ledger.bill(site, tx, tenants.get(tx, run.tenant_id), run)
+    return run
+
+
+def settle(site, run, **columns):
+    with site.db.write(run.tenant_id) as tx:
+        return settle_in(site, tx, run, **columns)
+
+
+def finished(site, tenant, task="report", **columns):
+    return settle(site, admit(site, tenant, task), **columns)

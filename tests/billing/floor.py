@@ -1,0 +1,77 @@
+"""Takes runs through the real admission, slots and settlement. The test plays host and job."""
+
+import secrets
+from datetime import timedelta
+
+from midwatch.model.run import ACTIVE, Outcome, Reason, Status
+from midwatch.model.slots import Host
+from midwatch.model.steps import Request
+from midwatch.model.task import TaskSpec
+from midwatch.model.units import TiB
+from midwatch.records import attempts, hosts, runs
+from midwatch.service import admission, control, settlement, tasks, usage
+from midwatch.service.keys import INSTALLATION
+from midwatch.service.workflows import Workflow
+
+SUCCEEDED = Outcome(Status.SUCCEEDED, exit_code=0)
+FAILED = Outcome(Status.FAILED, Reason.EXIT_CODE, "It exited with 1.", 1)
+LOST = Outcome(Status.FAILED, Reason.SANDBOX_LOST, "The sandbox died.")
+BROKEN = Outcome(Status.FAILED, Reason.PLATFORM, "The step provision failed.")
+
+
+class Floor:
+    def __init__(self, site, slots=100):
+        self.site, self.slots = site, slots
+        self.pass_time(0)
+
+    def pass_time(self, seconds):
+        self.site.now.time += timedelta(seconds=seconds)
+        with self.site.db.write("hosts") as tx:
+            hosts.beat(tx, Host("host", TiB, self.slots, ["default"], False, self.site.now()))
+
+    def task(self, tenant, name="report", **keys):
+        draft = tasks.Draft(TaskSpec(command="true", **keys))
+        (view,) = tasks.apply(self.site, INSTALLATION, tenant.name, {name: draft})
+        tasks.approve(self.site, INSTALLATION, tenant.name, name, view["digest"])
+
+    def ask(self, tenant, task="report", site=None):
+        """Admit a new run, and give its id."""
+        workflow = Workflow(secrets.token_hex(8), secrets.token_hex(8))
+        return admission.admit(site or self.site, workflow, Request(tenant.name, task)).run_id
+
+    def ask_again(self, tenant, run_id, *, knows_its_id=True):
+        run = self[run_id]
+        request = Request(tenant.name, run.task, run_id=run_id if knows_its_id else None)
+        admission.admit(self.site, Workflow(run.workflow_id, run.workflow_run_id), request)
+
+    def work(self, run_id, seconds):
+        """The job starts, if it has not yet, and runs for this long."""
+        run, now = self[run_id], self.site.now()
+        assert run.status is Status.RUNNING
+        self.pass_time(seconds)
+        with self.site.db.write(run.tenant_id) as tx:
+            began = attempts.get(tx, run.current).started_at or now
+            attempts.update(tx, run.current, started_at=began, seen_at=self.site.now())
+            runs.update(tx, run_id, started_at=run.started_at or now)
+
+    def settle(self, run_id, outcome=SUCCEEDED):
+        settlement.settle(self.site, self[run_id].current, outcome)
+
+    def finish(self, run_id, seconds=1, outcome=SUCCEEDED):
+        self.work(run_id, seconds)
+        self.settle(run_id, outcome)
+
+    def order(self, verb, tenant, run_id):
+        getattr(control, verb)(self.site, INSTALLATION, tenant.name, run_id)
+
+    def running(self):
+        with self.site.db.read() as tx:
+            return [run.id for run in runs.where(tx, runs.runs.c.status.in_(ACTIVE))]
+
+    def billed(self, tenant, month=None):
+        (row,) = usage.rows(self.site, INSTALLATION, tenant.name, month)
+        return row["runs"], row["sandbox_seconds"]
+
+    def __getitem__(self, run_id):
+        with self.site.db.read() as tx:
+            return runs.get(tx, run_id)

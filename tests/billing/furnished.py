@@ -1,0 +1,48 @@
+"""A tenant that has one of everything, for the tests that call every route."""
+
+import sqlalchemy as sa
+
+from midwatch.model.access import Role
+from midwatch.records.schema import metadata
+from midwatch.service import gates, keys, secrets, tenants
+from midwatch.service.keys import INSTALLATION
+from tests.billing.floor import Floor
+from tests.files.desk import Desk
+
+
+def furnish(site, name):
+    """The tenant, and the names of its things by what routes call them.
+
+    It has no channel, so that no route can send anything anywhere.
+    """
+    tenant, floor = tenants.create(site, INSTALLATION, name, "power"), Floor(site)
+    task, workspace, secret = f"{name}-task", f"{name}-files", f"{name.upper()}_TOKEN"
+    floor.task(tenant, task, workspace=workspace)
+    Desk(site, tenant, workspace).push({"notes.txt": f"What {name} wrote.".encode()})
+    secrets.put(site, INSTALLATION, name, secret, {"value": "x" * 20, "hosts": ["api.test"]})
+    run = floor.ask(tenant, task)
+    floor.work(run, 1)
+    gate = gates.ask(site, floor[run].current, "request", "DELETE https://api.test/", "key").id
+    return tenant, {
+        "tenant": name,
+        "task": task,
+        "workspace": workspace,
+        "path": "notes.txt",
+        "name": secret,
+        "run": run,
+        "run_id": run,
+        "gate": gate,
+        "digest": floor[run].digest,
+        "key_id": keys.create(site, INSTALLATION, name, Role.DEVELOPER)["id"],
+    }
+
+
+def rows_of(site, tenant):
+    """All that the database has of a tenant, by table."""
+    with site.db.read() as tx:
+        return {
+            name: rows
+            for name, table in metadata.tables.items()
+            if "tenant_id" in table.c
+            and (rows := tx.execute(sa.select(table).filter_by(tenant_id=tenant.id)).all())
+        }

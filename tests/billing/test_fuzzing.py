@@ -1,0 +1,76 @@
+"""Schemathesis, seeded and short. `FUZZ_EXAMPLES=300 FUZZ_SEED=2` looks longer and elsewhere."""
+
+import os
+
+import hypothesis
+import pytest
+import schemathesis
+import sqlalchemy as sa
+from hypothesis import strategies
+
+from midwatch.api.dependencies import TENANT
+from midwatch.records.notices import channels
+from midwatch.service import standing
+from tests.billing.furnished import furnish
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
+SEED = int(os.environ.get("FUZZ_SEED", 1))
+
+
+@pytest.fixture
+def database():
+    """It is the stricter one: SQLite takes a NUL, and any number in any column."""
+    return "postgresql"
+
+
+def ends_things(operation):
+    """Sorts last what would leave later requests with nothing to work on."""
+    return operation.path == TENANT, operation.method == "delete", operation.method != "get"
+
+
+def faults_of(operation, names, send):
+    faults = {}
+    modes = schemathesis.GenerationMode
+    cases = strategies.one_of(operation.as_strategy(generation_mode=mode) for mode in modes)
+
+    @hypothesis.seed(SEED)
+    @hypothesis.settings(
+        max_examples=EXAMPLES,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(cases, strategies.sampled_from([None, *names]))
+    def fuzz(case, left_to_chance):
+        # With more than one made-up name in the path, a request would end at the first look-up.
+        real = set(case.path_parameters or ()) & set(names) - {left_to_chance}
+        case.path_parameters.update({name: names[name] for name in real})
+        if "wait" in case.query:
+            case.query["wait"] = 0
+        reply = send(case)
+        if reply.status_code >= 500:
+            faults[reply.text] = case.as_curl_command()[:600]
+
+    fuzz()
+    return list(faults.values())
+
+
+@pytest.mark.timeout(300 + 10 * EXAMPLES)
+def test_no_request_makes_the_server_fail(temporal, site, clock, url, operator_key, monkeypatch):
+    monkeypatch.setattr(standing, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
+    _, names = furnish(site, "fuzzed")
+    schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
+    schema.config.generation.update(with_security_parameters=False)
+    operations = sorted((each.ok() for each in schema.get_all_operations()), key=ends_things)
+
+    def send(case):
+        reply = case.call(headers={"Authorization": f"Bearer {operator_key}"}, timeout=120)
+        assert reply.status_code != 401
+        # A made-up channel must be gone before a later request could have a message sent to it.
+        with site.db.write("channels") as tx:
+            tx.execute(sa.delete(channels))
+        return reply
+
+    faults = [fault for operation in operations for fault in faults_of(operation, names, send)]
+    assert not faults, "\n".join(faults)
