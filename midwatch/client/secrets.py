@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from midwatch.client.connection import Namespace
+from midwatch.model.names import check_variable
 from midwatch.model.secrets import Imported, SecretInfo, TaskInventory
 from midwatch.model.text import decode_file
 
@@ -37,7 +38,7 @@ class Secrets(Namespace):
             "any_route": any_route,
         }
         info: SecretInfo = self._connection.call(
-            "PUT", self._connection.path("secrets", name), json=secret
+            "PUT", self._connection.path("secrets", check_variable(name)), json=secret
         )
         return info
 
@@ -45,7 +46,7 @@ class Secrets(Namespace):
         return self._connection.pages(self._connection.path("secrets"))
 
     def remove(self, name: str, *, shared: bool = False) -> None:
-        path = self._connection.path("secrets", name)
+        path = self._connection.path("secrets", check_variable(name))
         self._connection.call("DELETE", path, params={"shared": shared})
 
     def import_file(

@@ -70,7 +70,8 @@ def references(dialect: Dialect, document: Document) -> set[str]:
     found: list[Any] = [document.get("prompt")] if dialect == Dialect.RESPONSES else []
     if dialect == Dialect.RESPONSES and isinstance(document.get("input"), list):
         found += [item for item in document["input"] if isinstance(item, dict)]
-    for key, value in _fields(document):
+    read = {key: value for key, value in document.items() if key != "metadata"}
+    for key, value in _fields(read, tool_inputs=dialect != Dialect.MESSAGES):
         if _REFERENCE.fullmatch(key) or (key == "audio" and isinstance(value, dict)):
             found.append(value)
         elif dialect == Dialect.PREDICTION and isinstance(value, str):
@@ -119,7 +120,7 @@ class Tally:
         self.ids = list(dict.fromkeys([*self.ids, *filter(None, fresh)]))
 
 
-def _fields(document: Document) -> Iterator[tuple[str, Any]]:
+def _fields(document: Document, *, tool_inputs: bool = True) -> Iterator[tuple[str, Any]]:
     """Every field at any depth, a list's items each under the list's name."""
     waiting = list(document.items())
     while waiting:
@@ -128,9 +129,10 @@ def _fields(document: Document) -> Iterator[tuple[str, Any]]:
             waiting += [(key, item) for item in value]
             continue
         yield key, value
-        # The arguments of the job's own tool are the job's own business.
-        if isinstance(value, dict) and value.get("type") != "tool_use":
-            waiting += value.items()
+        if isinstance(value, dict):
+            # Anthropic spells out the arguments of the job's own tools, which may have any name.
+            opaque = "input" if not tool_inputs and value.get("type") == "tool_use" else None
+            waiting += [pair for pair in value.items() if pair[0] != opaque]
 
 
 def _extended(prompt: Any, note: str) -> Any:

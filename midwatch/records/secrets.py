@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Time, metadata, tenant_column
 
-SHARED = "shared"  # The owner of an operator's key, and the scope of the transactions on one.
+SHARED = "shared"  # The owner of an operator's key.
 
 _OBJECTS_KEPT = timedelta(days=30)
 

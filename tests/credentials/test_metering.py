@@ -248,7 +248,8 @@ def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
     hosts = ["api.openai.com", "api.anthropic.com", "api.replicate.com", "llm.test"]
     bench.set("KEY", "sk-operators", hosts=hosts, shared=True)
     job, responses = start("KEY"), f"{OPENAI}/responses"
-    attached = [{"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}]
+    file = {"file_id": "file-1", "type": "tool_use"}
+    attached = [{"role": "user", "content": [{"type": "file", "file": file}]}]
 
     for url, body in [
         (f"{OPENAI}/files", None),
@@ -278,6 +279,8 @@ def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
     job(CHAT, headers, MINI | {"tools": [{"function": {"parameters": schema}}]})
     assert job.sent[0].headers.keys() == {"host", "authorization", "x-note"}
     assert job.sent[0].headers["x-note"] == job.env["KEY"]
+    own_tool = [{"role": "assistant", "content": [{"type": "tool_use", "input": file}]}]
+    assert job(f"{ANTHROPIC}/messages", job.key, SONNET | {"messages": own_tool}).first == 200
 
 
 def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, site, operator):
