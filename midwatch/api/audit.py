@@ -1,5 +1,41 @@
-"""Routes: audit."""
+"""Routes for the audit trail."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-router = APIRouter()
+from fastapi import APIRouter, Query
+
+from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.audit import Entry, Verification
+from midwatch.model.fields import Instant
+from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.service import trail
+
+router = APIRouter(prefix=TENANT, tags=["audit"])
+
+
+@router.get("/audit")
+def list_audit_entries(
+    site: SiteDep,
+    caller: CallerDep,
+    tenant: str,
+    run: str | None = None,
+    kind: Annotated[str | None, Query(examples=["gate", "task.approved"])] = None,
+    since: Instant | None = None,
+    after: After = None,
+    limit: Limit = PAGE_SIZE,
+) -> Page[Entry]:
+    """Oldest first. `after` is an entry's `seq`."""
+    return trail.listing(
+        site, caller, tenant, run=run, kind=kind, since=since, after=after, limit=limit
+    )
+
+
+@router.post("/audit/verify")
+def verify_audit_trail(
+    site: SiteDep,
+    caller: CallerDep,
+    tenant: str,
+    head: Annotated[str | None, Query(description="`head` of an earlier verification.")] = None,
+) -> Verification:
+    """Find entries that were altered, moved, removed or cut off the end."""
+    return trail.verify(site, caller, tenant, head)

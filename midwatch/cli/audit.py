@@ -1,5 +1,92 @@
-"""Commands: audit."""
+"""`audit` and `audit verify`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Annotated
 
 import typer
 
+from midwatch.cli.plumbing import Invocation, command, listing, local_time
+from midwatch.model.audit import Entry, Verification
+from midwatch.model.story import tell
+from midwatch.model.units import parse_moment
+
 app = typer.Typer()
+
+
+@listing(
+    app,
+    "audit",
+    example="midwatch audit --run 7k2m9qx4c1vd\nmidwatch audit --jsonl --after 1200 >> audit.jsonl",
+)
+def audit(
+    cli: Invocation,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="One run's story.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option("--kind", metavar="KIND", help="Such as gate, or task.approved.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Such as 12h, or a date.")
+    ] = None,
+    after: Annotated[
+        int | None, typer.Option(metavar="SEQ", min=0, help="Only the entries after this one.")
+    ] = None,
+    jsonl: Annotated[bool, typer.Option("--jsonl", help="Export as JSON Lines.")] = False,
+) -> None:
+    """Show who or what did each thing, and why it was allowed, oldest first."""
+    if jsonl and cli.json:
+        raise typer.BadParameter("give either --json or --jsonl.")
+    moment = None
+    if since is not None:
+        from tzlocal import get_localzone
+
+        moment = parse_moment(since, datetime.now(get_localzone()), ahead=False)
+    entries = cli.client.audit.entries(run=run, kind=kind, since=moment, after=after)
+    if cli.json:
+        cli.show(list(entries))
+    elif jsonl:
+        cli.show(entries, lambda entries: map(json.dumps, entries))
+    else:
+        cli.show(entries, _story if run else _trail)
+
+
+@command(audit, example="midwatch audit verify\nmidwatch audit verify --head 1200:9f2c...")
+def verify(
+    cli: Invocation,
+    head: Annotated[
+        str | None,
+        typer.Option("--head", metavar="HEAD", help="What an earlier check printed; it must hold."),
+    ] = None,
+) -> None:
+    """Find entries that were altered, moved, removed or cut off the end. Exits 1 if any were."""
+    result = cli.client.audit.verify(head)
+    cli.show(result, _verdict)
+    raise typer.Exit(0 if result["ok"] else 1)
+
+
+def _trail(entries: Iterable[Entry]) -> Iterator[str]:
+    for entry in entries:
+        about = f"run {entry['run']}: " if entry["run"] else ""
+        time = local_time(entry["time"])
+        yield f"{entry['seq']:>6}  {time}  {entry['actor']:<16}  {about}{tell(entry)}"
+
+
+def _story(entries: Iterable[Entry]) -> Iterator[str]:
+    today = None
+    for entry in entries:
+        day, clock = str(local_time(entry["time"])).split()
+        if day != today:
+            yield (today := day)
+        yield f"  {clock}  {entry['actor']:<16}  {tell(entry)}"
+
+
+def _verdict(result: Verification) -> Iterator[str]:
+    yield from (problem["message"] for problem in result["problems"])
+    if result["ok"]:
+        anchored = result["anchored"]
+        vouched = f"anchors it up to entry {anchored}" if anchored else "holds no anchor of it yet"
+        yield f"The trail is whole: {result['entries']} entries. The bucket {vouched}."
+        yield f"Keep its head elsewhere, for --head: {result['head']}"

@@ -1,7 +1,34 @@
-"""The client's calls for this area."""
+"""`client.audit`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import cast
 
 from midwatch.client.connection import Namespace
+from midwatch.model.audit import Entry, Verification
+from midwatch.model.page import MAX_PAGE_SIZE
+from midwatch.model.units import format_time
 
 
 class Audit(Namespace):
-    pass
+    def entries(
+        self,
+        *,
+        run: str | None = None,
+        kind: str | None = None,
+        since: datetime | None = None,
+        after: int | None = None,
+    ) -> Iterator[Entry]:
+        """Oldest first, fetched as they are needed. `after` is the `seq` of the last one seen."""
+        chosen = {"run": run, "kind": kind, "since": since and format_time(since)}
+        cursor: int | str | None = after
+        while True:
+            params = {**chosen, "after": cursor, "limit": MAX_PAGE_SIZE}
+            page = self._call("GET", "audit", params=params)
+            yield from page["items"]
+            if (cursor := page["next"]) is None:
+                return
+
+    def verify(self, head: str | None = None) -> Verification:
+        """Check the whole trail, and that it still holds the `head` of an earlier check."""
+        return cast(Verification, self._call("POST", "audit", "verify", params={"head": head}))

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import sqlalchemy as sa
-
+from midwatch.model import chain
+from midwatch.model.audit import Entry
 from midwatch.model.units import format_time
-from midwatch.records.audit import audit
+from midwatch.records import audit
 from midwatch.records.database import Transaction
 from midwatch.service.site import Site
 
@@ -37,14 +37,17 @@ def record_many(
     entries: Iterable[tuple[str, Detail]],
     run_id: str | None = None,
 ) -> None:
-    newest = sa.select(audit.c.seq, audit.c.link).where(audit.c.tenant_id == tenant_id)
-    seq, link = tx.execute(newest.order_by(audit.c.seq.desc()).limit(1)).first() or (0, b"")
-    key, now, rows = site.keyring.of(tenant_id), site.now(), []
+    mac, time, trail = site.keyring.of(tenant_id).mac, format_time(site.now()), []
+    head = audit.head(tx, tenant_id)
+    # A head that was set back must spoil the chain, not stop the tenant's work on a taken number.
+    head = head._replace(seq=max(head.seq, audit.newest_seq(tx, tenant_id)))
     for kind, detail in entries:
-        seq += 1
-        row = {"seq": seq, "actor": actor, "run_id": run_id, "kind": kind, "detail": dict(detail)}
-        covered = json.dumps({**row, "time": format_time(now)}, sort_keys=True)
-        link = key.mac("audit", link + covered.encode())
-        rows.append({**row, "tenant_id": tenant_id, "time": now, "link": link})
-    if rows:
-        tx.execute(sa.insert(audit), rows)
+        stored = json.loads(json.dumps(dict(detail)))  # The link covers it as it will be read back.
+        entry = Entry(
+            seq=head.seq + 1, time=time, actor=actor, run=run_id, kind=kind, detail=stored
+        )
+        link = chain.link_of(mac, head.baton, entry)
+        trail.append(chain.Linked(entry, link))
+        head = chain.head_after(mac, entry["seq"], link)
+    if trail:
+        audit.append(tx, tenant_id, trail, head)

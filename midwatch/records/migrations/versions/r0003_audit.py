@@ -24,3 +24,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("tenant_id", "seq", name="pk_audit"),
     )
     op.create_index("ix_audit_run_id_seq", "audit", ["run_id", "seq"])
+    op.create_table(
+        "audit_heads",
+        sa.Column("tenant_id", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("baton", sa.LargeBinary(), nullable=False),
+        sa.Column("anchored", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["tenant_id"], ["tenants.id"], name="fk_audit_heads_tenant_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("tenant_id", name="pk_audit_heads"),
+    )

@@ -1,0 +1,22 @@
+"""The route that makes a link to the console."""
+
+from fastapi import APIRouter, Request
+from typing_extensions import TypedDict
+
+from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
+from midwatch.service import sign_in
+
+router = APIRouter(prefix=TENANT, tags=["console"])
+
+
+class SignInLink(TypedDict):
+    url: str
+
+
+@router.post("/console-links")
+def create_console_link(
+    request: Request, site: SiteDep, caller: CallerDep, tenant: str
+) -> SignInLink:
+    """A link that signs one browser in as this key, if it is opened within ten minutes."""
+    base = (site.settings.public_url or str(request.base_url)).rstrip("/")
+    return {"url": f"{base}/sign-in/{sign_in.new_link(site, caller, tenant)}"}
