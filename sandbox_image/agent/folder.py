@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from midwatch.sandbox_image.protocol import LONGEST_PATH, Item, Skipped
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_AS_IT_IS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _SPECIAL = {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
 
@@ -25,7 +25,7 @@ class Cursor:
     def __init__(self, folder: Folder) -> None:
         self._owner = folder.owner
         self._names: list[bytes] = []
-        self._open = [os.open(folder.path, _FOLDER)]
+        self._open = [os.open(folder.path, _AS_IT_IS)]
 
     def __enter__(self) -> "Cursor":
         return self
@@ -42,12 +42,12 @@ class Cursor:
             os.close(self._open.pop())
         for step in names[len(self._names) :]:
             try:
-                inner = os.open(step, _FOLDER, dir_fd=self._open[-1])
+                inner = _open_folder(self._open[-1], step)
             except FileNotFoundError:
                 if not make:
                     raise
                 self._make_folder(self._open[-1], step)
-                inner = os.open(step, _FOLDER, dir_fd=self._open[-1])
+                inner = _open_folder(self._open[-1], step)
             self._open.append(inner)
             self._names.append(step)
         return self._open[-1], name
@@ -83,7 +83,7 @@ class Cursor:
         """Open a file, whose place a link or a FIFO may have taken by now."""
         try:
             parent, name = self.locate(path)
-            return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            return os.open(name, _AS_IT_IS, dir_fd=parent)
         except OSError as error:
             _unless_gone(error)
             return None
@@ -151,6 +151,20 @@ def write_all(file: int, chunks: Iterable[bytes]) -> None:
     for chunk in chunks:
         while chunk:
             chunk = chunk[os.write(file, chunk) :]
+
+
+def _open_folder(parent: int, name: bytes) -> int:
+    """Not with O_DIRECTORY, which makes gVisor follow a link in spite of O_NOFOLLOW."""
+    try:
+        found = os.open(name, _AS_IT_IS, dir_fd=parent)
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENXIO):
+            raise
+    else:
+        if stat.S_ISDIR(os.fstat(found).st_mode):
+            return found
+        os.close(found)
+    raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), name)
 
 
 def _unless_gone(error: OSError) -> None:
