@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from midwatch.sandbox import claims
 from midwatch.sandbox.trace import points
+from midwatch.sandbox.trace.arguments import outline
 from midwatch.sandbox_image import layout
 
 Note = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
@@ -90,7 +91,7 @@ class Story:
         if len(self._programs) >= _MOST_PROCESSES:
             del self._programs[next(iter(self._programs))]
         self._programs[event.context.pid] = posixpath.basename(program)
-        command = _text(b" ".join(event.argv), 500)
+        command = claims.text(outline(_text(word, 200) for word in event.argv[:40]), 500)
         if posixpath.dirname(program) != layout.GATES:
             self._list("programs", "exec", event, {"program": program, "command": command})
         else:
