@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.model.errors import Unavailable
 
 if TYPE_CHECKING:
     from midwatch.settings import Settings
@@ -46,6 +47,16 @@ def ls(cli: Invocation) -> None:
 
 
 def _settings() -> "Settings":
+    """Those of this host's worker, whose dockerd may be the running stack's own."""
     from midwatch.settings import load_settings
+    from midwatch.stack import state
 
-    return load_settings()
+    settings = load_settings()
+    if running := state.current(settings.home):
+        return settings.model_copy(update={"docker_host": running["docker_host"]})
+    if "docker_host" not in settings.model_fields_set:
+        raise Unavailable(
+            "No stack is running here; run `midwatch up`, or set MIDWATCH_DOCKER_HOST to the "
+            "dockerd of this host's worker."
+        )
+    return settings

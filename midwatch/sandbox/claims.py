@@ -71,7 +71,7 @@ def tree(messages: Iterable[Message]) -> Iterator[Entry | Unsupported]:
 
 def ask(claimed: protocol.Ask) -> Ask:
     for kind in _GATES:
-        if kind == claimed.kind and 0 <= claimed.id < 2**31:
+        if kind == claimed.kind:
             return Ask(claimed.id, kind, text(claimed.detail, 1000), tuple(claimed.patterns))
     raise Broken("asked about an unknown gate")
 

@@ -88,14 +88,15 @@ class Sandbox(Files):
 
     def events(self, offset: int = 0) -> Iterator[Event]:
         """What the job does, from that offset in its output, up to and including `Exited`."""
-        ticked = time.monotonic()
+        ticked, asked = time.monotonic(), 0
         with as_lost():
             for message in self._line.stream(protocol.Follow(offset)):
                 match message:
                     case protocol.Output(1 | 2 as stream, data) if data:
                         offset += len(data)
                         yield Output(1 if stream == 1 else 2, data, offset)
-                    case protocol.Ask():
+                    case protocol.Ask() if asked < message.id <= protocol.MOST_ASKS:
+                        asked = message.id
                         yield claims.ask(message)
                     case protocol.Usage(disk) if 0 <= disk < 2**63:
                         self._claimed_disk = disk
@@ -122,7 +123,7 @@ class Sandbox(Files):
         """Send every process TERM, and KILL after `grace`. Returns when they have all ended."""
         seconds = grace.total_seconds() if isinstance(grace, timedelta) else grace
         self.resume()
-        self._line.call(protocol.Stop(int(seconds * 1000)))
+        self._line.call(protocol.Stop(int(seconds * 1000)), takes=seconds)
 
     def pause(self) -> None:
         with self._pausing:

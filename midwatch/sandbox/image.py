@@ -5,17 +5,13 @@ changes, and two versions of Midwatch can share one dockerd.
 """
 
 import hashlib
-import io
-import tarfile
 import tempfile
 import threading
-from collections import deque
-from collections.abc import Callable
 from contextlib import closing
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -25,6 +21,7 @@ from midwatch.model import errors
 from midwatch.model.names import check_name
 from midwatch.model.units import format_time
 from midwatch.sandbox import bootstrap
+from midwatch.sandbox.builder import Say, from_files, from_source, quiet
 from midwatch.sandbox.engine import asking, connect
 from midwatch.settings import Settings
 
@@ -38,8 +35,6 @@ _OWN = "midwatch-own"
 _WITH_AGENT = "midwatch-sandbox"
 _SOURCE = Path(sandbox_image.__file__).parent
 
-Say = Callable[[str], object]
-
 
 class Image(TypedDict):
     name: str
@@ -51,11 +46,7 @@ class Image(TypedDict):
 _building = threading.Lock()
 
 
-def _quiet(_: str) -> None:
-    pass
-
-
-def ensure(settings: Settings, say: Say = _quiet) -> str:
+def ensure(settings: Settings, say: Say = quiet) -> str:
     """Build whatever the default image lacks, and return its tag."""
     with closing(connect(settings)) as api, asking("build the sandbox image"):
         packages = _packages(api, settings, say)
@@ -66,7 +57,7 @@ def ensure(settings: Settings, say: Say = _quiet) -> str:
 def resolve(api: APIClient, settings: Settings, name: str) -> str:
     """The id of the image that a task calls `name`, with this version's agent in it."""
     with asking("find the sandbox image"):
-        below = _packages(api, settings, _quiet) if name == DEFAULT else _id(api, f"{_OWN}:{name}")
+        below = _packages(api, settings, quiet) if name == DEFAULT else _id(api, f"{_OWN}:{name}")
         if below is None:
             raise errors.NotFound(
                 f"This host has no image named {name}; the operator adds it with "
@@ -82,7 +73,7 @@ def names(api: APIClient) -> list[str]:
     return [DEFAULT, *sorted(own)]
 
 
-def build(settings: Settings, name: str, folder: Path, say: Say = _quiet) -> Image:
+def build(settings: Settings, name: str, folder: Path, say: Say = quiet) -> Image:
     """Build an operator's Dockerfile. The name moves only once the agent is known to run in it."""
     if check_name("image", name) == DEFAULT:
         raise errors.Invalid("The image named default is Midwatch's own; choose another name.")
@@ -92,7 +83,7 @@ def build(settings: Settings, name: str, folder: Path, say: Say = _quiet) -> Ima
         )
     with closing(connect(settings)) as api, asking("build the image"):
         api.tag(_packages(api, settings, say), _PACKAGES, "latest")
-        built = _build(api, f"The Dockerfile in {folder}", say, path=str(folder))
+        built = from_source(api, f"The Dockerfile in {folder}", say, path=str(folder))
         _with_agent(api, built)
         api.tag(built, _OWN, name)
         return _describe(api, settings, name)
@@ -119,7 +110,7 @@ def _packages(api: APIClient, settings: Settings, say: Say) -> str:
         if found := _id(api, tag):
             return found
         say("Building the sandbox image, which takes a few minutes the first time.")
-        return _build_files(api, "The sandbox image", files, chosen or _base(api, settings), tag)
+        return from_files(api, "The sandbox image", files, chosen or _base(api, settings), tag)
 
 
 def _base(api: APIClient, settings: Settings) -> str:
@@ -148,7 +139,7 @@ def _with_agent(api: APIClient, below: str) -> str:
     if found := _id(api, tag):
         return found
     with _building:
-        return _id(api, tag) or _build_files(api, "The guest agent's layer", files, below, tag)
+        return _id(api, tag) or from_files(api, "The guest agent's layer", files, below, tag)
 
 
 @cache
@@ -178,39 +169,3 @@ def _id(api: APIClient, reference: str) -> str | None:
         return str(api.inspect_image(reference)["Id"])  # type: ignore[no-untyped-call]
     except NotFound:
         return None
-
-
-def _build_files(api: APIClient, what: str, files: dict[str, bytes], base: str, tag: str) -> str:
-    context = io.BytesIO()
-    with tarfile.open(fileobj=context, mode="w") as archive:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    context.seek(0)
-    return _build(api, what, _quiet, {"BASE": base}, fileobj=context, custom_context=True, tag=tag)
-
-
-def _build(
-    api: APIClient, what: str, say: Say, arguments: dict[str, str] | None = None, **source: Any
-) -> str:
-    built, last = "", deque[str](maxlen=2)
-    for event in api.build(
-        **source,
-        buildargs=bootstrap.proxies() | (arguments or {}),
-        network_mode="host",  # The private dockerd has no bridge.
-        rm=True,
-        forcerm=True,
-        decode=True,
-    ):
-        if "error" in event:
-            cause = " ".join(" ".join(last or [event["error"]]).split())[-300:]
-            raise errors.Invalid(f"{what} did not build ({cause}); correct that and try again.")
-        built = event.get("aux", {}).get("ID", built)
-        for line in filter(str.strip, event.get("stream", "").splitlines()):
-            say(line)
-            if line.startswith("Step "):
-                last.clear()
-            elif not line.startswith((" --->", "Removing intermediate")):
-                last.append(line)
-    return built

@@ -58,14 +58,12 @@ class Line:
                 self._greet()
 
     def dialled(self) -> bool:
-        """Whether the guest answers within a few beats."""
+        """Whether the guest is there to answer, within a beat or two."""
         with suppress(Broken):
-            for _ in range(3):
-                if channel := self._take():
-                    with channel:
-                        channel.send(Busy())
-                        return outcome(channel)
-            return False
+            if channel := self._take():
+                with channel:
+                    channel.send(Busy())
+                    return isinstance(channel.poll(), Done)
         time.sleep(BEAT)
         return False
 
@@ -78,9 +76,15 @@ class Line:
                 channel.send(message)
                 yield channel
 
-    def call(self, message: Message) -> bool:
+    def call(self, message: Message, takes: float = 0) -> None:
+        """A request that is soon done, so that a guest cannot hold its caller by seeming busy."""
         with self.request(message) as channel:
-            return outcome(channel)
+            deadline = time.monotonic() + takes + _SILENCE
+            while not isinstance(_unless_failed(channel.poll()), Done):
+                if self.paused:
+                    deadline = time.monotonic() + takes + _SILENCE
+                elif time.monotonic() > deadline:
+                    raise Broken("fell silent")
 
     def stream(self, message: Message) -> Iterator[Message | None]:
         """The replies to a request that may take any time, and None for each beat without one."""

@@ -6,6 +6,7 @@ from collections import deque
 
 from midwatch.sandbox_image.protocol import (
     CHUNK,
+    MOST_ASKS,
     WINDOW,
     Answer,
     Ask,
@@ -56,6 +57,8 @@ class Events:
 
     def ask(self, kind: str, detail: str, patterns: list[str]) -> Answer:
         with self._changed:
+            if self._asked == MOST_ASKS:
+                return Answer(0, False, f"A job may come to a gate at most {MOST_ASKS} times.")
             number = self._asked = self._asked + 1
             self._asks[number] = Ask(number, kind, detail, patterns)
             self._changed.notify_all()

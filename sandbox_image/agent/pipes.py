@@ -42,7 +42,7 @@ def _readers(writer: int, caller: list[str], deadline: float) -> list[tuple[int,
             for descriptor, target in processes.descriptors(pid).items()
             if target == pipe and not processes.writes_to(pid, descriptor)
         ]
-        starting = any(
+        starting = not readers or any(
             (command == caller or commands.is_launcher(command))
             and (processes.state_and_parent(pid)[0] != "S" or processes.command(pid) != command)
             for pid, _, command in readers
@@ -64,5 +64,5 @@ def _script(pid: int, command: list[str]) -> str:
         with suppress(OSError):
             if os.path.isfile(path := f"/proc/{pid}/fd/{descriptor}"):
                 with open(path, "rb") as script:
-                    text += script.read(_LONGEST_SCRIPT).decode(errors="replace")
+                    text += "\n" + script.read(_LONGEST_SCRIPT).decode(errors="replace")
     return text

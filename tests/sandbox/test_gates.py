@@ -1,0 +1,139 @@
+"""The gates inside a sandbox."""
+
+from contextlib import closing
+
+import pytest
+
+from midwatch.model.task import Gates
+from midwatch.sandbox.types import Ask, Job
+from midwatch.sandbox_image.agent import commands
+from tests.sandbox.jobs import SHAPE, contents, file, follow, run, start
+
+GET = "curl -s file:///skill/payload"
+PIPED = [
+    f"{GET} | sh",
+    f"{GET} | bash -s -- --yes",
+    f"{GET} | tee /tmp/copy | env X=1 /bin/sh -e",
+    f"{GET} | python3 -",
+    f"bash <({GET})",
+    f'sh -c "$({GET})"',
+]
+ROUTINE = [
+    GET,
+    f"{GET} -o /tmp/saved",
+    f"{GET} | wc -l",
+    f"{GET} | python3 -c 'import sys; sys.stdin.read()'",
+    f"{GET} | bash -c cat",
+    f"{GET} | while read -r line; do :; done",
+    f"text=$({GET})",
+    "echo 'echo local' | sh",
+    "! command -v wget",
+]
+
+
+def test_a_download_is_stopped_only_on_its_way_into_a_shell(sandbox):
+    scripts = [file(b"%d.sh" % n, line.encode()) for n, line in enumerate(PIPED + ROUTINE)]
+    sandbox.send_files("skill", [file(b"payload", b"touch /workspace/ran\n"), *scripts])
+    script = f"""
+        for n in $(seq 0 {len(scripts) - 1}); do
+            echo "$(bash /skill/$n.sh 2>&1 >/dev/null | grep -c 'midwatch: not tonight')"
+        done
+    """
+    result = run(sandbox, script)
+    stopped = dict(zip(PIPED + ROUTINE, result.lines, strict=True))
+    assert stopped == dict.fromkeys(PIPED, "1") | dict.fromkeys(ROUTINE, "0")
+    assert contents(sandbox) == {}
+    assert result.asks[0] == Ask(1, "pipe_to_shell", f"{GET} | sh")
+
+
+def test_installs_and_listed_commands_wait_for_the_host(sandbox):
+    sandbox.send_files("workspace", [file(b"deploy.sh", b"#!/bin/sh\ntouch deployed\n", 0o755)])
+    rules = {"git push*": "ask", "touch *": "ask", "./deploy.sh*": "deny", "echo boom": "deny"}
+    script = """
+        python3 -m venv --without-pip --system-site-packages /tmp/venv
+        for line in 'pip install a' 'python3 -m pip -q install b' 'npm i c' 'git push origin' \
+                '/tmp/venv/bin/python -m pip install d' './deploy.sh now' 'echo boom'; do
+            eval "$line" || echo $?
+        done
+        git --version >/dev/null; python3 -c pass; ls >/dev/null
+        touch 'two words'; ls
+    """
+    gates = Gates(install="ask", commands={**rules, "ls*": "allow"})
+    result = run(sandbox, script, lambda ask: ask.detail.startswith("touch"), gates=gates)
+    assert [(ask.kind, ask.detail, *ask.patterns) for ask in result.asks] == [
+        ("install", "pip install a"),
+        ("install", "pip -q install b"),
+        ("install", "npm i c"),
+        ("command", "git push origin", "git push*"),
+        ("install", "pip install d"),
+        ("command", "deploy.sh now", "./deploy.sh*"),
+        ("command", "echo boom", "echo boom"),
+        ("command", "touch two words", "touch *"),
+    ]
+    assert result.lines == ["126"] * 7 + ["deploy.sh", "two words"]
+    assert result.stderr == b"midwatch: not tonight\n" * 7
+
+
+def test_where_everything_is_allowed_nothing_stands_in(sandbox):
+    result = run(sandbox, "type -p curl npm", gates=Gates(pipe_to_shell="allow"))
+    assert result.lines == ["/usr/bin/curl", "/usr/bin/npm"]
+
+
+def test_a_question_is_put_again_to_a_new_worker(open_host):
+    def question(sandbox):
+        return next(event for event in sandbox.events(0) if isinstance(event, Ask))
+
+    with closing(open_host()) as first:
+        sandbox = first.create(SHAPE)
+        sandbox.start(Job(["/bin/echo", "through"], gates=Gates(commands={"echo *": "ask"})))
+        asked = question(sandbox)
+    with closing(open_host()) as second:
+        sandbox = second.attach(sandbox.id)
+        start(sandbox, "echo a second job")
+        assert question(sandbox) == asked
+        sandbox.pause()
+        sandbox.answer(asked.id, True)
+        sandbox.resume()
+        result = follow(sandbox)
+    assert (result.stdout, result.asks) == (b"through\n", [])
+
+
+@pytest.mark.parametrize(
+    ("line", "installs"),
+    [
+        ("pip3.11 --quiet install x", True),
+        ("/usr/bin/npm ci", True),
+        ("npm --prefix app install", True),
+        ("uv pip install x", True),
+        ("pip list", False),
+        ("pip install --help", False),
+        ("npm run install", False),
+        ("npm test -- add", False),
+        ("make install", False),
+    ],
+)
+def test_what_counts_as_an_install(line, installs):
+    assert commands.installs(line.split()) is installs
+
+
+@pytest.mark.parametrize(
+    ("line", "runs"),
+    [
+        ("bash", True),
+        ("bash -eo pipefail", True),
+        ("sh -s stable", True),
+        ("sh /dev/stdin", True),
+        ("node", True),
+        ("python3 -u - argument", True),
+        ("bash report.sh", False),
+        ("bash -ec cat", False),
+        ("bash -n", False),
+        ("python3 -m json.tool", False),
+        ("python3 -mjson.tool", False),
+        ("perl -pe s/a/b/", False),
+        ("sha256sum", False),
+        ("", False),
+    ],
+)
+def test_what_takes_its_program_from_its_input(line, runs):
+    assert commands.runs_descriptor(line.split(), 0) is runs

@@ -1,0 +1,60 @@
+"""Memory, processes, disk and CPU."""
+
+import pytest
+
+from midwatch.model.errors import SandboxLost
+from midwatch.model.units import GiB, MiB
+from midwatch.sandbox.types import Shape
+from tests.sandbox.jobs import follow, run, start
+
+SMALL = Shape("default", 256 * MiB, 1)
+
+
+def test_too_much_memory_ends_the_sandbox_and_says_so(sandboxes):
+    sandbox = sandboxes.create(SMALL)
+    with pytest.raises(SandboxLost):
+        run(sandbox, "python3 -c 'b\"x\" * 2**30'")
+    assert sandbox.out_of_memory()
+    assert not sandbox.alive()
+
+
+def test_tmp_is_on_disk_and_its_size_is_known_on_both_sides(sandboxes):
+    sandbox = sandboxes.create(SMALL)
+    result = run(sandbox, "head -c 300M /dev/zero > /tmp/large")
+    assert result.code == 0
+    assert 300 * MiB <= sandbox.disk_used() < 320 * MiB
+
+
+def test_the_host_measures_the_disk_without_root_and_without_the_guest(sandbox, monkeypatch):
+    start(sandbox, "fallocate -l 2200M large; echo written; sleep 900")
+    assert follow(sandbox, until=b"written").code is None
+    monkeypatch.setattr(sandbox.container, "_upper", None)  # As if it could not be read.
+    assert 2200 * MiB - GiB <= sandbox.container.least_disk_used() <= 2200 * MiB
+
+
+@pytest.mark.parametrize("overrides", [{"max_processes": 32}])
+def test_a_job_that_forks_without_end_is_refused_and_can_be_stopped(sandbox):
+    script = """exec python3 -c '
+import errno, os, time
+children = 0
+try:
+    while os.fork():
+        children += 1
+except OSError as error:
+    print(errno.errorcode[error.errno], children, "refused")
+time.sleep(900)'
+    """
+    start(sandbox, script)
+    cause, children, _ = follow(sandbox, until=b"refused").stdout.split()
+    assert cause == b"EAGAIN"
+    assert 20 < int(children) <= 32
+    sandbox.stop_job(0)
+    assert follow(sandbox).code in (137, 143)
+
+
+def test_the_limits_reach_the_container(sandboxes):
+    sandbox = sandboxes.create(Shape("default", 300 * MiB, 0.5))
+    limits = sandboxes._api.inspect_container(sandbox.container.name)["HostConfig"]
+    assert limits["CpuQuota"] / limits["CpuPeriod"] == 0.5
+    assert limits["Memory"] == limits["MemorySwap"] == 300 * MiB
+    assert run(sandbox, "grep MemTotal /proc/meminfo").stdout.split()[1] == b"%d" % (300 * 1024)

@@ -1,0 +1,39 @@
+"""The warm pool, with real sandboxes."""
+
+from contextlib import closing
+
+import pytest
+
+from midwatch.model.units import GiB, MiB
+from midwatch.sandbox.types import Shape
+from midwatch.worker.pool import Pool
+from tests.sandbox.jobs import SHAPE, run
+from tests.support import eventually
+
+
+@pytest.mark.parametrize("overrides", [{"pool_size": 1}])
+def test_it_refills_with_new_sandboxes_and_hands_out_no_dead_one(sandboxes, host_settings):
+    with closing(Pool(sandboxes, host_settings)) as pool:
+        assert sandboxes.ids() == []
+        cold = pool.take(SHAPE)
+        (waiting,) = eventually(pool.idle_ids)
+        warm = pool.take(SHAPE)
+        assert warm.id == waiting != cold.id
+        assert run(warm, "echo warm").stdout == b"warm\n"
+
+        (dead,) = eventually(pool.idle_ids)
+        sandboxes.attach(dead).container.remove()
+        fresh = pool.take(SHAPE)
+        assert fresh.id not in (cold.id, warm.id, dead)
+        assert fresh.alive()
+    assert sandboxes.ids() == sorted([cold.id, warm.id, fresh.id])
+
+
+@pytest.mark.parametrize("overrides", [{"pool_size": 3, "host_memory": "2GiB"}])
+def test_it_warms_for_what_is_due_within_its_caps_and_then_empties(sandboxes, host_settings):
+    due = [Shape("default", 600 * MiB, 1)] * 3 + [Shape("default", 4 * GiB, 1)]
+    with closing(Pool(sandboxes, host_settings, linger=2)) as pool:
+        (only,) = eventually(lambda: pool.expect(due) or pool.idle_ids())
+        seen = set()
+        eventually(lambda: seen.update(ids := sandboxes.ids()) or not ids)
+        assert seen == {only}
