@@ -1,8 +1,18 @@
 """What the API says about files. A path is text as `paths.to_text` writes it."""
 
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
 from typing_extensions import TypedDict
 
+from midwatch.model import paths
+from midwatch.model.entry import Entry
+from midwatch.model.units import format_time
+
 DEFAULT_WORKSPACE = "default"
+
+Progress = Callable[[int, int], None]  # Is told the bytes that are done, and their total.
 
 
 class WorkspaceInfo(TypedDict):
@@ -67,6 +77,14 @@ class Pulled(TypedDict):
     warnings: list[str]
 
 
+class Synced(NamedTuple):
+    """One event of a watch."""
+
+    kind: str  # push or pull; or wait, while it cannot go on.
+    result: Pushed | Pulled | None
+    why: str | None = None  # Of a wait.
+
+
 class Verified(TypedDict):
     ok: bool
     versions: int
@@ -79,3 +97,16 @@ class Pruned(TypedDict):
     versions: int  # How many were removed.
     freed_bytes: int
     stored_bytes: int  # What the tenant has now.
+
+
+def file_info(entry: Entry) -> FileInfo:
+    mtime = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=entry.mtime_ns // 1000)
+    return {
+        "path": paths.to_text(entry.path),
+        "kind": entry.kind.value,
+        "size": entry.size,
+        "mode": f"{entry.mode:03o}",
+        "mtime": format_time(mtime),
+        "sha256": entry.sha256.hex() or None,
+        "target": paths.to_text(entry.target) or None,
+    }

@@ -1,7 +1,7 @@
 """The three-way merge by path. Whatever two sides did, the content of each survives it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -35,6 +35,9 @@ class Tally:
             if len(self.first) < NAMED:
                 self.first.append((word, path))
 
+    def sample(self) -> list[str]:
+        return [paths.to_text(path) for _, path in self.first[:5]]
+
     @classmethod
     def of(cls, changes: Iterable[Change]) -> "Tally":
         tally = cls()
@@ -60,7 +63,7 @@ def is_bulk_delete(deleted: int, files: int) -> bool:
     return deleted >= 20 and deleted * 2 > files
 
 
-def describe_conflicts(merged: Merged) -> dict[str, str]:
+def describe_conflicts(conflicts: Mapping[bytes, bytes | None]) -> dict[str, str]:
     """A sentence for each contested path."""
     return {
         paths.to_text(path): (
@@ -70,7 +73,7 @@ def describe_conflicts(merged: Merged) -> dict[str, str]:
             else f"{paths.to_text(path)} was deleted on one side and changed on the other; "
             "the changed one is kept."
         )
-        for path, aside in merged.conflicts.items()
+        for path, aside in conflicts.items()
     }
 
 

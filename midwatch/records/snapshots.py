@@ -61,9 +61,9 @@ def find(tx: Transaction, **equal: Any) -> Snapshot | None:
     return Snapshot(**row._asdict()) if row else None
 
 
-def roots(tx: Transaction, tenant_id: str) -> set[Node]:
+def roots(tx: Transaction, tenant_id: str, **equal: Any) -> set[Node]:
     trees = (snapshots.c[name] for name in ("given", "synced", "result", "accepted"))
-    rows = tx.execute(sa.select(*trees).where(snapshots.c.tenant_id == tenant_id).distinct())
+    rows = tx.execute(sa.select(*trees).filter_by(tenant_id=tenant_id, **equal).distinct())
     return {root for row in rows for root in row if root}
 
 

@@ -1,5 +1,6 @@
 """Workspaces and their versions. A workspace's head is its version with the highest number."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -74,17 +75,30 @@ def workspaces(
     return list(tx.scalars(query.order_by(name).limit(limit)))
 
 
+def roots(tx: Transaction, tenant_id: str) -> set[Node]:
+    return set(tx.scalars(sa.select(versions.c.root).filter_by(tenant_id=tenant_id)))
+
+
+def oldest_number(tx: Transaction, tenant_id: str, workspace: str) -> int:
+    query = sa.select(sa.func.min(versions.c.number)).where(_of(tenant_id, workspace))
+    return tx.scalar(query) or 0
+
+
 def mark(tx: Transaction, version: Version) -> None:
-    tx.execute(sa.update(versions).where(_is(version)).values(marked=True))
+    change = sa.update(versions).where(_of(version.tenant_id, version.workspace))
+    tx.execute(change.filter_by(number=version.number).values(marked=True))
 
 
-def remove(tx: Transaction, version: Version) -> None:
-    tx.execute(sa.delete(versions).where(_is(version)))
+def remove_older(
+    tx: Transaction, tenant_id: str, workspace: str, cutoff: datetime, needed: int | None
+) -> int:
+    """Remove the oldest versions, up to the first that is recent, needed or the head."""
+    number, ours = versions.c.number, _of(tenant_id, workspace)
+    recent = tx.scalar(sa.select(sa.func.min(number)).where(ours, versions.c.time >= cutoff))
+    last = tx.scalar(sa.select(sa.func.max(number)).where(ours))
+    first_kept = min(filter(None, (recent, needed, last)), default=0)
+    return tx.execute(sa.delete(versions).where(ours, number < first_kept)).rowcount
 
 
-def _is(version: Version) -> sa.ColumnElement[bool]:
-    return sa.and_(
-        versions.c.tenant_id == version.tenant_id,
-        versions.c.workspace == version.workspace,
-        versions.c.number == version.number,
-    )
+def _of(tenant_id: str, workspace: str) -> sa.ColumnElement[bool]:
+    return sa.and_(versions.c.tenant_id == tenant_id, versions.c.workspace == workspace)

@@ -115,7 +115,7 @@ def _commit(
     def finish(tx: Transaction, step: Advance) -> Pushed:
         if check:
             check(tx)
-        counts, conflicts = step.merged.tally.counts, describe_conflicts(step.merged)
+        counts, conflicts = step.merged.tally.counts, describe_conflicts(step.merged.conflicts)
         return {
             "version": step.head.number if step.head else None,
             "added": counts["added"],

@@ -1,13 +1,12 @@
 """Reading a workspace."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from midwatch.model import paths
 from midwatch.model.access import Caller, Right
 from midwatch.model.draft import Draft
-from midwatch.model.files import FileInfo, WorkspaceInfo
+from midwatch.model.files import FileInfo, WorkspaceInfo, file_info
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.transfer import Item, encode
 from midwatch.model.tree import Node, check_file, is_folder, preload, walk
@@ -113,16 +112,7 @@ def download(
 
 
 def describe(path: bytes, node: Node) -> FileInfo:
-    mtime = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=node.mtime_ns // 1000)
-    return {
-        "path": paths.to_text(path),
-        "kind": node.kind,
-        "size": node.size,
-        "mode": f"{node.mode:03o}",
-        "mtime": format_time(mtime),
-        "sha256": node.sha256.hex() or None,
-        "target": paths.to_text(node.target) or None,
-    }
+    return {**file_info(node.entry(path)), "size": node.size}
 
 
 def _nodes(seen: View, wanted: list[str]) -> list[tuple[bytes, Node]]:

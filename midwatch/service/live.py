@@ -99,7 +99,7 @@ class LiveSync:
 
             def note(tx: Transaction, step: Advance) -> None:
                 runs.fence(tx, self._attempt)
-                conflicts = snapshot.conflicts | describe_conflicts(step.merged)
+                conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
                 snapshots.put(tx, replace(snapshot, synced=synced, conflicts=conflicts))
 
             advance(store, snapshot.workspace, author_of(snapshot.run_id), lambda _: changes, note)

@@ -95,7 +95,7 @@ def commit(site: Site, run: Run, *, keep: bool, finish: Callable[[Transaction, C
         counts = Tally.of(diff(store.trees, snapshot.given, final) if is_live else changes).counts
 
         def conclude(tx: Transaction, step: Advance) -> T:
-            conflicts = snapshot.conflicts | describe_conflicts(step.merged)
+            conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
             named = sorted(conflicts)[:_MOST_CONFLICTS]
             files: RunFiles = {
                 "added": counts["added"],
@@ -147,7 +147,7 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
         snapshot,
         result=result,
         accepted=accepted,
-        conflicts=snapshot.conflicts | describe_conflicts(merged),
+        conflicts=snapshot.conflicts | describe_conflicts(merged.conflicts),
         rejected=vetting.rejections.listed,
         warnings=warnings + vetting.rejections.warnings(),
         deleted=deleted,

@@ -20,7 +20,6 @@ from midwatch.storage.markers import Markers
 
 T = TypeVar("T")
 
-_PATHS_IN_LOG = 5
 _WORTH_PRELOADING = 200
 
 
@@ -124,7 +123,7 @@ def _merge(
         added=counts["added"],
         changed=counts["changed"],
         deleted=counts["deleted"],
-        paths=[paths.to_text(path) for _, path in merged.tally.first[:_PATHS_IN_LOG]],
+        paths=merged.tally.sample(),
     )
     return Advance(new, merged)
 

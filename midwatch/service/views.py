@@ -22,6 +22,7 @@ class View:
     store: Store
     root: Node
     version: int | None  # For a run: the version that it made, or else the one it started from.
+    given: Node | None = None  # For a run: what it started with.
 
     def node(self, path: bytes) -> Node:
         if node := find(self.store.trees, self.root, path):
@@ -77,4 +78,4 @@ def _left_by(store: Store, tx: Transaction, run_id: str) -> View:
             f"Run {run.id} has left no files: it has not ended, its sandbox was lost, or they were "
             "pruned; `midwatch files log` lists the versions that there are."
         )
-    return View(store, snapshot.result, run.version or snapshot.version)
+    return View(store, snapshot.result, run.version or snapshot.version, snapshot.given)

@@ -1,5 +1,6 @@
 """A pack: sealed chunks one after another, then their sealed index, then that index's length."""
 
+import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from midwatch.storage.bucket import Bucket
 from midwatch.storage.compression import compress, decompress
 from midwatch.storage.sealing import TenantKey
 
+_ID = re.compile(r"0[0-9a-f]{31}")  # The time in seconds, then random digits.
 _TRAILER = 4
 _GAP = 256 * KiB  # Reading over this much that is not wanted costs less than another request.
 
@@ -85,7 +87,8 @@ class Packs:
     def sizes(self) -> dict[str, int]:
         """Every pack in the bucket, by id."""
         prefix = self.name("")
-        return {found.name.removeprefix(prefix): found.size for found in self._bucket.list(prefix)}
+        sizes = {found.name.removeprefix(prefix): found.size for found in self._bucket.list(prefix)}
+        return {pack_id: size for pack_id, size in sizes.items() if _ID.fullmatch(pack_id)}
 
     def delete(self, pack_id: str) -> None:
         self._bucket.delete([self.name(pack_id)])

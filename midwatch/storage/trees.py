@@ -8,7 +8,7 @@ from midwatch.model.tree import Folder, Node
 from midwatch.storage.reader import Reader
 from midwatch.storage.writer import Writer
 
-_decode = msgspec.msgpack.Decoder(Folder).decode
+decode = msgspec.msgpack.Decoder(Folder).decode
 
 
 class StoredTrees:
@@ -21,7 +21,7 @@ class StoredTrees:
 
     def read(self, folder: Node) -> Folder:
         self.prefetch([folder])
-        return _decode(self._met[folder.chunks[0]]) if folder.chunks else {}
+        return decode(self._met[folder.chunks[0]]) if folder.chunks else {}
 
     def prefetch(self, folders: Iterable[Node]) -> None:
         wanted = {chunk for folder in folders for chunk in folder.chunks if chunk not in self._met}

@@ -1,8 +1,21 @@
 import pytest
 
 from tests.files.desk import Desk
+from tests.files.serving import serving
 
 
 @pytest.fixture
 def desk(site, tenant):
     return Desk(site, tenant)
+
+
+@pytest.fixture
+def cli(site, tenant, tmp_path):
+    """The CLI and its `.client`, as the tenant's owner, on an API with no worker."""
+    with serving(site, tenant, tmp_path) as cli:
+        yield cli
+
+
+@pytest.fixture
+def files(cli):
+    return cli.client.files

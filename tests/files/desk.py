@@ -25,6 +25,7 @@ class Desk:
         }
 
     def files(self, **which):
+        which = which or {"version": files.workspace(*self.at)["version"] or 0}
         found = [paths.to_text(p) for p, e in self.entries(**which).items() if e.kind is Kind.FILE]
         body = files.download(*self.at, found, **which)
         return {paths.to_text(item.after.path): b"".join(data) for item, data in Decoder(body)}

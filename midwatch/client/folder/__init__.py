@@ -1,0 +1,1 @@
+"""Keeping a folder on the client's own disk in step with a workspace."""

@@ -1,0 +1,208 @@
+"""Brings a folder up to a version, and never over an edit that was made in it."""
+
+import errno
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+from midwatch.client.folder.disk import Disk, fits
+from midwatch.client.folder.remote import Remote
+from midwatch.client.folder.state import State
+from midwatch.model import paths
+from midwatch.model.entry import Entry, Kind
+from midwatch.model.errors import NotFound
+from midwatch.model.files import Progress, Pulled
+from midwatch.model.ignore import is_reserved
+from midwatch.model.merge import describe_conflicts
+from midwatch.model.tree import alike, fault, is_folder, same_content
+
+# What a file system answers to a name, or a kind of file, that it cannot hold.
+_UNFIT = (errno.EILSEQ, errno.EINVAL, errno.ENAMETOOLONG, errno.EPERM)
+
+
+class Pull:
+    """With `refill`, a file that was deleted here and not changed there is written again."""
+
+    def __init__(
+        self, remote: Remote, disk: Disk, *, progress: Progress | None = None, refill: bool = True
+    ) -> None:
+        self._remote, self._disk = remote, disk
+        self._progress = progress or (lambda done, total: None)
+        self._refill = refill
+        self._state = State(disk.folder, remote.info())
+        self._base = self._state.entries
+        self._counts = Counter[str]()
+        self._conflicts: dict[bytes, bytes | None] = {}
+        self._warnings: list[str] = []
+        self._real = {b""}  # Folders that were seen to be folders, and not links to elsewhere.
+        self._opened: dict[bytes, Entry] = {}  # Folders to stamp at the end, and how.
+        self._writable: set[bytes] = set()
+        self._label = ""
+        self._done = 0
+
+    def run(self, version: int | None = None, run: str | None = None) -> Pulled:
+        number, wanted = self._remote.manifest(version=version, run=run)
+        self._label = run or f"v{number}"
+        self._disk.folder.mkdir(parents=True, exist_ok=True)
+        if not self._state.known:
+            self._state.save(number)  # Half a folder must never pass for one with no past.
+        try:
+            self._remove_all(wanted)
+            coming = dict(self._plan(wanted))
+            files = [path for path in coming if wanted[path].kind is Kind.FILE]
+            total = sum(wanted[path].size for path in files)
+            which = {"version": None if run else number, "run": run}
+            for entry, content in self._remote.download(files, **which):
+                self._write(wanted[entry.path], self._counted(content, total), coming[entry.path])
+            for path in coming.keys() - files:
+                self._write(wanted[path], (), coming[path])
+        finally:
+            for path in sorted(self._opened, key=paths.order, reverse=True):
+                with suppress(OSError):
+                    self._disk.stamp(path, self._opened[path])
+            if run:
+                self._forget_uncommitted(number)
+            self._state.save(number)
+        conflicts = describe_conflicts(self._conflicts)
+        return {
+            "version": number,
+            "added": self._counts["added"],
+            "changed": self._counts["changed"],
+            "deleted": self._counts["deleted"],
+            "conflicts": list(conflicts),
+            "warnings": [*conflicts.values(), *self._warnings],
+        }
+
+    def _remove_all(self, wanted: dict[bytes, Entry]) -> None:
+        gone = [
+            p
+            for p, e in self._base.items()
+            if is_folder(e) != is_folder(wanted.get(p)) or p not in wanted
+        ]
+        for path in sorted(gone, key=paths.order, reverse=True):
+            local = self._disk.look(path) if self._is_reachable(path) else None
+            if local and not same_content(self._disk.hashed(local), self._base[path]):
+                self._conflicts[path] = None
+            elif local:
+                self._open_parent(path)
+                with suppress(*([OSError] if is_folder(local) else [])):  # It holds local files.
+                    self._disk.remove(local)
+                    self._counts["deleted"] += not is_folder(local)
+                    self._opened.pop(path, None)
+                    self._real.discard(path)
+            del self._base[path]
+
+    def _plan(self, wanted: dict[bytes, Entry]) -> Iterator[tuple[bytes, Entry | None]]:
+        """Make the folders. Gives each path that is to be written, and what it may replace."""
+        for path, entry in wanted.items():
+            if fault(entry) or is_reserved(path) or not fits(path):
+                self._leave_out(path, "this system cannot hold that name")
+                continue
+            if not self._is_reachable(path):
+                continue
+            before, local = self._base.get(path), self._disk.look(path)
+            if alike(before, entry) and (local or not (self._refill or is_folder(entry))):
+                continue
+            if local is None and is_folder(entry):
+                self._make_folder(entry)
+            elif local is None:
+                yield path, None
+            elif same_content(local := self._disk.hashed(local), entry):
+                self._restyle(local, before, entry)
+            elif is_folder(entry):
+                self._leave_out(path, "something of yours has its name")
+            elif not same_content(before, entry):
+                yield path, replace(local, sha256=b"") if same_content(local, before) else None
+
+    def _write(self, entry: Entry, content: Iterable[bytes], replaceable: Entry | None) -> None:
+        path = entry.path
+        try:
+            self._open_parent(path)
+            draft = self._disk.draft(entry, content)
+            # Looked at again only now, as it may have been edited during the download.
+            local = self._disk.look(path)
+            place = path if local in (None, replaceable) else self._aside(entry)
+            try:
+                self._disk.rename(draft, place)
+            except OSError:
+                self._disk.remove(replace(entry, path=draft))
+                raise
+        except (OSError, UnicodeError) as error:
+            self._unfit(path, error)
+            return
+        if place != path:
+            self._conflicts[path] = place
+        self._counts["changed" if local and place == path else "added"] += 1
+        self._remember(entry, place)
+
+    def _restyle(self, local: Entry, before: Entry | None, entry: Entry) -> None:
+        """The content is right already. A mode that was changed only here stays."""
+        style = replace(entry, mode=local.mode) if before and before.mode == entry.mode else entry
+        if is_folder(entry):
+            self._opened[entry.path] = style
+        elif not alike(local, style):
+            self._disk.stamp(entry.path, style)
+            self._counts["changed"] += 1
+        self._base[entry.path] = entry
+
+    def _remember(self, entry: Entry, place: bytes) -> None:
+        """With mode and time as this disk keeps them, so that a push sees no edit there."""
+        kept = self._disk.look(place) or entry
+        self._base[entry.path] = replace(entry, mode=kept.mode, mtime_ns=kept.mtime_ns)
+
+    def _make_folder(self, entry: Entry) -> None:
+        self._open_parent(entry.path)
+        try:
+            self._disk.make_folder(entry.path)
+        except (OSError, UnicodeError) as error:
+            self._unfit(entry.path, error)
+            return
+        self._opened[entry.path] = self._base[entry.path] = entry
+
+    def _open_parent(self, path: bytes) -> None:
+        """Tools leave read-only folders, such as Go's module cache."""
+        parent = paths.split(path)[0]
+        if parent and parent not in self._writable and (local := self._disk.look(parent)):
+            self._writable.add(parent)
+            self._opened.setdefault(parent, local)
+            if local.mode & 0o700 != 0o700:
+                self._disk.stamp(parent, replace(local, mode=local.mode | 0o700))
+
+    def _is_reachable(self, path: bytes) -> bool:
+        parent = paths.split(path)[0]
+        if parent in self._real:
+            return True
+        if fits(parent) and self._is_reachable(parent) and is_folder(self._disk.look(parent)):
+            self._real.add(parent)
+        return parent in self._real
+
+    def _aside(self, entry: Entry) -> bytes:
+        names = (paths.beside(entry.path, self._label, number) for number in count(1))
+        return next(name for name in names if self._disk.look(name) is None)
+
+    def _unfit(self, path: bytes, error: Exception) -> None:
+        if isinstance(error, OSError) and error.errno not in _UNFIT:
+            raise error
+        self._leave_out(path, "this system cannot hold it")
+
+    def _leave_out(self, path: bytes, why: str) -> None:
+        self._warnings.append(f"{paths.to_text(path)} was not written, since {why}.")
+
+    def _counted(self, content: Iterable[bytes], total: int) -> Iterator[bytes]:
+        for block in content:
+            self._done += len(block)
+            self._progress(self._done, total)
+            yield block
+
+    def _forget_uncommitted(self, version: int | None) -> None:
+        """What a run left and did not commit counts as an edit made here, ready to be pushed."""
+        committed: dict[bytes, Entry] = {}
+        with suppress(NotFound):
+            committed = self._remote.manifest(version=version or 0)[1]
+        for path in [p for p, e in self._base.items() if not same_content(e, committed.get(p))]:
+            if path in committed:
+                self._base[path] = committed[path]
+            else:
+                del self._base[path]

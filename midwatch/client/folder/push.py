@@ -1,0 +1,147 @@
+"""Sends what has changed in a folder since it last met the workspace."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from midwatch.client.folder.disk import Disk
+from midwatch.client.folder.remote import Remote
+from midwatch.client.folder.state import State
+from midwatch.model import paths
+from midwatch.model.entry import Entry, Kind
+from midwatch.model.errors import Invalid, RateLimited, Unavailable
+from midwatch.model.files import Progress, Pushed
+from midwatch.model.transfer import Item, Items
+from midwatch.model.tree import alike, is_folder, same_content
+
+_TRIES = 3
+
+
+class Push:
+    """`suspect` says which files that look unchanged are still to be hashed."""
+
+    def __init__(
+        self,
+        remote: Remote,
+        disk: Disk,
+        *,
+        delete: bool,
+        progress: Progress | None = None,
+        suspect: Callable[[bytes], bool] = lambda _: True,
+    ) -> None:
+        if not disk.folder.is_dir():
+            raise Invalid(f"{disk.folder} is not a folder; name the folder that holds the files.")
+        self._remote, self._disk = remote, disk
+        self._progress = progress or (lambda done, total: None)
+        self._suspect = suspect
+        self._warnings: list[str] = []
+        self._sent: dict[bytes, Entry] = {}
+        self._done = self._total = 0
+        self.state = State(disk.folder, remote.info())
+        self.written, self.removed = self._compare(delete)
+
+    def send(self) -> Pushed:
+        pushed: Pushed = {
+            "version": self.state.head or None,
+            "added": 0,
+            "changed": 0,
+            "deleted": 0,
+            "stored_bytes": 0,
+            "conflicts": [],
+            "warnings": [],
+        }
+        changed = self.removed or not all(map(_is_a_folders_time, self.written))
+        if changed:
+            pushed = self._send_until_taken()
+            for entry in self.removed:
+                del self.state.entries[entry.path]
+            self.state.entries |= self._sent
+        if changed or not self.state.known:
+            try:
+                self.state.save(pushed["version"])
+            except OSError as error:
+                self._warnings.append(
+                    f"{self.state.path.parent} cannot be written ({error.strerror}), so the next "
+                    "push from here cannot tell your edits from files that are out of date."
+                )
+        pushed["warnings"] += self._warnings
+        return pushed
+
+    def _compare(self, delete: bool) -> tuple[list[Item], list[Entry]]:
+        ignore, local = self._disk.ignore(), {}
+        for path, entry in self._disk.scan(ignore):
+            local[path] = entry
+            paths.check_count(len(local))
+            if entry is None:
+                self._warnings.append(
+                    f"{paths.to_text(path)} is a FIFO, socket or device; left out."
+                )
+            else:
+                paths.check_size(path, entry.size)
+
+        def replaced(path: bytes) -> bool:
+            return any(p in local and not is_folder(local[p]) for p in paths.parents(path))
+
+        if not self.state.known and self.state.head:
+            # A folder with no past says what the workspace is to hold.
+            _, head = self._remote.manifest(version=self.state.head)
+            self.state.entries = {
+                p: e for p, e in head.items() if delete or p in local or replaced(p)
+            }
+        base = self.state.entries
+        removed = [
+            entry
+            for path, entry in base.items()
+            if path not in local
+            and (delete or replaced(path))
+            and not ignore.covers(path, folder=is_folder(entry))
+        ]
+        items = (self._item(entry, base.get(path)) for path, entry in local.items() if entry)
+        return [item for item in items if item], removed
+
+    def _item(self, entry: Entry, before: Entry | None) -> Item | None:
+        if before and entry.kind is before.kind is Kind.FILE and entry.size == before.size:
+            if entry.mtime_ns == before.mtime_ns and not self._suspect(entry.path):
+                entry = replace(entry, sha256=before.sha256)
+            else:
+                with suppress(FileNotFoundError):
+                    entry = self._disk.hashed(entry)
+        return None if alike(before, entry) else Item(entry, before)
+
+    def _send_until_taken(self) -> Pushed:
+        """A push can be repeated: changes that are there already change nothing."""
+        for _ in range(_TRIES - 1):
+            with suppress(Unavailable, RateLimited):
+                return self._remote.push(self._items())
+        return self._remote.push(self._items())
+
+    def _items(self) -> Items:
+        self._sent, self._done = {}, 0
+        self._total = sum(item.after.size for item in self.written if item.after)
+        yield from ((Item(None, entry), ()) for entry in self.removed)
+        for item in self.written:
+            assert item.after
+            if item.after.kind is not Kind.FILE or same_content(item.before, item.after):
+                self._sent[item.after.path] = item.after
+                yield item, ()
+                continue
+            with suppress(FileNotFoundError):  # It went since the folder was scanned.
+                yield item, self._content(item.after, self._disk.open(item.after.path))
+
+    def _content(self, entry: Entry, descriptor: int) -> Iterator[bytes]:
+        digest, size = hashlib.sha256(), 0
+        for block in self._disk.read(descriptor):
+            digest.update(block)
+            size += len(block)
+            self._progress(self._done + size, self._total)
+            yield block
+        self._done += size
+        self._sent[entry.path] = replace(entry, size=size, sha256=digest.digest())
+
+
+def _is_a_folders_time(item: Item) -> bool:
+    before, after = item.before, item.after
+    if before is None or after is None:
+        return False
+    return is_folder(before) and is_folder(after) and before.mode == after.mode

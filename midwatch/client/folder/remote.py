@@ -1,0 +1,61 @@
+"""The workspace's side of a push or a pull."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from midwatch.client.connection import Connection
+from midwatch.model import paths, transfer
+from midwatch.model.entry import Entry
+from midwatch.model.files import Pushed, WorkspaceInfo
+
+_PATHS_AT_ONCE, _PATH_BYTES_AT_ONCE = 20_000, 2_000_000
+
+
+@dataclass(frozen=True)
+class Remote:
+    connection: Connection
+    workspace: str
+
+    def info(self) -> WorkspaceInfo:
+        found: WorkspaceInfo = self.connection.call("GET", self._path())
+        return found
+
+    def manifest(self, **which: int | str | None) -> tuple[int | None, dict[bytes, Entry]]:
+        """The version's number, and its entries with each folder before its contents."""
+        with self.connection.stream("GET", self._path("manifest"), params=which) as response:
+            body = transfer.Decoder(response.iter_bytes())
+            return body.version, {item.after.path: item.after for item, _ in body if item.after}
+
+    def download(
+        self, wanted: list[bytes], **which: int | str | None
+    ) -> Iterator[tuple[Entry, Iterator[bytes]]]:
+        for batch in _batches(wanted):
+            request = {"params": which, "json": {"paths": batch}}
+            with self.connection.stream("POST", self._path("download"), **request) as response:
+                for item, content in transfer.Decoder(response.iter_bytes()):
+                    if item.after:
+                        yield item.after, content
+
+    def push(self, items: transfer.Items) -> Pushed:
+        pushed: Pushed = self.connection.call(
+            "POST",
+            self._path("push"),
+            content=transfer.encode(items),
+            headers={"Content-Type": transfer.MEDIA_TYPE},
+        )
+        return pushed
+
+    def _path(self, *steps: str) -> str:
+        return self.connection.path("workspaces", self.workspace, *steps)
+
+
+def _batches(wanted: list[bytes]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for path in wanted:
+        batch.append(paths.to_text(path))
+        if (size := size + len(path)) > _PATH_BYTES_AT_ONCE or len(batch) == _PATHS_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
