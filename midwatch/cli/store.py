@@ -1,5 +1,96 @@
-"""Commands: store."""
+"""Commands: the operator's care of the whole store. They run on the server."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from midwatch.cli.plumbing import Invocation, command, say
+from midwatch.home import default_home, write_private
+from midwatch.model.errors import Conflict, Damaged
+from midwatch.model.units import rough_size
+
+if TYPE_CHECKING:
+    from midwatch.model.files import Copied
+    from midwatch.service.site import Site
+
 app = typer.Typer()
+
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The backup's folder.")]
+_Key = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Your copy of the key, if it is not in place.")
+]
+
+
+@command(app, example="midwatch backup /mnt/backups/midwatch")
+def backup(cli: Invocation, folder: _Folder) -> None:
+    """Copy all records and stored objects to a folder, or bring that copy up to date."""
+    from midwatch.service.backup import back_up
+
+    with _site() as site:
+        cli.show(back_up(site, folder), lambda copied: [f"{folder} holds {_amount(copied)}."])
+        say(f"The master key is not in it; keep a copy of {site.settings.master_key_path} apart.")
+
+
+@command(app, example="midwatch restore /mnt/backups/midwatch --master-key ./master.key")
+def restore(cli: Invocation, folder: _Folder, master_key: _Key = None) -> None:
+    """Fill a new installation from a backup."""
+    from midwatch.service import backup
+
+    with _site(down=True, master_key=master_key) as site:
+        copied = backup.restore(site, folder)
+    cli.show(copied, lambda _: [f"Restored {_amount(copied)}; start it with `midwatch up`."])
+
+
+@command(app, example="midwatch recover --master-key ./master.key")
+def recover(
+    cli: Invocation,
+    master_key: _Key = None,
+    tier: Annotated[str, typer.Option(metavar="NAME", help="For the tenants it finds.")] = "power",
+) -> None:
+    """Get every workspace back from the bucket and the master key, when the database is lost."""
+    from midwatch.service import recovery
+
+    with _site(down=True, master_key=master_key) as site:
+        found = recovery.recover(site, tier)
+    summary = f"Recovered {found['versions']} versions, of: {', '.join(found['tenants'])}."
+    cli.show(found, lambda _: [*found["problems"], summary])
+    if found["problems"]:
+        raise Damaged("Some objects are damaged; `midwatch files verify` shows the files affected.")
+
+
+@command(app, "rotate-key", example="midwatch rotate-key")
+def rotate_key(cli: Invocation) -> None:
+    """Replace the master key. No file is rewritten, and the stack may be up."""
+    from midwatch.service.recovery import rotate_master_key
+
+    with _site() as site:
+        count, path = rotate_master_key(site), site.settings.master_key_path
+    cli.show({"keys": count}, lambda _: [f"{count} keys are now wrapped by the new one in {path}."])
+    say("Copy it to every other host, and to safety. Earlier backups need the old key.")
+
+
+@contextmanager
+def _site(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Site]":
+    """`master_key` is put in place only once it has been seen to be the right one."""
+    from midwatch.service.site import open_site
+    from midwatch.stack import lifecycle, state
+
+    if down and state.supervisor_pid(default_home()):
+        raise Conflict("The stack is up; stop it with `midwatch down` first.")
+    with lifecycle.store_only() as settings:
+        place = settings.master_key_path
+        if master_key and place.exists() and place.read_bytes() != master_key.read_bytes():
+            raise Conflict(f"There is another master key in {place}; move that one away first.")
+        with open_site(
+            settings.model_copy(update={"master_key_file": master_key or place})
+        ) as site:
+            yield site
+        if master_key and not place.exists():
+            write_private(place, master_key.read_bytes())
+
+
+def _amount(copied: "Copied") -> str:
+    return f"the records and {copied['objects']} objects ({rough_size(copied['bytes'])})"

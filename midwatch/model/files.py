@@ -99,6 +99,17 @@ class Pruned(TypedDict):
     stored_bytes: int  # What the tenant has now.
 
 
+class Copied(TypedDict):
+    objects: int
+    bytes: int
+
+
+class Recovered(TypedDict):
+    tenants: list[str]
+    versions: int
+    problems: list[str]
+
+
 def file_info(entry: Entry) -> FileInfo:
     mtime = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=entry.mtime_ns // 1000)
     return {

@@ -78,7 +78,7 @@ def head(store: Store, workspace: str) -> Version | None:
 def repair_markers(site: Site) -> None:
     """Write the markers that a crash or an outage left out."""
     with site.db.read() as tx:
-        unmarked = versions.where(tx, marked=False, limit=1000)
+        unmarked = versions.where(tx, marked=False)
     for version in unmarked:
         with suppress(NotFound):  # Its tenant was removed just now.
             _mark(site, version)

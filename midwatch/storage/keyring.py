@@ -4,6 +4,7 @@ The file holds one key a line. The first one wraps; any others are left from a r
 cut short, and still unwrap.
 """
 
+import fcntl
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,8 @@ class Keyring:
     def create(self, tenant_id: str, name: str) -> None:
         """Give a tenant its key. One that exists is never replaced."""
         master = self._masters()[0]
+        with suppress(NotFound):  # A host that missed a rotation must wrap nothing with its key.
+            self._unwrap(INSTALLATION, self._masters())
         fresh = _DataKey(secrets.token_bytes(KEY_SIZE), name)
         self._bucket.put_new(layout.key(tenant_id), _wrap(master, tenant_id, fresh))
         # A rotation that began meanwhile may have listed the keys before this one was there.
@@ -68,16 +71,22 @@ class Keyring:
         masters = self._masters()
         return {o: self._unwrap(o, masters).name for o in self._owners() if o != INSTALLATION}
 
+    def check(self, wrapped: bytes) -> None:
+        """Raise unless the master key opens this copy of the installation's key."""
+        self._open(INSTALLATION, wrapped, self._masters())
+
     def rotate(self) -> int:
         """Wrap every data key under a new master key, and count them. Safe to cut short."""
         self.tenants()  # Under the wrong master key, stop before anything changes.
-        masters = [secrets.token_bytes(KEY_SIZE), *self._masters()]
-        _write_masters(self._path, masters)
-        owners = self._owners()
-        for owner in owners:
-            with suppress(NotFound):  # Its tenant was removed just now.
-                self._rewrap(owner, masters)
-        _write_masters(self._path, masters[:1])
+        with open(self._path.with_name(f"{self._path.name}.lock"), "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # Two at once would each drop the other's key.
+            masters = [secrets.token_bytes(KEY_SIZE), *self._masters()]
+            _write_masters(self._path, masters)
+            owners = self._owners()
+            for owner in owners:
+                with suppress(NotFound):  # Its tenant was removed just now.
+                    self._rewrap(owner, masters)
+            _write_masters(self._path, masters[:1])
         return len(owners)
 
     def _owners(self) -> list[str]:
@@ -87,14 +96,16 @@ class Keyring:
         self._bucket.put(layout.key(owner), _wrap(masters[0], owner, self._unwrap(owner, masters)))
 
     def _unwrap(self, owner: str, masters: list[bytes]) -> _DataKey:
+        return self._open(owner, self._bucket.get(layout.key(owner)), masters)
+
+    def _open(self, owner: str, wrapped: bytes, masters: list[bytes]) -> _DataKey:
         name = layout.key(owner)
-        wrapped = self._bucket.get(name)
         for master in masters:
             key = TenantKey(owner, master)
             if key.id == key_id(name, wrapped):
                 return msgspec.msgpack.decode(key.open(name, wrapped), type=_DataKey)
         raise Damaged(
-            f"The master key in {self._path} is not the one that sealed this bucket; put the "
+            f"The master key in {self._path} is not the one that sealed this data; put the "
             "right one there, or name it with MIDWATCH_MASTER_KEY_FILE."
         )
 

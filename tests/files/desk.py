@@ -86,6 +86,10 @@ class Job:
 
         return sync.commit(self.site, self.run, keep=keep, finish=finish)
 
+    def is_settled(self):
+        with self.site.db.read() as tx:
+            return runs.find(tx, id=self.run.id).finished_at is not None
+
     def end(self, keep=True):
         self.sync_out()
         return self.settle(keep)

@@ -1,0 +1,153 @@
+"""An installation as a folder: its records in one SQLite file, and its objects, still sealed.
+
+The master key is never in it. Temporal's state is not either, as the records can rebuild it.
+"""
+
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from shutil import copyfile
+from tempfile import TemporaryDirectory
+
+import sqlalchemy as sa
+
+from midwatch.home import write_private
+from midwatch.model.errors import Conflict, Damaged, Invalid, NotFound
+from midwatch.model.files import Copied
+from midwatch.records import packs, tenants, versions
+from midwatch.records.copying import copy_rows
+from midwatch.records.database import Database
+from midwatch.records.migrations import migrate
+from midwatch.records.schedules import alarms
+from midwatch.service.site import Site
+from midwatch.service.versions import repair_markers
+from midwatch.storage import layout
+from midwatch.storage.keyring import INSTALLATION
+
+_FORMAT = 1
+_LABEL, _RECORDS, _OBJECTS = "backup.json", "records.db", "objects"
+_KEY_OR_BLOB = re.compile(r"keys/\w+|tenants/\w+/blobs/\w+")
+_AT_ONCE = 4
+
+
+def back_up(site: Site, folder: Path) -> Copied:
+    """Safe while the installation works. An earlier backup there is whole until this one is."""
+    site.keyring.tenants()  # A backup that the master key does not open would be no backup.
+    _claim(folder, site.keyring.installation().id.hex())
+    with TemporaryDirectory(dir=folder) as drafts:
+        draft = Path(drafts, _RECORDS)
+        with closing(_database(draft)) as copy:
+            with site.db.read() as source, copy.write("schema") as target:
+                copy_rows(source, target)
+            sizes = _needed(copy)
+        # After the records, so that every log and skill which they name is in the listing.
+        listed = {found.name: found.size for found in site.bucket.list()}
+        extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
+
+        def fetch(name: str, size: int) -> None:
+            path = folder / _OBJECTS / name
+            if name.startswith(layout.KEYS) or _size(path) != size:
+                try:
+                    write_private(path, site.bucket.get(name))
+                except NotFound:
+                    if name not in extras:
+                        raise Conflict(
+                            f"{name} is not in the bucket; if a prune ran meanwhile, back up "
+                            "again, and if not, run `midwatch files verify`."
+                        ) from None
+
+        sizes |= extras
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            list(threads.map(fetch, sizes, sizes.values()))
+        draft.replace(folder / _RECORDS)
+    for name in _objects(folder).keys() - sizes.keys():
+        (folder / _OBJECTS / name).unlink()
+    return {"objects": len(sizes), "bytes": sum(sizes.values())}
+
+
+def restore(site: Site, folder: Path) -> Copied:
+    """Fill an installation that has no tenant yet. If this is cut short, it can be repeated."""
+    if _label(folder) is None or not (folder / _RECORDS).exists():
+        raise Invalid(f"{folder} is not a whole backup; name one that `midwatch backup` finished.")
+    sizes = _objects(folder)
+    site.keyring.check((folder / _OBJECTS / layout.key(INSTALLATION)).read_bytes())
+    migrate(site.db)
+    site.bucket.ensure()
+    with site.db.read() as tx:
+        in_use = tenants.every(tx) or any(
+            k.name not in sizes for k in site.bucket.list(layout.KEYS)
+        )
+    if in_use:
+        raise Conflict("This installation holds data already; restore into a new MIDWATCH_HOME.")
+    # On a copy, since an older backup's schema must be brought up to date.
+    with TemporaryDirectory(dir=site.settings.home) as drafts:
+        draft = Path(copyfile(folder / _RECORDS, Path(drafts, _RECORDS)))
+        with closing(_database(draft)) as copy:
+            if bad := next((n for n, size in _needed(copy).items() if sizes.get(n) != size), None):
+                raise Damaged(f"{folder / _OBJECTS / bad} is missing or cut off; copy it again.")
+
+            def send(name: str) -> None:
+                site.bucket.put(name, (folder / _OBJECTS / name).read_bytes())
+
+            with ThreadPoolExecutor(_AT_ONCE) as threads:
+                list(threads.map(send, sizes))
+            with copy.read() as source, site.db.write("schema") as target:
+                copy_rows(source, target)
+                # This bucket has no markers yet, and this Temporal no schedules.
+                target.execute(sa.update(versions.versions).values(marked=False))
+                target.execute(sa.update(alarms).values(set_at=None, pause_unsent=True))
+    repair_markers(site)
+    return {"objects": len(sizes), "bytes": sum(sizes.values())}
+
+
+def _claim(folder: Path, installation: str) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if (label := _label(folder)) != installation:
+        if label or any(folder.iterdir()):
+            raise Conflict(f"{folder} is not empty, nor this installation's backup; name another.")
+        about = {"format": _FORMAT, "installation": installation}
+        write_private(folder / _LABEL, json.dumps(about).encode())
+
+
+def _label(folder: Path) -> str | None:
+    """Which installation this folder is a backup of."""
+    try:
+        about = json.loads((folder / _LABEL).read_bytes())
+        written_as, installation = about["format"], str(about["installation"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if written_as != _FORMAT:
+        raise Conflict(f"{folder} was written by a newer Midwatch; upgrade this one.")
+    return installation
+
+
+def _database(path: Path) -> Database:
+    database = Database(f"sqlite:///{path.absolute()}")
+    try:
+        migrate(database)
+    except sa.exc.DatabaseError:
+        database.close()
+        raise Damaged(f"The backup's {_RECORDS} is damaged; copy it again.") from None
+    return database
+
+
+def _needed(records: Database) -> dict[str, int]:
+    with records.read() as tx:
+        return {
+            layout.pack(tenant.id, pack_id): size
+            for tenant in tenants.every(tx)
+            for pack_id, size in packs.sizes(tx, tenant.id).items()
+        }
+
+
+def _objects(folder: Path) -> dict[str, int]:
+    top = folder / _OBJECTS
+    found = (Path(inside, name) for inside, _, names in os.walk(top) for name in names)
+    return {path.relative_to(top).as_posix(): path.stat().st_size for path in found}
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.exists() else None

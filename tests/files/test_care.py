@@ -1,0 +1,154 @@
+"""Backup, restore, recovery and rotation."""
+
+import os
+import shutil
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+
+from midwatch.model.errors import Conflict, Damaged, Invalid
+from midwatch.records.schema import metadata
+from midwatch.service import backup, history, prune, recovery, tenants, verify
+from midwatch.service.site import open_site
+from midwatch.storage.blobs import Blobs
+from midwatch.storage.bucket import Bucket
+from midwatch.storage.keyring import Keyring
+from tests.files.desk import Desk
+from tests.support.cli import Cli
+
+
+def server_cli(settings, home, bucket):
+    env = {
+        "MIDWATCH_HOME": str(home),
+        "MIDWATCH_S3_URL": settings.s3_url,
+        "MIDWATCH_S3_BUCKET": bucket,
+        "MIDWATCH_S3_ACCESS_KEY": settings.s3_access_key,
+        "MIDWATCH_S3_SECRET_KEY": settings.s3_secret_key.get_secret_value(),
+    }
+    return Cli(home.parent, env)
+
+
+def rows(site):
+    with site.db.read() as tx:
+        return {t.name: sorted(map(repr, tx.execute(sa.select(t)))) for t in metadata.sorted_tables}
+
+
+@pytest.fixture
+def filled(desk):
+    desk.push({"a": b"one", "dropped": os.urandom(3000)})
+    job = desk.start()
+    job.guest.write("a", b"two")
+    job.guest.remove("dropped")
+    job.end()
+    Blobs(desk.site.bucket, desk.site.keyring, desk.tenant.id).put("log", b"output")
+    return desk
+
+
+def test_a_backup_restores_into_a_new_home(filled, site, settings, tmp_path):
+    server_cli(settings, settings.home, settings.s3_bucket)("backup", tmp_path / "copy")
+    secret = settings.master_key_path.read_bytes().strip()
+    assert not any(secret in p.read_bytes() for p in (tmp_path / "copy").rglob("*") if p.is_file())
+
+    new = settings.model_copy(
+        update={"home": tmp_path / "new", "s3_bucket": f"{settings.s3_bucket}-2"}
+    )
+    cli = server_cli(new, new.home, new.s3_bucket)
+    (tmp_path / "wrong").write_text("00" * 32)
+    refused = cli("restore", "copy", "--master-key", "wrong", code=1)
+    assert "is not the one that sealed" in refused.stderr
+    cli("restore", "copy", "--master-key", settings.master_key_path)
+    with open_site(new) as restored:
+        desk = Desk(restored, filled.tenant)
+        assert rows(restored) == rows(site)
+        assert desk.files(version=1) == filled.files(version=1)
+        assert Blobs(restored.bucket, restored.keyring, desk.tenant.id).get("log") == b"output"
+        assert verify.verify(*desk.at)["ok"]
+        with pytest.raises(Conflict, match="holds data already"):
+            backup.restore(restored, tmp_path / "copy")
+
+
+def test_a_backup_follows_a_prune_and_moves_to_postgres_and_back(filled, site, postgres, tmp_path):
+    folder = tmp_path / "copy"
+    first = backup.back_up(site, folder)
+    prune.prune(*filled.at, timedelta())
+    second = backup.back_up(site, folder)
+    objects = [path for path in (folder / "objects").rglob("*") if path.is_file()]
+    assert first["bytes"] > second["bytes"] == sum(path.stat().st_size for path in objects)
+
+    values = {"s3_bucket": f"{site.settings.s3_bucket}-2", "database_url": postgres.new_database()}
+    with open_site(type(site.settings)(**dict(site.settings) | values)) as restored:
+        backup.restore(restored, folder)
+        assert rows(restored) == rows(site)
+        desk = Desk(restored, filled.tenant)
+        desk.push({"b": b"three"})
+        assert desk.files() == {"a": b"two", "b": b"three"}
+        assert backup.back_up(restored, folder)["objects"] == second["objects"] + 1
+
+
+def test_a_wrong_or_incomplete_backup_folder_is_refused(filled, site, tmp_path):
+    (tmp_path / "photo.jpg").write_bytes(b"mine")
+    with pytest.raises(Conflict, match="not empty"):
+        backup.back_up(site, tmp_path)
+    with pytest.raises(Invalid, match="not a whole backup"):
+        backup.restore(site, tmp_path)
+    backup.back_up(site, tmp_path / "copy")
+    next((tmp_path / "copy").glob("objects/tenants/*/packs/*")).write_bytes(b"short")
+    values = {
+        "s3_bucket": f"{site.settings.s3_bucket}-2",
+        "database_url": f"sqlite:///{tmp_path}/db",
+    }
+    with (
+        open_site(type(site.settings)(**dict(site.settings) | values)) as new,
+        pytest.raises(Damaged, match="cut off"),
+    ):
+        backup.restore(new, tmp_path / "copy")
+
+
+def test_the_bucket_and_the_master_key_are_enough(filled, settings, tmp_path):
+    new = settings.model_copy(update={"home": tmp_path / "new"})
+    cli = server_cli(new, new.home, new.s3_bucket)
+    found = cli("recover", "--master-key", settings.master_key_path, json=True)
+    assert found == {"tenants": ["acme"], "versions": 2, "problems": []}
+    with open_site(new) as recovered:
+        desk = Desk(recovered, filled.tenant)
+        assert history.log(*desk.at) == history.log(*filled.at)
+        assert (desk.files(), desk.files(version=1)) == (filled.files(), filled.files(version=1))
+        assert recovery.recover(recovered, "power")["versions"] == 0
+        assert desk.push({"a": b"three"})["version"] == 3
+
+
+def test_rotation_rewrites_only_keys_and_retires_the_old_one(
+    filled, site, settings, operator, tmp_path
+):
+    def data():
+        return {found.name: site.bucket.get(found.name) for found in site.bucket.list("tenants/")}
+
+    before, old = data(), shutil.copy(settings.master_key_path, tmp_path / "old")
+    assert server_cli(settings, settings.home, settings.s3_bucket)("rotate-key", json=True) == {
+        "keys": 2
+    }
+    later = tenants.create(site, operator, "later", "power")  # By a process that ran all along.
+    with open_site(settings) as restarted:
+        assert Desk(restarted, filled.tenant).files() == {"a": b"two"}
+        assert restarted.keyring.of(later.id)
+    assert data() == before
+    with pytest.raises(Damaged):
+        Keyring(site.bucket, old).of(filled.tenant.id)
+
+
+def test_a_rotation_that_is_cut_short_loses_no_key(filled, site, settings, monkeypatch):
+    real, writes = Bucket.put, iter([True])
+
+    def put_once(*given):
+        next(writes)
+        real(*given)
+
+    monkeypatch.setattr(Bucket, "put", put_once)
+    with pytest.raises(StopIteration):
+        site.keyring.rotate()
+    monkeypatch.undo()
+    assert Keyring(site.bucket, settings.master_key_path).tenants() == {filled.tenant.id: "acme"}
+    assert Keyring(site.bucket, settings.master_key_path).installation()
+    site.keyring.rotate()
+    assert len(settings.master_key_path.read_text().split()) == 1

@@ -1,0 +1,163 @@
+"""The store's contract, on each S3 server and each database."""
+
+import os
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from midwatch.model.errors import Damaged, NotFound, OverLimit, Unavailable
+from midwatch.model.units import MiB
+from midwatch.service import prune, tenants, verify, workspaces
+from midwatch.service.versions import repair_markers
+from midwatch.storage.blobs import Blobs
+from midwatch.storage.bucket import Bucket
+from midwatch.storage.keyring import Keyring, new_master_key
+from tests.files import seaweedfs as second_s3
+from tests.files.desk import Desk
+
+
+@pytest.fixture(scope="module")
+def seaweedfs(tmp_path_factory):
+    with second_s3.seaweedfs(tmp_path_factory.mktemp("weed")) as service:
+        yield service
+
+
+@pytest.fixture(params=["minio-sqlite", "seaweedfs-postgres"])
+def overrides(request):
+    if request.param == "minio-sqlite":
+        return {}
+    database = request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue("seaweedfs").settings | {"database_url": database}
+
+
+def packs_of(desk):
+    return [found.name for found in desk.site.bucket.list(f"tenants/{desk.tenant.id}/packs/")]
+
+
+def test_the_bucket_does_what_the_store_counts_on(site):
+    bucket = site.bucket
+    bucket.put_new("d/b", b"first")
+    bucket.put_new("d/b", b"second")
+    bucket.put("d/a", b"0123456789")
+    assert (bucket.get("d/b"), bucket.get_range("d/a", 2, 3)) == (b"first", b"234")
+    assert [(found.name, found.size) for found in bucket.list("d/")] == [("d/a", 10), ("d/b", 5)]
+    for offset in (8, 10):
+        with pytest.raises(Damaged, match="cut off"):
+            bucket.get_range("d/a", offset, 5)
+    bucket.delete(["d/a", "d/a"])
+    with pytest.raises(NotFound):
+        bucket.get("d/a")
+    wrong = Bucket(site.settings.model_copy(update={"s3_access_key": "somebody"}))
+    with pytest.raises(Unavailable, match="InvalidAccessKeyId"):
+        wrong.get("d/b")
+    wrong.close()
+
+
+def test_the_bucket_shows_no_name_and_no_content(site, tenant):
+    Desk(site, tenant, "payroll").push({"salaries/june.csv": b"confidential"})
+    blobs = Blobs(site.bucket, site.keyring, tenant.id)
+    blobs.put("logs/nightly", b"confidential")
+    assert blobs.get("logs/nightly") == b"confidential"
+    everything = b"".join(o.name.encode() + site.bucket.get(o.name) for o in site.bucket.list())
+    for word in (b"payroll", b"salaries", b"june", b"confidential", b"nightly", b"acme"):
+        assert word not in everything
+
+
+def test_only_new_chunks_are_stored(desk):
+    content = os.urandom(20 * MiB)
+    assert 20 * MiB < desk.push({"big": content, "same": content})["stored_bytes"] < 21 * MiB
+    edited = content[: 7 * MiB] + b"!" + content[7 * MiB + 1 :] + b"appended"
+    assert desk.push({"big": edited})["stored_bytes"] < 2 * MiB
+    assert desk.files() == {"big": edited, "same": content}
+
+
+def test_damage_is_named_and_never_read_as_content(desk):
+    bucket = desk.site.bucket
+    desk.push({"a": os.urandom(1000)})
+    [first] = packs_of(desk)
+    desk.push({"a": os.urandom(1000)})
+    [second] = set(packs_of(desk)) - {first}
+    sound = bucket.get(first)
+    assert verify.verify(*desk.at)["ok"]
+    for damaged, cause in [
+        (sound[:500] + bytes([sound[500] ^ 1]) + sound[501:], "fails its integrity check"),
+        (sound[:500], "is cut off"),
+        (bucket.get(second), "swapped with another"),
+        (sound[:2] + b"\x02" + sound[3:], "has format 2"),
+        (None, "is missing"),
+    ]:
+        bucket.put(first, damaged) if damaged else bucket.delete([first])
+        with pytest.raises(Damaged, match=cause):
+            desk.files(version=1)
+        problems = verify.verify(*desk.at)["problems"]
+        assert first in problems[0]
+        assert "in version 1 of default" in problems[1]
+        assert not any("version 2" in problem for problem in problems)
+
+
+def test_an_object_opens_only_for_its_tenant_and_master_key(site, tenant, operator, tmp_path):
+    other = tenants.create(site, operator, "other", "power")
+    new_master_key(tmp_path / "wrong")
+    stranger = Keyring(site.bucket, tmp_path / "wrong")
+    for attempt in (
+        lambda: stranger.of(tenant.id),
+        stranger.rotate,
+        lambda: stranger.create("x", "x"),
+    ):
+        with pytest.raises(Damaged, match="is not the one that sealed"):
+            attempt()
+    site.bucket.put(f"keys/{other.id}", site.bucket.get(f"keys/{tenant.id}"))
+    with pytest.raises(Damaged, match="swapped"):
+        Keyring(site.bucket, site.settings.master_key_path).of(other.id)
+
+
+def test_the_storage_limit_refuses_whole_and_leaves_a_way_out(site, operator, tmp_path):
+    (tmp_path / "tiers.toml").write_text('[tiny]\nstorage = "3MiB"\n')
+    site = replace(
+        site, settings=site.settings.model_copy(update={"tiers_file": tmp_path / "tiers.toml"})
+    )
+    desk = Desk(site, tenants.create(site, operator, "small", "tiny"))
+    kept = {"kept": os.urandom(2 * MiB)}
+    desk.push(kept)
+    before, job = packs_of(desk), desk.start()
+    job.guest.write("more", os.urandom(2 * MiB))
+    for too_much in (lambda: desk.push({"more": os.urandom(30 * MiB)}), job.sync_out):
+        with pytest.raises(OverLimit, match=r"limit of 3MiB, of which 2\.0 MiB is used"):
+            too_much()
+    job.settle(keep=False)
+    assert (desk.files(), packs_of(desk)) == (kept, before)
+
+    (tmp_path / "tiers.toml").write_text('[tiny]\nstorage = "1MiB"  # Lowered.\n')
+    desk.push({"kept": None})
+    assert prune.prune(*desk.at, timedelta())["stored_bytes"] == 0
+    assert desk.push({"more": os.urandom(1000)})["version"] == 3
+
+
+def test_a_marker_that_an_outage_left_out_is_written_later(desk, monkeypatch):
+    real = Bucket.put
+
+    def put(bucket, name, data):
+        if "/versions/" in name:
+            raise Unavailable("down")
+        real(bucket, name, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Bucket, "put", put)
+        assert desk.push({"a": b"1"})["version"] == 1
+    markers = f"tenants/{desk.tenant.id}/versions/"
+    assert not list(desk.site.bucket.list(markers))
+    repair_markers(desk.site)
+    assert len(list(desk.site.bucket.list(markers))) == 1
+
+
+def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(desk, site, operator):
+    other = Desk(site, tenants.create(site, operator, "other", "power"))
+    for each in (desk, other):
+        each.push({"a": b"1"})
+    for _ in range(2):
+        workspaces.erase(site, desk.tenant.id)
+    assert not [found for found in site.bucket.list() if desk.tenant.id in found.name]
+    with pytest.raises(NotFound):
+        site.keyring.of(desk.tenant.id)
+    assert other.files() == {"a": b"1"}
