@@ -1,8 +1,10 @@
 """Channels: where a tenant's notifications go. Their URLs hold tokens, and are never shown."""
 
+import threading
+
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.addresses import mapped_hosts
-from midwatch.model.errors import Conflict, Invalid, NotFound, OverLimit
+from midwatch.model.errors import Conflict, Invalid, NotFound, OverLimit, RateLimited
 from midwatch.model.names import check_name
 from midwatch.model.notices import ChannelInfo
 from midwatch.model.page import Page, page_of
@@ -17,6 +19,8 @@ from midwatch.service.site import Site
 MAX_CHANNELS = 20
 _LONGEST_URL = 4096
 
+_turns: dict[str, threading.Lock] = {}
+
 
 def add(site: Site, caller: Caller, tenant_name: str, name: str, url: str) -> ChannelInfo:
     """Add a channel, or give one a new URL. What waits for it goes to the new one."""
@@ -25,7 +29,7 @@ def add(site: Site, caller: Caller, tenant_name: str, name: str, url: str) -> Ch
     url = url.strip()
     if "://" not in url or not url.isprintable() or len(url) > _LONGEST_URL:
         raise Invalid("That is not one Apprise URL; give a single line like ntfys://my-topic.")
-    receipt = _carry(site, _parcel(site, tenant, url, None))
+    receipt = _carry(site, tenant, _parcel(site, tenant, url, None))
     if receipt.error:
         raise Invalid(f"That URL cannot be a channel: {receipt.error}; {_remedy(url)}.")
     sealed = site.keyring.of(tenant.id).seal(_label(name), url.encode())
@@ -61,9 +65,8 @@ def try_out(site: Site, caller: Caller, tenant_name: str, name: str) -> ChannelI
     with site.db.read() as tx:
         channel = _channel(tx, tenant, name)
     body = f"The channel {name} of the tenant {tenant.name} works."
-    receipt = _carry(
-        site, parcel_for(site, tenant, channel, Message("test", "Midwatch test", body))
-    )
+    message = Message("test", "Midwatch test", body)
+    receipt = _carry(site, tenant, parcel_for(site, tenant, channel, message))
     with site.db.write(tenant.id) as tx:
         note_receipt(site, tx, channel, receipt)
         shown = info(tx, _channel(tx, tenant, name))
@@ -105,8 +108,15 @@ def _parcel(site: Site, tenant: Tenant, url: str, message: Message | None) -> Pa
     return Parcel(url, list(mapped_hosts(site.settings.egress_hosts, tenant.name).items()), message)
 
 
-def _carry(site: Site, parcel: Parcel) -> Receipt:
-    return courier.carry([parcel], site.settings.egress_ca_file)[0]
+def _carry(site: Site, tenant: Tenant, parcel: Parcel) -> Receipt:
+    """One at a time for each tenant, since each holds a process and one of the API's threads."""
+    turn = _turns.setdefault(tenant.id, threading.Lock())
+    if not turn.acquire(blocking=False):
+        raise RateLimited("Another of the tenant's channels is being tried; wait for that to end.")
+    try:
+        return courier.carry([parcel], site.settings.egress_ca_file)[0]
+    finally:
+        turn.release()
 
 
 def _channel(tx: Transaction, tenant: Tenant, name: str) -> Channel:

@@ -1,5 +1,7 @@
 """The outbox. A notice is posted in the transaction of what it tells of, and delivered later."""
 
+from datetime import timedelta
+
 import sqlalchemy as sa
 
 from midwatch.model import notices as wording
@@ -131,5 +133,7 @@ def _failures_before(tx: Transaction, run: Run) -> int:
     )
     query = sa.select(sa.func.count()).where(*others, (table.status == Status.FAILED) | refused)
     if success:
-        query = query.where(table.queued_at > success[0].queued_at)
+        # Runs may end out of order. The bound on `queued_at` only keeps this on the index.
+        since = success[0].queued_at - timedelta(days=1)
+        query = query.where(table.finished_at > success[0].finished_at, table.queued_at > since)
     return tx.execute(query).scalar_one()

@@ -3,16 +3,18 @@
 import email
 import email.policy
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 
 from midwatch.model.addresses import mapped_hosts
-from midwatch.model.errors import Conflict, Invalid, NotFound
+from midwatch.model.errors import Conflict, Invalid, NotFound, RateLimited
 from midwatch.service import channels, courier, notices
 from midwatch.service.courier.parcels import Message, Parcel
 from midwatch.service.delivery import deliver
+from tests.support import eventually
 
 HOSTILE = "@channel <b>bold</b> [ok](https://x.test)\r\n.\r\nBcc: x@x.test"
 
@@ -73,6 +75,19 @@ def test_a_channel_is_added_tried_and_removed_and_its_url_is_never_seen(
         channels.try_out(*owner, "ops")
     with pytest.raises(Invalid, match="not one Apprise URL"):
         channels.add(*owner, "ops", "json://a.test\njson://b.test")
+
+
+def test_a_tenant_tries_one_channel_at_a_time(owner, upstreams, channel):
+    answer = threading.Event()
+    slow = upstreams.host().serve(lambda request: str(answer.wait(60)))
+    channel("ops", f"jsons://{slow.name}?rto=60")
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(channels.try_out, *owner, "ops")
+        eventually(lambda: slow.requests)
+        with pytest.raises(RateLimited):
+            channels.try_out(*owner, "ops")
+        answer.set()
+    assert first.result()["error"] is None
 
 
 def test_a_notice_is_retried_until_it_arrives_and_given_up_after_days(

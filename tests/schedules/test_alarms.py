@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from temporalio.client import ScheduleRange
+from temporalio.client import ScheduleRange, ScheduleSpec, ScheduleUpdate
 
 from midwatch.model.errors import Conflict
 from midwatch.model.task import TaskSpec
@@ -93,6 +93,17 @@ def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(b
     tenants.bootstrap(site)
     standing.remove(*bench.caller)
     eventually(lambda: patrol(site) or bench.alarm() is None)
+
+
+def test_an_alarm_edited_by_hand_is_restored_once_it_fails_to_ring(bench, site):
+    bench.apply("0 3 * * *")
+    edited = ScheduleUpdate(replace(bench.alarm(), spec=ScheduleSpec(cron_expressions=["@yearly"])))
+    site.temporal.call(lambda c: c.get_schedule_handle(bench.alarm_id).update(lambda _: edited))
+    assert hours(bench) == [0]
+    bench.set_clock(hours=3, seconds=25)
+    sweep(site)
+    sweep(site)
+    assert (hours(bench), bench.records()) == ([3], [(180, "queued")])
 
 
 def test_an_alarm_is_set_anew_before_its_clock_changes_run_out(bench, site):
