@@ -6,7 +6,6 @@ import string
 import zlib
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from urllib.parse import unquote_to_bytes
 
 import re2
 
@@ -19,8 +18,8 @@ _TELLING = 200
 REACH = 4 * KiB
 _MOST_VALUES = 2000
 
-_ESCAPE = re.compile(rb"(?:\\u[0-9a-fA-F]{4})+|\\.")
-_CONTROLS = {b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b"\\b": b"\b", b"\\f": b"\f"}
+_CODE_POINTS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
+_ESCAPES = {b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b'\\"': b'"', b"\\'": b"'", b"\\/": b"/"}
 # A signed link names its key's id, and the job that follows the link leaks nothing.
 _SIGNED_LINK = re.compile(rb"AKIA(?:(?<=KeyId=AKIA)|(?=[A-Z0-9]{16}(?:/|%2[Ff])[0-9]{8}))")
 
@@ -132,22 +131,32 @@ class Scan:
 def spellings(data: bytes) -> list[bytes]:
     """The data as it is, then with its JSON escapes and its URL encoding undone, plainest last."""
     texts = [data]
-    for _ in range(2):  # A tool call's arguments are JSON within JSON.
-        if b"\\" in texts[-1]:
-            texts.append(_ESCAPE.sub(_unescape, texts[-1]))
+    if b"\\" in data:
+        texts.append(_unescaped(data))
+        if b"\\\\" in data:  # A tool call's arguments are JSON within JSON.
+            texts.append(_unescaped(texts[-1]))
     last = texts[-1]
     if b"+" in last:
-        texts.insert(-1, unquote_to_bytes(last.replace(b"+", b" ")))
+        texts.insert(-1, _unquoted(last.replace(b"+", b" ")))
     if b"%" in last:
-        texts.append(unquote_to_bytes(last))
+        texts.append(_unquoted(last))
     return texts
 
 
-def _unescape(match: re.Match[bytes]) -> bytes:
-    escape = match[0]
-    if len(escape) == 2:
-        return _CONTROLS.get(escape) or escape[1:]
-    return binascii.unhexlify(escape.replace(b"\\u", b"")).decode("utf-16-be", "replace").encode()
+def _unescaped(data: bytes) -> bytes:
+    data = data.replace(b"\\\\", b"\xff")  # No UTF-8 text has this byte.
+    for escape, meaning in _ESCAPES.items():
+        data = data.replace(escape, meaning)
+    return _CODE_POINTS.sub(_characters, data).replace(b"\xff", b"\\")
+
+
+def _characters(match: re.Match[bytes]) -> bytes:
+    return binascii.unhexlify(match[0].replace(b"\\u", b"")).decode("utf-16-be", "replace").encode()
+
+
+def _unquoted(data: bytes) -> bytes:
+    """Quoted-printable is URL encoding with another sign, and its decoder is many times faster."""
+    return binascii.a2b_qp(data.replace(b"=", b"=3D").replace(b"%", b"="))
 
 
 def _from_base64(text: bytes) -> bytes:

@@ -8,7 +8,7 @@ from secrets import token_hex
 import pytest
 
 from midwatch.records import notices
-from midwatch.service import secrets
+from midwatch.service import channels, secrets
 from midwatch.service.egress import HostGateway
 from tests.files.desk import Desk
 from tests.gateway.guest import Guest, running
@@ -83,8 +83,6 @@ def push(site, tenant):
 @pytest.fixture
 def told(site, operator, tenant, other):
     """`told(kind)` gives the notices that wait for the tenant's channel. Nothing delivers them."""
-    from midwatch.service import channels
-
     channels.add(site, operator, tenant.name, "ops", f"jsons://{other.name}/")
 
     def waiting(kind):

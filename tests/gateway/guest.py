@@ -142,6 +142,10 @@ class Guest:
         self._open.close()
 
 
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 def read_all(sock):
     """What arrives until the other side closes or resets."""
     data = b""

@@ -5,6 +5,7 @@ import queue
 import socket
 import struct
 import threading
+import tracemalloc
 
 import pytest
 from websockets.sync.client import connect
@@ -13,6 +14,7 @@ from websockets.sync.server import serve
 from midwatch.gateway.post import Limits
 from midwatch.model.units import MiB
 from tests.gateway.guest import PATIENCE, read_all
+from tests.support import eventually
 
 HOST = b"Host: api.example.test\r\n"
 
@@ -94,6 +96,37 @@ def test_each_event_arrives_before_the_server_sends_the_next(job, api):
         assert response.readline() == b"data: %d\n" % number
         heard.put(number)
     assert response.read() == b""
+
+
+def test_large_bodies_pass_both_ways_in_bounded_memory(job, api):
+    block, count = hashlib.shake_256(b"seed").digest(MiB), 64
+    expected, uploaded = hashlib.sha256(), hashlib.sha256()
+
+    def converse(peer):
+        read_head(peer)
+        left = count * MiB
+        while left:
+            uploaded.update(piece := peer.recv(min(left, MiB)))
+            left -= len(piece)
+        peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (count * MiB))
+        for _ in range(count):
+            peer.sendall(block)
+            expected.update(block)
+        peer.recv(1)
+
+    api.serve_tcp(converse)
+    guest = job(allow=[api.name])
+    tracemalloc.start()
+    try:
+        response = guest.begin("PUT", api.url, [block] * count, {"Content-Length": count * MiB})
+        downloaded = hashlib.file_digest(response, "sha256")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    run = guest.finish()
+    eventually(lambda: uploaded.digest() == downloaded.digest() == expected.digest())
+    assert peak < 24 * MiB
+    assert 2 * count * MiB < run.egress_bytes < 2 * count * MiB + 1000
 
 
 def test_a_long_chunked_upload_arrives_whole(job, api):

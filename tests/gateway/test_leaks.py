@@ -60,7 +60,7 @@ def test_a_secret_is_found_however_it_is_spelled_aligned_or_cut(spell):
 @pytest.mark.parametrize(
     "text",
     [
-        b"Basic " + base64.b64encode(b"me:ghp_midwatch3xT9vLm2Kd8RwYb5Nc7HfJ1sPa4UeG6"),
+        b"Basic " + base64.b64encode(b"me:ghp_midwatch3xt7vlm2kd6rwyb5nc7hfj1spa4ueg6"),
         b"/f?X-Amz-Credential=AKIA" + b"Q3XT9VLM2KD8RWYB%2F20270101%2Fus-east-1%2Fs3",
         b"/f?AWSAccessKeyId=AKIA" + b"Q3XT9VLM2KD8RWYB&Expires=1",
         b"a task-specific-risk-assessment-of-the-whole-quarterly-report",

@@ -8,16 +8,12 @@ import pytest
 
 from midwatch.model.errors import Fenced
 from midwatch.service.egress import HostGateway
-from tests.gateway.guest import next_attempt, read_all
+from tests.gateway.guest import bearer, next_attempt, read_all
 from tests.support import eventually
 
 
 def claims(token):
     return jwt.decode(token, options={"verify_signature": False})
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
 
 
 def test_a_token_names_its_holder_lasts_ten_minutes_and_works_as_the_key(job, api, secret):
