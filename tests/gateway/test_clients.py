@@ -24,7 +24,7 @@ print(urllib.request.urlopen(request, context=strict).read().decode())
 print(requests.get(url + "/requests", headers=key).text)
 print(httpx.get(url + "/httpx", headers=key).text)
 
-[(*_, address)] = socket.getaddrinfo(host, 5432, socket.AF_INET, socket.SOCK_STREAM, 0, socket.AI_ADDRCONFIG)
+address = socket.getaddrinfo(host, 5432, socket.AF_INET, flags=socket.AI_ADDRCONFIG)[0][-1]
 with socket.create_connection(address) as raw:
     raw.sendall(bytes(5_000_000))
     raw.shutdown(socket.SHUT_WR)
