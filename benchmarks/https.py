@@ -8,7 +8,6 @@ listen on a unix socket, so a thread of this process passes its connections on.
 import json
 import select
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import threading
 import venv
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from statistics import median
 
 from midwatch.gateway.door import listen
 from midwatch.model.units import MiB
@@ -144,15 +144,15 @@ def main():
             theirs.append(through_peer(sandboxes, peer_port, peer_ca))
         delays = json.loads(midwatch("run", midwatch.task(command=client("events"), **keys)).stdout)
 
+    report(ours, theirs, delays)
+
+
+def report(ours, theirs, delays):
     version = subprocess.run([mitmdump(), "--version"], capture_output=True, text=True).stdout
     for name, rates in {"Midwatch": ours, version.partition("\n")[0]: theirs}.items():
-        print(
-            f"{name:20} {statistics.median(rates):6.0f} a second ({min(rates):.0f} to {max(rates):.0f})"
-        )
-    print(f"Ratio {statistics.median(ours) / statistics.median(theirs):.1f}; it must reach 3.")
-    print(
-        f"A streamed event reaches the job in {statistics.median(delays):.1f} ms, at most {max(delays):.1f}."
-    )
+        print(f"{name:20} {median(rates):6.0f} a second ({min(rates):.0f} to {max(rates):.0f})")
+    print(f"Ratio: {median(ours) / median(theirs):.1f}, and it must reach 3")
+    print(f"A streamed event is read after {median(delays):.1f} ms (at most {max(delays):.1f})")
 
 
 if __name__ == "__main__":

@@ -58,12 +58,10 @@ class Door:
         self._tasks = [asyncio.create_task(self._accept()), asyncio.create_task(self._patrol())]
 
     async def close(self) -> None:
-        await asyncio.sleep(0)  # A task that is cancelled before it starts cleans nothing up.
-        tasks = self._tasks + [link.task for link in self._links if link.task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        # In two steps, as a task that is cancelled before it has started cleans nothing up.
+        await _end(self._tasks)
         self._listener.close()
+        await _end([link.task for link in self._links if link.task])
 
     async def _accept(self) -> None:
         while True:
@@ -127,8 +125,14 @@ class Door:
             return
         await _readable(sock)
         secure = sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-        job = await _streams(link, sock, post.authority.context(host) if secure else None)
         destination = Destination("https" if secure else "http", host, port)
+        try:
+            job = await _streams(link, sock, post.authority.context(host) if secure else None)
+        except ssl.SSLError:
+            # The client has told its user of a bad certificate. This tells the owner whose it was.
+            distrust = Refusal(400, "client_tls", "The client did not trust the gateway.")
+            await post.refuse(Flow(Call(destination)), distrust)
+            return
         await Conversation(post, link, job, destination).run(refusal)
 
     async def _patrol(self) -> None:
@@ -167,6 +171,12 @@ class Door:
                 link.cut(refusal)
             except MidwatchError:
                 continue
+
+
+async def _end(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _streams(link: Link, sock: socket.socket, tls: ssl.SSLContext | None) -> Streams:

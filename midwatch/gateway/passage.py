@@ -89,6 +89,7 @@ class Passage:
                 self._flow.gate = "request"
                 return gates.kept.pop(key)
             await gates.pass_request(self._flow, self._query)
+            await self._post.permit.refresh(0)
             await self._post.permit.until_resumed()
             await asyncio.sleep(_WAKING)
             if whole is not None and not self._head.websocket and gone():
@@ -107,7 +108,7 @@ class Passage:
         permit = self._post.permit
         self._link.flow = self._flow
         self._link.allow(self._post.limits.idle_seconds)
-        await permit.refresh()
+        await permit.until_resumed()
         return await self._post.credentials.exchange(
             request,
             self._send,

@@ -79,9 +79,10 @@ class Permit:
             self._narrowed |= standing.narrowed
 
     async def until_resumed(self) -> None:
-        await self.refresh(0)
+        """A sandbox takes a moment to freeze, and nothing that it sends in it may leave."""
+        await self.refresh()
         while self.standing.held:
-            await asyncio.sleep(FRESHNESS)
+            await asyncio.sleep(FRESHNESS / 2)
             await self.refresh()
 
     def decide(self, flow: Flow) -> Verdict:
@@ -105,7 +106,7 @@ class Permit:
 
     async def clear(self, flow: Flow) -> None:
         """The last check before a flow goes out, and the moment at which it narrows the run."""
-        flow.left_at = time.monotonic()
+        flow.left_at = flow.left_at or time.monotonic()
         await self.refresh()
         self.decide(flow)
         if not self.policy.narrow:

@@ -26,6 +26,7 @@ async def tunnel(post: Post, link: Link, job: Streams, flow: Flow) -> None:
         await _admit(post, link, flow)
         link.flow = flow
         link.allow(post.limits.idle_seconds)
+        await post.permit.until_resumed()
         logged_in = await post.credentials.relay_tcp(
             destination,
             job,

@@ -19,7 +19,7 @@ from midwatch.gateway.tokens import Lease, Token
 from midwatch.model.access import Caller, Right
 from midwatch.model.addresses import mapped_hosts
 from midwatch.model.decisions import Batch, Denial
-from midwatch.model.errors import Fenced, MidwatchError, NotFound
+from midwatch.model.errors import Fenced, NotFound
 from midwatch.model.run import Attempt
 from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks, tenants
@@ -84,7 +84,7 @@ class HostGateway:
         """Serve the attempt on this socket, if that is not so already."""
         if attempt not in self._served:
             post, keeper = self._post(attempt, sandbox_id)
-            with self._opening:
+            with self._opening, structlog.contextvars.bound_contextvars(run_id=attempt.run_id):
                 if attempt not in self._served:
                     self._served[attempt] = self._call(_Served.start(post, keeper, socket_path))
         post = self._served[attempt].post
@@ -177,8 +177,8 @@ class _Served:
             self.post.upstreams.drop_stale()
             try:
                 await self._record(last=False)
-            except MidwatchError as error:
-                log.warning("gateway.decisions_kept_back", cause=str(error))
+            except Exception:
+                log.exception("gateway.decisions_kept_back")
 
     async def _record(self, *, last: bool) -> None:
         """A batch that could not be stored goes first the next time."""

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import ssl
 import zlib
 
 import brotli
@@ -69,6 +70,15 @@ def test_a_request_cannot_pass_under_one_name_and_arrive_under_another(job, api,
     assert guest.get(f"{api.url}/allowed/../admin").refusal == "ambiguous_path"
     assert guest.get(url, {"X-HTTP-Method-Override": "delete"}).refusal == "not_allowed"
     assert api.requests == other.requests == []
+
+
+def test_a_client_that_trusts_only_its_own_authorities_leaves_a_trace(job, api):
+    guest = job(allow=[api.name])
+    guest.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        guest.get(api.url)
+    [denial] = eventually(lambda: guest.denials)
+    assert (denial["request"], denial["reason"]) == (api.url, "client_tls")
 
 
 def test_dns_over_https_is_refused_on_an_allowed_host_and_under_a_star(job, api):

@@ -201,7 +201,14 @@ def test_a_leak_can_cost_a_run_its_secrets(job, api, secret, told):
     assert [notice.title for notice in told("alarm")] == ["nightly lost its secrets"]
 
 
-def test_a_burst_of_denials_can_pause_a_run(job, api):
-    guest = job(alarms={"on_denials": "pause", "denials": 3})
+def test_a_burst_of_denials_can_pause_a_run_and_nothing_leaves_until_it_is_resumed(
+    site, operator, job, api, other, meanwhile
+):
+    other.serve(lambda request: guest.run.status)
+    guest = job(allow=[other.name], alarms={"on_denials": "pause", "denials": 3})
     states = [(guest.get(api.url).status, guest.run.status) for _ in range(3)]
     assert states == [(403, Status.RUNNING), (403, Status.RUNNING), (403, Status.PAUSED)]
+    reply = meanwhile(guest.get, other.url)
+    eventually(lambda: guest.run.egress_denied == 3)
+    control.resume(site, operator, "acme", guest.run_id)
+    assert reply.result(PATIENCE).text == Status.RUNNING
