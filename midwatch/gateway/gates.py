@@ -54,9 +54,7 @@ class Gates:
             detail += "?" + self._journal.safe(_DELICATE.sub(r"\1...", query.decode("latin-1")))
         flow.gate = "request"
         if not await self._ask("request", detail):
-            raise Refusal(
-                403, "gate_denied", f"This request matches `ask: {flow.rule}`, and was not allowed."
-            )
+            raise Refusal(403, "gate_denied", "This request had to be approved, and was not.")
 
     async def _ask(self, kind: Literal["request", "install"], detail: str) -> bool:
         answer: Future[bool] = Future()

@@ -8,6 +8,7 @@ from typing import Any
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import MARK
 from midwatch.model.decisions import ENTRIES, MOST_KINDS, OTHERS, Batch, DenialKind
+from midwatch.model.egress import Verdict
 from midwatch.model.leaks import Detector
 from midwatch.model.rules import Call, Rule
 from midwatch.model.text import visible
@@ -24,7 +25,8 @@ class Flow:
     call: Call
     secrets: set[str] = field(default_factory=set)
     in_body: tuple[Rule, ...] = ()
-    rule: str | None = None
+    verdict: Verdict | None = None
+    grounds: object = None  # What the verdict rests on. While that is the same, so is the verdict.
     gate: str | None = None  # The kind of gate that it passed.
     remedy: str | None = None
     left_at: float | None = None  # When it was cleared to go out, on the monotonic clock.
@@ -98,7 +100,7 @@ class Journal:
             "decision": outcome,
             "status": status,
             "reason": refusal and refusal.reason,
-            "rule": flow.rule,
+            "rule": flow.verdict and flow.verdict.rule,
             "gate": flow.gate,
             "secrets": sorted(flow.secrets),
         }

@@ -93,8 +93,12 @@ class Permit:
             raise expired()
         if withdrawn := flow.secrets & self.standing.revoked:
             raise Refusal(403, "secret_revoked", f"{min(withdrawn)} was withdrawn from this run.")
-        verdict = self.policy.decide(flow.call, flow.in_body, self._narrowed - flow.narrows)
-        flow.rule = verdict.rule
+        narrowed = self._narrowed - flow.narrows
+        grounds = (self.standing.denied, flow.in_body, narrowed)
+        if flow.verdict is None or flow.grounds != grounds:
+            flow.verdict = self.policy.decide(flow.call, flow.in_body, narrowed)
+            flow.grounds = grounds
+        verdict = flow.verdict
         if verdict.action != "deny":
             return verdict
         if verdict.reason == "not_allowed":

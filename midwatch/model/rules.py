@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import re2
@@ -51,7 +52,7 @@ class Rule:
     path: UrlPath | None
     body: Any = field(default=None, compare=False)  # A compiled RE2 pattern.
 
-    @property
+    @cached_property
     def doors(self) -> tuple[tuple[str, int], ...]:
         """The schemes and ports that this rule opens."""
         if self.host == "*" and not self.scheme and not self.port:
