@@ -52,6 +52,8 @@ class Gates:
         detail = self._journal.label(flow.call)
         if query:
             detail += "?" + self._journal.safe(_DELICATE.sub(r"\1...", query.decode("latin-1")))
+        if flow.in_body:
+            detail += f", whose body matches {flow.in_body[0].body.pattern.decode()}"
         flow.gate = "request"
         if not await self._ask("request", detail):
             raise Refusal(403, "gate_denied", "This request had to be approved, and was not.")

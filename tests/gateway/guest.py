@@ -148,10 +148,10 @@ def bearer(token):
 
 def read_all(sock):
     """What arrives until the other side closes or resets."""
-    data = b""
+    data = bytearray()
     try:
         while piece := sock.recv(65536):
             data += piece
     except (ConnectionError, ssl.SSLError):
         pass
-    return data
+    return bytes(data)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 import zstandard
 
 from midwatch.model.decisions import ENTRIES, MOST_KINDS
-from midwatch.model.errors import NotFound
+from midwatch.model.errors import NotFound, Unavailable
 from midwatch.model.units import MiB
 from midwatch.records.schema import metadata
 from midwatch.service import egress, tenants
@@ -177,6 +177,21 @@ def test_a_chatty_job_leaves_a_bounded_record_and_exact_counts(job, api):
     ]
     assert len(guest.denials) == MOST_KINDS + 1
     assert sum(denial["count"] for denial in guest.denials) == 1200
+
+
+def test_decisions_are_kept_until_the_records_take_them(site, job, api, monkeypatch):
+    guest, failures = job(), []
+
+    def fail(scope):
+        failures.append(scope)
+        raise Unavailable("The disk is full.")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(site.db, "write", fail)
+        guest.get(api.url)
+        eventually(lambda: failures)
+        guest.get(api.url)
+    assert guest.finish().egress_denied == len(guest.trail()) == 2
 
 
 def test_an_upload_is_told_of_when_it_is_unusual_for_its_task(job, api, told):

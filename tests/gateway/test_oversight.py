@@ -86,7 +86,7 @@ def test_a_client_that_gave_up_waiting_gets_the_reply_when_it_tries_again(job, a
     with closing(guest.connect(api.url)) as impatient:
         impatient.request("POST", "/pay", b"500")
         eventually(person.waiting)
-    person.decide(allow=True)
+    assert person.decide(allow=True)["detail"].endswith("/pay, whose body matches [0-9]{3}")
     assert guest.post(f"{api.url}/pay", b"500").text == "paid 500"
     assert len(api.requests) == 1
 
