@@ -64,9 +64,11 @@ def review(
     read: Callable[[list[Node]], list[bytes]],
 ) -> list[Flag]:
     """Flag some of `new`. `old` is what stays from before, and `now` is in the task's zone."""
-    # The top folder may be a repository too, and is still where the job does its own work.
-    tools = {paths.split(path)[0] for path in (*new, *old) if _TOOL_SIGN.search(path)}
-    tools -= {b"", *(paths.split(path)[0] for path in old if path.endswith((b".git", b".hg")))}
+    tools = {paths.split(path)[0] for path in new if _TOOL_SIGN.search(path)}
+    if b"" in tools:
+        return []
+    # A workspace that is itself a repository is still where the job does its own work.
+    tools |= {paths.split(path)[0] for path in old if _TOOL_SIGN.search(path)}
     new, old = (
         {path: node for path, node in side.items() if _is_authored(path, node, tools)}
         for side in (new, old)
@@ -97,7 +99,8 @@ def _is_authored(path: bytes, node: Node, tools: set[bytes]) -> bool:
 def _by_name_and_hash(
     new: Mapping[bytes, Node], old: Mapping[bytes, Node], now: datetime
 ) -> Iterator[Flag]:
-    by_name = {_unmarked(path): path for path in sorted(old, key=len, reverse=True)}
+    marked = {path for path in new if _COPY_MARKS.search(paths.split(path)[1].lower())}
+    by_name = {_unmarked(p): p for p in sorted(old, key=len, reverse=True)} if marked else {}
     by_hash = defaultdict(list)
     for path, node in old.items():
         by_hash[node.sha256].append(path)
@@ -108,7 +111,7 @@ def _by_name_and_hash(
             yield Flag(path, "future_date", f"is named for {day}, which is in the future")
         elif node.mtime_ns > latest:
             yield Flag(path, "future_date", "has a modification time in the future")
-        elif _COPY_MARKS.search(paths.split(path)[1].lower()) and _unmarked(path) in by_name:
+        elif path in marked and _unmarked(path) in by_name:
             shadowed = paths.to_text(by_name[_unmarked(path)])
             yield Flag(path, "duplicate", f"shadows {shadowed}, which the job could have changed")
         elif twins and not _in_series(path, twins[0]):

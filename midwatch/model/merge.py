@@ -59,6 +59,11 @@ def verb(change: Change) -> str | None:
     return "changed" if was and now else "added" if now else "deleted" if was else None
 
 
+def only_removes(changes: Iterable[Change]) -> bool:
+    """Such changes are let past the storage limit, or a tenant at its limit could not get out."""
+    return all(c.after is None or (is_folder(c.before) and is_folder(c.after)) for c in changes)
+
+
 def is_bulk_delete(deleted: int, files: int) -> bool:
     return deleted >= 20 and deleted * 2 > files
 

@@ -10,7 +10,7 @@ from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Invalid
 from midwatch.model.files import Pushed
 from midwatch.model.ignore import is_reserved
-from midwatch.model.merge import describe_conflicts
+from midwatch.model.merge import describe_conflicts, only_removes
 from midwatch.model.transfer import Item, Items
 from midwatch.model.tree import Change, Node, diff, fault, find, is_folder, same_content
 from midwatch.records import tenants
@@ -31,8 +31,8 @@ def push(site: Site, caller: Caller, tenant_name: str, workspace: str, items: It
             if changes.setdefault(change.path, change) is not change:
                 raise Invalid(f"{paths.to_text(change.path)} comes twice; send each path once.")
             paths.check_count(len(changes) // 2)  # One push may replace a whole workspace.
-        if all(after is None or is_folder(before) for _, before, after in changes.values()):
-            store.limit = None  # A tenant at its limit must be able to delete.
+        if only_removes(changes.values()):
+            store.limit = None
         return _commit(
             store, workspace, Author(caller.actor, "push"), lambda _: [*changes.values()]
         )

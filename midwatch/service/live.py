@@ -26,6 +26,7 @@ from midwatch.service.versions import Advance, advance
 _log = structlog.get_logger()
 
 _PACE = 0.5  # Seconds between rounds, so that a burst of files makes one version.
+_MOST_AUDITED = 200  # A chatty job's later versions are only in `files log`.
 
 
 @contextmanager
@@ -56,6 +57,7 @@ class LiveSync:
         self._sandbox = sandbox
         self._finished: set[bytes] = set()
         self._head_seen: int | None = None
+        self._commits = 0
 
     def run(self) -> None:
         while not self.stop.is_set():
@@ -102,7 +104,9 @@ class LiveSync:
                 conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
                 snapshots.put(tx, replace(snapshot, synced=synced, conflicts=conflicts))
 
-            advance(store, snapshot.workspace, author_of(snapshot.run_id), lambda _: changes, note)
+            author = replace(author_of(snapshot.run_id), audited=self._commits < _MOST_AUDITED)
+            advance(store, snapshot.workspace, author, lambda _: changes, note)
+            self._commits += 1
 
     def bring_in(self) -> None:
         """Give the job what others have committed, wherever it has not made changes of its own."""

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from midwatch.model import guardrails, paths
 from midwatch.model.entry import Entry, Kind
-from midwatch.model.merge import Tally, describe_conflicts, is_bulk_delete, verb
+from midwatch.model.merge import Tally, describe_conflicts, is_bulk_delete, only_removes, verb
 from midwatch.model.run import Attempt, RunFiles, no_files
 from midwatch.model.scope import Scope, is_protected
 from midwatch.model.tree import EMPTY, Change, Node, diff, is_folder, walk
@@ -132,8 +132,8 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
         else:
             vetting.see(found)
     changes = checkout.receive(sandbox, vetting.changes())
-    if all(after is None or is_folder(before) for _, before, after in changes):
-        store.limit = None  # A tenant at its limit must be able to delete.
+    if only_removes(changes):
+        store.limit = None
     result, merged = checkout.apply(snapshot.synced, changes)
     paths.check_count(result.files + result.folders)
     deleted = _lost(changes)

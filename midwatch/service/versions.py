@@ -28,6 +28,7 @@ class Author:
     actor: str
     action: str
     run_id: str | None = None
+    audited: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def advance(
                 if versions.head(tx, store.tenant_id, workspace) != old:
                     raise _Moved
                 if step.head and step.head != old:
-                    _record(store.site, tx, step.head, step.merged)
+                    versions.insert(tx, step.head)
+                    if author.audited:
+                        _audit(store.site, tx, step.head, step.merged)
                 result = finish(tx, step)
         except _Moved:
             continue
@@ -128,8 +131,7 @@ def _merge(
     return Advance(new, merged)
 
 
-def _record(site: Site, tx: Transaction, version: Version, merged: Merged) -> None:
-    versions.insert(tx, version)
+def _audit(site: Site, tx: Transaction, version: Version, merged: Merged) -> None:
     detail = {
         "workspace": version.workspace,
         "version": version.number,

@@ -34,6 +34,17 @@ class LawlessGuest:
     def read_files(self, wanted):
         return ((self.entries[path], iter([self.contents[path]])) for path in wanted)
 
+    def replace_file(self, entry, chunks, expected):
+        there = self.entries.get(entry.path)
+        if unchanged := (there.sha256 if there else None) == expected:
+            self.send_files("workspace", [(entry, chunks)])
+        return unchanged
+
+    def remove_file(self, path, expected):
+        if unchanged := path in self.entries and self.entries[path].sha256 == expected:
+            del self.entries[path]
+        return unchanged
+
     def write(self, path, content, **more):
         self.put(file_entry(path.encode(), content, **more))
         self.contents[path.encode()] = content

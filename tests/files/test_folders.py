@@ -188,6 +188,7 @@ def test_ignored_paths_are_not_pushed_or_deleted(files, desk, here):
     )
     assert counts(files.push(here, delete=True)) == (1, 0, 0)
     assert "old.log" in desk.files()
+    assert counts(files.push(make(here.parent / "other", {"x.log": b"", "x": b""}))) == (1, 0, 0)
 
 
 def test_limits_are_refused_before_anything_is_sent(files, desk, here, monkeypatch):

@@ -35,10 +35,10 @@ class Disk:
         self._root = os.fsencode(folder) + b"/"
         self._draft = _DRAFT + os.urandom(6).hex().encode()
 
-    def ignore(self) -> Ignore:
+    def ignore(self) -> Ignore | None:
         with suppress(FileNotFoundError), open(self._root + IGNORE_FILE, "rb") as file:
             return Ignore(file.read(MAX_SIZE + 1))
-        return Ignore()
+        return None
 
     def scan(self, ignore: Ignore, at: bytes = b"") -> Iterator[tuple[bytes, Entry | None]]:
         """Each path in `paths.order`, without its hash. None is a FIFO, socket or device."""

@@ -10,8 +10,9 @@ from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
 from midwatch.model import paths
 from midwatch.model.entry import Entry, Kind
-from midwatch.model.errors import Invalid, RateLimited, Unavailable
+from midwatch.model.errors import Invalid, NotFound, RateLimited, Unavailable
 from midwatch.model.files import Progress, Pushed
+from midwatch.model.ignore import IGNORE_FILE, Ignore
 from midwatch.model.transfer import Item, Items
 from midwatch.model.tree import alike, is_folder, same_content
 
@@ -69,7 +70,7 @@ class Push:
         return pushed
 
     def _compare(self, delete: bool) -> tuple[list[Item], list[Entry]]:
-        ignore, local = self._disk.ignore(), {}
+        ignore, local = self._disk.ignore() or self._workspaces_ignore(), {}
         for path, entry in self._disk.scan(ignore):
             local[path] = entry
             paths.check_count(len(local))
@@ -99,6 +100,14 @@ class Push:
         ]
         items = (self._item(entry, base.get(path)) for path, entry in local.items() if entry)
         return [item for item in items if item], removed
+
+    def _workspaces_ignore(self) -> Ignore:
+        """The rules hold for a folder that has never had a copy of them, too."""
+        if self.state.head and IGNORE_FILE not in self.state.entries:
+            with suppress(NotFound):
+                for _, content in self._remote.download([IGNORE_FILE]):
+                    return Ignore(next(content, b""))
+        return Ignore()
 
     def _item(self, entry: Entry, before: Entry | None) -> Item | None:
         if before and entry.kind is before.kind is Kind.FILE and entry.size == before.size:

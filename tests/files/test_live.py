@@ -1,0 +1,95 @@
+"""The rounds of live sync, one at a time."""
+
+import pytest
+
+from midwatch.model.errors import Fenced
+from midwatch.records.audit import audit
+from midwatch.service import live
+from midwatch.service.live import LiveSync
+
+
+def start(desk, **spec):
+    job = desk.start(sync="live", **spec)
+    rounds = LiveSync(desk.site, job.attempt, job.guest)
+
+    def finish(contents):
+        for path, content in contents.items():
+            job.guest.write(path, content)
+        rounds.commit([path.encode() for path in contents])
+
+    return job, finish, rounds.bring_in
+
+
+def test_files_cross_both_ways_and_deletions_wait_for_the_end(desk):
+    desk.push({"old": b"0", "theirs": b"0", "withdrawn": b"0", "swap/x": b"0"})
+    job, finish, bring_in = start(desk)
+    job.guest.remove("old")
+    finish({"out/report": b"1", "swap": b"file"})
+    finish({"out/report": b"2"})
+    desk.push({"theirs": b"p", "in/new": b"p", "withdrawn": None})
+    bring_in()
+    both = {"theirs": b"p", "in/new": b"p", "out/report": b"2"}
+    assert desk.files() == both | {"old": b"0", "swap/x": b"0"}
+    assert job.guest.files() == both | {"swap": b"file"}
+    finish({"theirs": b"p, then the job"})
+    committed = job.end()
+    assert desk.files() == job.guest.files()
+    assert committed.files == {
+        "added": 2,
+        "changed": 1,
+        "deleted": 2,
+        "conflicts": [],
+        "rejected": [],
+    }
+
+
+def test_a_failed_run_keeps_what_it_had_finished_and_deletes_nothing(desk):
+    desk.push({"old": b"0"})
+    job, finish, _ = start(desk)
+    job.guest.remove("old")
+    finish({"done": b"1"})
+    job.guest.write("half", b"2")
+    committed = job.end(keep=False)
+    assert (committed.version, committed.files["added"]) == (2, 1)
+    assert desk.files() == {"old": b"0", "done": b"1"}
+
+
+def test_a_contested_file_has_one_copy_however_often_it_is_written(desk):
+    desk.push({"a.txt": b"0"})
+    job, finish, bring_in = start(desk)
+    job.guest.write("a.txt", b"job 0")
+    desk.push({"a.txt": b"person"})
+    bring_in()
+    assert job.guest.files() == {"a.txt": b"job 0"}
+    finish({"a.txt": b"job 1"})
+    finish({"a.txt": b"job 2"})
+    assert job.end().files["conflicts"] == ["a.txt"]
+    assert desk.files() == {"a.txt": b"person", f"a.conflict-{job.run.id}.txt": b"job 2"}
+
+
+def test_every_rule_holds_while_live(desk):
+    desk.push({".midwatchignore": b"*.tmp", "out/.env": b"0", "out/report.md": b"0"})
+    job, finish, bring_in = start(
+        desk, read=["out/"], write=["out/"], guardrails={"files": "enforce"}
+    )
+    finish(
+        dict.fromkeys(["out/.env", "elsewhere", "out/x.tmp", "out/report_v2.md", "out/ok"], b"job")
+    )
+    assert desk.files() == desk.files(version=1) | {"out/ok": b"job"}
+    desk.push({"private": b"p"})
+    bring_in()
+    assert "private" not in job.guest.files()
+    refused = {item["path"] for item in job.end().files["rejected"]}
+    assert refused == {"out/.env", "elsewhere", "out/report_v2.md"}
+    with pytest.raises(Fenced):
+        finish({"out/late": b"job"})
+
+
+def test_a_chatty_job_cannot_fill_the_audit_trail(desk, monkeypatch):
+    monkeypatch.setattr(live, "_MOST_AUDITED", 2)
+    job, finish, _ = start(desk)
+    for n in range(4):
+        finish({f"{n}/{m}": b"" for m in range(80)})
+    with desk.site.db.read() as tx:
+        entries = tx.execute(audit.select().filter_by(run_id=job.run.id)).all()
+    assert [(e.detail["added"], len(e.detail["paths"])) for e in entries] == [(80, 50)] * 2
