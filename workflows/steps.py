@@ -13,7 +13,7 @@ from midwatch.model.run import Outcome
 from midwatch.model.steps import Execution, Placement, Verdict, fault
 from midwatch.model.workflow import host_queue
 
-_HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+_HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # How long a step of a killed worker waits for the next.
 _UNTIL_IT_WORKS = 0
 
 

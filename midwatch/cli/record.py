@@ -1,5 +1,6 @@
 """A run's record, in words."""
 
+import json
 from collections.abc import Iterator
 
 from midwatch.cli.plumbing import Invocation, local_time, table
@@ -89,3 +90,8 @@ def _notes(cli: Invocation, record: Record) -> Iterator[str]:
     yield from paths[:_SHOWN_PATHS]
     if len(paths) > _SHOWN_PATHS:
         yield f"And {len(paths) - _SHOWN_PATHS} more paths: midwatch show {record['id']} --json"
+    for denial in cli.client.egress.denials(record["id"]) if record["egress"]["denied"] else ():
+        times = f" ({denial['count']} times)" if denial["count"] > 1 else ""
+        yield f"Denied{times}: {denial['request']} ({denial['reason']})"
+        if denial["allow"]:
+            yield f"  To permit it, add to the task: allow: [{json.dumps(denial['allow'])}]"

@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from midwatch.cli import record as records
 from midwatch.cli.plumbing import Invocation, command, local_time, say, table
+from midwatch.cli.review import offer
 from midwatch.cli.watching import Terminal, narrating
 from midwatch.model.run import Record, Status
 from midwatch.model.text import visible
@@ -169,7 +170,10 @@ def logs(
 
 
 def _one_off(cli: Invocation, spec: dict[str, Any], approve: bool) -> str:
-    return cli.client.tasks.one_off(spec, approve=approve)["name"]
+    name = cli.client.tasks.one_off(spec, approve=approve)["name"]
+    if cli.interactive and not approve:
+        offer(cli, name)  # If the answer is no, the run is refused, and so leaves its record.
+    return name
 
 
 def _attend(cli: Invocation, record: Record) -> None:

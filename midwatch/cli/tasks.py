@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.plumbing import Invocation, command, listing, say, table
+from midwatch.cli.review import offer
 from midwatch.model.run import TaskView
 
 app = typer.Typer()
@@ -24,7 +25,8 @@ def apply(
         for warning in task["warnings"]:
             say(f"{task['name']}: {warning}")
     for task in applied:
-        if task["digest"] != task["approved_digest"]:
+        waits = task["digest"] != task["approved_digest"]
+        if waits and not (cli.interactive and offer(cli, task["name"])):
             say(f"{task['name']} waits for approval: midwatch approve {task['name']}")
 
 

@@ -57,7 +57,7 @@ class Connection:
             except ValueError:
                 raise Unavailable(f"{self.url} is not a Midwatch server; check the URL.") from None
 
-    def pages(self, path: str, **params: Any) -> Iterator[Any]:
+    def pages(self, path: str, /, **params: Any) -> Iterator[Any]:
         """Every item of a paged list, fetched as it is needed."""
         after = None
         while True:

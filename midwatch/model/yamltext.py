@@ -56,7 +56,8 @@ def _value(document: Document, node: yaml.Node, place: Place) -> Any:
     document.lines.setdefault(place, node.start_mark.line + 1)
     if len(place) > _MAX_DEPTH or len(document.lines) > _MAX_VALUES:
         raise document.error(place, "this is too large or refers to itself; write it out plainly.")
-    if node.tag.startswith("!"):
+    # By the text, since the parser drops a lone `!`, and with it the sense of `! grep x`.
+    if node.start_mark.buffer and node.start_mark.buffer[node.start_mark.pointer] == "!":
         raise document.error(place, "YAML takes a leading `!` as a tag; put the value in quotes.")
     if isinstance(node, yaml.SequenceNode):
         return [_value(document, item, (*place, n)) for n, item in enumerate(node.value)]

@@ -10,9 +10,6 @@ import sqlalchemy as sa
 import structlog
 from temporalio.client import Client
 from temporalio.common import (
-    SearchAttributeKey,
-    SearchAttributePair,
-    TypedSearchAttributes,
     WorkflowIDReusePolicy,
 )
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -20,10 +17,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.errors import Unavailable
 from midwatch.model.run import OPEN
-from midwatch.model.workflow import TASK_ATTRIBUTE, TASK_QUEUE, TENANT_ATTRIBUTE, WAKE, WORKFLOW
+from midwatch.model.workflow import TASK_QUEUE, WAKE, WORKFLOW
 from midwatch.records import runs, tenants
 from midwatch.records.runs import Run
 from midwatch.service.site import Site
+from midwatch.service.temporal import search_attributes
 
 _log = structlog.get_logger()
 
@@ -63,7 +61,6 @@ def _send(site: Site, run: Run) -> None:
 
 
 async def _start(client: Client, tenant: str, run: Run) -> None:
-    names = {TENANT_ATTRIBUTE: tenant, TASK_ATTRIBUTE: run.task}
     with suppress(WorkflowAlreadyStartedError):
         await client.start_workflow(
             WORKFLOW,
@@ -72,12 +69,7 @@ async def _start(client: Client, tenant: str, run: Run) -> None:
             task_queue=TASK_QUEUE,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             static_summary=f"`{run.task}` for `{tenant}`",
-            search_attributes=TypedSearchAttributes(
-                [
-                    SearchAttributePair(SearchAttributeKey.for_keyword(k), v)
-                    for k, v in names.items()
-                ]
-            ),
+            search_attributes=search_attributes(tenant, run.task),
         )
 
 

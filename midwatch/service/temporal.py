@@ -9,9 +9,11 @@ from typing import TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 from temporalio.client import Client
+from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from midwatch.model.errors import Unavailable
+from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
 from midwatch.settings import Settings
 
 T = TypeVar("T")
@@ -65,6 +67,12 @@ async def connect(settings: Settings) -> Client:
         )
     except RuntimeError as error:
         raise _unavailable(settings) from error
+
+
+def search_attributes(tenant: str, task: str) -> TypedSearchAttributes:
+    names = {TENANT_ATTRIBUTE: tenant, TASK_ATTRIBUTE: task}
+    keyword = SearchAttributeKey.for_keyword
+    return TypedSearchAttributes([SearchAttributePair(keyword(k), v) for k, v in names.items()])
 
 
 def _unavailable(settings: Settings) -> Unavailable:

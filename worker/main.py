@@ -1,0 +1,117 @@
+"""The worker process: one per host."""
+
+import asyncio
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from datetime import timedelta
+
+import structlog
+from temporalio.client import Client
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from midwatch.activities.billing import BillingSteps
+from midwatch.activities.decisions import Decisions
+from midwatch.activities.sandboxed import Sandboxed
+from midwatch.model.errors import Unavailable
+from midwatch.model.run import Status
+from midwatch.model.workflow import TASK_QUEUE, host_queue
+from midwatch.records import runs
+from midwatch.sandbox.host import Sandboxes
+from midwatch.service import setup, temporal
+from midwatch.service.egress import HostGateway
+from midwatch.service.host import LocalHost
+from midwatch.service.site import open_site
+from midwatch.settings import Settings
+from midwatch.telemetry import metrics
+from midwatch.telemetry.steps import ObservedSteps
+from midwatch.worker.chores import doing_chores
+from midwatch.worker.identity import claimed_host_id
+from midwatch.worker.pool import Pool
+from midwatch.worker.presence import Presence
+from midwatch.worker.reaper import Reaper
+from midwatch.workflows.billing import PushLedger
+from midwatch.workflows.run_task import RunTask
+
+_log = structlog.get_logger()
+
+# Importing these anew for each run, as Temporal's sandbox would, costs more than the run.
+RUNNER = SandboxedWorkflowRunner(
+    SandboxRestrictions.default.with_passthrough_modules("midwatch.model", "midwatch.workflows")
+)
+_DECISIONS_AT_ONCE = 16  # They queue for the database anyway.
+
+
+def work(settings: Settings) -> None:
+    with claimed_host_id(settings.home) as host_id, open_site(settings) as site:
+        setup.prepare(site)
+        setup.prepare_temporal(site)
+        installation_id = site.keyring.installation().mac("installation id", b"")[:8].hex()
+        with (
+            closing(Sandboxes(settings, installation_id, host_id)) as sandboxes,
+            closing(HostGateway(site)) as gateway,
+            closing(Pool(sandboxes, settings)) as pool,
+        ):
+            sandboxes.check()
+            host = LocalHost(site, host_id, sandboxes, pool.take, gateway)
+            presence, reaper = Presence(host), Reaper(host, pool.idle_ids)
+            reaper.resume()
+            presence.beat()
+            with doing_chores(host, pool, presence, reaper):
+                asyncio.run(_serve(host, presence))
+
+
+async def _serve(host: LocalHost, presence: Presence) -> None:
+    settings, signals = host.site.settings, asyncio.Queue[None]()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+    shared, own = _workers(await temporal.connect(settings), host)
+    async with shared, own:
+        with metrics.serving(settings.metrics_listen):
+            _log.info("worker ready", host=host.id)
+            await signals.get()
+            await _drain(host, presence, signals)
+
+
+def _workers(client: Client, host: LocalHost) -> tuple[Worker, Worker]:
+    shared = Worker(
+        client,
+        task_queue=TASK_QUEUE,
+        workflows=[RunTask, PushLedger],
+        workflow_runner=RUNNER,
+        activities=[*Decisions(host.site).all(), BillingSteps(host.site).push_events],
+        activity_executor=ThreadPoolExecutor(_DECISIONS_AT_ONCE),
+        interceptors=[ObservedSteps()],
+        max_concurrent_activities=_DECISIONS_AT_ONCE,
+        max_cached_workflows=500,
+        # How long a workflow that a dead worker had cached waits for another.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+    )
+    own = Worker(
+        client,
+        task_queue=host_queue(host.id),
+        activities=Sandboxed(host).all(),
+        interceptors=[ObservedSteps()],
+        # A step that waited here for long would be taken for the sign of a dead host.
+        max_concurrent_activities=4 * host.site.settings.host_slots,
+        max_heartbeat_throttle_interval=timedelta(seconds=3),
+    )
+    return shared, own
+
+
+async def _drain(host: LocalHost, presence: Presence, signals: asyncio.Queue[None]) -> None:
+    """Take no more runs, and give those here a while. The rest run on, for the next worker."""
+
+    def busy() -> bool:
+        with host.site.db.read() as tx:
+            return runs.find(tx, status=Status.RUNNING, host_id=host.id) is not None
+
+    _log.info("draining; a second signal ends the worker at once")
+    presence.draining = True
+    deadline = time.monotonic() + host.site.settings.drain_timeout.total_seconds()
+    with suppress(Unavailable):
+        await asyncio.to_thread(presence.beat)
+        while signals.empty() and time.monotonic() < deadline and await asyncio.to_thread(busy):
+            await asyncio.sleep(0.2)
