@@ -21,6 +21,7 @@ from midwatch.service import (
     slots,
     steps,
     sweep,
+    trail,
     versions,
 )
 from midwatch.service.host import LocalHost
@@ -49,6 +50,7 @@ def doing_chores(host: LocalHost, pool: Pool, presence: Presence, reaper: Reaper
         "version markers": (60, partial(versions.repair_markers, site)),
         "storage meter": (60, partial(meter.read_storage, site)),
         "billing push": (10, partial(billing.start_push, site)),
+        "audit anchors": (10, partial(trail.anchor, site)),
         "warming": (15, partial(_warm, host, pool)),
     }
     over = threading.Event()

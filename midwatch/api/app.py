@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from midwatch.api import (
     audit,
     channels,
+    console,
     control,
     egress,
     errors,
@@ -21,6 +22,7 @@ from midwatch.api import (
     tenants,
     usage,
 )
+from midwatch.console import install as install_console
 from midwatch.service.site import Site
 
 _AREAS = (
@@ -36,6 +38,7 @@ _AREAS = (
     audit,
     tenants,
     usage,
+    console,
     health,
 )
 
@@ -54,4 +57,5 @@ def create_app(site: Site) -> FastAPI:
     limits.install(app, site)
     for area in _AREAS:
         app.include_router(area.router)
+    install_console(app, site)
     return app

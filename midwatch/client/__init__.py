@@ -7,6 +7,7 @@ from midwatch.client import login
 from midwatch.client.audit import Audit
 from midwatch.client.channels import Channels
 from midwatch.client.connection import Connection
+from midwatch.client.console import Console
 from midwatch.client.egress import Egress
 from midwatch.client.files import Files
 from midwatch.client.gates import Gates
@@ -63,3 +64,4 @@ class Client:
         self.tenants = Tenants(connection)
         self.keys = Keys(connection)
         self.usage = Usage(connection)
+        self.console = Console(connection)
