@@ -67,7 +67,7 @@ async def _serve(host: LocalHost, presence: Presence) -> None:
     settings, signals = host.site.settings, asyncio.Queue[None]()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-    shared, own = _workers(await temporal.connect(settings), host)
+    shared, own = _workers(await temporal.connect(settings, host.site.keyring), host)
     async with shared, own:
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)

@@ -26,9 +26,7 @@ class Site:
 
 @contextmanager
 def open_site(settings: Settings) -> Iterator[Site]:
-    with (
-        closing(Database(settings.records_url)) as db,
-        closing(Bucket(settings)) as bucket,
-        closing(Temporal(settings)) as temporal,
-    ):
-        yield Site(settings, db, bucket, Keyring(bucket, settings.master_key_path), temporal)
+    with closing(Database(settings.records_url)) as db, closing(Bucket(settings)) as bucket:
+        keyring = Keyring(bucket, settings.master_key_path)
+        with closing(Temporal(settings, keyring)) as temporal:
+            yield Site(settings, db, bucket, keyring, temporal)

@@ -14,7 +14,9 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from midwatch.model.errors import Unavailable
 from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
+from midwatch.service.codec import converter
 from midwatch.settings import Settings
+from midwatch.storage.keyring import Keyring
 
 T = TypeVar("T")
 
@@ -24,8 +26,8 @@ _OUTAGES = {RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatu
 class Temporal:
     """Connects at first use, so that what needs no Temporal works while it is down."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, keyring: Keyring) -> None:
+        self._settings, self._keyring = settings, keyring
         self._lock = threading.Lock()
         self._exits = ExitStack()
         self._portal: BlockingPortal | None = None
@@ -46,7 +48,7 @@ class Temporal:
     async def _call(self, request: Callable[[Client], Awaitable[T]], timeout: float) -> T:
         try:
             with anyio.fail_after(timeout):
-                self._client = self._client or await connect(self._settings)
+                self._client = self._client or await connect(self._settings, self._keyring)
                 return await request(self._client)
         except TimeoutError as error:
             raise _unavailable(self._settings) from error
@@ -56,7 +58,7 @@ class Temporal:
             raise
 
 
-async def connect(settings: Settings) -> Client:
+async def connect(settings: Settings, keyring: Keyring) -> Client:
     key = settings.temporal_api_key
     try:
         return await Client.connect(
@@ -64,6 +66,7 @@ async def connect(settings: Settings) -> Client:
             namespace=settings.temporal_namespace,
             api_key=key.get_secret_value() if key else None,
             tls=_tls(settings),
+            data_converter=converter(keyring, sealing=settings.temporal_encrypt),
         )
     except RuntimeError as error:
         raise _unavailable(settings) from error
