@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from temporalio import client as temporal
-from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.alarm import Alarm, alarm_for
 from midwatch.model.schedule import PUNCTUAL, Schedule
-from midwatch.model.workflow import TASK_ATTRIBUTE, TASK_QUEUE, TENANT_ATTRIBUTE, WORKFLOW
+from midwatch.model.workflow import TASK_QUEUE, WORKFLOW
+from midwatch.service.temporal import search_attributes
 
 PREFIX = "midwatch:"
 
@@ -102,18 +102,12 @@ def spec_of(alarm: Alarm) -> temporal.ScheduleSpec:
 
 
 def _action(tenant: str, task: str) -> temporal.ScheduleActionStartWorkflow:
-    attributes = {TENANT_ATTRIBUTE: tenant, TASK_ATTRIBUTE: task}
     return temporal.ScheduleActionStartWorkflow(
         WORKFLOW,
         {"tenant": tenant, "task": task, "params": {}},
         id=f"{tenant}:{task}",  # Temporal appends the time.
         task_queue=TASK_QUEUE,
-        typed_search_attributes=TypedSearchAttributes(
-            [
-                SearchAttributePair(SearchAttributeKey.for_keyword(name), value)
-                for name, value in attributes.items()
-            ]
-        ),
+        typed_search_attributes=search_attributes(tenant, task),
     )
 
 

@@ -50,7 +50,7 @@ def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(bench):
 def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, site):
     reachable = site.temporal
     nowhere = site.settings.model_copy(update={"temporal_address": "127.0.0.1:0"})
-    with closing(Temporal(nowhere)) as site.temporal:
+    with closing(Temporal(nowhere, site.keyring)) as site.temporal:
         bench.apply("0 3 * * *")
     site.temporal = reachable
     assert bench.alarm() is None
