@@ -1,12 +1,27 @@
 """The web console: pages rendered on the server, over the use cases that the API calls too."""
 
-from pathlib import Path
-
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
+from midwatch.console.pages import (
+    audit,
+    files,
+    gates,
+    overnight,
+    runs,
+    sign_in,
+    tasks,
+    tenants,
+    usage,
+)
+from midwatch.console.rendering import STATIC
+from midwatch.console.visit import Premises
+from midwatch.model.rate import Rates
 from midwatch.service.site import Site
 
 
 def install(app: FastAPI, site: Site) -> None:
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.state.console = Premises(site, Rates(site.settings.rate_limit))
+    app.mount("/static", StaticFiles(directory=STATIC))
+    for area in (sign_in, overnight, tasks, runs, gates, files, usage, audit, tenants):
+        app.include_router(area.router)

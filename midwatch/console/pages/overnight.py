@@ -1,0 +1,79 @@
+"""The home page: what needs a person, what went wrong, and the night's timeline."""
+
+from collections import defaultdict
+from datetime import timedelta
+from typing import Literal, NamedTuple
+
+from fastapi import Response
+
+from midwatch.console import charts
+from midwatch.console.routing import Pages
+from midwatch.console.visit import VisitDep
+from midwatch.model.names import ONE_OFF_PREFIX
+from midwatch.model.overnight import yesterday_evening
+from midwatch.model.page import MAX_PAGE_SIZE
+from midwatch.model.run import Record, TaskView
+from midwatch.service import gates, runs, tasks
+from midwatch.service.overnight import overnight
+
+router = Pages()
+
+_MOST_DRAWN = 5000
+_MOST_LANES = 60
+_MOST_GATES = 20
+
+
+class Lane(NamedTuple):
+    task: TaskView | None  # None for one-off runs, and for a task that was removed.
+    name: str
+    runs: int
+    marks: list[charts.Mark]
+
+
+@router.get("/")
+def home(visit: VisitDep, period: Literal["night", "week"] = "night") -> Response:
+    if not visit.may("read"):
+        return visit.go("usage")
+    now = visit.now
+    since = yesterday_evening(now - timedelta(days=6 if period == "week" else 0))
+    night = overnight(*visit.asking, since)
+    drawn = runs.listing(*visit.asking, since=since, limit=_MOST_DRAWN)
+    known = tasks.listing(*visit.asking, None, MAX_PAGE_SIZE)["items"]
+    if not known and not runs.listing(*visit.asking, limit=1)["items"]:
+        return visit.page("welcome.html")
+    axis = charts.Axis(since, now)
+    everything = {run["id"]: run for run in [*drawn["items"], *night["trouble"], *night["held"]]}
+    lanes = _lanes(axis, known, list(everything.values()))
+    return visit.page(
+        "overnight.html",
+        period=period,
+        night=night,
+        gates=gates.waiting(*visit.asking, None, _MOST_GATES)["items"],
+        paused=[run for run in night["held"] if run["status"] == "paused"],
+        troubles=_by_cause(night["trouble"]),
+        axis=axis,
+        lanes=lanes[:_MOST_LANES],
+        partial=drawn["next"] is not None or len(lanes) > _MOST_LANES,
+    )
+
+
+def _lanes(axis: charts.Axis, known: list[TaskView], found: list[Record]) -> list[Lane]:
+    """By when each first ran, so that the night reads from top left to bottom right."""
+    views = {task["name"]: task for task in known}
+    by_task: dict[str, list[Record]] = defaultdict(list)
+    for run in sorted(found, key=lambda run: run["scheduled_for"] or run["queued_at"]):
+        by_task["one-off runs" if run["task"].startswith(ONE_OFF_PREFIX) else run["task"]].append(
+            run
+        )
+    return [
+        Lane(views.get(name), name, len(by_task[name]), charts.marks(axis, by_task[name]))
+        for name in dict.fromkeys([*by_task, *views])
+    ]
+
+
+def _by_cause(trouble: list[Record]) -> list[list[Record]]:
+    """A task that failed the same way all night is one line."""
+    groups: dict[object, list[Record]] = defaultdict(list)
+    for run in trouble:
+        groups[run["task"], run["status"], run["reason"]].append(run)
+    return list(groups.values())

@@ -1,0 +1,59 @@
+"""Signing in, with a link or a key, and out."""
+
+import re
+from typing import Annotated
+
+from fastapi import Query, Response
+from fastapi.responses import RedirectResponse
+
+from midwatch.console.rendering import render
+from midwatch.console.routing import Pages
+from midwatch.console.visit import Browser, BrowserDep, FormDep
+from midwatch.model.errors import Unauthenticated
+from midwatch.service import sign_in
+
+router = Pages()
+
+_Next = Annotated[str, Query(alias="next")]
+# A browser reads `//host` and `/\host` as another site, also with a tab in between.
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@router.get("/sign-in")
+def ask_for_key(browser: BrowserDep, wanted: _Next = "/") -> Response:
+    return _door(browser, wanted)
+
+
+@router.post("/sign-in")
+def with_key(browser: BrowserDep, form: FormDep, wanted: _Next = "/") -> Response:
+    try:
+        return _enter(browser, sign_in.with_key(browser.site, form.text("key")), wanted)
+    except Unauthenticated:
+        return _door(browser, wanted, "That key is unknown or was revoked; check it.")
+
+
+@router.get("/sign-in/{token}")
+def with_link(browser: BrowserDep, token: str) -> Response:
+    try:
+        return _enter(browser, sign_in.with_link(browser.site, token), "/")
+    except Unauthenticated as error:
+        return _door(browser, "/", str(error))
+
+
+@router.form("/sign-out")
+def sign_out(browser: BrowserDep) -> Response:
+    sign_in.sign_out(browser.site, browser.token)
+    return RedirectResponse("/sign-in", 303)
+
+
+def _door(browser: Browser, wanted: str, refusal: str | None = None) -> Response:
+    values = {"visit": None, "csrf": browser.csrf, "wanted": wanted, "refusal": refusal}
+    return browser.remember(
+        render("sign_in.html", browser.request, 401 if refusal else 200, **values)
+    )
+
+
+def _enter(browser: Browser, token: str, wanted: str) -> Response:
+    sign_in.sign_out(browser.site, browser.token)
+    browser.token = token
+    return browser.remember(RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303))

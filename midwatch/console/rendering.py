@@ -1,0 +1,55 @@
+"""Templates. Whatever they print is escaped, and its unseen characters are spelled out."""
+
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from midwatch.console import charts, wording
+from midwatch.model import story
+from midwatch.model.reveal import reveal, reveal_line
+from midwatch.model.revision import short
+from midwatch.model.run import OPEN, WANTS
+from midwatch.model.units import rough_size
+
+STATIC = Path(__file__).with_name("static")
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return ""
+    return reveal(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    finalize=_shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(
+    name=reveal_line,
+    short=short,
+    size=rough_size,
+    share=charts.share,
+    tell=story.tell,
+    **{each.__name__: each for each in wording.FILTERS},
+)
+_templates.tests.update(alarming=story.is_alarming, open=lambda run: run["status"] in OPEN)
+_templates.globals.update(
+    WANTS=WANTS,
+    DONE=wording.DONE,
+    nonce=lambda: token_hex(8),
+    # In the address of each script and style sheet, so that an upgrade empties browsers' caches.
+    edition=int(max(path.stat().st_mtime for path in STATIC.iterdir())),
+)
+
+
+def render(template: str, request: Request, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(request=request, **values), status)

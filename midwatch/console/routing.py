@@ -1,0 +1,91 @@
+"""What holds for every route of the console: its guards, its headers, and errors as pages."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+from urllib.parse import urlencode
+
+import structlog
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from midwatch.console.rendering import render
+from midwatch.console.visit import own_form, signed_in
+from midwatch.model.errors import MidwatchError, Unauthenticated
+
+_log = structlog.get_logger()
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_TROUBLES = {
+    "forbidden": (403, "Not allowed"),
+    "over_limit": (403, "Over a limit"),
+    "not_found": (404, "Not found"),
+    "conflict": (409, "Nothing was changed"),
+    "invalid": (422, "That did not work"),
+    "rate_limited": (429, "Too fast"),
+    "unavailable": (503, "A part is down"),
+}
+_FAULT = (500, "Something broke")
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except Unauthenticated:
+                response = _to_sign_in(request)
+            except Exception as error:
+                response = _explained(request, error)
+            for name, value in _HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return guarded
+
+
+class Pages(APIRouter):
+    def __init__(self) -> None:
+        super().__init__(route_class=_Route, include_in_schema=False)
+
+    def form(self, path: str, **options: Any) -> Callable[[Callable[..., Response]], object]:
+        """A POST. The session is checked before its body is read, and its token before it acts."""
+        return self.post(path, dependencies=[Depends(signed_in), Depends(own_form)], **options)
+
+
+def _to_sign_in(request: Request) -> Response:
+    wanted = request.url.path + (request.url.query and f"?{request.url.query}")
+    returning = request.method == "GET" and wanted != "/"
+    return RedirectResponse("/sign-in" + returning * f"?{urlencode({'next': wanted})}", 303)
+
+
+def _explained(request: Request, error: Exception) -> Response:
+    if isinstance(error, MidwatchError):
+        (status, title), message = _TROUBLES.get(error.code, _FAULT), str(error)
+    elif isinstance(error, RequestValidationError):
+        status, title = _TROUBLES["invalid"]
+        message = f"The address has a wrong `{error.errors()[0]['loc'][-1]}`; check the link."
+    elif isinstance(error, HTTPException):
+        status, title, message = error.status_code, _TROUBLES["invalid"][1], error.detail
+    else:
+        _log.error("page_failed", route=request.scope["route"].path, exc_info=error)
+        (status, title), message = (
+            _FAULT,
+            "The server met a fault of its own; its log has the details.",
+        )
+    visit = getattr(request.state, "visit", None)
+    values = {"visit": visit, "url": visit and visit.url, "title": title, "message": message}
+    return render("error.html", request, status, **values)
