@@ -75,7 +75,15 @@ class Highlighter:
         for kind, value in lexer.get_tokens(text):
             if time.monotonic() > self._deadline:
                 return []
-            tokens.append((next((s for each, s in _CLASSES.items() if kind in each), ""), value))
+            tokens.append(
+                (
+                    next(
+                        (s for each, s in _CLASSES.items() if token.is_token_subtype(kind, each)),
+                        "",
+                    ),
+                    value,
+                )
+            )
         return tokens
 
 

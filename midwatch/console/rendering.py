@@ -51,5 +51,5 @@ _templates.globals.update(
 )
 
 
-def render(template: str, request: Request, status: int = 200, **values: Any) -> HTMLResponse:
+def render(template: str, request: Request, status: int = 200, /, **values: Any) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(request=request, **values), status)

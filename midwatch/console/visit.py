@@ -89,7 +89,7 @@ class Visit:
         given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         return "/" + "/".join(quote(step, safe="") for step in steps) + (given and f"?{given}")
 
-    def page(self, template: str, **values: Any) -> HTMLResponse:
+    def page(self, template: str, /, **values: Any) -> HTMLResponse:
         return render(template, self.browser.request, visit=self, url=self.url, **values)
 
     def go(self, *steps: str, **query: object) -> RedirectResponse:
@@ -102,7 +102,7 @@ class Form:
 
     @property
     def once(self) -> str | None:
-        """A request key that this showing of the form has, so that a double click starts one run."""
+        """A request key for this showing of the form, so that a double click starts one run."""
         nonce = self.text("once")
         return f"console-{nonce[:32]}" if nonce.isascii() and nonce.isalnum() else None
 

@@ -1,0 +1,179 @@
+"""The main paths, in Chromium against the real stack."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import eventually
+from tests.support.browser import PATIENCE_MS
+
+PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
+
+
+@pytest.fixture
+def open_page(browser, midwatch):
+    """A test fails if a page has a script error, breaks its policy or asks another host."""
+    contexts, complaints, base = [], [], midwatch.env["MIDWATCH_URL"]
+
+    def open_page(signed_in=True, **options):
+        contexts.append(browser.new_context(base_url=base, **{"timezone_id": "UTC"} | options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("pageerror", complaints.append)
+        page.on("dialog", complaints.append)
+        page.on("console", lambda said: "Policy" in said.text and complaints.append(said.text))
+        page.on("request", lambda r: r.url.startswith(base) or complaints.append(r.url))
+        if signed_in:
+            page.goto(midwatch.client.console.link())
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert complaints == []
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midwatch, open_page):
+    page = open_page(timezone_id="Asia/Tokyo")
+    expect(page.locator("footer")).to_have_text("Times are in Asia/Tokyo.")
+    expect(page.get_by_text("midwatch init")).to_be_visible()
+
+    (skill := midwatch.folder / "skill").mkdir()
+    (skill / "job.sh").write_text(
+        'echo "<script>alert(1)</script> $WHO"\necho two >> notes.txt\n'
+        "curl -s https://unlisted.test/feed > /dev/null\n"
+    )
+    task = {"skill": skill, "command": "sh /skill/job.sh", "params": {"WHO": "nobody"}}
+    midwatch.client.files.write("notes.txt", b"one\n")
+    midwatch.client.tasks.apply({"digest": {**task, "schedule": "0 3 1 1 *", "timezone": "UTC"}})
+    page.reload()
+    page.get_by_role("link", name="Review").click()
+    review = page.locator("dialog:modal")
+    expect(review).to_contain_text("Names unlisted.test")
+    expect(review).to_contain_text("Cannot reach any host.")
+    expect(review.locator(".code .s").first).to_contain_text('"')
+    page.keyboard.press("Escape")
+    page.wait_for_url("**/tasks/digest")
+    page.get_by_role("link", name="Review").press("Enter")
+    page.wait_for_url("**/review")
+    expect(review).to_be_visible()
+    for key in ("Shift+Tab", "Tab", "Tab", "Tab", "Enter"):  # Past the flag's link, to Approve.
+        page.keyboard.press(key)
+    expect(page.get_by_role("status")).to_contain_text("Approved")
+
+    expect(page.locator(".times li").first).to_contain_text("12:00")
+    press(page, "Pause schedule")
+    expect(page.get_by_role("button", name="Resume schedule")).to_be_visible()
+    press(page, "Run now")
+    page.get_by_label("WHO").fill("ada")
+    press(page, "Start")
+    expect(page.locator(".lead")).to_contain_text("succeeded")
+    expect(page.locator("#output")).to_have_text("<script>alert(1)</script> ada")
+    expect(page.locator(".steps .id")).to_have_text(
+        ["admit", "provision", "sync_in", "issue_token", "execute", "sync_out", "destroy", "settle"]
+    )
+    expect(page.locator(".diff ins")).to_have_text("two")
+    expect(page.locator("#effects")).to_contain_text("add unlisted.test to allow")
+    expect(page.locator(".story")).to_contain_text("had approved it")
+    temporal = page.get_by_role("link", name="Open in Temporal")
+    expect(temporal).to_have_attribute("href", re.compile("/namespaces/default/workflows/.*digest"))
+
+    first = page.url
+    press(page, "Run again")
+    expect(page).not_to_have_url(first)
+    expect(page.locator(".lead")).to_contain_text("succeeded")
+    expect(page.locator("#output")).to_contain_text("ada")
+    page.goto("/")
+    expect(page.get_by_text("1 request blocked")).to_be_visible()
+    page.locator(".lane .mark").last.click()
+    expect(page).to_have_url(re.compile("/runs/"))
+    page.goto("/tasks/digest")
+    expect(page.locator(".columns .good rect")).to_have_count(2)
+
+    page.goto("/usage")
+    expect(page.locator(".gauges .figure").first).to_contain_text("2")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    [row] = csv.DictReader(download.value.path().read_text().splitlines())
+    assert (row["tenant"], row["runs"]) == (midwatch.tenant, "2")
+    page.goto("/audit")
+    press(page, "Verify")
+    expect(page.get_by_role("status")).to_contain_text("The trail is whole")
+
+
+def test_a_phone_follows_a_link_to_a_gate_and_steers_the_live_run(midwatch, open_page):
+    task = midwatch.task(
+        command="echo before; curl --version > /dev/null; echo after; sleep 600",
+        gates={"commands": {"curl --version*": "ask"}},
+    )
+    run = midwatch.client.runs.start(task)["id"]
+    page = open_page(signed_in=False, **PHONE)
+    page.goto(f"/runs/{run}")
+    page.get_by_label("API key").fill(midwatch.env["MIDWATCH_API_KEY"])
+    page.keyboard.press("Enter")
+    expect(page.locator(".gate")).to_contain_text("curl --version")
+    expect(page.get_by_role("button", name="Allow")).to_be_in_viewport()
+    for path in (
+        "/",
+        "/gates",
+        "/tasks",
+        f"/tasks/{task}/review",
+        "/runs",
+        "/usage",
+        f"/runs/{run}",
+    ):
+        page.goto(path)
+        assert fits(page), path
+    press(page, "Allow")
+    expect(page.locator("#output")).to_have_text("before after")
+
+    press(page, "Pause")
+    expect(page.locator(".lead")).to_contain_text("paused")
+    press(page, "Resume")
+    expect(page.locator(".lead")).to_contain_text("running")
+    press(page, "Restrict")
+    page.get_by_label("Hosts to deny").fill("api.example.test")
+    press(page, "Withdraw these")
+    expect(page.locator("#facts")).to_contain_text("api.example.test")
+    press(page, "Cancel")
+    press(page, "Cancel the run")
+    expect(page.locator(".lead")).to_contain_text("cancelled")
+
+    denied = midwatch.client.runs.start(task)["id"]
+    eventually(midwatch.client.gates.list)
+    page.goto("/gates")
+    press(page, "Deny")
+    expect(page).to_have_url(re.compile(denied))
+    expect(page.locator(".lead")).to_contain_text("denied at a gate")
+
+
+def test_a_file_is_uploaded_compared_restored_and_downloaded(midwatch, open_page):
+    page, script = open_page(), b"<script>alert(1)</script>\n"
+    page.get_by_role("link", name="Files").click()
+    for content in (script, b"spoilt\n"):
+        press(page, "Upload")
+        file = {"name": "a b.html", "mimeType": "text/html", "buffer": content}
+        page.get_by_label("Files").set_input_files(file)
+        with page.expect_navigation():
+            press(page, "Upload here")
+    page.get_by_role("link", name="a b.html").click()
+    page.get_by_role("link", name="What version 2 changed").click()
+    expect(page.locator(".diff del")).to_have_text(script.decode())
+    page.get_by_role("link", name="version 1").click()
+    press(page, "Restore")
+    press(page, "Restore version 1")
+    expect(page.get_by_role("link", name="Version 3", exact=True)).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert download.value.suggested_filename == "a b.html"
+    assert download.value.path().read_bytes() == script

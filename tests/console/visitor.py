@@ -1,0 +1,48 @@
+"""The console without a browser."""
+
+import re
+from html.parser import HTMLParser
+
+import httpx
+
+from midwatch.model.run import Status, Trigger
+from midwatch.records import runs as rows
+from midwatch.service import runs
+
+
+class Visitor(httpx.Client):
+    def __init__(self, url):
+        super().__init__(base_url=url, trust_env=False, timeout=120)
+
+    @property
+    def csrf(self):
+        return re.search(r'name="csrf" value="(\w+)"', self.get("/sign-in").text)[1]
+
+    def submit(self, path, files=None, **fields):
+        return self.post(path, data={"csrf": self.csrf, **fields}, files=files)
+
+    def page(self, path, /, **params):
+        reply = self.get(path, params=params or None, follow_redirects=True)
+        assert reply.status_code == 200, Page(reply.text).text
+        return Page(reply.text)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.size, self.text, self.elements = len(html), "", []
+        self.feed(html)
+        self.links = [attributes["href"] for tag, attributes in self.elements if tag == "a"]
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def add_run(site, tenant, task, **columns):
+    """A run's row, as a worker would have it. Nothing runs."""
+    with site.db.write(tenant.id) as tx:
+        run = runs.enqueue(site, tx, tenant.id, task, Trigger.API, "ada")
+        return rows.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)

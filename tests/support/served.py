@@ -1,0 +1,26 @@
+"""The API and the console in this process, for tests in which no job runs."""
+
+from contextlib import closing
+
+import pytest
+
+from midwatch.api.app import create_app
+from midwatch.model.access import Role
+from midwatch.service import keys, tenants
+from tests.billing.serving import serving
+from tests.support.cli import Cli
+
+
+@pytest.fixture
+def url(site):
+    tenants.bootstrap(site)
+    with serving(create_app(site)) as url:
+        yield url
+
+
+@pytest.fixture
+def owner(site, operator, tenant, url, tmp_path):
+    """The CLI, as the owner of `tenant`."""
+    key = keys.create(site, operator, tenant.name, Role.OWNER)["key"]
+    with closing(Cli(tmp_path, {"MIDWATCH_URL": url, "MIDWATCH_API_KEY": key}, tenant.name)) as cli:
+        yield cli
