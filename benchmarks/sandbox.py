@@ -3,15 +3,16 @@
 `./dev bench sandbox [ROUNDS]`. The two sides of a row take turns, in new sandboxes.
 """
 
+import json
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 
 from midwatch.model.task import Gates
-from midwatch.sandbox import engine, image
+from midwatch.sandbox import engine, image, runtime
 from midwatch.sandbox.host import Sandboxes
 from midwatch.settings import Settings
 from tests.sandbox.jobs import SHAPE, run
@@ -28,11 +29,8 @@ GATED = {
 }
 
 
-@contextmanager
 def host(settings, trace):
-    with closing(Sandboxes(settings.model_copy(update={"trace": trace}), "bench", trace)) as one:
-        one.check()
-        yield one
+    return closing(Sandboxes(settings.model_copy(update={"trace": trace}), "bench", trace))
 
 
 def job(settings, script, trace="summary", pipe_to_shell="deny"):
@@ -48,6 +46,7 @@ def job(settings, script, trace="summary", pipe_to_shell="deny"):
 
 def whole_life(settings):
     with host(settings, "summary") as sandboxes:
+        sandboxes.remove(sandboxes.create(SHAPE).id)  # The first one starts the trace's reader.
         began = time.perf_counter()
         sandbox = sandboxes.create(SHAPE)
         assert run(sandbox, "true").code == 0
@@ -56,7 +55,8 @@ def whole_life(settings):
 
 
 def bare_container(settings, tag):
-    with host(settings, "off"), closing(engine.connect(settings)) as api:
+    (settings.docker_data / "trace.json").write_text(json.dumps(runtime.NO_TRACE))
+    with closing(engine.connect(settings)) as api:
         began = time.perf_counter()
         config = api.create_host_config(runtime=settings.runtime, network_mode="none")
         container = api.create_container(tag, entrypoint="true", host_config=config)

@@ -24,7 +24,8 @@ _IDLE_PER_CORE = 2  # An idle sandbox takes some hundredths of a core.
 _MEMORY_SHARE = 0.5  # Their limits add up to at most this much of the host's memory.
 _AFTER_FAILURE = 10.0
 # A new sandbox takes a core for most of a second, which the job that just took one needs first.
-_AFTER_TAKE = 0.25
+_AFTER_LAST_TAKEN = 0.25
+_AFTER_ONE_TAKEN = 1.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Pool:
             sandbox = self._sandboxes.create(shape)
         with self._changed:
             self._demand[shape] = _Demand(self._size, time.monotonic())
-            self._rest_until = time.monotonic() + _AFTER_TAKE
+            rest = _AFTER_ONE_TAKEN if shape in dict(self._idle) else _AFTER_LAST_TAKEN
+            self._rest_until = time.monotonic() + rest
             self._changed.notify_all()
         return sandbox
 

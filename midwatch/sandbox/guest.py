@@ -19,7 +19,7 @@ from midwatch.sandbox_image import layout, protocol
 from midwatch.sandbox_image.protocol import Message
 from midwatch.sandbox_image.wire import Broken
 
-_MEASURE_EVERY = 1.0
+_MEASURE_EVERY = 2.0
 _DEATH_REPORTED_WITHIN = 10
 
 
@@ -36,7 +36,7 @@ class Sandbox(Files):
         self._held: dict[object, Message] = {}
         self._claimed_disk = 0
         self._measured_disk = 0
-        self._measured_at = -_MEASURE_EVERY
+        self._measure_at = 0.0
 
     @property
     def image_id(self) -> str:
@@ -85,6 +85,7 @@ class Sandbox(Files):
             [pattern for pattern, policy in job.gates.commands.items() if policy != "allow"],
         )
         self._tell("start", start)
+        self._measure_at = time.monotonic() + _MEASURE_EVERY
 
     def events(self, offset: int = 0) -> Iterator[Event]:
         """What the job does, from that offset in its output, up to and including `Exited`."""
@@ -101,7 +102,6 @@ class Sandbox(Files):
                     case protocol.Usage(disk) if 0 <= disk < 2**63:
                         self._claimed_disk = disk
                     case protocol.Exited(code) if 0 <= code <= 255:
-                        self._measured_at = -_MEASURE_EVERY
                         yield Exited(code)
                         return
                     case None | protocol.Busy():
@@ -143,8 +143,8 @@ class Sandbox(Files):
 
     def disk_used(self) -> int:
         """Bytes, as of the latest event. A guest that lies is caught by the host's own reading."""
-        if time.monotonic() - self._measured_at >= _MEASURE_EVERY:
-            self._measured_at = time.monotonic()
+        if time.monotonic() >= self._measure_at:
+            self._measure_at = time.monotonic() + _MEASURE_EVERY
             with suppress(Unavailable):
                 self._measured_disk = self.container.least_disk_used()
         return max(self._claimed_disk, self._measured_disk)

@@ -48,7 +48,7 @@ class Sandboxes:
         with asking("answer"):
             registered = self._api.info().get("Runtimes") or {}
         self._trace_file = runtime.check(self._settings.runtime, registered)
-        self._tracer.prepare(self._trace_file)
+        self._tracer.check(self._trace_file)
         self._checked = True
 
     def images(self) -> list[str]:
@@ -60,10 +60,10 @@ class Sandboxes:
 
     def create(self, shape: Shape) -> Sandbox:
         """Start a sandbox, and wait until its agent answers."""
-        if self._checked:
-            self._tracer.prepare(self._trace_file)
-        else:
+        if not self._checked:
             self.check()
+        if self._trace_file:
+            self._tracer.prepare(self._trace_file)
         image_id = self.image_id(shape.image)
         sandbox_id = secrets.token_hex(8)
         labels = self._labels | {_SANDBOX: sandbox_id}

@@ -59,7 +59,8 @@ def sha256(cursor: Cursor, found: Item, beat: Callable[[], None]) -> bytes:
     try:
         for chunk in _chunks(file, found.size):
             digest.update(chunk)
-            beat()
+            if len(chunk) == CHUNK:  # Small files fill the channel soon enough.
+                beat()
     finally:
         os.close(file)
     return digest.digest()

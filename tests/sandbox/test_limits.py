@@ -6,6 +6,7 @@ from midwatch.model.errors import SandboxLost
 from midwatch.model.units import GiB, MiB
 from midwatch.sandbox.types import Shape
 from tests.sandbox.jobs import follow, run, start
+from tests.support import eventually
 
 SMALL = Shape("default", 256 * MiB, 1)
 
@@ -18,7 +19,7 @@ def test_too_much_memory_ends_the_sandbox_and_says_so(sandboxes):
     assert not sandbox.alive()
 
 
-def test_tmp_is_on_disk_and_its_size_is_known_on_both_sides(sandboxes):
+def test_tmp_is_on_disk_and_counts_toward_its_use(sandboxes):
     sandbox = sandboxes.create(SMALL)
     result = run(sandbox, "head -c 300M /dev/zero > /tmp/large")
     assert result.code == 0
@@ -28,7 +29,9 @@ def test_tmp_is_on_disk_and_its_size_is_known_on_both_sides(sandboxes):
 def test_the_host_measures_the_disk_without_root_and_without_the_guest(sandbox, monkeypatch):
     start(sandbox, "fallocate -l 2200M large; echo written; sleep 900")
     assert follow(sandbox, until=b"written").code is None
-    monkeypatch.setattr(sandbox.container, "_upper", None)  # As if it could not be read.
+    monkeypatch.setattr(sandbox, "_claimed_disk", 0)  # As if the guest lied.
+    eventually(lambda: sandbox.disk_used() >= 2200 * MiB - GiB)
+    monkeypatch.setattr(sandbox.container, "_upper", None)  # As if the worker were not root.
     assert 2200 * MiB - GiB <= sandbox.container.least_disk_used() <= 2200 * MiB
 
 

@@ -1,6 +1,7 @@
 """The worker's side of tracing: it tells gVisor what to trace, and asks the reader what it saw."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -22,24 +23,24 @@ class Tracer:
         self._lock = threading.Lock()
         self._connection: socket.socket | None = None
 
-    def prepare(self, trace_file: Path | None) -> None:
-        """Call it before a sandbox starts. `trace_file` is where runsc reads what to trace."""
-        if trace_file is None:
-            if self._level == "off":
-                return
+    def check(self, trace_file: Path | None) -> None:
+        """`trace_file` is where runsc reads what to trace, as each sandbox starts."""
+        if trace_file is None and self._level != "off":
             raise Unavailable(
                 "runsc is registered without --pod-init-config, so no system call would be "
                 "recorded; register it as docs/sandbox.md says, or set MIDWATCH_TRACE=off."
             )
-        wanted = json.dumps(points.session(self._level, str(self._folder / reader.SINK))).encode()
-        try:
-            if not trace_file.exists() or trace_file.read_bytes() != wanted:
-                write_private(trace_file, wanted)
-        except OSError as error:
+        if trace_file and not os.access(trace_file.parent, os.W_OK):
             raise Unavailable(
-                f"The worker cannot write {trace_file} ({error.strerror}), which tells gVisor "
-                "what to trace; give it that file's folder."
-            ) from None
+                f"The worker cannot write {trace_file}, which tells gVisor what to trace; make "
+                "that file's folder, and give it to the worker's user."
+            )
+
+    def prepare(self, trace_file: Path) -> None:
+        """See to it that the next sandbox to start is traced, and that the reader listens."""
+        wanted = json.dumps(points.session(self._level, str(self._folder / reader.SINK))).encode()
+        if not os.access(trace_file, os.R_OK) or trace_file.read_bytes() != wanted:
+            write_private(trace_file, wanted)
         if self._level != "off" and self._ask(verb="hello", level=self._level) is None:
             raise Unavailable(
                 "The reader of system calls does not start; run `midwatch doctor`, or set "
@@ -48,6 +49,8 @@ class Tracer:
 
     def notes(self, container: str, *, stored: int = 0, last: bool = False) -> list[Note] | None:
         """What is yet to be stored, once the first `stored` are. None if there is no trace."""
+        if self._level == "off":
+            return None
         notes = self._ask(verb="conclude" if last else "read", container=container, count=stored)
         return None if notes is None else [(kind, detail) for kind, detail in notes]
 
