@@ -24,7 +24,15 @@ def asking(to: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, OSError) as error:
-        cause = error.explanation if isinstance(error, APIError) else "it cannot be reached"
         raise Unavailable(
-            f"dockerd did not {to} ({' '.join(str(cause).split())}); run `midwatch doctor`."
+            f"dockerd did not {to} ({_cause(error)}); run `midwatch doctor`."
         ) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, APIError):
+        return " ".join(str(error.explanation).split())
+    # The client buries the system's error under four of its own.
+    return (
+        "this user may not use it" if "Permission denied" in str(error) else "it cannot be reached"
+    )
