@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from midwatch.api import (
     audit,
     channels,
+    codec,
     console,
     control,
     egress,
@@ -57,5 +58,6 @@ def create_app(site: Site) -> FastAPI:
     limits.install(app, site)
     for area in _AREAS:
         app.include_router(area.router)
+    codec.install(app, site)
     install_console(app, site)
     return app

@@ -99,6 +99,10 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> Invalid:
     line = text.split("\n")[number]
     if "'\\t'" in cause:
         remedy = "YAML takes no tabs here, so use spaces"
+    elif ":\xa0" in "".join(text.split("\n")[max(0, number - 1) : number + 1]):
+        remedy = "a colon here or on the line before has a no-break space after it; type it anew"
+    elif line.startswith("```"):
+        remedy = "remove the Markdown fence around the file"
     elif "alias" in str(error) and "*" in line:
         remedy = "put a value that starts with * in quotes"
     else:

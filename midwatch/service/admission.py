@@ -6,12 +6,12 @@ from midwatch.model import tiers as tier_rules
 from midwatch.model.access import Tenant
 from midwatch.model.errors import Invalid, NotFound, OverLimit, Unavailable
 from midwatch.model.revision import check_params
-from midwatch.model.run import OPEN, Outcome, Reason, Status, Trigger
+from midwatch.model.run import ACTIVE, OPEN, Outcome, Reason, Status, Trigger
 from midwatch.model.steps import Request, Verdict
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_size
 from midwatch.model.workflow_input import RUN_EXAMPLE
-from midwatch.records import hosts, runs, tasks, tenants
+from midwatch.records import attempts, hosts, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import alarms, audit, control, quota, secrets, slots, tiers
@@ -37,7 +37,7 @@ def admit(site: Site, workflow: Workflow, request: Request) -> Verdict:
         run = _bind(site, tx, tenant, workflow, request)
         if run is None:
             return Verdict(None, "This ring of the task's alarm is no due time without a record.")
-        if run.status in OPEN and not _is_early(site, run):
+        if _is_at_the_door(site, tx, run):
             try:
                 _check_in(site, tx, tenants.get(tx, tenant.id), run)
             except _Refusal as refusal:
@@ -88,8 +88,12 @@ def _bind(
     )
 
 
-def _is_early(site: Site, run: Run) -> bool:
-    return run.trigger is Trigger.API and (run.scheduled_for or run.queued_at) > site.now()
+def _is_at_the_door(site: Site, tx: Transaction, run: Run) -> bool:
+    if run.status in ACTIVE:
+        # Once it has a sandbox, this can only be a late copy of an `admit` that was answered.
+        return attempts.get(tx, run.current).sandbox_id is None
+    early = run.trigger is Trigger.API and run.scheduled_for and run.scheduled_for > site.now()
+    return run.status is Status.QUEUED and not early
 
 
 def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:

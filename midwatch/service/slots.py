@@ -28,28 +28,38 @@ def follow_up(site: Site, awake: str | None = None) -> None:
 
 
 def promote(site: Site, awake: str | None = None) -> None:
+    while _has_work(site):
+        # One run to a transaction: with two rows locked it could deadlock with their tenant's.
+        with site.db.write(_SCOPE) as tx:
+            if chosen := _next(site, tx):
+                _give_slot(site, tx, *chosen, awake)
+
+
+def _has_work(site: Site) -> bool:
+    """Most calls find nothing to do, and so need not queue behind a writer."""
     with site.db.read() as tx:
-        if _next(site, tx) is None:
-            return
-    with site.db.write(_SCOPE) as tx:
-        while chosen := _next(site, tx):
-            waiter, host_id = chosen
-            # On PostgreSQL the tenant's own transaction may have ended this run just now.
-            number = tx.execute(
-                sa.update(runs.runs)
-                .where(_column.id == waiter.run_id, _column.status == Status.QUEUED)
-                .values(
-                    status=Status.RUNNING,
-                    host_id=host_id,
-                    attempt=_column.attempt + 1,
-                    wants_slot=False,
-                    wake_at=None if waiter.run_id == awake else site.now(),
-                )
-                .returning(_column.attempt)
-            ).scalar()
-            if number is not None:
-                attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id)
-                hosts.note_turn(tx, waiter.tenant_id, site.now())
+        return _next(site, tx) is not None
+
+
+def _give_slot(
+    site: Site, tx: Transaction, waiter: Waiter, host_id: str, awake: str | None
+) -> None:
+    # On PostgreSQL the tenant's own transaction may have ended this run just now.
+    number = tx.execute(
+        sa.update(runs.runs)
+        .where(_column.id == waiter.run_id, _column.status == Status.QUEUED)
+        .values(
+            status=Status.RUNNING,
+            host_id=host_id,
+            attempt=_column.attempt + 1,
+            wants_slot=False,
+            wake_at=None if waiter.run_id == awake else site.now(),
+        )
+        .returning(_column.attempt)
+    ).scalar()
+    if number is not None:
+        attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id)
+        hosts.note_turn(tx, waiter.tenant_id, site.now())
 
 
 def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:

@@ -103,6 +103,7 @@ def test_a_blank_write_grants_nothing_rather_than_everything():
         (["schedule: * * * * *"], "put a value that starts with * in quotes"),
         (["allow:", "  - *.example.test"], "line 5: this is not valid YAML"),
         (["allow:", "  - a.test", "  - ftp://b.test"], "line 6: "),
+        (["retries:\xa01", "timeout: 1m"], "has a no-break space after it"),
         (["\tretries: 1"], "YAML takes no tabs here"),
         (['env: {A: "open}', "retries: 1"], "line 4: this is not valid YAML"),
         (["env:", "  A: !secret x"], "line 5: YAML takes a leading `!` as a tag"),
@@ -119,6 +120,7 @@ def test_an_error_names_line_cause_and_remedy(lines, said):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("```yaml\ntasks: {}\n```", "remove the Markdown fence"),
         ("", "there is no `tasks:`"),
         ("report:\n  command: x", "tasks go under a top-level `tasks:`"),
         ("tasks:\n  t:\n    timeout: 1m", "line 2: `command` is missing"),

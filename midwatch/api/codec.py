@@ -1,0 +1,56 @@
+"""Temporal's remote codec protocol, so that an operator can read encrypted histories in its UI."""
+
+from typing import Literal
+
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from google.protobuf import json_format
+from starlette.concurrency import run_in_threadpool
+from temporalio.api.common.v1 import Payloads
+
+from midwatch.api import errors
+from midwatch.api.limits import body_limit
+from midwatch.console.visit import Browser
+from midwatch.model.access import Right
+from midwatch.model.errors import Damaged, Invalid
+from midwatch.model.units import MiB
+from midwatch.service import keys, sign_in
+from midwatch.service.codec import SealingCodec
+from midwatch.service.site import Site
+
+
+def install(app: FastAPI, site: Site) -> None:
+    """An app of its own, since it alone answers pages of another origin."""
+    inner = FastAPI(openapi_url=None)
+    codec = SealingCodec(site.keyring, sealing=site.settings.temporal_encrypt)
+    inner.state = app.state
+    errors.install(inner)
+    inner.add_middleware(
+        CORSMiddleware,
+        allow_origins=[url.rstrip("/")] if (url := site.settings.temporal_ui_url) else [],
+        allow_methods=["POST"],
+        allow_headers=["Authorization", "X-Namespace"],
+        allow_credentials=True,
+    )
+
+    @inner.post("/{direction}", openapi_extra=body_limit(8 * MiB))
+    async def convert(request: Request, direction: Literal["encode", "decode"]) -> Response:
+        await run_in_threadpool(_require_operator, site, request)
+        try:
+            given = json_format.Parse(await request.body(), Payloads()).payloads
+            result = await (codec.encode if direction == "encode" else codec.decode)(given)
+        except (json_format.ParseError, UnicodeDecodeError, Damaged):
+            raise Invalid("These are not this installation's payloads; check the URL.") from None
+        body = json_format.MessageToJson(Payloads(payloads=result))
+        return Response(body, media_type="application/json")
+
+    app.mount("/codec", inner)
+
+
+def _require_operator(site: Site, request: Request) -> None:
+    # Temporal's UI can send a key only if it has a sign-in of its own, but always a cookie.
+    if key := request.headers.get("Authorization", "").partition(" ")[2]:
+        caller = keys.authenticate(site, key)
+    else:
+        caller = sign_in.caller_of(site, Browser(request).token)
+    caller.require(Right.OPERATE)
