@@ -56,7 +56,7 @@ def login(cli: Invocation, url: Annotated[str, typer.Argument(help="The server."
     if not (key := typed.strip() or os.environ.get("MIDWATCH_API_KEY")):
         raise Invalid("No API key was given; send it on stdin, or set MIDWATCH_API_KEY.")
     with Client(url, key) as client:
-        client.usage.list()  # Every role may do this, so it shows whether the key is live.
+        next(client.usage.list(), None)  # Every role may, so this shows whether the key is live.
     login.save(url, key)
     cli.show({"url": url.rstrip("/")})
     say(f"Logged in to {url}.")
@@ -173,9 +173,9 @@ def serve(cli: Invocation) -> None:
 def worker(cli: Invocation) -> None:
     """Run this host's worker alone, against the services in the settings."""
     settings = _server_settings()
-    from importlib import import_module
+    from midwatch.worker import main
 
-    import_module("midwatch.worker.main").work(settings)
+    main.work(settings)
 
 
 @command(app, example="midwatch setup")

@@ -9,10 +9,9 @@ from typing import TypedDict
 
 from midwatch.client import Client
 from midwatch.model.errors import Invalid, MidwatchError, Unavailable
-from midwatch.model.units import GiB, MiB
-from midwatch.sandbox import image
-from midwatch.sandbox.host import Sandboxes
-from midwatch.sandbox.types import Shape
+from midwatch.model.units import GiB
+from midwatch.sandbox import image, runtime
+from midwatch.sandbox.engine import asking, connect
 from midwatch.service import health, tiers
 from midwatch.service.site import Site, open_site
 from midwatch.settings import Settings, load_settings
@@ -144,14 +143,22 @@ def _workers(site: Site) -> str:
 
 
 def _sandboxes(settings: Settings) -> str:
-    with closing(Sandboxes(settings, "doctor", "doctor")) as sandboxes:
-        sandboxes.check()
+    """A bare container: a second `Sandboxes` would point gVisor's trace away from the worker."""
+    with closing(connect(settings)) as docker, asking("start a sandbox"):
+        runtime.check(settings.runtime, docker.info().get("Runtimes") or {})
         tag = image.ensure(settings, say)
-        sandboxes.remove(sandboxes.create(Shape(image.DEFAULT, 256 * MiB, 1)).id)
+        gvisor = docker.create_host_config(runtime=settings.runtime, network_mode="none")
+        probe = docker.create_container(tag, entrypoint=["uname", "-a"], host_config=gvisor)["Id"]
+        try:
+            docker.start(probe)
+            docker.wait(probe, timeout=60)
+            runtime.check_kernel(docker.logs(probe).decode(errors="replace"))
+        finally:
+            docker.remove_container(probe, force=True)
     return f"one started under gVisor, from {tag}"
 
 
 def _api() -> str:
     with Client() as client:
-        client.usage.list()
+        next(client.usage.list(), None)
     return "answers, and takes this CLI's key"

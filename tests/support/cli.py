@@ -53,8 +53,8 @@ class Cli:
         name = name or f"task-{secrets.token_hex(3)}"
         path = self.folder / f"{name}.yaml"
         path.write_text(yaml.safe_dump({"tasks": {name: keys}}))
-        [digest] = [t["digest"] for t in self("apply", path, json=True) if t["name"] == name]
-        self("approve", name, "--digest", digest)
+        [digest] = [t["digest"] for t in self.client.tasks.apply(path) if t["name"] == name]
+        self.client.tasks.approve(name, digest)
         return name
 
     @cached_property
