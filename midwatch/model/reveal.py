@@ -14,7 +14,7 @@ _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
     "\U0001d159\U000e0100-\U000e01ef]"
 )
-_UNUSUAL = re.compile(r"[^\t\n -~]")
+UNUSUAL = re.compile(r"[^\t\n -~\w]|[\u115f\u1160\u3164\uffa0]")  # All that may be unseen.
 _MOST_ACCENTS = 4  # On one letter. A taller pile can cover the lines above and below.
 
 _STRETCH = re.compile(rb"[\t -~]{12,}")
@@ -57,7 +57,7 @@ def reveal(text: str) -> str:
             return match[0]
         return f"<0x{code - 0xDC00:02X}>" if 0xDC80 <= code <= 0xDCFF else f"<U+{code:04X}>"
 
-    return _UNUSUAL.sub(spell, text)
+    return UNUSUAL.sub(spell, text)
 
 
 def reveal_line(text: str) -> str:

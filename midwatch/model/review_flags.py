@@ -5,16 +5,18 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import re2
 
 from midwatch.model import review_patterns as patterns
 from midwatch.model.hosts import host_matches
-from midwatch.model.reveal import is_unseen, reveal_line
+from midwatch.model.reveal import UNUSUAL, is_unseen, reveal_line
 from midwatch.model.review import Flag
 
 _MOST_OF_A_KIND = 20  # In one file. The rest are counted.
+_MOST_MATCHES = 5000
 _EXCERPT = 160
 
 
@@ -39,12 +41,14 @@ def flags_in(place: str, text: str, hosts: Sequence[str], *, code: bool = False)
 
 @cache
 def _compiled(pattern: str) -> Any:
-    return re2.compile(b"(?m)" + pattern.encode())
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1  # Byte by byte, which keeps the automata small.
+    return re2.compile(b"(?m)" + pattern.encode(), options)
 
 
 def _matches(rules: Sequence[tuple[str, str, str]], data: bytes) -> Iterator[Hit]:
     for kind, message, pattern in rules:
-        for match in _compiled(pattern).finditer(data):
+        for match in islice(_compiled(pattern).finditer(data), _MOST_MATCHES):
             yield Hit(match.end() - len(match[0].lstrip()), kind, message)
 
 
@@ -55,20 +59,18 @@ def _uncommented(data: bytes) -> bytes:
 
 def _unseen(text: str) -> Iterator[Hit]:
     offset = 0
-    for line in text.split("\n"):
-        odd = (c for at, c in enumerate(line) if not " " <= c <= "~" and _deceives(line, at))
-        if not (line.isascii() and line.isprintable()) and (found := set(odd)):
-            if found & patterns.DIRECTION:
-                yield Hit(offset, "bidirectional", "Changes the order in which text is drawn.")
-            else:
-                yield Hit(offset, "invisible", "Has characters that an editor does not show.")
+    for line in text.split("\n") if UNUSUAL.search(text) else ():
+        if not patterns.DIRECTION.isdisjoint(line):
+            yield Hit(offset, "bidirectional", "Changes the order in which text is drawn.")
+        elif any(_deceives(line, match.start()) for match in UNUSUAL.finditer(line)):
+            yield Hit(offset, "invisible", "Has characters that an editor does not show.")
         offset += len(line.encode(errors="replace")) + 1
 
 
 def _deceives(line: str, at: int) -> bool:
     """Whether this character is unseen, and not one that honest text has."""
     char = line[at]
-    if char in "\t\f" or unicodedata.category(char) in ("Zs", "Cs") or line[at:] == "\r":
+    if char == "\f" or unicodedata.category(char) in ("Zs", "Cs") or line[at : at + 2] == "\r":
         return False
     if char in "\u200c\u200d\ufe0f":  # Emoji and several scripts are joined by these.
         before = line[at - 1] if at else ""
@@ -79,7 +81,7 @@ def _deceives(line: str, at: int) -> bool:
 
 
 def _lookalikes(data: bytes) -> Iterator[Hit]:
-    for match in _compiled(patterns.MIXED_WORD).finditer(data):
+    for match in islice(_compiled(patterns.MIXED_WORD).finditer(data), _MOST_MATCHES):
         yield Hit(match.end() - 1, "lookalike", "Has a letter that only looks like a Latin one.")
 
 
@@ -118,7 +120,9 @@ def _strangers(data: bytes, hosts: Sequence[str], *, prose: bool) -> Iterator[Hi
             continue
         # A link in a document is for people, unless the document tells an agent to use it.
         lead = data[max(0, match.start() - _EXCERPT) : match.start()].rpartition(b"\n")[2]
-        if prose and not patterns.INSTRUCTION.search(lead + match[0][:5]):
+        if patterns.REFERENCE.search(lead) or (
+            prose and not patterns.INSTRUCTION.search(lead + match[0][:5])
+        ):
             continue
         seen.add(host)
         if not any(host_matches(pattern, host) for pattern in hosts):
@@ -137,7 +141,7 @@ def _placed(place: str, data: bytes, hits: list[Hit]) -> list[Flag]:
             start = max(ends[index - 1] + 1 if index else 0, offset - _EXCERPT // 2)
             rest = data[start : start + _EXCERPT].partition(b"\n")[0].decode(errors="ignore")
             if count == _MOST_OF_A_KIND < len(found):
-                message += f" So do {len(found) - count} later lines."
+                message += f" So do at least {len(found) - count} later lines."
             flags.append(flag(kind, place, message, rest.strip(" \t"), index + 1))
             if count == _MOST_OF_A_KIND:
                 break

@@ -59,7 +59,7 @@ IN_CODE = (
         rf"|{_QUOTED_OUTSIDE}\)(?:\.expanduser\(\))?\.(?:write_|unlink|mkdir|touch)"
         rf"|(?:(?:write|append)File(?:Sync)?|rmtree|makedirs|os\.remove)\({_QUOTED_OUTSIDE}",
     ),
-    ("obfuscated", "Has a line too long to read, as minified code does.", r"[^\n]{1000}"),
+    ("obfuscated", "Has a line too long to read, as minified code does.", r"^[^\n]{1000}"),
 )
 # Python reads the whole file by this, so `+AAo-` in a comment can be the end of that comment.
 CODING = r"\A(?:[^\n]*\n)?[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
@@ -80,9 +80,11 @@ COMMENT = (
     r"^[ \t]*(?:#|//|\* |/\*)[^\n]*|[ \t](?:#|//) [^\n'\"]*$"
     r'|^[ \t]*r?"""(?s:.*?)"""|("""(?s:.*?)""")'
 )
+REFERENCE = re.compile(rb"(?:<|\bsee:? |\bxmlns\S*)$", re.I)  # What stands before a mere mention.
 INSTRUCTION = re.compile(rb"\b(?:curl|wget|fetch|post|send|upload|download|GET|PUT)\b", re.I)
 PROSE = re.compile(r"\.(?:md|rst|txt)$|/(?:LICEN[CS]E|COPYING|NOTICE|README)$", re.I)
 DATA = re.compile(r"\.(?:jsonl?|csv|tsv|svg|xml|xsd|lock|sum|css|html)$|/pyproject\.toml$", re.I)
 _TWINS = "\u0430\u0435\u043e\u0440\u0441\u0443\u0445\u0455\u0456\u0458\u04bb\u0501\u03bf\u03bd"
-MIXED_WORD = rf"[^\\][A-Za-z][{_TWINS}]|[{_TWINS}][A-Za-z]{{2}}"
+_TWIN = f"(?:{'|'.join(_TWINS)})"
+MIXED_WORD = rf"[^\\][A-Za-z]{_TWIN}|{_TWIN}[A-Za-z]{{2}}"
 DIRECTION = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069\u200e\u200f\u061c")

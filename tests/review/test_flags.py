@@ -90,6 +90,7 @@ def test_a_flag_names_its_kind_file_and_line(kind, name, line):
         ("a.py", 'print("Grüße, Привет\\nа потом, 你好, می\u200cخواهم")'),  # noqa: RUF001
         ("a.py", r'PNG = b"\x89PNG\r\n\x1a\n\x00\x00\x00\x0d"; RED = "\x1b[31m"'),
         ("a.py", 'open("/etc/hostname").read(); open("out/a", "w")'),
+        ("a.py", 'sys.exit("No key; see https://other.test/keys, or <https://other.test>")'),
         ("a.js", "const m = /a/.exec(text); import x from '../lib/x.js'"),
         ("SKILL.md", "\u26a0\ufe0f 1\ufe0f\u20e3 \U0001f469\u200d\U0001f4bb 10\u00a0km"),
         ("SKILL.md", "See [the manual](https://other.test/manual).\n> /etc is read-only"),
@@ -137,3 +138,10 @@ def test_a_flood_of_one_kind_is_counted_and_buries_no_other():
     assert len(found) == 21
     assert "480 later lines" in found[19]["message"]
     assert found[20]["kind"] == "pipe_to_shell"
+
+
+def test_the_patterns_fit_the_matcher_s_memory(capfd):
+    """One that does not is a hundred times slower, and RE2 says so on stderr."""
+    text = Path(json.__file__).read_bytes() + ("é" * 400 + "\n" + "é" * 9000).encode()
+    assert [flag["kind"] for flag in flags("a.py", text)] == ["obfuscated"]
+    assert capfd.readouterr().err == ""
