@@ -1,0 +1,48 @@
+"""A stack to measure, the bare container to measure it against, and how a row is printed."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from midwatch.sandbox import image
+from tests.support.stack import Stack
+
+
+@contextmanager
+def stack_on(dockerd, **settings):
+    borrowed = {"docker_host": dockerd.docker_host, "base_image": dockerd.base_image}
+    with tempfile.TemporaryDirectory() as home, Stack(Path(home), **borrowed, **settings) as stack:
+        yield stack
+
+
+def bare_container(stack):
+    """`docker run --rm` of `true`, with the sandboxes' own image and runtime."""
+    settings = stack.settings
+    argv = ["docker", "--host", settings.docker_host, "run", "--rm", "--network", "none"]
+    argv += ["--runtime", settings.runtime, "--entrypoint", "true", image.ensure(settings)]
+    return lambda: subprocess.run(argv, check=True)
+
+
+def approved(client, tasks):
+    for task in client.tasks.apply(tasks):
+        client.tasks.approve(task["name"], task["digest"])
+
+
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def spread(values):
+    return f"{statistics.median(values):7.3f} s ({min(values):.3f} to {max(values):.3f})"
+
+
+def row(name, ours, peer, goal):
+    ratio = statistics.median(ours) / statistics.median(peer)
+    print(
+        f"{name:32} {spread(ours)}  peer {spread(peer)}  ratio {ratio:.2f}, goal {goal}", flush=True
+    )

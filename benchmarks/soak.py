@@ -1,0 +1,71 @@
+"""What grows as runs go by, and what a stack uses with nothing to do: `./dev bench soak [RUNS]`."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks._bench import approved, seconds, stack_on
+from midwatch.stack import system
+from tests.support import services
+
+_IDLE_SECONDS = 30
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def print_idle(stack, dockerd):
+    status = stack.status
+    pids = status["pids"] | {"supervisor": status["supervisor_pid"], "docker": dockerd.process.pid}
+    before = {part: cpu_seconds(pid) for part, pid in pids.items()}
+    time.sleep(_IDLE_SECONDS)
+    shares = {part: (cpu_seconds(pid) - before[part]) / _IDLE_SECONDS for part, pid in pids.items()}
+    parts = ", ".join(f"{part} {share:.1%}" for part, share in shares.items())
+    print(f"idle: {sum(shares.values()):.1%} of a core, goal 5% ({parts})", flush=True)
+
+
+def print_state(stack, dockerd, label):
+    worker = Path("/proc", str(stack.status["pids"]["worker"]))
+    status = dict(line.split(":", 1) for line in (worker / "status").read_text().splitlines())
+    folders = [dockerd.docker_data, stack.settings.socket_folder or stack.home / "sockets"]
+    du = subprocess.run(
+        system.as_root(["du", "-scxm", *map(str, folders)]), capture_output=True, text=True
+    )
+    print(
+        f"{label}  worker {int(status['VmRSS'].split()[0]) >> 10} MiB "
+        f"(peak {int(status['VmHWM'].split()[0]) >> 10}), "
+        f"{len(os.listdir(worker / 'fd'))} descriptors, {status['Threads'].strip()} threads; "
+        f"dockerd and sockets {du.stdout.split()[-2]} MiB",
+        flush=True,
+    )
+
+
+def main(runs=1000):
+    with (
+        services.dockerd() as dockerd,
+        stack_on(dockerd, host_slots=4) as stack,
+        closing(stack.new_tenant(stack.home)) as cli,
+    ):
+        client, tenth = cli.client, runs // 10
+        approved(client, {"small": {"command": "date +%N"}, "loud": {"command": "seq 1 20000000"}})
+        time.sleep(10)  # Starting up is not idling.
+        print_idle(stack, dockerd)
+
+        def run(task, count):
+            started = [client.runs.start(task)["id"] for _ in range(count)]
+            assert {client.runs.wait(run)["status"] for run in started} == {"succeeded"}
+
+        for done in range(tenth, runs + 1, tenth):
+            took = seconds(lambda: run("small", tenth))
+            print_state(stack, dockerd, f"{done:5} runs, {took / tenth:.2f} s each:")
+        run("loud", 1)
+        print_state(stack, dockerd, "after a log of 161 MiB:  ")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
