@@ -134,6 +134,7 @@ def _after(parcel: Parcel, receipt: Receipt | None, sent_at: datetime) -> Parcel
 def _status(site: Site) -> PushStatus:
     if not site.settings.billing_url:
         return {"format": None, "sent": 0, "waiting": 0, "set_aside": 0, "trouble": None}
+    billing.check_meters(site.settings.billing_meters)
     form = site.settings.billing_format
     with site.db.read() as tx:
         push = parcels.push(tx, form)

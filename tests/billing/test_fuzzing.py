@@ -2,6 +2,7 @@
 
 import os
 
+import httpx
 import hypothesis
 import pytest
 import schemathesis
@@ -9,12 +10,16 @@ import sqlalchemy as sa
 from hypothesis import strategies
 
 from midwatch.api.dependencies import TENANT
+from midwatch.model import transfer
 from midwatch.records.notices import channels
 from midwatch.service import standing
 from tests.billing.furnished import furnish
+from tests.billing.routes import routes_of
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
 SEED = int(os.environ.get("FUZZ_SEED", 1))
+
+schemathesis.serializer.alias(transfer.MEDIA_TYPE, "application/octet-stream")
 
 
 @pytest.fixture
@@ -23,9 +28,16 @@ def database():
     return "postgresql"
 
 
+@pytest.fixture
+def names(temporal, site, clock, monkeypatch):
+    monkeypatch.setattr(standing, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
+    return furnish(site, "fuzzed")[1]
+
+
 def ends_things(operation):
     """Sorts last what would leave later requests with nothing to work on."""
-    return operation.path == TENANT, operation.method == "delete", operation.method != "get"
+    method = operation.method.upper()
+    return operation.path == TENANT, method == "DELETE", method != "GET"
 
 
 def faults_of(operation, names, send):
@@ -57,9 +69,7 @@ def faults_of(operation, names, send):
 
 
 @pytest.mark.timeout(300 + 10 * EXAMPLES)
-def test_no_request_makes_the_server_fail(temporal, site, clock, url, operator_key, monkeypatch):
-    monkeypatch.setattr(standing, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
-    _, names = furnish(site, "fuzzed")
+def test_no_request_makes_the_server_fail(site, names, url, operator_key):
     schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
     schema.config.generation.update(with_security_parameters=False)
     operations = sorted((each.ok() for each in schema.get_all_operations()), key=ends_things)
@@ -73,4 +83,19 @@ def test_no_request_makes_the_server_fail(temporal, site, clock, url, operator_k
         return reply
 
     faults = [fault for operation in operations for fault in faults_of(operation, names, send)]
+    assert not faults, "\n".join(faults)
+
+
+def test_no_awkward_value_makes_the_server_fail(names, url, operator_key):
+    """Chance seldom gets one of these past the checks on all the other values."""
+    headers = {"Authorization": f"Bearer {operator_key}"}
+    with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as http:
+        faults = []
+        for route in sorted(routes_of(http.get("/openapi.json").json()), key=ends_things):
+            for request in route.awkward_requests(names):
+                # A server that has failed hangs up, which the next request must not run into.
+                request["headers"]["Connection"] = "close"
+                if http.request(**request).status_code >= 500:
+                    sent = f"{route.method} {request['url']} {request.get('content', '')}"
+                    faults.append(sent.replace("9" * 5000, "9...9"))
     assert not faults, "\n".join(faults)

@@ -39,6 +39,8 @@ EXCEPTIONS = {
     "POST ~/workspaces/{workspace}/push": DEVELOPER,
     "POST ~/workspaces/{workspace}/restore": DEVELOPER,
     "POST ~/storage/verify": DEVELOPER,
+    "POST ~/audit/verify": DEVELOPER,
+    "POST ~/console-links": DEVELOPER | BILLING,
     "GET ~/keys": OWNER,
     "DELETE /v1/keys/{key_id}": OWNER,
     "PUT ~/tier": OPERATOR,
@@ -116,7 +118,8 @@ def test_no_route_serves_a_key_that_it_should_not(site, walk):
     unknown = {name for route in walk.routes for name in route.path_names} - IDS - NAMES
     assert not unknown, "Give these parameters a real value in `furnish`, and list them above."
     before = rows_of(site, walk.tenant)
-    assert list(walk.gaps()) == []
+    gaps = "\n".join(walk.gaps())
+    assert not gaps, gaps
 
     # In its own tenant, the other's names and ids lead a key to nothing of the other's.
     for route in (route for route in walk.routes if Role.OWNER in allowed(route)):

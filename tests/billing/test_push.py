@@ -151,11 +151,15 @@ def test_days_of_clear_refusals_leave_no_doubt(site, acme, stripe, clock):
     assert stripe.totals == {RUNS: 1}
 
 
-def test_a_misspelt_meter_stops_the_push_before_any_event_is_passed_over(site, acme, stripe):
+def test_a_misspelt_meter_stops_the_push_before_any_event_is_passed_over(
+    site, operator, acme, stripe
+):
     finished(site, acme)
     configure(site, billing_meters=("run",))
     with pytest.raises(Invalid, match="names 'run'; use only runs, "):
         billing.push_round(site)
+    with pytest.raises(Invalid, match="names 'run'"):
+        billing.status(site, operator)
     configure(site, billing_meters=("runs",))
     push_all(site)
     assert stripe.totals == {RUNS: 1}
