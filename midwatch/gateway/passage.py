@@ -1,9 +1,11 @@
 """One request's way out: rules, leak check, gates, credentials, and at last the server."""
 
 import asyncio
+import contextlib
 import hashlib
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 
 from midwatch.gateway.credentials.decoding import encodings
 from midwatch.gateway.journal import Flow
@@ -16,7 +18,7 @@ from midwatch.gateway.wire import Head
 from midwatch.model.traffic import is_dns, is_install
 from midwatch.model.units import MiB
 
-_WAKING = 0.5  # Within this, a client whose timeout passed while it was paused has hung up.
+_GLANCE = 0.05
 _LARGEST_KEPT = MiB
 _MOST_KEPT = 8
 
@@ -89,20 +91,30 @@ class Passage:
                 self._flow.gate = "request"
                 return gates.kept.pop(key)
             await gates.pass_request(self._flow, self._query)
-            await self._post.permit.refresh(0)
-            await self._post.permit.until_resumed()
-            await asyncio.sleep(_WAKING)
-            if whole is not None and not self._head.websocket and gone():
-                response = await self._exchange(request)
-                try:
-                    content = await _at_most(response.body, _LARGEST_KEPT)
-                finally:
-                    await response.aclose()
-                if content is not None and len(gates.kept) < _MOST_KEPT:
-                    gates.kept[key] = Response(response.status, response.headers, Body(content))
-                self._post.journal.note(self._flow, response.status)
-                raise ConnectionResetError
+            if whole is not None and not self._head.websocket:
+                return await self._deliver_or_keep(request, key, gone)
         return await self._exchange(request)
+
+    async def _deliver_or_keep(
+        self, request: Request, key: Hashable, gone: Callable[[], bool]
+    ) -> Response:
+        post = self._post
+        await post.permit.refresh(0)
+        await post.permit.until_resumed()
+        awake_at = time.monotonic() + post.limits.waking_seconds
+        response = await self._exchange(request)
+        async with contextlib.AsyncExitStack() as undelivered:
+            undelivered.push_async_callback(response.aclose)
+            while not gone():
+                if time.monotonic() >= awake_at:
+                    undelivered.pop_all()
+                    return response
+                await asyncio.sleep(_GLANCE)
+            post.journal.note(self._flow, response.status)
+            content = await _at_most(response.body, _LARGEST_KEPT)
+        if content is not None and len(post.gates.kept) < _MOST_KEPT:
+            post.gates.kept[key] = Response(response.status, response.headers, Body(content))
+        raise ConnectionResetError
 
     async def _exchange(self, request: Request) -> Response:
         permit = self._post.permit

@@ -30,6 +30,8 @@ class Limits:
     connections: int = 256  # More wait their turn.
     head_seconds: float = 75  # For a whole request head, the wait for it included.
     idle_seconds: float = 3600  # Of silence within a request, a response or a tunnel.
+    # After a gate, by when a client whose timeout passed in the pause has woken and hung up.
+    waking_seconds: float = 3
     spool_bytes: int = 6 * GiB  # On disk at once, of bodies that must be read twice.
 
 

@@ -51,7 +51,7 @@ def opened(guest, host, header=""):
     return sock
 
 
-@pytest.mark.parametrize("limits", [Limits(head_seconds=2, idle_seconds=2)])
+@pytest.mark.parametrize("limits", [Limits(head_seconds=2, idle_seconds=2, waking_seconds=0)])
 def test_a_held_request_waits_beyond_every_limit_and_each_needs_its_own_answer(
     job, api, person, meanwhile
 ):

@@ -1,0 +1,159 @@
+"""Real clients in a real sandbox, none of them told of a proxy or a CA."""
+
+import base64
+import queue
+import subprocess
+import time
+from contextlib import ExitStack, closing
+
+from tests.gateway.guest import PATIENCE, read_all
+from tests.gateway.servers import git_server, package_index
+from tests.support import eventually
+
+REAL = "real-5f1c9a7e3b2d4c6a8e0f"
+
+PYTHON_CLIENTS = """
+import os, socket, ssl, urllib.request
+import httpx, requests
+
+url, host = os.environ["URL"], os.environ["URL"].removeprefix("https://")
+key = {"Authorization": "Bearer " + os.environ["API_KEY"]}
+strict = ssl.create_default_context()
+strict.verify_flags |= ssl.VERIFY_X509_STRICT
+request = urllib.request.Request(url + "/urllib", headers=key)
+print(urllib.request.urlopen(request, context=strict).read().decode())
+print(requests.get(url + "/requests", headers=key).text)
+print(httpx.get(url + "/httpx", headers=key).text)
+
+address = socket.getaddrinfo(host, 5432, socket.AF_INET, flags=socket.AI_ADDRCONFIG)[0][-1]
+with socket.create_connection(address) as raw:
+    raw.sendall(bytes(5_000_000))
+    raw.shutdown(socket.SHUT_WR)
+    print(raw.makefile().read())
+"""
+NODE_CLIENT = """
+const headers = {Authorization: "Bearer " + process.env.API_KEY};
+fetch(process.env.URL + "/node", {headers}).then(reply => reply.text()).then(console.log);
+"""
+
+
+def test_the_usual_clients_work_unchanged(midwatch, upstreams):
+    api = upstreams.host().serve(lambda request: request.target)
+    api.serve_tcp(lambda peer: peer.sendall(b"%d" % len(read_all(peer))), 5432)
+    files = upstreams.host()
+    index = upstreams.host().serve(package_index(files.url))
+    files.serve(package_index(files.url))
+    midwatch("secret", "set", "API_KEY", "--host", api.name, input=REAL)
+    task = midwatch.task(
+        command="""
+            pip install requests httpx >&2
+            curl -sS -w '\\n' -H "Authorization: Bearer $API_KEY" "$URL/curl"
+            node -e "$NODE_CLIENT"
+            python3 -c "$PYTHON_CLIENTS"
+        """,
+        env={
+            "URL": api.url,
+            "PIP_INDEX_URL": f"{index.url}/simple",
+            "NODE_CLIENT": NODE_CLIENT,
+            "PYTHON_CLIENTS": PYTHON_CLIENTS,
+        },
+        allow=[api.name, index.name, files.name, f"tcp://{api.name}:5432"],
+        secrets=["API_KEY"],
+    )
+    printed = midwatch("run", task).stdout.split()
+    assert printed == ["/curl", "/node", "/urllib", "/requests", "/httpx", "5000000"]
+    assert {request.headers["Authorization"] for request in api.requests} == {f"Bearer {REAL}"}
+    assert any("/requests-" in request.target for request in files.requests)
+
+
+def test_git_clones_and_pushes_with_a_placeholder(midwatch, upstreams, tmp_path):
+    def git(*words):
+        argv = ["git", "-C", tmp_path / "notes.git", *words]
+        return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
+
+    (tmp_path / "notes.git").mkdir()
+    git("init", "--bare", "--initial-branch=main")
+    login = "Basic " + base64.b64encode(f"job:{REAL}".encode()).decode()
+    server = upstreams.host().serve(git_server(tmp_path, login))
+    midwatch("secret", "set", "GIT_KEY", "--host", server.name, input=REAL)
+    script = f"""
+        cd /tmp; url="https://job:$GIT_KEY@{server.name}/notes.git"
+        git clone -q "$url" first
+        head -c 3000000 /dev/urandom > first/big
+        git -C first add big
+        git -C first -c user.name=job -c user.email=job@example.test commit -qm Add
+        git -C first push -q origin HEAD:main
+        git clone -q "$url" second
+        git hash-object second/big
+    """
+    task = midwatch.task(command=script, allow=[server.name], secrets=["GIT_KEY"])
+    assert midwatch("run", task).stdout == git("rev-parse", "main:big")
+
+
+def test_what_is_not_allowed_is_refused_and_the_owner_learns_why(midwatch, upstreams, tmp_path):
+    elsewhere = upstreams.host().serve()
+    api = upstreams.host().serve(lambda request: (302, {"Location": f"{elsewhere.url}/next"}, ""))
+    midwatch("secret", "set", "API_KEY", "--host", api.name, input=REAL)
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / ".env").write_text("PORT=8080\nDB_PASSWORD=tr0ub4dor-horse-staple\n")
+    midwatch("files", "push", "project")
+    script = f"""
+        curl -sS --location-trusted -w '%{{http_code}}\\n' -H "X-Key: $API_KEY" {api.url}/start
+        jq -Rs '{{prompt: .}}' .env | curl -sS -w '%{{http_code}}\\n' -d @- {api.url}/chat
+        head -c 1 < /dev/tcp/{elsewhere.name}/22 || true
+    """
+    task = midwatch.task(command=script, allow=[api.name], secrets=["API_KEY"])
+    done = midwatch("run", task)
+    redirected, first_status, leaked, second_status = done.stdout.splitlines()
+    assert (first_status, second_status) == ("403", "403")
+    assert redirected.endswith(f"`allow`: {elsewhere.name}")
+    assert "DB_PASSWORD in .env" in leaked
+    assert ([request.target for request in api.requests], elsewhere.requests) == (["/start"], [])
+
+    [record] = midwatch("runs", json=True)
+    assert record["egress"] == {"allowed": 1, "denied": 3}
+    shown = midwatch("show", record["id"])
+    for told in (done.stderr, shown.stdout + shown.stderr):
+        assert f"tcp://{elsewhere.name}:22" in told
+
+
+def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midwatch, upstreams):
+    heard = queue.Queue()
+
+    def events():
+        for number in range(2):
+            yield b"data: %d\n" % number
+            heard.get(timeout=PATIENCE)
+
+    api = upstreams.host().serve(lambda request: events() if request.method == "GET" else "gone\n")
+    script = f"""
+        curl -sSN {api.url}/events
+        curl -sS --max-time 2 --retry 3 --retry-delay 1 -X DELETE {api.url}/items/7
+    """
+    task = midwatch.task(command=script, allow=[api.name], ask=[f"DELETE {api.url}/**"])
+    with midwatch.start("run", task) as run, ExitStack() as exits:
+        exits.callback(run.kill)
+        for number in range(2):
+            assert run.stdout.readline() == f"data: {number}\n"
+            heard.put(number)
+        [gate] = eventually(lambda: midwatch("gates", json=True))
+        time.sleep(2)  # The client's timeout, which nothing outside the sandbox can observe.
+        midwatch("gates", "allow", gate["id"])
+        output, errors = run.communicate(timeout=PATIENCE)
+    assert (run.returncode, output) == (0, "gone\n"), errors
+    assert [request.method for request in api.requests] == ["GET", "DELETE"]
+
+
+def test_a_job_outlives_its_tokens_without_noticing(new_stack, upstreams, tmp_path):
+    api = upstreams.host().serve()
+    script = f"""
+        until [ "$(sort -u /tmp/tokens | wc -l)" -gt 6 ]; do
+            curl -fsS {api.url} -o /dev/null
+            echo "$(cat "$MIDWATCH_TOKEN_FILE")" >> /tmp/tokens
+            sleep 0.3
+        done 2>&1
+        curl -sS -H "Authorization: Bearer $(head -1 /tmp/tokens)" {api.url}
+    """
+    with closing(new_stack(token_ttl=4).new_tenant(tmp_path)) as midwatch:
+        task = midwatch.task(command=f"touch /tmp/tokens; {script}", allow=[api.name])
+        assert midwatch("run", task).stdout.startswith("The token has expired")
