@@ -17,6 +17,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from statistics import median
 
+from benchmarks._bench import stack_on
 from midwatch.gateway.door import listen
 from midwatch.model.units import MiB
 from midwatch.sandbox.host import Sandboxes
@@ -27,7 +28,6 @@ from midwatch.stack.ports import LOOPBACK, free_port
 from tests.sandbox import jobs
 from tests.support import eventually, services
 from tests.support.authority import Authority
-from tests.support.stack import Stack
 
 HOST, KEY = "api.bench.test", "sk-proj-" + "Zq3xT9vLm2Kd8RwYb5Nc7HfJ1sPa4UeG6oXi" * 2
 ROUNDS, SECONDS = 3, 5
@@ -124,10 +124,10 @@ def main():
         peer_ca = (folder / "mitmproxy-ca-cert.pem").read_text()
 
         dockerd = exits.enter_context(services.dockerd())
-        mapped = {"egress_hosts": {f"{HOST}:443": f"{LOOPBACK}:{port}"}}
-        settings = services.embedded(dockerd) | mapped | {"egress_ca_file": authority.file}
-        (folder / "home").mkdir()
-        stack = exits.enter_context(Stack(folder / "home", pool_size=0, **settings))
+        mapped = {f"{HOST}:443": f"{LOOPBACK}:{port}"}
+        stack = exits.enter_context(
+            stack_on(dockerd, pool_size=0, egress_hosts=mapped, egress_ca_file=authority.file)
+        )
         midwatch = exits.enter_context(closing(stack.new_tenant(folder)))
         midwatch("secret", "set", "OPENAI_API_KEY", "--host", HOST, input=KEY)
         (folder / "project").mkdir()

@@ -115,6 +115,8 @@ class Conversation:
         while piece:
             yield piece
             piece = await self._piece()
+            if flow := self._link.flow:
+                await self._post.permit.confirm(flow)
 
     async def _piece(self) -> bytes:
         self._link.allow(self._post.limits.idle_seconds)

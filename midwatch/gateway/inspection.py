@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from midwatch.gateway.credentials.decoding import decoded
 from midwatch.gateway.messages import Body, Refusal, Request
-from midwatch.model.leaks import GZIP, Detector, Scan, spellings
+from midwatch.model.leaks import FREE_TO_UNPACK, GREATEST_RATIO, Detector, Scan, spellings
 from midwatch.model.rules import Rule
 from midwatch.model.units import KiB, MiB, format_size
 
@@ -29,13 +29,15 @@ class Inspector:
         """Refuse a request that carries a secret. A streamed body is checked as it is sent."""
         body = request.body
         head = b"\0".join([request.target, *[value for _, value in request.headers]])
-        await self._feed(Scan(self._detector), b"%b\0%b" % (head, body.whole or b""))
+        await self._look(b"%b\0%b" % (head, body.whole or b""))
         if layers:
-            await body.spool()
+            most = FREE_TO_UNPACK + GREATEST_RATIO * await body.spool()
             try:
-                await self._feed_all(_unpacked(body, layers))
+                await self._feed_all(_unpacked(body, layers), most)
             except _Unreadable:
-                await self._feed_all(aiter(body))  # Snappy, say. Its literals are there to see.
+                await self._feed_all(
+                    aiter(body), most
+                )  # Snappy, say. Its literals are there to see.
         elif body.whole is None:
             request.body = Body(self._checked(body), body.length)
             request.body.reserve = body.reserve
@@ -59,7 +61,7 @@ class Inspector:
         scan, size = Scan(self._detector), 0
         held: deque[bytes] = deque()
         async for piece in body:
-            await self._feed(scan, piece, quick=False)
+            await self._feed(scan, piece)
             held.append(piece)
             size += len(piece)
             while size - len(held[0]) >= _HELD_BACK:
@@ -67,23 +69,25 @@ class Inspector:
                 yield held.popleft()
         yield b"".join(held)
 
-    async def _feed_all(self, pieces: AsyncIterator[bytes]) -> None:
+    async def _look(self, data: bytes) -> None:
+        if len(data) <= _QUICK:
+            found, packed = self._detector.glance(data)
+            if found:
+                raise _leak(found)
+            if not packed:
+                return
+        await self._feed(Scan(self._detector), data)
+
+    async def _feed_all(self, pieces: AsyncIterator[bytes], most: int) -> None:
         scan = Scan(self._detector)
         async for piece in pieces:
-            await self._feed(scan, piece, quick=False)
+            await self._feed(scan, piece)
+            if (most := most - len(piece)) < 0:
+                return
 
-    async def _feed(self, scan: Scan, piece: bytes, *, quick: bool = True) -> None:
-        if quick and len(piece) <= _QUICK and GZIP not in piece and b"H4sI" not in piece:
-            found = scan.feed(piece)
-        else:
-            found = await self._apart(lambda: scan.feed(piece))
-        if found:
-            raise Refusal(
-                403,
-                "leak",
-                f"Midwatch refused this request, as it carries {found}; move keys out of the "
-                "workspace with `midwatch secret import`, or list the host in `leak_check.skip`.",
-            )
+    async def _feed(self, scan: Scan, piece: bytes) -> None:
+        if found := await self._apart(lambda: scan.feed(piece)):
+            raise _leak(found)
 
     async def _apart(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
@@ -116,4 +120,13 @@ def _too_large(rule: Rule) -> Refusal:
         "too_large",
         f"A body over {format_size(_LARGEST_MATCHED)} cannot be checked against the rule "
         f"{rule.text}; send less at a time.",
+    )
+
+
+def _leak(found: str) -> Refusal:
+    return Refusal(
+        403,
+        "leak",
+        f"Midwatch refused this request, as it carries {found}; move keys out of the workspace "
+        "with `midwatch secret import`, or list the host in `leak_check.skip`.",
     )

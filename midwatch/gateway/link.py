@@ -47,8 +47,7 @@ async def splice(
         while data := await reader.read(PIECE):
             link.allow(post.limits.idle_seconds)
             if outward:
-                await post.permit.until_resumed()
-                post.permit.decide(flow)
+                await post.permit.confirm(flow)
             post.journal.count(*((len(data), 0) if outward else (0, len(data))))
             write(writer, scrub(data) if scrub and not outward else data)
             await writer.drain()

@@ -108,6 +108,11 @@ class Permit:
             403, verdict.reason, f"Midwatch denied a request to {flow.call.destination}: {why}"
         )
 
+    async def confirm(self, flow: Flow) -> None:
+        """Call it before each further piece of an open flow goes out."""
+        await self.until_resumed()
+        self.decide(flow)
+
     async def clear(self, flow: Flow) -> None:
         """The last check before a flow goes out, and the moment at which it narrows the run."""
         flow.left_at = flow.left_at or time.monotonic()

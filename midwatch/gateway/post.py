@@ -1,6 +1,7 @@
 """All that serves one attempt."""
 
 import asyncio
+import contextlib
 import ssl
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from midwatch.gateway.upstream import Upstreams
 from midwatch.model.addresses import Endpoint
 from midwatch.model.errors import MidwatchError
 from midwatch.model.leaks import Detector
+from midwatch.model.rules import Call
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import GiB
 
@@ -84,6 +86,13 @@ class Post:
         if not flow.noted:
             self.journal.note(flow, refusal.status, refusal)
             await self.permit.react(refusal)
+
+    async def tidy(self) -> None:
+        if self.upstreams.has_idle:
+            with contextlib.suppress(Refusal):
+                await self.permit.refresh()
+            withdrawn = self.permit.policy.withdrawn
+            self.upstreams.drop_idle(lambda to: any(rule.touches(Call(to)) for rule in withdrawn))
 
     async def close(self) -> None:
         try:

@@ -74,9 +74,16 @@ class Upstreams:
         self._open.discard(line)
         line.writer.transport.abort()
 
-    def drop_stale(self) -> None:
-        while self._idle and time.monotonic() - self._idle[0].idle_since > _KEPT_FOR:
-            self.drop(self._idle.pop(0))
+    @property
+    def has_idle(self) -> bool:
+        return bool(self._idle)
+
+    def drop_idle(self, withdrawn: Callable[[Destination], bool]) -> None:
+        """Those that were not used lately, and those that may not be used again."""
+        for line in list(self._idle):
+            if time.monotonic() - line.idle_since > _KEPT_FOR or withdrawn(line.destination):
+                self._idle.remove(line)
+                self.drop(line)
 
     def close(self) -> None:
         self._idle.clear()

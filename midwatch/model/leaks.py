@@ -13,9 +13,9 @@ from midwatch.model.keyshapes import find_keys
 from midwatch.model.units import KiB, MiB
 
 GZIP = b"\x1f\x8b\x08"
-# The end of a long value is enough to know it by, and in any spelling that fits in REACH.
+# The end of a long value is enough to know it by, and in any spelling that fits in _REACH.
 _TELLING = 200
-REACH = 4 * KiB
+_REACH = 4 * KiB
 _MOST_VALUES = 2000
 
 _CODE_POINTS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
@@ -30,6 +30,8 @@ _AS_BASE64 = bytes(b if b in _ALPHABET else _URL_SAFE.get(b, ord("A")) for b in 
 _IS_BASE64 = bytes(b in _ALPHABET or b in _URL_SAFE for b in range(256))
 _RUN = b"\x01" * 11  # Eight bytes, encoded.
 
+# So much is unpacked, and no more, so that a bomb cannot keep the host busy.
+FREE_TO_UNPACK, GREATEST_RATIO = 16 * MiB, 200
 _STEP = 256 * KiB
 _DEEPEST = 2
 _MOST_ARCHIVES = 64  # In one piece.
@@ -61,9 +63,17 @@ class Detector:
     def taints(self, text: str) -> bool:
         """Whether this must not be recorded. A host name has lost its capitals by now."""
         lower = text.lower().encode()
-        return any(value.lower() in lower for value in self._names) or bool(
-            Scan(self).feed(text.encode())
-        )
+        if any(value.lower() in lower for value in self._names):
+            return True
+        found, packed = self.glance(text.encode())
+        return bool(found or packed)
+
+    def glance(self, data: bytes) -> tuple[str | None, bytes]:
+        """What is found without unpacking anything, and the text that has gzip data, if one has."""
+        texts = spellings(data)
+        decoded = _from_base64(texts[-1])
+        packed = decoded if GZIP in decoded else data if GZIP in data else b""
+        return self.find(b"\0".join([*texts, decoded])), packed
 
 
 class Scan:
@@ -75,19 +85,16 @@ class Scan:
         self._tail = b""
         self._inflater: zlib._Decompress | None = None
         self._within: Scan | None = None
-        self._allowance = 16 * MiB  # Of unpacked bytes, so that a bomb cannot keep the host busy.
+        self._allowance = FREE_TO_UNPACK
 
     def feed(self, piece: bytes) -> str | None:
         before, window = self._tail, self._tail + piece
-        self._tail = window[-REACH:]
-        texts = spellings(window)
-        decoded = _from_base64(texts[-1])
-        if found := self._detector.find(b"\0".join([*texts, decoded])):
+        self._tail = window[-_REACH:]
+        found, packed = self._detector.glance(window)
+        if found or self._depth == _DEEPEST:
             return found
-        if self._depth == _DEEPEST:
-            return None
-        self._allowance += len(piece) * (200 if self._depth == 0 else 2)
-        if GZIP in decoded and (found := self._unpack_once(decoded)):
+        self._allowance += len(piece) * (GREATEST_RATIO if self._depth == 0 else 2)
+        if packed and packed is not window and (found := self._unpack_once(packed)):
             return found
         # The mark that starts gzip data may lie across two pieces.
         return self._unpack(piece if self._inflater else before[1 - len(GZIP) :] + piece)

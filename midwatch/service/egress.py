@@ -174,8 +174,8 @@ class _Served:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), _BATCH_SECONDS)
                 return
-            self.post.upstreams.drop_stale()
             try:
+                await self.post.tidy()
                 await self._record(last=False)
             except Exception:
                 log.exception("gateway.decisions_kept_back")

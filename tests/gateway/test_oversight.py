@@ -1,5 +1,6 @@
 """Gates, restrictions, narrowing and alarms, as the gateway enforces them."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -130,6 +131,15 @@ def test_a_restriction_holds_at_once_and_cuts_what_is_open(job, api, other, pers
     assert not read_all(stream).endswith(b"0\r\n\r\n")
     assert read_all(tunnel) == b""
     assert guest.get(other.url).status == 200
+
+
+def test_a_restriction_also_closes_the_connections_kept_for_reuse(job, api, person):
+    threads = []  # The server has one for as long as a connection is open.
+    api.serve(lambda request: threads.append(threading.current_thread()) or "ok")
+    guest = job(allow=[api.name])
+    guest.get(api.url)
+    person.restrict(guest, deny=[api.name])
+    eventually(lambda: not threads[0].is_alive(), timeout=20)  # Idle ones go after 30 s anyway.
 
 
 def test_a_request_that_waits_for_its_reply_is_told_why_it_was_cut(job, api, person, meanwhile):
