@@ -27,7 +27,7 @@ log = structlog.get_logger()
 class Backoff:
     """Restarts at once after a crash, and ever more slowly while a part cannot stay up."""
 
-    STEADY, LONGEST = 15.0, 30.0
+    STEADY, LONGEST = 5.0, 10.0
 
     def __init__(self) -> None:
         self._last = -self.STEADY - self.LONGEST

@@ -62,8 +62,8 @@ def test_an_address_that_the_user_chose_is_never_swapped_for_another(tmp_path):
 
 def test_restarts_slow_down_while_a_part_keeps_dying_and_recover_after():
     backoff = Backoff()
-    restarts = [tick / 4 for tick in range(400) if backoff.allows(tick / 4)]
-    assert restarts == [0, 0.25, 0.75, 1.75, 3.75, 7.75, 15.75, 31.75, 61.75, 91.75]
+    restarts = [tick / 4 for tick in range(160) if backoff.allows(tick / 4)]
+    assert restarts == [0, 0.25, 0.75, 1.75, 3.75, 7.75, 15.75, 25.75, 35.75]
     assert backoff.allows(1000)
     assert backoff.allows(1000.25)
 
