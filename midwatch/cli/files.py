@@ -106,10 +106,10 @@ def cat(
     if cli.json:
         data = b"".join(content)
         try:
-            cli.show({"path": path, "encoding": "utf-8", "content": data.decode()})
+            cli.show({"encoding": "utf-8", "content": data.decode()})
         except UnicodeDecodeError:
             encoded = base64.b64encode(data).decode()
-            cli.show({"path": path, "encoding": "base64", "content": encoded})
+            cli.show({"encoding": "base64", "content": encoded})
     elif sys.stdout.isatty():
         # A job wrote this, and must not drive the reader's terminal.
         for text in codecs.iterdecode(content, "utf-8", "backslashreplace"):

@@ -77,7 +77,7 @@ class Files(Namespace):
         return Watch(self._remote(workspace), _disk(folder), stop).run()
 
     def workspaces(self) -> Iterator[WorkspaceInfo]:
-        return self._pages(self._connection.path("workspaces"))
+        return self._connection.pages(self._connection.path("workspaces"))
 
     def ls(
         self,
@@ -91,7 +91,7 @@ class Files(Namespace):
         """Every file and link below a path; or, if not `recursive`, what that one folder holds."""
         which: dict[str, Any] = {"path": _text(path), "version": version, "run": run}
         if not recursive:
-            return list(self._pages(self._path(workspace, "files"), limit=1000, **which))
+            return list(self._connection.pages(self._path(workspace, "files"), limit=1000, **which))
         entries = self._remote(workspace).manifest(**which)[1].values()
         return [file_info(entry) for entry in entries if entry.kind is not Kind.FOLDER]
 
@@ -132,13 +132,13 @@ class Files(Namespace):
 
     def log(self, path: str = "", *, workspace: str = DEFAULT_WORKSPACE) -> Iterator[VersionInfo]:
         """Versions, newest first: all, or those that changed a path."""
-        return self._pages(self._path(workspace, "versions"), path=_text(path))
+        return self._connection.pages(self._path(workspace, "versions"), path=_text(path))
 
     def diff(
         self, old: int, new: int, path: str = "", *, workspace: str = DEFAULT_WORKSPACE
     ) -> Iterator[FileChange]:
         route = self._path(workspace, "changes")
-        return self._pages(route, old=old, new=new, path=_text(path), limit=20_000)
+        return self._connection.pages(route, old=old, new=new, path=_text(path), limit=20_000)
 
     def patch(self, old: int, new: int, path: str, *, workspace: str = DEFAULT_WORKSPACE) -> Patch:
         """How one file differs between two versions."""
@@ -163,13 +163,6 @@ class Files(Namespace):
     def prune(self, keep: str, *, workspace: str | None = DEFAULT_WORKSPACE) -> Pruned:
         """Remove for good the versions older than `keep`, such as "30d". None is all workspaces."""
         return cast(Pruned, self._care("prune", keep=keep, workspace=workspace))
-
-    def _pages(self, route: str, **params: Any) -> Iterator[Any]:
-        while True:
-            page = self._connection.call("GET", route, params=params)
-            yield from page["items"]
-            if (params := params | {"after": page["next"]})["after"] is None:
-                return
 
     def _care(self, action: str, **params: str | None) -> Any:
         route = self._connection.path("storage", action)

@@ -10,6 +10,7 @@ from itertools import islice
 
 from midwatch.model import paths
 from midwatch.model.entry import Kind
+from midwatch.model.text import visible
 from midwatch.model.tree import Node
 from midwatch.model.units import KiB
 
@@ -51,7 +52,7 @@ class Flag:
 def index(listing: Iterable[tuple[bytes, Node]]) -> bytes:
     """The files that exist, for the job to look through before it makes another."""
     return "".join(
-        f"{paths.to_text(path)}\n".replace("\n", "\\n", path.count(b"\n"))
+        visible(paths.to_text(path)) + "\n"
         for path, node in listing
         if node.kind is not Kind.FOLDER and _TOOL_FOLDERS.isdisjoint(path.split(b"/"))
     ).encode()

@@ -12,13 +12,15 @@ MAX_DEPTH = 64
 MAX_ENTRIES = 250_000
 MAX_FILE_SIZE = 64 * GiB
 
-_ESCAPE = rb"\\x([89a-f][0-9a-f]|5c)"
+_ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f]|5c)")
 _LOOKS_ESCAPED = re.compile(rb"\\(?=x(?:[89a-f][0-9a-f]|5c))")
 
 
 def to_text(path: bytes) -> str:
     r"""A path as JSON can carry it. A byte that is not UTF-8 reads `\xff`."""
-    return _LOOKS_ESCAPED.sub(rb"\\x5c", path).decode(errors="backslashreplace")
+    if b"\\" in path:
+        path = _LOOKS_ESCAPED.sub(rb"\\x5c", path)
+    return path.decode(errors="backslashreplace")
 
 
 def from_text(text: str) -> bytes:
@@ -27,7 +29,7 @@ def from_text(text: str) -> bytes:
         typed = text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise Invalid(f"{text[:80]!a} is not valid text; check the terminal's locale.") from None
-    exact = re.sub(_ESCAPE, lambda match: bytes([int(match[1], 16)]), typed)
+    exact = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), typed)
     path = b"/".join(name for name in exact.split(b"/") if name not in (b"", b"."))
     return path and check(path)
 

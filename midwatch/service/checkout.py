@@ -82,6 +82,7 @@ class Checkout:
                 received.append(change._replace(after=kept))
             else:
                 wanted[change.path] = change
+        changes.clear()  # With many files, a second list of them is much of a worker's memory.
         size = 0
         for entry, content in sandbox.read_files(list(wanted)):
             self._check_size(size := size + entry.size)

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from midwatch.model.access import Caller, Right
-from midwatch.model.errors import Conflict
+from midwatch.model.errors import Conflict, Damaged
 from midwatch.model.files import Pruned
 from midwatch.model.names import check_name
 from midwatch.model.run import OPEN
@@ -47,9 +47,8 @@ def prune(
         audit.record(site, tx, tenant.id, caller.actor, "files.pruned", detail)
     for name, number in oldest.items():
         markers(site, tenant.id).delete_before(name, number)
-    sweep = _Sweep(site, tenant.id)
-    sweep.doom(sweep.repack())
-    sweep.delete()
+    while not _Sweep(site, tenant.id).run():
+        pass
     with site.db.read() as tx:
         after = packs.stored_bytes(tx, tenant.id)
     return {"versions": removed, "freed_bytes": max(0, before - after), "stored_bytes": after}
@@ -84,6 +83,18 @@ class _Sweep:
         self._roots: set[Node] = set()
         self._survey = Survey(self._store.reader)
         self._needed: set[bytes] = set()
+
+    def run(self) -> bool:
+        """False if another prune took a tree from under this one, which must then start again."""
+        try:
+            self.doom(self.repack())
+        except Damaged:
+            with self._site.db.read() as tx:
+                if self._roots <= roots(tx, self._tenant_id):
+                    raise
+            return False
+        self.delete()
+        return True
 
     def repack(self) -> list[str]:
         """Copy what is needed out of the packs that are partly waste, and name those packs."""
@@ -131,9 +142,9 @@ class _Sweep:
     def _mark(self) -> None:
         with self._site.db.read() as tx:
             fresh = roots(tx, self._tenant_id) - self._roots
+        self._roots |= fresh
         for _, node in self._survey.nodes(fresh):
             self._needed.update(node.chunks)
-        self._roots |= fresh
 
     def _is_spare(self, tx: Transaction, pack_id: str) -> bool:
         """Whether all that is needed of this pack is in another too."""

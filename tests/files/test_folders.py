@@ -68,6 +68,16 @@ def test_a_folder_comes_back_as_it_was(files, here, there):
         assert (again["version"], counts(again)) == (1, (0, 0, 0))
 
 
+def test_a_read_only_folder_is_updated_and_stays_read_only(files, here, there):
+    for name in ("first", "second"):
+        (here / "dir").chmod(0o755)
+        next((here / "dir").iterdir()).rename(here / "dir" / name)
+        (here / "dir").chmod(0o555)
+        files.push(here, delete=True)
+        files.pull(there)
+    assert describe(there) == describe(here)
+
+
 def test_an_edit_that_keeps_size_and_time_is_pushed(files, here):
     files.push(here)
     before = (here / "a.txt").stat()

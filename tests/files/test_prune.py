@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -104,6 +105,21 @@ def test_a_reader_follows_chunks_that_a_prune_moves(desk, monkeypatch):
     assert b"".join(reading) == content
 
 
+def test_a_prune_that_another_overtakes_starts_again(desk, monkeypatch):
+    desk.push({"a": b"1"})
+    real = Store._locate
+
+    def overtaken(store, chunks):
+        monkeypatch.undo()
+        desk.push({"a": b"2"})
+        prune.prune(*desk.at, NOTHING)
+        return real(store, chunks)
+
+    monkeypatch.setattr(Store, "_locate", overtaken)
+    prune.prune(*desk.at, NOTHING)
+    assert desk.files() == {"a": b"2"}
+
+
 def test_an_unrecorded_pack_goes_only_once_its_writer_must_be_dead(desk, monkeypatch):
     Store(desk.site, desk.tenant.id).packs.write({b"id": b"data"})
     prune.prune(*desk.at, NOTHING)
@@ -119,7 +135,9 @@ def test_runs_and_prunes_at_once_lose_nothing(desk):
         for n in range(4):
             job = desk.start()
             job.guest.write(f"{name}/{n}", f"{name}{n}".encode())
-            job.end()
+            while not job.is_settled():
+                with suppress(Unavailable):  # Temporal would try the step again.
+                    job.end()
 
     with ThreadPoolExecutor(6) as threads:
         writers = [threads.submit(work, name) for name in "abcd"]

@@ -139,7 +139,8 @@ class Pull:
 
     def _restyle(self, local: Entry, before: Entry | None, entry: Entry) -> None:
         """The content is right already. A mode that was changed only here stays."""
-        style = replace(entry, mode=local.mode) if before and before.mode == entry.mode else entry
+        mode = self._opened.get(entry.path, local).mode
+        style = replace(entry, mode=mode) if before and before.mode == entry.mode else entry
         if is_folder(entry):
             self._opened[entry.path] = style
         elif not alike(local, style):

@@ -1,0 +1,139 @@
+"""Large workspaces: peak memory, what a small edit stores, and a long history, and live sync."""
+
+import os
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from midwatch.model.units import MiB, rough_size
+from tests.support import eventually, services
+from tests.support.stack import Stack
+
+MOST_MEMORY, MOST_STORED = 400 * MiB, 8 * MiB
+
+
+def write_random(path, mebibytes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        file.writelines(os.urandom(MiB) for _ in range(mebibytes))
+
+
+def round_trip(stack, midwatch, folder, script):
+    """Push, have a job change everything, and pull. Says whether memory stayed within bounds."""
+    name, copy = folder.name, folder.with_name("pulled")
+    job = ["run", "--approve", "-w", name, "--timeout", "30m", "--memory", "2GiB", "--", "sh", "-c"]
+    for step, words in [
+        ("push", ["files", "push", folder, "-w", name]),
+        ("run", [*job, script]),
+        ("pull", ["files", "pull", copy, "-w", name]),
+    ]:
+        start = time.perf_counter()
+        midwatch(*words, timeout=1800)
+        print(f"{name}: {step} {time.perf_counter() - start:.1f} s", flush=True)
+    subprocess.run(["sh", "-c", script], cwd=folder, check=True)
+    subprocess.run(["diff", "-rq", "-x", ".midwatch", folder, copy], check=True)
+    for each in (folder, copy):
+        shutil.rmtree(each)
+    peaks = {part: peak_memory(stack.status["pids"][part]) for part in ("api", "worker")}
+    print(
+        f"{name}: peak memory",
+        *(f"{part} {rough_size(n)}" for part, n in peaks.items()),
+        flush=True,
+    )
+    return max(peaks.values()) < MOST_MEMORY
+
+
+def peak_memory(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def many(stack, midwatch):
+    folder = midwatch.folder / "100000-files"
+    for n in range(100_000):
+        path = folder / f"package-{n // 5000}" / f"module-{n // 50 % 100}" / f"file-{n % 50}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.urandom(500))
+    append = "import glob; [open(p, 'a').write('.') for p in glob.glob('*/*/*')]"
+    return round_trip(stack, midwatch, folder, f'python3 -c "{append}"')
+
+
+def large(stack, midwatch):
+    folder = midwatch.folder / "4GiB-file"
+    write_random(folder / "large.bin", 4096)
+    # A byte in front moves every chunk, so the whole file is stored again.
+    return round_trip(stack, midwatch, folder, "(echo; cat large.bin) > new && mv new large.bin")
+
+
+def edits(_stack, midwatch):
+    path = midwatch.folder / "edits" / "large.bin"
+    write_random(path, 256)
+    midwatch.client.files.push(path.parent, workspace="edits")
+    stored = {}
+    for edit, offset in (("one byte changed", 100 * MiB), ("one byte appended", 256 * MiB)):
+        with open(path, "r+b") as file:
+            old = os.pread(file.fileno(), 1, offset)
+            os.pwrite(file.fileno(), b"a" if old != b"a" else b"b", offset)
+        stored[edit] = midwatch.client.files.push(path.parent, workspace="edits")["stored_bytes"]
+        print(f"256 MiB file, {edit}: {rough_size(stored[edit])} stored", flush=True)
+    return all(0 < size < MOST_STORED for size in stored.values())
+
+
+def history(_stack, midwatch):
+    files, times = midwatch.client.files, {"short": [], "long": []}
+    for workspace, versions in (("short", 1), ("long", 1000)):
+        for n in range(versions):
+            files.write("out/report", b"%d" % n, workspace=workspace)
+    for _ in range(50):
+        for workspace, taken in times.items():
+            start = time.perf_counter()
+            files.ls(workspace=workspace)
+            taken.append(time.perf_counter() - start)
+    short, long = (statistics.median(taken) * 1000 for taken in times.values())
+    print(
+        f"listing the head: {short:.1f} ms after 1 version, {long:.1f} ms after 1,000", flush=True
+    )
+    return long < 1.5 * short
+
+
+def live(_stack, midwatch):
+    """The job notes when each file comes, and answers with that time. One clock serves both."""
+    files, inward, outward = midwatch.client.files, [], []
+    script = "for n in {0..10}; do until [ -e $n ]; do sleep 0.02; done; date +%s.%N > re$n; done"
+    task = midwatch.task(command=f"{script}; sleep 5", sync="live", workspace="live")
+    with midwatch.start("run", task):
+        for n in range(11):
+            time.sleep(random.random())
+            sent = time.time()
+            files.write(str(n), b"", workspace="live")
+            eventually(lambda n=n: f"re{n}" in (f["path"] for f in files.ls(workspace="live")))
+            back, seen = time.time(), float(files.read(f"re{n}", workspace="live"))
+            if n:  # The first waits for the sandbox to start.
+                inward.append(seen - sent)
+                outward.append(back - seen)
+    print(f"live sync, slowest of 10: in {max(inward):.2f} s, out {max(outward):.2f} s", flush=True)
+    return max(inward + outward) < 2
+
+
+def main(*names):
+    parts = [
+        part for part in (many, large, edits, history, live) if not names or part.__name__ in names
+    ]
+    with (
+        TemporaryDirectory() as top,
+        services.dockerd() as dockerd,
+        Stack(Path(top), pool_size=0, **services.embedded(dockerd)) as stack,
+        closing(stack.new_tenant(Path(top))) as midwatch,
+    ):
+        missed = [part.__name__ for part in parts if not part(stack, midwatch)]
+    return f"These missed their bound: {', '.join(missed)}." if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
