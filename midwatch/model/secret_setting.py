@@ -28,7 +28,6 @@ _HOSTS: dict[str, tuple[str, ...]] = {
     "GITLAB_TOKEN": ("gitlab.com",),
     "HF_TOKEN": ("huggingface.co", "router.huggingface.co"),
     "NOTION_TOKEN": ("api.notion.com",),
-    "NPM_TOKEN": ("registry.npmjs.org",),
     "RESEND_API_KEY": ("api.resend.com",),
     "SENDGRID_API_KEY": ("api.sendgrid.com",),
     "SLACK_BOT_TOKEN": ("slack.com",),
