@@ -1,5 +1,6 @@
 """Takes runs through the real admission, slots and settlement. The test plays host and job."""
 
+import itertools
 import secrets
 from datetime import timedelta
 
@@ -22,6 +23,7 @@ BROKEN = Outcome(Status.FAILED, Reason.PLATFORM, "The step provision failed.")
 class Floor:
     def __init__(self, site, slots=100):
         self.site, self.slots = site, slots
+        self._arrivals = itertools.count()
         self.pass_time(0)
 
     def pass_time(self, seconds):
@@ -37,7 +39,10 @@ class Floor:
     def ask(self, tenant, task="report", site=None):
         """Admit a new run, and give its id."""
         workflow = Workflow(secrets.token_hex(8), secrets.token_hex(8))
-        return admission.admit(site or self.site, workflow, Request(tenant.name, task)).run_id
+        # The clock stands still, and no two runs may seem to have come at the same instant.
+        arrived = self.site.now() + timedelta(microseconds=next(self._arrivals))
+        request = Request(tenant.name, task, queued_at=arrived.isoformat())
+        return admission.admit(site or self.site, workflow, request).run_id
 
     def ask_again(self, tenant, run_id, *, knows_its_id=True):
         run = self[run_id]

@@ -124,10 +124,7 @@ def test_a_cancelled_run_frees_its_slot_and_counts_only_if_it_had_started(acme, 
 @on_both_databases
 def test_runs_over_the_concurrency_limit_start_in_order_of_arrival(acme, floor, tiers_file):
     tiers_file.write_text("[small]\nconcurrent_runs = 2\n")
-    asked = []
-    for _ in range(7):
-        asked.append(floor.ask(acme))
-        floor.pass_time(0.001)
+    asked = [floor.ask(acme) for _ in range(7)]
     while asked:
         assert floor.running() == asked[:2]
         floor.finish(asked.pop(0))

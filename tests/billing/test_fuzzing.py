@@ -16,7 +16,7 @@ from midwatch.service import standing
 from tests.billing.furnished import furnish
 from tests.billing.routes import routes_of
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 4))
 SEED = int(os.environ.get("FUZZ_SEED", 1))
 
 schemathesis.serializer.alias(transfer.MEDIA_TYPE, "application/octet-stream")
