@@ -108,7 +108,8 @@ def ceiling(largest: float, *, seconds: bool = False) -> float:
     if largest <= 0:
         return 2
     power: float = 10 ** math.floor(math.log10(largest))
-    return next(power * n for n in (1, 2, 3, 4, 6, 8, 10) if power * n >= largest)
+    rounds = (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10, 12)
+    return next(power * n for n in rounds if power * n >= largest)
 
 
 def _urgency(run: Record) -> int:

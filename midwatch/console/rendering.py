@@ -14,7 +14,6 @@ from midwatch.model import story
 from midwatch.model.reveal import reveal, reveal_line
 from midwatch.model.revision import short
 from midwatch.model.run import OPEN, WANTS
-from midwatch.model.units import rough_size
 
 STATIC = Path(__file__).with_name("static")
 
@@ -36,7 +35,6 @@ _templates = Environment(
 _templates.filters.update(
     name=reveal_line,
     short=short,
-    size=rough_size,
     share=charts.share,
     tell=story.tell,
     **{each.__name__: each for each in wording.FILTERS},

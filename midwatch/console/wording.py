@@ -7,6 +7,7 @@ from markupsafe import Markup, escape
 
 from midwatch.model.reveal import reveal
 from midwatch.model.run import Record
+from midwatch.model.units import rough_size
 
 # What a page says after a form. The address carries only the key, so nobody else can write here.
 DONE = {
@@ -23,6 +24,7 @@ DONE = {
     "unchanged": "That is already what the workspace holds, so there is no new version.",
 }
 _DAYS = {-1: "yesterday", 0: "today", 1: "tomorrow"}
+_NUMBERS = {"1": "One", "2": "Two", "3": "Three", "4": "Four", "5": "Five", "6": "Six"}
 _REASONS = {
     "timeout": "timed out",
     "out_of_memory": "out of memory",
@@ -76,6 +78,16 @@ def some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def spelled(words: str) -> str:
+    """For the start of a sentence: `2 runs` becomes `Two runs`."""
+    count, _, rest = words.partition(" ")
+    return f"{_NUMBERS.get(count, count)} {rest}"
+
+
+def size(amount: float) -> str:
+    return rough_size(round(amount)).replace(".0 ", " ")
+
+
 def outcome(run: Record) -> str:
     return _REASONS.get(run["reason"] or "", run["status"])
 
@@ -94,4 +106,4 @@ def ticked(message: str) -> Markup:
     return Markup("").join(Markup("<code>%s</code>") % p if n % 2 else escape(p) for n, p in parts)
 
 
-FILTERS = (local, when, clock, span, money, number, some, outcome, tone, ticked)
+FILTERS = (local, when, clock, span, money, number, some, spelled, size, outcome, tone, ticked)

@@ -74,12 +74,12 @@ def _restricted(detail: Detail) -> str:
 
 
 def _request(detail: Detail) -> str:
-    rule = _if(detail, "rule", " by the rule `{}`")
+    rule = _if(detail, "rule", " by the rule {}")
     if detail["decision"] == "denied":
-        return f"Was refused {detail['request']} ({detail['reason']}{rule})."
+        return f"Was refused {detail['request']} ({detail['reason'].replace('_', ' ')}{rule})."
     return (
         f"Sent {detail['request']}{_if(detail, 'secrets', ' with {}')}, allowed{rule}"
-        f"{_if(detail, 'gate', ' and the {} gate')}{_if(detail, 'status', ': {}')}"
+        f"{_if(detail, 'gate', ' and the {} gate')}{_if(detail, 'status', '; the answer was {}')}"
         f"{_if(detail, 'reason', ' ({})')}."
     )
 
@@ -96,10 +96,10 @@ def _committed(detail: Detail) -> str:
     )
 
 
-def _call(verb: str, key: str) -> Callable[[Detail], str]:
+def _call(deed: str) -> Callable[[Detail], str]:
     def words(detail: Detail) -> str:
         who = detail.get("program", "A process")
-        return f"{who} {verb} {detail[key]}{_if(detail, 'error', ', which failed ({})')}"
+        return f"{who} {deed.format_map(detail)}{_if(detail, 'error', ', which failed ({})')}"
 
     return words
 
@@ -143,8 +143,8 @@ _WORDS: dict[str, str | Callable[[Detail], str]] = {
     "request": _request,
     "request.summary": lambda d: f"More requests, only counted: {_pairs(d['counts'])}.",
     "syscall.exec": "Ran {command}",
-    "syscall.write": _call("opened for writing", "path"),
-    "syscall.connect": _call("connected to", "address"),
+    "syscall.write": _call("opened {path} for writing"),
+    "syscall.connect": _call("connected to {address}"),
     "syscall.remove": lambda d: f"{d.get('program', 'A process')} removed files.",
     "syscall.calls": lambda d: f"Made {len(d['calls'])} system calls, which --json lists.",
     "syscall.totals": _totals,

@@ -24,7 +24,7 @@ def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstre
         rf"Started revision \w+ of {task} on request; key:\w+ had approved it",
         "a fresh sandbox",
         "Issued the token",
-        f"Sent POST {host.url}/v1 with API_KEY, allowed by the rule `{host.name}`: 200",
+        f"Sent POST {host.url}/v1 with API_KEY, allowed by the rule {host.name}; the answer was 200",
         "Was refused GET https://unlisted.test/",
         "destroyed the sandbox",
         "Saved version 1 of default: added out.txt",
@@ -32,7 +32,7 @@ def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstre
     ]
     assert re.search(".*".join(in_order), story, re.S), story
     assert "Ran seq" in story
-    assert "opened for writing /workspace/out.txt" in story
+    assert "opened /workspace/out.txt for writing" in story
 
     export = midwatch("audit", "--jsonl").stdout
     entries = [json.loads(line) for line in export.splitlines()]

@@ -14,7 +14,7 @@ from midwatch.console.routing import Pages
 from midwatch.console.visit import After, Visit, VisitDep
 from midwatch.model.months import check_month, day_of, end_of, month_of, start_of
 from midwatch.model.spreadsheet import usage_csv
-from midwatch.model.units import parse_size, rough_size
+from midwatch.model.units import parse_size
 from midwatch.model.usage import Allowance, Grouping, UsageRow
 from midwatch.service import meter, usage
 
@@ -25,7 +25,7 @@ _MEASURES: dict[_Measure, tuple[str, Callable[[Any], str]]] = {
     "runs": ("Runs", wording.number),
     "sandbox_seconds": ("Sandbox time", wording.span),
     "model_cost_usd": ("Model cost", wording.money),
-    "egress_bytes": ("Traffic", lambda size: rough_size(round(size))),
+    "egress_bytes": ("Traffic", wording.size),
 }
 Sums = dict[_Measure, Decimal]
 
@@ -47,23 +47,24 @@ def show_usage(visit: VisitDep, month: str | None = None, measure: _Measure = "r
     days = [day_of(start + timedelta(days=n)) for n in range((end_of(month) - start).days)]
     by_day = _summed(usage.rows(*visit.asking, month, "day"), "day")
     by_task = _summed(usage.rows(*visit.asking, month, "task"), "task")
-    rows = usage.rows(*visit.asking, month)
+    rows, allowance = usage.rows(*visit.asking, month), meter.allowance(*visit.asking)
+    current = month == allowance["month"]
     values = [float(by_day[day][measure]) for day in days]
-    limit = rows[-1]["runs_limit"] if rows and measure == "runs" else None
-    pace = limit / len(days) if limit else 0
-    allowance = meter.allowance(*visit.asking)
+    limits = [allowance["tier"]["runs_per_month"]] if current else [r["runs_limit"] for r in rows]
+    pace = (limits[0] or 0) / len(days) if measure == "runs" and len(limits) == 1 else 0
+    # A limit that is far off would flatten the chart, so then it is only named.
+    highest = max(*values, pace if pace <= 5 * max(values) else 0, 2 if measure == "runs" else 0)
     return visit.page(
         "usage.html",
         **months,
         measure=measure,
         measures=_MEASURES,
-        tiers=[row["tier"] for row in rows] or [allowance["tier"]["name"]],
-        allowance=allowance,
-        gauges=_gauges(allowance) if month == allowance["month"] else [],
+        tiers=[allowance["tier"]["name"]] if current else [row["tier"] for row in rows],
+        gauges=_gauges(allowance) if current else [],
         total=_summed(rows, "month")[month],
         days=list(zip(days, values, strict=True)),
         pace=pace,
-        top=charts.ceiling(max(*values, pace), seconds=measure == "sandbox_seconds"),
+        top=charts.ceiling(highest, seconds=measure == "sandbox_seconds"),
         tasks=sorted(by_task.items(), key=lambda item: -item[1][measure]),
     )
 
@@ -115,6 +116,6 @@ def _gauges(allowance: Allowance) -> list[Gauge]:
     storage = parse_size(tier["storage"]) if tier["storage"] else None
     return [
         gauge("Runs", allowance["runs"], tier["runs_per_month"], wording.number),
-        gauge("Storage", allowance["storage_bytes"], storage, rough_size),
+        gauge("Storage", allowance["storage_bytes"], storage, wording.size),
         gauge("Spend on shared keys", spent, tier["shared_spend_per_month"], wording.money),
     ]
