@@ -73,7 +73,8 @@ def faults(
         for place, pin in pins.items():
             if pin.seq == seq and pin.link != link:
                 yield _fault(seq, f"Entry {seq} is not the one that {place} names.")
-        last, mended = head_after(mac, seq, link), head_after(mac, seq, expected)
+        last = head_after(mac, seq, link)
+        mended = None if link == expected else head_after(mac, seq, expected)
     furthest = max([head.seq, *(pin.seq for pin in pins.values())])
     if furthest > last.seq:
         yield _fault(last.seq + 1, f"{_span(last.seq + 1, furthest)} cut off the end.")
