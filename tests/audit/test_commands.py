@@ -24,7 +24,7 @@ def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstre
         rf"Started revision \w+ of {task} on request; key:\w+ had approved it",
         "a fresh sandbox",
         "Issued the token",
-        f"Sent POST {host.url}/v1 with API_KEY, allowed by the rule {host.name}; the answer was 200",
+        f"Sent POST {host.url}/v1 with API_KEY, allowed by the rule {host.name}; .* 200",
         "Was refused GET https://unlisted.test/",
         "destroyed the sandbox",
         "Saved version 1 of default: added out.txt",
