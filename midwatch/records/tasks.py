@@ -54,7 +54,7 @@ class Task:
     approved_by: str | None
     approved_at: datetime | None
     one_off: bool
-    follows: str | None  # The `after` of the approved revision.
+    follows: str | None  # The `after` of the approved revision, or with none, of the newest.
 
     @property
     def pending_digest(self) -> str | None:

@@ -16,6 +16,15 @@ from midwatch.service.site import Site
 
 def close(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
     """Write record, bill and notices, and free the slot. Then call `slots.follow_up`."""
+    run = _finish(site, tx, run, outcome, **columns)
+    if run.status is Status.SUCCEEDED:
+        _start_followers(site, tx, run)
+    elif run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # Another run stands in for these.
+        _skip_followers(site, tx, run)
+    return run
+
+
+def _finish(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
     now = site.now()
     run = runs.update(
         tx,
@@ -39,19 +48,26 @@ def close(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: An
     detail = {k: getattr(run, k) for k in ("task", "status", "reason", "exit_code", "version")}
     audit.record(site, tx, run.tenant_id, audit.SYSTEM, "run.ended", detail, run.id)
     notices.run_ended(site, tx, run)
-    if run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # Another run stands in for these.
-        _start_followers(site, tx, run)
     return run
 
 
 def _start_followers(site: Site, tx: Transaction, run: Run) -> None:
     for task in tasks.following(tx, run.tenant_id, run.task):
-        follower = enqueue(
-            site, tx, run.tenant_id, task.name, Trigger.AFTER, f"run {run.id}", wake_at=site.now()
-        )
-        if run.status is not Status.SUCCEEDED:
-            message = f"It runs after {run.task}, whose run {run.id} did not succeed."
-            skipped = Outcome(Status.SKIPPED, Reason.UPSTREAM, message)
-            close(site, tx, follower, skipped, workflow_id=None, wake_at=None)
-        elif follower.workspace == run.workspace:
+        follower = _follower(site, tx, run, task.name, wake_at=site.now())
+        if follower.workspace == run.workspace:
             runs.update(tx, follower.id, base_version=run.version)
+
+
+def _skip_followers(site: Site, tx: Transaction, first: Run) -> None:
+    unsuccessful = [first]
+    for run in unsuccessful:
+        message = f"It runs after {run.task}, whose run {run.id} did not succeed."
+        for task in tasks.following(tx, run.tenant_id, run.task):
+            if task.name != first.task:  # Tasks that are not all approved yet can form a circle.
+                follower = _follower(site, tx, run, task.name, workflow_id=None, wake_at=None)
+                skipped = Outcome(Status.SKIPPED, Reason.UPSTREAM, message)
+                unsuccessful.append(_finish(site, tx, follower, skipped))
+
+
+def _follower(site: Site, tx: Transaction, run: Run, task: str, **columns: Any) -> Run:
+    return enqueue(site, tx, run.tenant_id, task, Trigger.AFTER, f"run {run.id}", **columns)

@@ -142,7 +142,7 @@ def view(site: Site, tx: Transaction, task: Task) -> TaskView:
         "digest": task.digest,
         "approved_digest": task.approved_digest,
         "workspace": spec.workspace,
-        "after": task.follows if task.approved_digest else spec.after,
+        "after": task.follows,
         **schedules.upcoming(tx, task, site.now()),
         "warnings": warnings,
     }
@@ -175,6 +175,9 @@ def _put(
     before = tasks.find(tx, tenant.id, name)
     if before is None or before.digest != revision.digest:
         tasks.put(tx, tenant.id, name, revision, site.now(), one_off=one_off)
+        if before is None or before.approved_digest is None:
+            # So that it leaves a refusal each time that it would have run, and not a silence.
+            tasks.update(tx, tasks.named(tx, tenant.id, name), follows=revision.spec.after)
         detail = {"task": name, "digest": revision.digest}
         audit.record(site, tx, tenant.id, caller.actor, "task.applied", detail)
         if not one_off:
@@ -200,7 +203,8 @@ def _approve(site: Site, tx: Transaction, caller: Caller, task: Task) -> None:
     after = tasks.revision(tx, task.tenant_id, task.digest).spec.after
     if after:
         # The newest revisions have no circle, but a mix of new and approved ones may.
-        approved = {other.name: other.follows for other in tasks.of_tenant(tx, task.tenant_id)}
+        others = tasks.of_tenant(tx, task.tenant_id)
+        approved = {other.name: other.follows for other in others if other.approved_digest}
         check_order(approved | {task.name: after}, task.name)
     tasks.update(
         tx,

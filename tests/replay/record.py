@@ -1,0 +1,87 @@
+"""Records a history of each way through `RunTask`: `python -m tests.replay.record RELEASE`."""
+
+import gzip
+import json
+import sys
+import tempfile
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from midwatch.sandbox.engine import connect
+from tests.support import eventually, services
+from tests.support.runs import containers_of, printed, workflow
+from tests.support.stack import Stack
+
+_OF_THIS_MACHINE = {"identity", "stackTrace"}
+
+
+def scenes(stack, midwatch):
+    """Each name with its run. The tenant has one slot, so the runs after the first wait for it."""
+    client = midwatch.client
+
+    def start(at=None, **keys):
+        return client.runs.start(midwatch.task(**keys), at=at)
+
+    steered = start(command="echo up; sleep 900")
+    printed(client, steered["id"], "up")
+    filling = start(command="for n in {1..30}; do echo $n > $n; done")
+    dropped = start(command="true")
+    eventually(lambda: workflow(stack, dropped, lambda h: h.describe()).history_length > 8)
+    client.runs.cancel(dropped["id"])
+    for name, typed in (("pause", None), ("restrict", {"deny": "a.test"}), ("resume", None)):
+        workflow(stack, steered, lambda h, name=name, typed=typed: h.execute_update(name, typed))
+    workflow(stack, steered, lambda handle: handle.cancel())
+    yield from {"steered": steered, "waited": filling, "cancelled-waiting": dropped}.items()
+
+    yield "succeeded", start(command="echo done")
+    yield "refused", start(command="true", secrets=["NOT_SET"])
+    yield "at", start(command="true", at=datetime.now(UTC) + timedelta(seconds=2))
+    yield "retried", start(command="false", retries=1)
+
+    gated = start(command="rm *")
+    eventually(lambda: client.gates.list() and not containers_of(stack, gated["id"]))
+    eventually(
+        lambda: (
+            not workflow(stack, gated, lambda h: h.describe()).raw_description.pending_activities
+        )
+    )
+    workflow(stack, gated, lambda handle: handle.execute_update("decide", "allow"))
+    yield "bulk-delete", gated
+
+    lost = start(command='echo up; [ "$MIDWATCH_ATTEMPT" = 2 ] || sleep 900')
+    printed(client, lost["id"], "up")
+    with connect(stack.settings) as docker:
+        docker.kill(containers_of(stack, lost["id"])[0]["Id"])
+    yield "lost", lost
+
+    task = midwatch.task(command="true", schedule="0 3 1 1 *", timezone="UTC")
+    alarm = f"midwatch:{midwatch.tenant}:{task}"
+    stack.site.temporal.call(lambda temporal: temporal.get_schedule_handle(alarm).trigger())
+    yield "alarm", eventually(lambda: client.runs.list(task=task))[0]
+
+
+def main(release):
+    folder = Path(__file__).with_name("histories") / release
+    folder.mkdir(parents=True)
+    with (
+        tempfile.TemporaryDirectory() as home,
+        services.dockerd() as dockerd,
+        Stack(Path(home), **services.embedded(dockerd)) as stack,
+        closing(stack.new_tenant(Path(home), tier="free")) as midwatch,
+    ):
+        for name, record in scenes(stack, midwatch):
+            eventually(lambda r=record: workflow(stack, r, lambda h: h.describe()).close_time)
+            history = json.loads(
+                workflow(stack, record, lambda handle: handle.fetch_history()).to_json(),
+                object_hook=lambda keys: {
+                    k: v for k, v in keys.items() if k not in _OF_THIS_MACHINE
+                },
+            )
+            (folder / f"{name}.json.gz").write_bytes(
+                gzip.compress(json.dumps(history).encode(), mtime=0)
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
