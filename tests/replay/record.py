@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import sys
 import tempfile
 from contextlib import closing
@@ -13,7 +14,9 @@ from tests.support import eventually, services
 from tests.support.runs import containers_of, printed, workflow
 from tests.support.stack import Stack
 
-_OF_THIS_MACHINE = {"identity", "stackTrace"}
+# Both tell of the machine that recorded them.
+_WORKER = re.compile(r'"\d+@[^"]*"')
+_STACK_TRACE = re.compile(r'"stackTrace": "(?:[^"\\]|\\.)*"')
 
 
 def scenes(stack, midwatch):
@@ -72,15 +75,11 @@ def main(release):
     ):
         for name, record in scenes(stack, midwatch):
             eventually(lambda r=record: workflow(stack, r, lambda h: h.describe()).close_time)
-            history = json.loads(
-                workflow(stack, record, lambda handle: handle.fetch_history()).to_json(),
-                object_hook=lambda keys: {
-                    k: v for k, v in keys.items() if k not in _OF_THIS_MACHINE
-                },
+            history = workflow(stack, record, lambda handle: handle.fetch_history()).to_json_dict()
+            text = _WORKER.sub(
+                '"worker"', _STACK_TRACE.sub('"stackTrace": ""', json.dumps(history))
             )
-            (folder / f"{name}.json.gz").write_bytes(
-                gzip.compress(json.dumps(history).encode(), mtime=0)
-            )
+            (folder / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":
