@@ -41,6 +41,7 @@ def doing_chores(host: LocalHost, pool: Pool, presence: Presence, reaper: Reaper
         "heartbeat": (slots.HEARTBEAT.total_seconds(), presence.beat),
         "abandoned runs": (5, reaper.end_abandoned_runs),
         "stray sandboxes": (5, reaper.remove_sandboxes),
+        "stranded runs": (30, partial(slots.wake_stranded, site)),
         "gates": (2, partial(gates.remind_and_expire, site)),
         "pauses": (2, partial(control.end_long_pauses, site)),
         "due times": (5, partial(sweep.sweep, site)),

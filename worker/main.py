@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import structlog
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from midwatch.activities.billing import BillingSteps
@@ -41,6 +41,8 @@ _log = structlog.get_logger()
 RUNNER = SandboxedWorkflowRunner(
     SandboxRestrictions.default.with_passthrough_modules("midwatch.model", "midwatch.workflows")
 )
+# Each open poll of a host that freezes swallows a task until that times out.
+_POLLERS = PollerBehaviorSimpleMaximum(2)
 _DECISIONS_AT_ONCE = 16  # They queue for the database anyway.
 
 
@@ -86,6 +88,8 @@ def _workers(client: Client, host: LocalHost) -> tuple[Worker, Worker]:
         interceptors=[ObservedSteps()],
         max_concurrent_activities=_DECISIONS_AT_ONCE,
         max_cached_workflows=500,
+        workflow_task_poller_behavior=_POLLERS,
+        activity_task_poller_behavior=_POLLERS,
         # How long a workflow that a dead worker had cached waits for another.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
     )
@@ -96,6 +100,7 @@ def _workers(client: Client, host: LocalHost) -> tuple[Worker, Worker]:
         interceptors=[ObservedSteps()],
         # A step that waited here for long would be taken for the sign of a dead host.
         max_concurrent_activities=4 * host.site.settings.host_slots,
+        activity_task_poller_behavior=_POLLERS,
         max_heartbeat_throttle_interval=timedelta(seconds=3),
     )
     return shared, own

@@ -12,6 +12,7 @@ from midwatch.model.units import KiB, MiB, format_size
 
 MIN_MEMORY = 64 * MiB
 MAX_VALUE = 64 * KiB  # Linux refuses to start a program with an argument or variable of 128 KiB.
+MAX_PARAMS = 128 * KiB
 
 _RESERVED_PREFIX = "MIDWATCH_"
 _SHORTEST_DIGEST = 12
@@ -43,6 +44,11 @@ def check_params(spec: TaskSpec, params: Mapping[str, str]) -> None:
                 "declare it under `params`, and approve the task again."
             )
     _check_values(params)
+    # They travel in the workflow's input, and again in each `admit`.
+    if len(json.dumps(dict(params))) > MAX_PARAMS:
+        raise Invalid(
+            f"The parameters are over {format_size(MAX_PARAMS)} as JSON; put the data in a file."
+        )
 
 
 def check_order(follows: Mapping[str, str | None], name: str) -> None:

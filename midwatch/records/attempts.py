@@ -26,6 +26,8 @@ attempts = sa.Table(
     sa.Column("ended_at", Time),
     sa.Column("held_since", Time),
     sa.Column("held_ms", sa.BigInteger, nullable=False, default=0),
+    sa.Column("log_offset", sa.BigInteger, nullable=False, default=0),
+    sa.Column("log_dropped", sa.BigInteger, nullable=False, default=0),
     sa.Column("outcome", OutcomeJson),
     sa.Column("steps", sa.JSON, nullable=False, default={}),
 )
@@ -44,6 +46,8 @@ class AttemptRow:
     ended_at: datetime | None
     held_since: datetime | None  # Set while it is paused or waits at a gate.
     held_ms: int
+    log_offset: int  # How much of its output has been dealt with: stored, or dropped.
+    log_dropped: int
     outcome: Outcome | None
     steps: dict[str, list[str]]  # The start and end of each step, for the run's page.
 

@@ -14,7 +14,6 @@ log_segments = sa.Table(
     sa.Column("start", sa.BigInteger, primary_key=True),
     sa.Column("end", sa.BigInteger, nullable=False),
     sa.Column("attempt", sa.Integer, nullable=False),
-    sa.Column("guest_offset", sa.BigInteger, nullable=False),
     sa.Column("blob", sa.Text, nullable=False),
 )
 
@@ -25,7 +24,6 @@ class Segment:
     start: int  # Offsets in the run's whole log, which runs on through its attempts.
     end: int
     attempt: int
-    guest_offset: int  # How much of this attempt's output is stored, this segment included.
     blob: str
 
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from midwatch.model.errors import Fenced
 from midwatch.model.run import (
     ACTIVE,
+    OPEN,
     Attempt,
     Outcome,
     Reason,
@@ -179,6 +180,12 @@ def where(
     order = [c.desc() if newest_first else c.asc() for c in (runs.c.queued_at, runs.c.id)]
     query = sa.select(runs).where(*conditions).order_by(*order).limit(limit)
     return [_run(row) for row in tx.execute(query)]
+
+
+def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
+    """The other runs of the same task that were let in and are not over."""
+    same_task = (runs.c.tenant_id == run.tenant_id, runs.c.task == run.task, runs.c.id != run.id)
+    return where(tx, runs.c.status.in_(OPEN), *same_task, runs.c.admitted_at.is_not(None))
 
 
 def fence(tx: Transaction, attempt: Attempt) -> Run:

@@ -116,6 +116,10 @@ def update(tx: Transaction, task: Task, **values: Any) -> None:
     tx.execute(sa.update(tasks).where(_is(task.tenant_id, task.name)).values(values))
 
 
+def withdraw_approval(tx: Transaction, task: Task) -> None:
+    update(tx, task, approved_digest=None, approved_by=None, approved_at=None)
+
+
 def remove(tx: Transaction, task: Task) -> None:
     tx.execute(sa.delete(tasks).where(_is(task.tenant_id, task.name)))
 

@@ -14,6 +14,7 @@ from midwatch.model.workflow_input import RUN_EXAMPLE
 from midwatch.records import attempts, hosts, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
+from midwatch.records.tasks import Task
 from midwatch.service import alarms, audit, control, quota, secrets, slots, tiers
 from midwatch.service.closing import close
 from midwatch.service.runs import enqueue
@@ -98,7 +99,7 @@ def _is_at_the_door(site: Site, tx: Transaction, run: Run) -> bool:
 
 def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
     task = tasks.find(tx, tenant.id, run.task)
-    if task is None or task.approved_digest is None:
+    if task is None or task.approved_digest is None or _is_spent(tx, task, run):
         raise _Refusal(
             Reason.NOT_APPROVED,
             f"{run.task} is not approved; see it with `midwatch review {run.task}`, then run "
@@ -135,6 +136,11 @@ def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
     runs.update(tx, run.id, wants_slot=True, **columns)
 
 
+def _is_spent(tx: Transaction, task: Task, run: Run) -> bool:
+    """A one-off's approval is for one run, and `close` withdraws it at that run's end."""
+    return task.one_off and run.admitted_at is None and bool(runs.admitted_of_task(tx, run))
+
+
 def _check_tier(site: Site, tenant: Tenant, tier: str, spec: TaskSpec) -> None:
     if tenant.suspended:
         raise _Refusal(
@@ -168,14 +174,7 @@ def _overlapped(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
     """The task's earlier runs that this one must not overlap. A person's run may overlap any."""
     if run.trigger not in (Trigger.SCHEDULE, Trigger.AFTER):
         return []
-    column = runs.runs.c
-    earlier = runs.where(
-        tx,
-        column.status.in_(OPEN),
-        column.tenant_id == run.tenant_id,
-        column.task == run.task,
-        column.admitted_at.is_not(None),
-    )
+    earlier = runs.admitted_of_task(tx, run)
     one_waits = any(other.behind for other in earlier)
     if earlier and (spec.overlap == "skip" or (spec.overlap == "queue" and one_waits)):
         state = "already waits its turn" if one_waits else "was not over yet"
@@ -195,4 +194,4 @@ def _line_up(site: Site, tx: Transaction, run: Run, spec: TaskSpec, earlier: lis
 def _refuse(site: Site, tx: Transaction, run: Run, outcome: Outcome) -> None:
     if run.started_at:  # An earlier attempt ran, so the run was not refused: it is cut short.
         outcome = Outcome(Status.FAILED, outcome.reason, outcome.message)
-    close(site, tx, run, outcome)
+    close(site, tx, run, run.stop or outcome)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import sqlalchemy as sa
-
 from midwatch.model.retries import is_billable
 from midwatch.model.run import Outcome, Reason, Status, Trigger
 from midwatch.records import attempts, runs, tasks, tenants
@@ -42,13 +40,20 @@ def _finish(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: 
         tried = attempts.of_run(tx, run.id)
         counted = any(row.started_at and row.outcome and is_billable(row.outcome) for row in tried)
         ledger.bill(site, tx, tenants.get(tx, run.tenant_id), run, counted)
-        # Those that waited for this run now wait for what it waited for, if anything.
-        tx.execute(sa.update(runs.runs).filter_by(behind=run.id).values(behind=run.behind))
-
+        _let_others_move_up(tx, run)
+        if (task := tasks.find(tx, run.tenant_id, run.task)) and task.one_off:
+            tasks.withdraw_approval(tx, task)
     detail = {k: getattr(run, k) for k in ("task", "status", "reason", "exit_code", "version")}
     audit.record(site, tx, run.tenant_id, audit.SYSTEM, "run.ended", detail, run.id)
     notices.run_ended(site, tx, run)
     return run
+
+
+def _let_others_move_up(tx: Transaction, run: Run) -> None:
+    for waiting in runs.where(tx, runs.runs.c.behind == run.id):
+        # Only runs that wait for none themselves, or two could come to wait for each other.
+        ahead = [other.id for other in runs.admitted_of_task(tx, waiting) if other.behind is None]
+        runs.update(tx, waiting.id, behind=next(iter(ahead), None))
 
 
 def _start_followers(site: Site, tx: Transaction, run: Run) -> None:

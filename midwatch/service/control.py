@@ -58,8 +58,9 @@ def resume(site: Site, caller: Caller, tenant_name: str, run_id: str) -> Record:
         if run.status not in OPEN:
             raise _over(run)
         if run.paused_at:
-            refresh_hold(site, tx, runs.update(tx, run.id, paused_at=None))
+            refresh_hold(site, tx, runs.update(tx, run.id, paused_at=None, wake_at=site.now()))
             audit.record(site, tx, run.tenant_id, caller.actor, "run.resumed", {}, run.id)
+    slots.follow_up(site)
     return get(site, caller, tenant_name, run_id)
 
 

@@ -15,7 +15,7 @@ from temporalio.common import (
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from midwatch.model.errors import Unavailable
+from midwatch.model.errors import NotFound, Unavailable
 from midwatch.model.run import OPEN
 from midwatch.model.workflow import TASK_QUEUE, WAKE, WORKFLOW
 from midwatch.records import runs, tenants
@@ -41,11 +41,14 @@ def launch(site: Site, run: Run) -> None:
 def send_owed(site: Site) -> None:
     with site.db.read() as tx:
         owed = runs.where(tx, runs.runs.c.wake_at <= site.now(), limit=_BATCH)
-    try:
-        for run in owed:
+    for run in owed:
+        try:
             _send(site, run)
-    except (Unavailable, RPCError) as error:
-        _log.warning("signals left to the reaper", error=str(error))
+        except (RPCError, NotFound) as error:  # One run's trouble must not hold up the others.
+            _log.warning("Temporal refused word of a run", run_id=run.id, error=str(error))
+        except Unavailable as error:
+            _log.warning("signals left to the reaper", error=str(error))
+            return
 
 
 def _send(site: Site, run: Run) -> None:

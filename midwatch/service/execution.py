@@ -99,6 +99,8 @@ class _Watch:
 
     def _follow(self) -> Outcome:
         looked = time.monotonic()
+        if self._log.stored_offset:  # The last worker may have died before it said so.
+            self._sandbox.acknowledge(self._log.stored_offset)
         for event in self._sandbox.events(self._log.offset):
             match event:
                 case Output():
@@ -107,7 +109,8 @@ class _Watch:
                     self._ask(event)
                 case Exited():
                     return self._end(self._excess() or endings.exited(event.code, self._denied()))
-            self._store()
+            if self._log.due:
+                self._store()
             if time.monotonic() - looked >= _LOOK_SECONDS:
                 self._look()
                 looked = time.monotonic()
@@ -164,14 +167,13 @@ class _Watch:
 
     def _store(self) -> None:
         try:
-            if self._log.full or self._log.stale:
-                self._log.flush()
+            self._log.flush()
         except Unavailable:
             # Nothing is acknowledged meanwhile, so an honest guest soon holds the job's writes.
             if self._log.overflowing:
                 raise
-        if offset := self._log.take_receipt():
-            self._sandbox.acknowledge(offset)
+        else:
+            self._sandbox.acknowledge(self._log.stored_offset)
 
     def _ask(self, ask: Ask) -> None:
         gate = gates.ask(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from midwatch.model.access import Caller, Right
 from midwatch.model.run import OPEN, Attempt, LogChunk, LogPage
 from midwatch.model.units import KiB, MiB, format_size
-from midwatch.records import logs, runs
+from midwatch.records import attempts, logs, runs
 from midwatch.records.logs import Segment
 from midwatch.service import access
 from midwatch.service.runs import named
@@ -33,79 +33,71 @@ class LogWriter:
     def __init__(self, site: Site, attempt: Attempt) -> None:
         self._site, self._attempt = site, attempt
         with site.db.read() as tx:
-            last = logs.last(tx, attempt.run_id)
-        self._size = last.end if last else 0
+            last, row = logs.last(tx, attempt.run_id), attempts.get(tx, attempt)
+        self._start = self._end = last.end if last else 0  # Of the segment being gathered.
         self._frames: list[tuple[int, bytearray]] = []
         self._began = self._flushed = time.monotonic()
-        self._dropped = 0
-        self.pending = 0
-        self.offset = last.guest_offset if last and last.attempt == attempt.number else 0
-        self._stored, self._receipted = self.offset, 0
+        self._dropped, self._last_dropped = row.log_dropped, b""
+        self.offset = self.stored_offset = row.log_offset
         self.tail = tail(site, attempt, _TAIL_BYTES) if self.offset else b""
 
     def write(self, stream: int, data: bytes, offset: int) -> None:
         self.offset = offset
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
-        room = max(0, self._site.settings.max_log - self._size - self.pending)
-        self._dropped += max(0, len(data) - room)
+        room = max(0, self._site.settings.max_log - self._end)
         self._append(stream, data[:room])
-        if not self.pending:
-            self._stored = offset
+        if excess := data[room:]:
+            self._dropped += len(excess)
+            self._last_dropped = (self._last_dropped + excess)[-_TAIL_BYTES:]
 
-    def take_receipt(self) -> int | None:
-        """The offset up to which the guest may now forget its output, if that has moved."""
-        moved, self._receipted = self._stored != self._receipted, self._stored
-        return self._stored if moved else None
+    @property
+    def due(self) -> bool:
+        pending, now = self.offset - self.stored_offset, time.monotonic()
+        if pending >= _SEGMENT_BYTES or len(self._frames) >= _SEGMENT_FRAMES:
+            return True
+        # Prompt while someone may be watching, then sparing: a day of chatter is 17,000 objects.
+        return pending > 0 and now - self._flushed >= min(5, (now - self._began) / 100 + 0.1)
 
     @property
     def overflowing(self) -> bool:
-        return self.pending > 16 * _SEGMENT_BYTES
-
-    @property
-    def full(self) -> bool:
-        return self.pending >= _SEGMENT_BYTES or len(self._frames) >= _SEGMENT_FRAMES
-
-    @property
-    def stale(self) -> bool:
-        # Prompt while someone may be watching, then sparing: a day of chatter is 17,000 objects.
-        now = time.monotonic()
-        return self.pending > 0 and now - self._flushed >= min(5, (now - self._began) / 100 + 0.1)
+        return self._end - self._start > 16 * _SEGMENT_BYTES
 
     def flush(self, warning: str | None = None) -> None:
-        if not self.pending:
-            return
+        """Once this returns, the guest may forget its output up to `stored_offset`."""
         site, attempt = self._site, self._attempt
         # A name of its own, so that a writer that has been fenced overwrites nothing.
-        blob = f"logs/{attempt.run_id}/{self._size}-{secrets.token_hex(4)}"
-        frames = (_FRAME.pack(stream, len(data)) + data for stream, data in self._frames)
-        Blobs(site.bucket, site.keyring, attempt.tenant_id).put(blob, _FORMAT + b"".join(frames))
-        end = self._size + self.pending
+        blob = f"logs/{attempt.run_id}/{self._start}-{secrets.token_hex(4)}"
+        if frames := b"".join(_FRAME.pack(s, len(data)) + data for s, data in self._frames):
+            Blobs(site.bucket, site.keyring, attempt.tenant_id).put(blob, _FORMAT + frames)
         with site.db.write(attempt.tenant_id) as tx:
             run = runs.fence(tx, attempt)
-            logs.add(tx, Segment(run.id, self._size, end, attempt.number, self.offset, blob))
+            attempts.update(tx, attempt, log_offset=self.offset, log_dropped=self._dropped)
+            if frames:
+                logs.add(tx, Segment(run.id, self._start, self._end, attempt.number, blob))
             if warning:
                 runs.update(tx, run.id, warnings=[*run.warnings, warning])
-        self._frames, self._size, self.pending = [], end, 0
-        self._stored, self._flushed = self.offset, time.monotonic()
+        self._frames, self._start = [], self._end
+        self.stored_offset, self._flushed = self.offset, time.monotonic()
 
     def finish(self) -> None:
         """Of a log that passed its limit, keep the very end too: that is where the error is."""
-        if not self._dropped:
-            return self.flush()
-        kept = self.tail[-self._dropped :]
-        limit = format_size(self._site.settings.max_log)
-        warning = f"The log passed {limit}, so {self._dropped - len(kept)} bytes were left out."
-        self._append(STDERR, f"\nmidwatch: {warning}\n".encode())
-        self._append(STDOUT, kept)
-        self._dropped = 0
-        return self.flush(warning)
+        if self._dropped:
+            limit = format_size(self._site.settings.max_log)
+            lost = self._dropped - len(self._last_dropped)
+            warning = f"The log passed {limit}, so {lost} bytes were left out."
+            self._append(STDERR, f"\nmidwatch: {warning}\n".encode())
+            self._append(STDOUT, self._last_dropped)
+            self._dropped = 0
+            self.flush(warning)
+        elif self._frames:
+            self.flush()
 
     def _append(self, stream: int, data: bytes) -> None:
         if data and self._frames and self._frames[-1][0] == stream:
             self._frames[-1][1].extend(data)
         elif data:
             self._frames.append((stream, bytearray(data)))
-        self.pending += len(data)
+        self._end += len(data)
 
 
 def read(site: Site, caller: Caller, tenant_name: str, run_id: str, offset: int) -> LogPage:

@@ -40,6 +40,8 @@ def _settle(site: Site, attempt: Attempt, outcome: Outcome) -> Verdict:
             return Verdict(run.id, f"Attempt {attempt.number} is over.", sleep_seconds=1)
         held = gates.matching(tx, run_id=run.id, attempt=run.attempt, kind="bulk_delete")
 
+    if run.paused_at and not run.stop:  # Neither a commit nor a new attempt may slip past a pause.
+        return Verdict(run.id, f"Paused: `midwatch resume {run.id}` lets it go on.")
     outcome = run.stop or outcome
     if outcome.status is Status.SUCCEEDED and held and held[0].decision != "allow":
         if held[0].decision is None:
@@ -71,7 +73,7 @@ def _finish(
     site: Site, seen: Run, outcome: Outcome, tx: Transaction, files: sync.Committed
 ) -> Verdict:
     run = runs.get(tx, seen.id)
-    if run.status not in ACTIVE or (run.attempt, run.stop) != (seen.attempt, seen.stop):
+    if run.status not in ACTIVE or _orders(run) != _orders(seen):
         raise _Overtaken
     spec = tasks.spec_of(tx, run)
     now, row = site.now(), attempts.get(tx, run.current)
@@ -109,10 +111,13 @@ def _finish(
         status=Status.QUEUED,
         wants_slot=False,
         host_id=None,
-        paused_at=None,
         base_version=None,
         warnings=[*run.warnings, f"Attempt {run.attempt} failed: {outcome.message}"],
     )
     detail = {"attempt": run.attempt, "reason": outcome.reason, "delay": format_duration(delay)}
     audit.record(site, tx, run.tenant_id, audit.SYSTEM, "run.retried", detail, run.id)
     return Verdict(run.id, summary, sleep_seconds=delay.total_seconds())
+
+
+def _orders(run: Run) -> tuple[object, ...]:
+    return run.attempt, run.stop, run.paused_at

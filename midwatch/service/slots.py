@@ -35,6 +35,17 @@ def promote(site: Site, awake: str | None = None) -> None:
                 _give_slot(site, tx, *chosen, awake)
 
 
+def wake_stranded(site: Site) -> None:
+    """Have `admit` refuse a run whose only suitable host has gone, lest it block its tenant."""
+    with site.db.read() as tx:
+        known = hosts.seen_since(tx, site.now() - site.settings.host_grace)
+        waiters = [waiter for waiter, _ in _oldest_of_each_tenant(tx)]
+    for waiter in waiters:
+        if known and not any(host.suits(waiter.image, waiter.memory) for host in known):
+            with site.db.write(waiter.tenant_id) as tx:
+                runs.update(tx, waiter.run_id, wake_at=site.now())
+
+
 def _has_work(site: Site) -> bool:
     """Most calls find nothing to do, and so need not queue behind a writer."""
     with site.db.read() as tx:

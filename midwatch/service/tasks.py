@@ -1,12 +1,14 @@
 """Applying, approving and removing tasks."""
 
 import secrets as random
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from midwatch.model import tiers as tier_rules
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict, Invalid, OverLimit
+from midwatch.model.lease import FRESHNESS
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.page import Page, page_of
 from midwatch.model.revision import check_order, check_spec, digest_of, short
@@ -64,8 +66,8 @@ def apply_one_off(
         raise Invalid("A one-off task has no `schedule` or `after`; put it in a task file.")
     _check(site, tenant, "one-off", Draft(spec))
     revision = _store(site, tenant, Draft(spec))
-    # Named by digest, it can be reviewed and then asked for again. An approval on the spot is for
-    # this once, so it gets a name that no later request arrives at.
+    # Named by digest, it can be reviewed and then asked for again. An approval on the spot gets a
+    # name of its own, so that no other request can spend it.
     name = f"{ONE_OFF_PREFIX}{random.token_hex(5) if approved else short(revision.digest)}"
     with site.db.write(tenant.id) as tx:
         _put(site, tx, tenant, caller, name, revision, one_off=True)
@@ -95,9 +97,10 @@ def revoke(site: Site, caller: Caller, tenant_name: str, name: str) -> TaskView:
     tenant = access.tenant(site, caller, tenant_name, Right.APPROVE)
     with site.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
-        tasks.update(tx, task, approved_digest=None, approved_by=None, approved_at=None)
+        tasks.withdraw_approval(tx, task)
         _withdrawn(site, tx, caller, task, "task.revoked")
     slots.follow_up(site)
+    time.sleep(FRESHNESS)
     return _changed(site, tenant, name)
 
 

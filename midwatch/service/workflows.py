@@ -48,4 +48,7 @@ def verdict(site: Site, tx: Transaction, run: Run) -> Verdict:
 
 
 def ended(tx: Transaction, run: Run) -> Verdict:
-    return Verdict(run.id, run.message or "Succeeded.", record=dict(record(tx, run)))
+    made = f"It made version {run.version} of {run.workspace}." if run.version else None
+    return Verdict(
+        run.id, run.message or made or "It changed no file.", record=dict(record(tx, run))
+    )

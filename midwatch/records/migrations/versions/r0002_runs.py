@@ -112,6 +112,8 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.DateTime(), nullable=True),
         sa.Column("held_since", sa.DateTime(), nullable=True),
         sa.Column("held_ms", sa.BigInteger(), nullable=False),
+        sa.Column("log_offset", sa.BigInteger(), nullable=False),
+        sa.Column("log_dropped", sa.BigInteger(), nullable=False),
         sa.Column("outcome", sa.JSON(), nullable=True),
         sa.Column("steps", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -126,7 +128,6 @@ def upgrade() -> None:
         sa.Column("start", sa.BigInteger(), nullable=False),
         sa.Column("end", sa.BigInteger(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),
-        sa.Column("guest_offset", sa.BigInteger(), nullable=False),
         sa.Column("blob", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["run_id"], ["runs.id"], name="fk_log_segments_run_id", ondelete="CASCADE"

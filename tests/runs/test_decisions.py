@@ -1,0 +1,149 @@
+"""What admission and settlement decide, in orders of events that real jobs rarely show."""
+
+from datetime import timedelta
+
+import pytest
+
+from midwatch.model.errors import Invalid
+from midwatch.model.run import Trigger
+from midwatch.model.slots import Host
+from midwatch.model.steps import Request
+from midwatch.model.task import TaskSpec
+from midwatch.records import hosts, runs
+from midwatch.service import admission, dispatch, logs, slots, tasks
+from midwatch.service.runs import enqueue, start
+from midwatch.service.workflows import Workflow
+from tests.billing.clock import Clock
+from tests.billing.floor import LOST, SUCCEEDED, Floor
+
+
+@pytest.fixture
+def overrides():
+    return {"max_log": 10}
+
+
+@pytest.fixture
+def floor(temporal, site, tenant):
+    site.now = Clock()
+    floor = Floor(site)
+    floor.task(tenant, params={"A": "", "B": ""})
+    return floor
+
+
+def fall_due(floor, tenant):
+    floor.pass_time(1)
+    with floor.site.db.write(tenant.id) as tx:
+        run = enqueue(floor.site, tx, tenant.id, "report", Trigger.SCHEDULE, "midwatch")
+    admission.admit(floor.site, Workflow(run.workflow_id, "first"), Request(tenant.name, "report"))
+    return run.id
+
+
+def test_overlap_queue_waits_for_every_earlier_run_and_only_one_waits(floor, tenant):
+    floor.task(tenant, overlap="queue")
+    older, newer = floor.ask(tenant), floor.ask(tenant)
+    waiting, skipped = fall_due(floor, tenant), fall_due(floor, tenant)
+    assert (floor[skipped].status, floor[skipped].reason) == ("skipped", "overlap")
+    floor.finish(newer)
+    assert floor.running() == [older]
+    floor.finish(older)
+    assert floor.running() == [waiting]
+
+
+def test_overlap_replace_ends_the_earlier_run_before_it_starts(floor, tenant):
+    floor.task(tenant, overlap="replace")
+    old, new = fall_due(floor, tenant), fall_due(floor, tenant)
+    assert floor.running() == [old]
+    floor.finish(old)
+    assert (floor[old].status, floor[old].reason, floor.running()) == (
+        "cancelled",
+        "replaced",
+        [new],
+    )
+
+
+@pytest.mark.parametrize(("outcome", "then"), [(SUCCEEDED, "succeeded"), (LOST, "queued")])
+def test_a_paused_run_neither_commits_nor_retries_until_it_is_resumed(floor, tenant, outcome, then):
+    run = floor.ask(tenant)
+    floor.work(run, 1)
+    floor.order("pause", tenant, run)
+    floor.settle(run, outcome)
+    assert floor[run].status == "paused"
+    floor.order("resume", tenant, run)
+    floor.settle(run, outcome)
+    assert floor[run].status == then
+
+
+def test_the_approval_of_a_one_off_is_good_for_one_run_with_its_retries(
+    floor, site, operator, tenant
+):
+    name = tasks.apply_one_off(site, operator, tenant.name, TaskSpec(command="x"), approved=True)[
+        "name"
+    ]
+    first, meanwhile = floor.ask(tenant, name), floor.ask(tenant, name)
+    floor.finish(first, outcome=LOST)
+    floor.ask_again(tenant, first)
+    floor.finish(first)
+    later = floor.ask(tenant, name)
+    assert [floor[run].reason for run in (first, meanwhile, later)] == [
+        None,
+        "not_approved",
+        "not_approved",
+    ]
+
+
+def test_a_run_revoked_just_as_it_gets_its_slot_is_cancelled(floor, site, operator, tenant):
+    run = floor.ask(tenant)
+    tasks.revoke(site, operator, tenant.name, "report")
+    floor.ask_again(tenant, run)
+    assert (floor[run].status, floor[run].reason) == ("cancelled", "revoked")
+
+
+def test_a_run_that_no_host_suits_any_more_is_refused_rather_than_left_waiting(floor, site, tenant):
+    floor.slots = 1
+    floor.pass_time(1)
+    _, stranded = floor.ask(tenant), floor.ask(tenant)
+    site.now.time += timedelta(seconds=1)
+    with site.db.write("hosts") as tx:
+        hosts.beat(tx, Host("host", 1, 1, ["default"], False, site.now()))
+    slots.wake_stranded(site)
+    assert floor[stranded].wake_at == site.now()
+    floor.ask_again(tenant, stranded)
+    assert "No host has 512MiB" in floor[stranded].message
+
+
+def test_a_run_that_temporal_will_not_take_holds_up_no_other(floor, site, operator, tenant):
+    with pytest.raises(Invalid, match="put the data in a file"):
+        start(site, operator, tenant.name, "report", {"A": "é" * 32_000})
+    with site.db.write(tenant.id) as tx:
+        huge, plain = (
+            enqueue(
+                site,
+                tx,
+                tenant.id,
+                "report",
+                Trigger.API,
+                "test",
+                params=params,
+                queued_at=site.now() + timedelta(seconds=n),
+                wake_at=site.now(),
+            )
+            for n, params in enumerate([{"A": "x" * 3_000_000}, {}])
+        )
+    dispatch.send_owed(site)
+    with site.db.read() as tx:
+        assert [runs.get(tx, run.id).wake_at is None for run in (huge, plain)] == [False, True]
+
+
+def test_a_new_log_writer_goes_on_after_output_that_was_dropped(floor, site, tenant):
+    attempt = floor[floor.ask(tenant)].current
+    for data, offset in ((b"0123456789abc", 13), (b"def", 16)):
+        writer = logs.LogWriter(site, attempt)
+        assert writer.offset == offset - len(data)
+        writer.write(logs.STDOUT, data, offset)
+        writer.flush()
+    writer.finish()
+    logs.LogWriter(site, attempt).finish()
+    assert (
+        logs.tail(site, attempt, 999)
+        == b"0123456789\nmidwatch: The log passed 10B, so 3 bytes were left out.\ndef"
+    )
