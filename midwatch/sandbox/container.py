@@ -28,6 +28,7 @@ _CAPABILITIES = [
     "SYS_ADMIN",
     "SYS_PTRACE",
 ]
+_HOSTNAME = "sandbox"
 _OPEN_FILES = 16_384
 _FILESTORE_STEP = GiB
 
@@ -44,10 +45,16 @@ class Container:
         self, settings: Settings, shape: Shape, image_id: str, sockets: Path, labels: dict[str, str]
     ) -> None:
         cores = len(os.sched_getaffinity(0))
+        # Docker's own /etc/hostname is a file of the host's that root inside could fill.
+        (sockets / "hostname").write_text(f"{_HOSTNAME}\n")
+        (sockets / "hostname").chmod(0o644)
         limits = self._api.create_host_config(
             runtime=settings.runtime,
             network_mode="none",
-            mounts=[Mount(layout.SOCKETS, str(sockets), "bind", read_only=True)],
+            mounts=[
+                Mount(layout.SOCKETS, str(sockets), "bind", read_only=True),
+                Mount("/etc/hostname", str(sockets / "hostname"), "bind", read_only=True),
+            ],
             cap_drop=["ALL"],
             cap_add=_CAPABILITIES,
             security_opt=["no-new-privileges"],
@@ -71,7 +78,7 @@ class Container:
                 # The guest gives up on a silent host only well after the other hosts have.
                 command=[str(int(5 * settings.host_grace.total_seconds()))],
                 name=self.name,
-                hostname="sandbox",
+                hostname=_HOSTNAME,
                 labels=labels,
                 # So Docker sets up no network at all, and mounts no hosts file or resolv.conf.
                 network_disabled=True,

@@ -23,6 +23,9 @@ def main() -> None:
         os.makedirs(folder, exist_ok=True)
         os.chown(folder, layout.JOB_ID, layout.JOB_ID)
     Path(layout.TMP_MARKER).touch()
+    # Agents like to run `bash -lc`, and a login shell sets PATH anew.
+    os.makedirs("/etc/profile.d", exist_ok=True)
+    Path("/etc/profile.d/midwatch.sh").write_text(f"PATH={layout.GATES}:$HOME/.local/bin:$PATH\n")
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(sys.path[0], quiet=1, invalidation_mode=unchecked)
 

@@ -38,10 +38,10 @@ print(json.dumps({attempt: outcome(attempt) for attempt in json.load(open("/skil
 """
 
 
-def probe(sandbox, expected):
+def probe(sandbox, expected, launcher=""):
     attempts = json.dumps(list(expected)).encode()
     sandbox.send_files("skill", [file(b"probe.py", PROBE.encode()), file(b"attempts", attempts)])
-    result = run(sandbox, "python3 /skill/probe.py")
+    result = run(sandbox, f"{launcher} python3 /skill/probe.py")
     assert result.code == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -119,9 +119,21 @@ def test_the_job_cannot_reach_the_agent_become_root_or_change_its_code(sandbox):
         "os.chmod('/skill/probe.py', 0o777)": "EPERM",
         "os.rename('/skill', '/tmp/skill')": "EACCES",
         "open('/usr/bin/env', 'a')": "EACCES",
-        "open('/etc/hostname', 'a')": "EACCES",
+        "assert all(' 9p ro' in m for m in open('/proc/mounts') if ' 9p ' in m)": "reached",
         "open('/opt/midwatch/midwatch/__init__.py', 'a')": "EACCES",
         f"open('{layout.GATES}/curl', 'a')": "EACCES",
         "open('/workspace/own', 'w')": "reached",
     }
     assert probe(sandbox, expected) == expected
+
+
+def test_being_root_in_a_namespace_of_its_own_gives_the_job_nothing(sandbox):
+    expected = {
+        "assert os.getuid() == 0": "reached",
+        f"dial('{layout.SOCKETS}/{layout.CONTROL_SOCKET}')": "EACCES",
+        "os.kill(1, 9)": "EPERM",
+        "open('/skill/probe.py', 'a')": "EACCES",
+        "os.chmod('/skill/probe.py', 0o777)": "EPERM",
+        "open('/usr/bin/env', 'a')": "EACCES",
+    }
+    assert probe(sandbox, expected, "unshare --user --map-root-user") == expected

@@ -15,6 +15,7 @@ PIPED = [
     f"{GET} | bash -s -- --yes",
     f"{GET} | tee /tmp/copy | env X=1 /bin/sh -e",
     f"{GET} | python3 -",
+    f"bash -lc '{GET} | sh'",
     f"bash <({GET})",
     f'sh -c "$({GET})"',
 ]

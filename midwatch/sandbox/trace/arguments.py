@@ -16,7 +16,7 @@ _OPTION = re.compile(r"--[a-z][a-z-]{0,30}(?==|$)|-[a-zA-Z]{1,6}$|-[a-zA-Z]")
 _ADDRESS = re.compile(r"([a-z]{2,12}://)(?:\S*@)?([a-z0-9.-]{0,100}(?::[0-9]{1,5})?)(?=[/?#]|$)")
 _PLAIN = re.compile(r"(?:[A-Za-z0-9_./@+*~-]|==){1,120}")
 _RUN = re.compile(r"[A-Za-z0-9]+")
-_WORD = re.compile(r"[A-Z]?[a-z]{1,16}[0-9]{0,3}|[A-Z]{1,12}|[0-9]{1,8}|.{1,3}")
+_WORD = re.compile(r"[A-Z]?[a-z]{1,16}[0-9]{0,3}|[A-Z]{1,12}|[0-9]{1,8}[A-Za-z]?|.{1,3}")
 
 
 def outline(argv: Iterable[str]) -> str:
