@@ -4,6 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import prepare
+
+PEERS = {"restic": "restic"}
+
 
 def names():
     """A benchmark is a module that can be run. The others are what benchmarks share."""
@@ -12,6 +16,7 @@ def names():
 
 
 def run(name, arguments=()):
+    prepare.install(PEERS)
     print(f"== {name}", file=sys.stderr, flush=True)
     return subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode
 

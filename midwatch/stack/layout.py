@@ -13,6 +13,7 @@ from pathlib import Path
 
 from midwatch.home import write_private
 from midwatch.model.errors import Invalid, Unavailable
+from midwatch.model.text import decode_file
 from midwatch.settings import Settings
 from midwatch.stack.dockerd import Dockerd
 from midwatch.stack.ports import LOOPBACK, free_port, is_free, port_of
@@ -50,10 +51,13 @@ def dockerd_of(settings: Settings) -> Dockerd:
 
 
 def read(home: Path) -> Layout:
+    path = home / "stack.toml"
     try:
-        return Layout(home, tomllib.loads((home / "stack.toml").read_text()))
+        return Layout(home, tomllib.loads(decode_file(path.read_bytes(), str(path))))
     except FileNotFoundError:
         return Layout(home, {})
+    except tomllib.TOMLDecodeError as error:
+        raise Invalid(f"{path} is damaged ({error}); remove it, and `up` writes it anew.") from None
 
 
 def is_chosen(settings: Settings, name: str) -> bool:

@@ -41,6 +41,15 @@ def test_ports_and_credentials_last_and_differ_between_homes(tmp_path):
     assert all(second[name] != first[name] for name in ("s3_secret_key", "docker_host"))
 
 
+def test_the_kept_settings_survive_an_editor_and_damage_is_explained(tmp_path):
+    kept, path = layout.arrange(Settings(home=tmp_path)).kept, tmp_path / "stack.toml"
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert layout.read(tmp_path).kept == kept
+    path.write_text("listen = ")
+    with pytest.raises(Invalid, match="remove it"):
+        layout.read(tmp_path)
+
+
 def test_a_service_that_the_user_names_later_is_no_longer_embedded(tmp_path):
     assert layout.arrange(Settings(home=tmp_path)).has_s3
     (tmp_path / "config.toml").write_text('s3_url = "https://s3.test"')

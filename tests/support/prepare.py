@@ -7,13 +7,20 @@ from midwatch.stack.programs import MINIO, TEMPORAL
 from midwatch.stack.progress import say
 from tests.support import postgres, services
 
-# Programs that tests drive as real clients, each in the package of its name.
-CLIENTS = ("chromium", "curl", "git")
+# Programs that tests drive, and their packages.
+TOOLS = {"chromium": "chromium", "curl": "curl", "git": "git", "systemd-analyze": "systemd"}
+
+
+def install(programs):
+    system.ensure_packages()
+    # Since Debian 13, docker.io no longer holds the client.
+    wanted = programs | {"docker": "docker-cli"}
+    if missing := [package for name, package in wanted.items() if not system.find(name)]:
+        system.install(missing)
 
 
 def main():
-    if missing := [name for name in CLIENTS if not system.find(name)]:
-        system.install(missing)
+    install(TOOLS)
     postgres.programs()
     MINIO.path()
     TEMPORAL.path()
