@@ -36,6 +36,7 @@ def carry(parcels: Sequence[Parcel], ca_file: Path | None) -> list[Receipt]:
                 cwd=folder,
                 env={
                     "HOME": folder,
+                    "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),  # Python may need it.
                     "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, sys.path))),
                     "REQUESTS_CA_BUNDLE": str(bundle),
                     "SSL_CERT_FILE": str(bundle),
