@@ -38,7 +38,7 @@ class Overnight(TypedDict):
     total: Tally
     tasks: list[TaskNight]
     # The newest runs that failed, were refused or missed, had something blocked or left a
-    # conflict, and how many there are in all.
+    # conflict, and how many there are in all. Of a task's missed times only the latest is listed.
     trouble: list[Record]
     trouble_count: int
     held: list[Record]  # At a gate or paused, so waiting for a person.

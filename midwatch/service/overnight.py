@@ -69,16 +69,21 @@ def overnight(
     since = since or yesterday_evening(now)
     total, by_task, latest = _Sums(), defaultdict[str, _Sums](_Sums), dict[str, Run]()
     trouble, held, troubled = deque[Run](maxlen=MAX_LISTED), deque[Run](maxlen=MAX_LISTED), 0
+    missed: dict[str, Run] = {}  # The latest of each task, lest an outage crowd out the failures.
     with site.db.read() as tx:
         for run in _runs(tx, tenant.id, since, now):
             total.add(run)
             by_task[run.task].add(run)
             latest[run.task] = run
-            if _is_trouble(run):
+            if run.reason is Reason.MISSED:
+                missed[run.task] = run
+                troubled += 1
+            elif _is_trouble(run):
                 trouble.appendleft(run)
                 troubled += 1
             if run.status in (Status.WAITING, Status.PAUSED):
                 held.appendleft(run)
+        listed = sorted([*trouble, *missed.values()], key=lambda run: run.queued_at, reverse=True)
         paused = schedules.alarms_where(tx, alarms.c.tenant_id == tenant.id, alarms.c.paused)
         return {
             "tenant": tenant.name,
@@ -86,7 +91,7 @@ def overnight(
             "until": format_time(now),
             "total": total.tally(),
             "tasks": [_night(by_task[name], latest[name]) for name in sorted(by_task)],
-            "trouble": [runs.record(tx, run) for run in trouble],
+            "trouble": [runs.record(tx, run) for run in listed[:MAX_LISTED]],
             "trouble_count": troubled,
             "held": [runs.record(tx, run) for run in held],
             "unapproved": [t.name for t in tasks.of_tenant(tx, tenant.id) if t.pending_digest],
@@ -117,7 +122,7 @@ def _is_trouble(run: Run) -> bool:
     files = run.files or no_files()
     return bool(
         run.status in (Status.FAILED, Status.REFUSED)
-        or run.reason in (Reason.MISSED, Reason.TERMINATED)
+        or run.reason is Reason.TERMINATED
         or run.egress_denied
         or files["rejected"]
         or files["conflicts"]

@@ -13,7 +13,7 @@ HOUR = timedelta(hours=1)
 
 def test_the_night_is_summed_up_by_task_with_its_trouble_first(site, operator, tenant, monkeypatch):
     monkeypatch.setattr(overnight, "_PAGE", 2)
-    monkeypatch.setattr(overnight, "MAX_LISTED", 2)
+    monkeypatch.setattr(overnight, "MAX_LISTED", 3)
     now, other = site.now(), tenants.create(site, operator, "other", "free")
     wrote = no_files() | {"added": 2, "deleted": 1}
 
@@ -32,20 +32,27 @@ def test_the_night_is_summed_up_by_task_with_its_trouble_first(site, operator, t
     add("sync", "skipped", 5, reason="missed")
     failed = add("sync", "failed", 4, reason="timeout", files=wrote, model_cost=Decimal("0.1"))
     denied = add("agent", "succeeded", 3, egress_denied=3, model_cost=Decimal("0.2"))
+    add("agent", "skipped", 2.6, reason="missed")
+    missed = add("agent", "skipped", 2.5, reason="missed")
     gated = add("agent", "waiting", 2, finished_at=None)
 
     night = overnight.overnight(site, operator, tenant.name, now - 10 * HOUR)
     total = night["total"]
-    assert total["statuses"] == {"succeeded": 2, "skipped": 2, "failed": 1, "waiting": 1}
+    assert total["statuses"] == {"succeeded": 2, "skipped": 4, "failed": 1, "waiting": 1}
     assert (total["files_added"], total["model_cost_usd"]) == (2, "0.3")
-    assert [run["id"] for run in night["trouble"] + night["held"]] == [denied, failed, gated]
+    assert [run["id"] for run in night["trouble"] + night["held"]] == [
+        missed,
+        denied,
+        failed,
+        gated,
+    ]
     lines = [" ".join(line.split()) for line in report(night)]
     assert lines[2:4] == ["Waiting for you", "agent is at a gate: midwatch gates"]
-    assert "and 1 more; `midwatch runs` lists them" in lines
+    assert "and 2 more; `midwatch runs` lists them" in lines
     assert lines[-3:] == [
-        "agent 1 waiting, 1 succeeded waiting - 3 requests 0.0s $0.2",
+        "agent 1 waiting, 1 succeeded, 2 skipped waiting - 3 requests 0.0s $0.2",
         "sync 1 succeeded, 1 failed, 2 skipped failed +2 ~0 -1 - 1.5s $0.1",
-        "total 6 +2 ~0 -1 3 requests 1.5s $0.3",
+        "total 8 +2 ~0 -1 3 requests 1.5s $0.3",
     ]
 
 
