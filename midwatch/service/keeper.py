@@ -9,7 +9,7 @@ from midwatch.gateway.permit import Standing
 from midwatch.model.decisions import MOST_KINDS, OTHERS, Batch, is_unusual
 from midwatch.model.envfile import secret_values
 from midwatch.model.errors import Fenced
-from midwatch.model.run import Attempt, Status
+from midwatch.model.run import Attempt, Reason, Status
 from midwatch.model.task import TaskSpec
 from midwatch.model.text import visible
 from midwatch.model.units import rough_size
@@ -32,6 +32,8 @@ class RunKeeper:
                 run = runs.fence(tx, self._attempt)
             except Fenced:
                 return Standing()
+            if run.stop and run.stop.reason is Reason.REVOKED:
+                return Standing()  # Code that is no longer approved gets no grace on the network.
             budget = run.restrictions.get("budget")
             return Standing(
                 current=not attempts.get(tx, self._attempt).revoked,

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from midwatch.gateway.post import Limits
-from midwatch.model.run import Status
+from midwatch.model.run import Outcome, Reason, Status
 from midwatch.service import control, gates, secrets
 from midwatch.service.egress import HostGateway
 from tests.gateway.guest import PATIENCE, bearer, next_attempt, read_all
@@ -131,6 +131,16 @@ def test_a_restriction_holds_at_once_and_cuts_what_is_open(job, api, other, pers
     assert not read_all(stream).endswith(b"0\r\n\r\n")
     assert read_all(tunnel) == b""
     assert guest.get(other.url).status == 200
+
+
+def test_a_run_that_is_revoked_loses_its_network_before_its_job_has_stopped(site, tenant, job, api):
+    api.serve_tcp(endless)
+    guest = job(allow=[api.name])
+    stream = opened(guest, api)
+    with site.db.write(tenant.id) as tx:
+        control.stop_runs(site, tx, tenant.id, "test", Outcome(Status.CANCELLED, Reason.REVOKED))
+    assert not read_all(stream).endswith(b"0\r\n\r\n")
+    assert (guest.get(api.url).refusal, guest.run.status) == ("token", Status.RUNNING)
 
 
 def test_a_restriction_also_closes_the_connections_kept_for_reuse(job, api, person):
