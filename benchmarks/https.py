@@ -151,7 +151,7 @@ def report(ours, theirs, delays):
     version = subprocess.run([mitmdump(), "--version"], capture_output=True, text=True).stdout
     for name, rates in {"Midwatch": ours, version.partition("\n")[0]: theirs}.items():
         print(f"{name:20} {median(rates):6.0f} a second ({min(rates):.0f} to {max(rates):.0f})")
-    print(f"Ratio: {median(ours) / median(theirs):.1f}, and it must reach 3")
+    print(f"Ratio: {median(ours) / median(theirs):.2f}, and it must reach 3")
     print(f"A streamed event is read after {median(delays):.1f} ms (at most {max(delays):.1f})")
 
 
