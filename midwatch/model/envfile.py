@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 
+import re2
 from dotenv.parser import Binding, parse_stream
 
 from midwatch.model.errors import Invalid
@@ -18,11 +19,34 @@ _SECRET_NAME = re.compile(
     r"(?:_(?:BASE|\d+|V\d+|DEV|TEST|STAGING|PROD|PRODUCTION|LIVE|OLD|NEW))?$",
     re.IGNORECASE,
 )
+# With the word anywhere else, as in API_KEY_WEATHER or TOKEN_TTL, the value has to decide.
+_SECRET_WORD = re.compile(
+    r"(?:^|_)(?:(?:API)?KEY|SECRET|TOKEN|PASS(?:WORD|WD|PHRASE)?|PWD|CREDENTIALS?|SALT)_",
+    re.IGNORECASE,
+)
+_ABOUT_A_SECRET = re.compile(
+    r"_(?:ID|ARN|NAME|FILE|PATH|DIR|HOST|PREFIX|HEADER|VERSION|ALG|ALGORITHM|FINGERPRINT|ADDRESS)$",
+    re.IGNORECASE,
+)
+# Records have keys too, as in SORT_KEY=created_at.
+_ANY_KEY = re.compile(r"KEY(?:_[A-Z0-9]+)?$", re.IGNORECASE)
+_CREDENTIAL_KEY = re.compile(r"API|SECRET|ACCESS|PRIVATE|SIGN|CRYPT|MASTER|AUTH", re.IGNORECASE)
+_WORD = r"(?:[A-Za-z][a-z]{0,14}(?:[A-Z][a-z]{1,14}){0,4}|[A-Z]{1,15}|v?[0-9]{1,4})"
+_WORDS = re2.compile(rf"_*{_WORD}(?:[-_.:/,#]+{_WORD})*[-_:/]?")
+# Letters and digits that take turns, as they do in no word.
+_RANDOM = re.compile(r"[A-Za-z]\d+[A-Za-z]+\d|\d[A-Za-z]+\d+[A-Za-z]|[A-Za-z0-9]{32}")
+_SECRET_PARAMETER = re.compile(
+    r"[?&](?:[\w-]{0,30}(?:key|token|secret|password|signature)|sig|auth|pass|pwd|appid)=([^&#]+)",
+    re.IGNORECASE,
+)
 _PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE", re.IGNORECASE)
 _SECRET_URL_NAME = re.compile(r"WEBHOOK|DSN", re.IGNORECASE)
 _WEBHOOK = re.compile(r"https://(?:hooks\.slack\.com|discord\.com/api/webhooks|hc-ping\.com)/")
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?:[^/@\s:]*:(?P<password>[^/\s]+)@)?\S*", re.IGNORECASE)
+_URL = re2.compile(r"(?i)[a-z][a-z0-9+.-]*://(?:[^/@\s:]*:(?P<password>[^/\s]+)@)?\S*")
 _PATH = re.compile(r"[~.]{0,2}(?:/[\w.-]+)*/[a-z0-9_.-]+")
+_SURELY_A_PATH = re.compile(
+    r"^(?:[~.]|/(?:etc|home|mnt|opt|root|run|srv|tmp|usr|var|Users)/)|\.\w+$"
+)
 # What people leave in a file in place of a credential.
 _FILLER = re.compile(
     r"change.?me.*|your[-_ ].*|<.*>|\$\{?[A-Z_]+\}?|(.)\1+|password|postgres|example|disabled",
@@ -33,7 +57,7 @@ _QUOTED = {
     '"': re.compile(r'"((?:\\.|[^"\\])*)"', re.DOTALL),
 }
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(?:\"([^\"]*)\"|(\S+))")
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END", re.DOTALL)
+_PRIVATE_KEY = re2.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END")
 _PEM_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
 
 
@@ -55,20 +79,21 @@ def read_env(text: str, name: str) -> dict[str, str]:
 
 
 def secret_part(name: str, value: str) -> str | None:
-    """What must stay secret of a variable's value: all, a URL's password, or (None) nothing."""
+    """What must stay secret of a variable's value: all, a URL's credential, or (None) nothing."""
     if is_placeholder(value.encode()):
         return None
     url = _URL.fullmatch(value)
-    if url and url["password"]:
-        part = url["password"]
+    if url and url.group("password"):
+        part: str = url.group("password")
     elif any(find_keys(value.encode())):
         part = value
     elif url:
         hides_key = _SECRET_URL_NAME.search(name) or is_webhook(name, value)
         part = value if hides_key and re.search(r"[/=][\w-]{16}", value) else ""
+        if not (part or _PUBLIC_NAME.search(name)):
+            part = next(filter(_RANDOM.search, _SECRET_PARAMETER.findall(value)), "")
     else:
-        named = _SECRET_NAME.search(name) and not _PUBLIC_NAME.search(name)
-        part = value if named and not _PATH.fullmatch(value) else ""
+        part = value if _named_as_secret(name, value) and not _is_path(value) else ""
     return part if len(part) >= _SHORTEST and not _FILLER.fullmatch(part) else None
 
 
@@ -94,6 +119,23 @@ def secret_values(path: bytes, content: bytes) -> dict[str, str]:
             # Each profile of ~/.aws/credentials has the same names.
             found[f"{binding.key} {len(found)}" if binding.key in found else binding.key] = part
     return found | dict(_private_keys(text))
+
+
+def _named_as_secret(name: str, value: str) -> bool:
+    if _PUBLIC_NAME.search(name):
+        return False
+    if _SECRET_NAME.search(name):
+        any_key = _ANY_KEY.search(name) and not _CREDENTIAL_KEY.search(name)
+        return not (any_key and _WORDS.fullmatch(value))
+    named = _SECRET_WORD.search(name) and not _ABOUT_A_SECRET.search(name)
+    return bool(named and _RANDOM.search(value))
+
+
+def _is_path(value: str) -> bool:
+    """A password may start with a slash too."""
+    return bool(
+        _PATH.fullmatch(value) and (_SURELY_A_PATH.search(value) or not _RANDOM.search(value))
+    )
 
 
 def _private_keys(text: str) -> Iterator[tuple[str, str]]:

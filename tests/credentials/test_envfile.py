@@ -4,6 +4,7 @@ from midwatch.model.envfile import read_env, secret_part, secret_values
 from midwatch.model.errors import Invalid
 from midwatch.model.keyshapes import find_keys
 
+HEX = "9f86d081884c7d659a2feaa0c55ad015"
 RANDOM = "Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"
 
 
@@ -49,6 +50,21 @@ def test_a_broken_line_is_named_but_not_shown(line):
         ("MAX_TOKENS", "10000000", None),
         ("STRIPE_PUBLISHABLE_KEY", "pk_live_" + RANDOM, None),
         ("DB_PASSWORD", "correct horse", "correct horse"),
+        ("API_KEY_WEATHER", HEX, HEX),
+        ("DB_PASSWORD_RO", "Zx8kq2Lm9vTq", "Zx8kq2Lm9vTq"),
+        ("FEED_URL", f"https://a.example/f?api_key={HEX}&n=1", HEX),
+        ("DB_PASSWORD", "/Zx8kq2/lm9vtq1", "/Zx8kq2/lm9vtq1"),
+        ("SECRET_KEY", "correct-horse", "correct-horse"),
+        ("WEATHER_KEY", HEX, HEX),
+        ("SORT_KEY", "created_at", None),
+        ("PARTITION_KEY", "customer_id", None),
+        ("CACHE_KEY", "reports:v2:lastRun", None),
+        ("KMS_KEY_ID", HEX, None),
+        ("TOKEN_LIFETIME", "86400000", None),
+        ("PASSWORD_HASHER", "pbkdf2_sha256", None),
+        ("FEED_URL", f"https://a.example/f?sort_key=created_at&id={HEX}", None),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/keys/app-3f9a8b7c6d5e.json", None),
+        ("DB_PASSWORD", "/run/secrets/db", None),
         ("WHATEVER", "ghp_" + RANDOM, "ghp_" + RANDOM),
         ("DATABASE_URL", "postgres://app:s3cr3t-enough@db/app", "s3cr3t-enough"),
         ("DATABASE_URL", "postgres://postgres:postgres@db/app", None),
