@@ -13,10 +13,21 @@ from midwatch.gateway.permit import Keeper, unrecorded
 from midwatch.model.errors import MidwatchError
 from midwatch.model.task import Policy
 
-# The person must see `?id=7`, but a gate is stored, and so must not hold a signature.
-_DELICATE = re.compile(
-    r"(?i)((?:sig|token|key|secret|pass|auth|code|cred)[^&=]*=|=(?=[^&]{40}))[^&]*"
-)
+_DELICATE = re.compile("sig|token|key|secret|pass|auth|code|cred", re.IGNORECASE)
+_LONG_VALUE = 40
+
+
+def shown_query(query: str) -> str:
+    """The person must see `?id=7`, but a gate is stored, and so must not hold a signature."""
+    return "&".join(map(_shown_parameter, query.split("&")))
+
+
+def _shown_parameter(parameter: str) -> str:
+    name, equals, value = parameter.partition("=")
+    # A value may itself be an address with a query.
+    if equals and (len(value) >= _LONG_VALUE or _DELICATE.search(parameter.rpartition("=")[0])):
+        return f"{name}=..."
+    return parameter
 
 
 class Gates:
@@ -51,7 +62,7 @@ class Gates:
         """Call it while holding `turn`."""
         detail = self._journal.label(flow.call)
         if query:
-            detail += "?" + self._journal.safe(_DELICATE.sub(r"\1...", query.decode("latin-1")))
+            detail += "?" + self._journal.safe(shown_query(query.decode("latin-1")))
         if flow.in_body:
             detail += f", whose body matches {flow.in_body[0].body.pattern.decode()}"
         flow.gate = "request"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -11,7 +12,8 @@ from midwatch.model.providers import Dialect
 
 Document = dict[str, Any]
 
-PROMPT_FIELDS = frozenset({"messages", "prompt", "contents", "input", "system", "instructions"})
+# Parsed, `[{},{},...]` takes 25 times its size, so a limit on bytes is not enough.
+MOST_NODES = 500_000
 BYTES_PER_TOKEN = 4  # For an estimate, where a provider reports nothing.
 
 # Fields that name something which the provider keeps under the key's account.
@@ -22,12 +24,26 @@ _REFERENCE = re.compile(
 _STORED_FILE = re.compile(r"https?://[^/]*/v1/files/([^/?#]*)", re.IGNORECASE)
 _TEXT_FIELDS = {"content", "text", "delta", "arguments", "partial_json", "thinking", "reasoning"}
 _LAST_EVENTS = {"message_stop", "response.completed", "response.incomplete", "response.failed"}
+_TAIL = 4096
 _ENDED = {"succeeded", "failed", "canceled", "aborted"}
 
 
-def parse(data: bytes | None) -> Document | None:
+def too_dense(data: bytes, most: int = MOST_NODES) -> bool:
+    """Whether JSON has more than `most` commas and opening brackets, told without parsing it."""
+    if _nodes(data) <= most:
+        return False
+    # Those in strings cost nothing. UTF-16, which has zeros, cannot be split by the byte.
+    bare = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if b"\0" in bare or bare.count(b'"') > 4 * most:
+        return True
+    return _nodes(b"".join(bare.split(b'"')[::2])) > most
+
+
+def parse(data: bytes | None, most: int = MOST_NODES) -> Document | None:
+    if not data or too_dense(data, most):
+        return None
     try:
-        document = json.loads(data or b"")
+        document = json.loads(data)
     except (ValueError, RecursionError):
         return None
     return document if isinstance(document, dict) else None
@@ -110,6 +126,17 @@ class Tally:
             texts = (v for k, v in _fields(event) if k in _TEXT_FIELDS and isinstance(v, str))
             self.text_bytes += sum(map(len, texts))
 
+    def take_unread(self, reply: bytes) -> None:
+        """A reply too dense to parse is not free: it costs what its end says, or else its size."""
+        # In these two, the job's own fields are echoed, and could pass for the usage.
+        if self.dialect not in (Dialect.RESPONSES, Dialect.PREDICTION):
+            _, found, rest = reply[-_TAIL:].decode(errors="replace").rpartition('"usage":')
+            with suppress(ValueError, RecursionError):
+                if found and (usage := _object(json.JSONDecoder().raw_decode(rest.lstrip())[0])):
+                    self.usage |= usage
+                    return
+        self.text_bytes += len(reply)
+
     def _take_ids(self, reply: Document, delta: Document) -> None:
         made = [reply.get("container"), delta.get("container")]
         if self.dialect != Dialect.MESSAGES:
@@ -118,6 +145,10 @@ class Tally:
             made += reply["output"]
         fresh = (_text(_object(thing).get("id")) for thing in made)
         self.ids = list(dict.fromkeys([*self.ids, *filter(None, fresh)]))
+
+
+def _nodes(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def _fields(document: Document, *, tool_inputs: bool = True) -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from base64 import b32encode
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, unquote, urlencode
 
 from midwatch.model import secret_values as values
 from midwatch.model.keyshapes import MARK, known_prefix
@@ -71,14 +71,13 @@ class Grant:
                 }
             case Kind.URL:
                 url = values.webhook_url(value)
-                pieces = [
-                    url.path.rstrip("/").rpartition("/")[2],
-                    *dict(parse_qsl(url.query)).values(),
-                ]
+                steps = [*url.path.split("/"), *map(unquote, url.path.split("/"))]
+                # Telegram's step is `bot123:TOKEN`.
+                parts = [part for step in steps for part in step.split(":")]
+                pieces = [*steps, *parts, *(value for _, value in parse_qsl(url.query))]
                 # A piece without a digit is a word such as "messages", and no token.
                 found = {p: self.placeholder for p in pieces if len(p) >= 16 or re.search(r"\d", p)}
-                if not url.query:
-                    found[url.path] = self.webhook_path
+                found[url.path.rstrip("/")] = self.webhook_path
             case Kind.OAUTH:
                 grant = values.oauth_grant(value)
                 found = {

@@ -325,3 +325,29 @@ def test_the_note_joins_each_kind_of_system_prompt(start, site):
     assert joined["messages"] == [{"role": "system", "content": f"Be terse.\n\n{note}"}, *HI]
     assert blocks["system"] == [*terse, {"type": "text", "text": note}]
     assert plain.sent[0].body.decode() == json.dumps(MINI, indent=3)
+
+
+def test_a_dense_request_is_unmeterable_but_a_dense_reply_is_charged(start):
+    job = start(budget=1)
+    assert refusal(job, CHAT, MINI | {"a": [{}] * 300_000}) == (400, "unmeterable")
+
+    job.server = lambda request: reply({"logprobs": [{}] * 600_000} | providers.chat(MINI))
+    job(CHAT, body=MINI | {"messages": [{"role": "user", "content": '"a\\",[{' * 300_000}]})
+    assert used(job) == (INPUT, OUTPUT, MINI_COST)
+
+
+@pytest.mark.parametrize(("limit", "cancelled"), [({"budget": 1}, True), ({}, False)])
+def test_a_prediction_does_not_outlive_a_run_with_a_limit(
+    bench, start, monkeypatch, limit, cancelled
+):
+    monkeypatch.setattr(broker, "_PATIENCE_AT_THE_END", 0)
+    bench.set("REPLICATE_API_TOKEN", "r8_real-token")
+    job = start("REPLICATE_API_TOKEN", **limit)
+    job.server = lambda request: reply(providers.prediction("processing"))
+    job(f"{REPLICATE}/predictions", job.key, {"version": "v", "input": {}})
+
+    bench.wait(job.credentials.close())
+
+    assert (job.sent[-1].first == "/v1/predictions/p1/cancel") == cancelled
+    assert job.sent[-1].headers["authorization"] == "Bearer r8_real-token"
+    assert "not seen to end" in job.run.warnings[0]

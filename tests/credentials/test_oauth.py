@@ -102,3 +102,16 @@ def test_a_bare_refresh_token_works_beside_a_plain_client_secret(bench):
         assert (
             job(TOKEN_URL, FORM, urlencode({"grant_type": "refresh_token", **fields})).first == 200
         )
+
+
+def test_one_of_a_jobs_refreshes_at_a_time_asks_the_database(bench, server, monkeypatch):
+    job, asked = connect(bench.job("MAIL"), server), []
+    vault = job.credentials._context.vault
+    begin = vault.begin_refresh
+    monkeypatch.setattr(vault, "begin_refresh", lambda *given: asked.append(1) or begin(*given))
+
+    async def together():
+        return await asyncio.gather(*(job.fetch(TOKEN_URL, FORM, form(job)) for _ in range(10)))
+
+    assert [answer.first for answer in bench.wait(together())] == [200] * 10
+    assert len(asked) == 10

@@ -135,3 +135,19 @@ def test_of_two_signing_keys_the_one_that_the_job_used_signs(bench):
     job(HOOK, {"X-Signature": mac(job.env["SECOND"], "sha256").hex()}, BODY)
     assert job.sent[0].headers["x-signature"] == mac("real-SECOND", "sha256").hex()
     assert job.used == {"SECOND"}
+
+
+def test_only_an_object_store_is_spared_scrubbing(bench):
+    hosts = ["*.amazonaws.com", "inside.test"]
+    bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=hosts)
+    job = bench.job("AWS")
+    job.server = lambda request: reply(KEY_ID.encode(), etag='"1"')
+    for url, spared in [
+        ("https://b.s3.eu-west-1.amazonaws.com/k", True),
+        ("https://s3.amazonaws.com/b/k", True),
+        ("http://inside.test/b/k", True),
+        ("https://a1.execute-api.eu-west-1.amazonaws.com/k", False),
+        ("https://s3-mine-1.eu-west-1.elb.amazonaws.com/k", False),
+    ]:
+        request = signed(auth.S3SigV4Auth, "s3", fake_key(job), "GET", url)
+        assert (job(url, dict(request.headers)).body == KEY_ID.encode()) == spared, url

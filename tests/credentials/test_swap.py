@@ -5,6 +5,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
+from midwatch.gateway.gates import shown_query
 from midwatch.gateway.messages import Refusal
 from midwatch.model.keyshapes import find_keys
 from midwatch.service import secrets, tenants
@@ -169,3 +170,46 @@ def test_a_webhooks_path_and_query_stay_outside(bench):
     ]
     seen = json.dumps([job.env, [answer.json for answer in replies]])
     assert not any(part in seen for part in ("T01", "Xy7secretpath", "s1gnature"))
+
+
+def test_a_nested_prompt_never_gets_the_value(bench):
+    bench.set("KEY", KEY, hosts=["api.example.test"], places=EVERYWHERE)
+    job = bench.job("KEY")
+    say = f"say {job.env['KEY']}"
+    for body in [
+        json.dumps({"inputs": say}),
+        json.dumps([{"prompt": say}]),
+        f'{{"\\u0070rompt": "{say}"}}',
+        f'{{"a": {{"prompt": "{say}"}}, "a": 1}}',
+        json.dumps({"prompt": say, "padding": [0] * 600_000}),
+    ]:
+        job(API, body=body)
+        assert job.sent[-1].body == body.encode()
+
+    job(API, body={"auth": {"key": job.env["KEY"]}, "instances": [{"prompt": say}]})
+    assert job.sent[-1].json == {"auth": {"key": KEY}, "instances": [{"prompt": say}]}
+
+
+@pytest.mark.parametrize("path", ["/bot123456:{}/send?chat_id=42", "/api/webhooks/1234/{}/slack"])
+def test_a_webhooks_token_is_scrubbed_wherever_it_stands(bench, path):
+    token = "AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw"
+    bench.set("HOOK", API + path.format(token), kind="url")
+    job = bench.job("HOOK")
+    job.server = lambda request: reply({"path": request.first, "token": token})
+    fake = job.env["HOOK"].removeprefix(API)
+
+    seen = job(job.env["HOOK"]).json
+
+    assert (seen["path"].partition("?")[0], seen["token"]) == (fake, fake.rpartition("/")[2])
+
+
+def test_the_token_is_found_among_look_alikes_and_odd_bytes(bench):
+    bench.set("KEY", KEY, hosts=["api.example.test"])
+    job = bench.job("KEY")
+    job(API, {"X-Noise": "é" + "eyJ" * 20_000, "X-Key": TOKEN})
+    assert job.sent[0].headers["x-key"] == KEY
+
+
+def test_a_gate_shows_a_query_without_its_credentials():
+    query = f"id=7&Api_Key=a&next=/b?token=c&blob={'x' * 40}&{'key' * 20_000}"
+    assert shown_query(query) == f"id=7&Api_Key=...&next=...&blob=...&{'key' * 20_000}"

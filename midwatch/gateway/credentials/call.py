@@ -7,7 +7,9 @@ budget with this one counted.
 import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 from urllib.parse import quote
 
 import structlog
@@ -15,19 +17,24 @@ import structlog
 from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.credentials.swap import KEY_HEADERS
-from midwatch.gateway.messages import Body, Refusal, Request, Response
-from midwatch.model.model_calls import Tally, parse
+from midwatch.gateway.messages import PIECE, Body, Refusal, Request, Response
+from midwatch.model.errors import MidwatchError
+from midwatch.model.model_calls import MOST_NODES, Tally, parse, too_dense
 from midwatch.model.prices import Asked
 from midwatch.model.providers import Dialect
 from midwatch.model.units import MiB
 
 LARGEST_DOCUMENT = 32 * MiB
 
+_MOST_NODES_IN_A_REPLY = 2 * MOST_NODES  # It may echo the request.
+_CANCEL_SECONDS = 5
 _PIECES_AHEAD = 16
 _POLL_SECONDS = 2
 _POLL_FAILURES = 5
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 _DATA = re.compile(rb"^data: ?(.*?)\r?$", re.MULTILINE)
+
+T = TypeVar("T")
 
 _log = structlog.get_logger()
 
@@ -41,6 +48,8 @@ class Call:
     shared: bool
     charge: Callable[["Call", bool], Awaitable[None]]
     claim: Callable[["Call"], Awaitable[None]]
+    parsing: asyncio.Lock  # The attempt's: it has one large document in memory at a time.
+    limited: bool  # By a budget, or by a shared key's spend.
     hides_usage: bool = False  # The gateway asked for the usage, so the job does not expect it.
     _head: asyncio.Future[Response] = field(default_factory=asyncio.Future)
     _pieces: asyncio.Queue[bytes | Exception | None] = field(
@@ -50,6 +59,10 @@ class Call:
     _charging: asyncio.Future[None] | None = None
     _over: asyncio.Event = field(default_factory=asyncio.Event)
 
+    @property
+    def abandoned(self) -> bool:
+        return not self._listening
+
     async def reply(self) -> Response:
         try:
             return await self._head
@@ -58,7 +71,7 @@ class Call:
             raise
 
     async def run(self) -> None:
-        if not self._listening:
+        if self.abandoned:
             return
         try:
             response = await self.forward(self.request)
@@ -91,8 +104,8 @@ class Call:
         try:
             response = uncompressed(response)
             content = await response.body.read(LARGEST_DOCUMENT)
-            if response.status < 300 and (document := parse(content)):
-                self.tally.take(document)
+            if response.status < 300 and content:
+                await self._read(self._take_document, content)
                 if self.tally.ended:
                     await self._settle(complete=True)
         except BaseException:
@@ -139,11 +152,7 @@ class Call:
             last = piece
             if len(content) <= LARGEST_DOCUMENT:
                 content += piece
-        if document := parse(bytes(content)):
-            self.tally.take(document)
-        else:  # Some servers stream without saying so.
-            for event in _EVENT_END.split(content):
-                self._take_event(bytes(event))
+        await self._read(self._take_reply, bytes(content))
         await self.claim(self)
         if self.tally.ended or self.tally.dialect != Dialect.PREDICTION:
             await self._settle(complete=True)
@@ -157,7 +166,7 @@ class Call:
             held += piece
             ready, start = [], 0
             for end in [match.end() for match in _EVENT_END.finditer(held, searched)]:
-                if self._take_event(event := bytes(held[start:end])):
+                if await self._read(self._take_event, event := bytes(held[start:end])):
                     ready.append(event)
                 start = end
             del held[:start]
@@ -168,7 +177,7 @@ class Call:
                 await self._end_stream(complete=True)
             if ready:
                 yield b"".join(ready)
-        passes = self._take_event(bytes(held))
+        passes = await self._read(self._take_event, bytes(held))
         # A chat stream's only count is its last word, and some servers send no [DONE] after it.
         await self._end_stream(self.tally.ended or self.tally.dialect != Dialect.MESSAGES)
         if held and passes:
@@ -179,12 +188,33 @@ class Call:
             await self.claim(self)
         await self._settle(complete)
 
+    async def _read(self, take: Callable[[bytes], T], data: bytes) -> T:
+        """What is large is read off the loop, which serves every job of the host."""
+        if len(data) <= PIECE:
+            return take(data)
+        async with self.parsing:
+            return await asyncio.to_thread(take, data)
+
+    def _take_document(self, content: bytes) -> bool:
+        if document := parse(content, _MOST_NODES_IN_A_REPLY):
+            self.tally.take(document)
+        return bool(document)
+
+    def _take_reply(self, content: bytes) -> None:
+        if too_dense(content, _MOST_NODES_IN_A_REPLY):
+            self.tally.take_unread(content)
+        elif not self._take_document(content):  # Some servers stream without saying so.
+            for event in _EVENT_END.split(content, MOST_NODES):
+                self._take_event(event)
+
     def _take_event(self, event: bytes) -> bool:
         """Whether the job is to see it."""
         data = b"\n".join(_DATA.findall(event))
         if data.strip() == b"[DONE]":
             self.tally.ended = True
-        elif document := parse(data):
+        elif too_dense(data, _MOST_NODES_IN_A_REPLY):
+            self.tally.take_unread(data)
+        elif document := parse(data, _MOST_NODES_IN_A_REPLY):
             self.tally.take(document)
             # Code that reads `chunk.choices[0]` would fail on the chunk that has only the usage.
             return not (self.hides_usage and document.get("usage") and not document.get("choices"))
@@ -193,20 +223,33 @@ class Call:
     async def _follow(self) -> None:
         """A prediction tells its time when it ends, and the job need never ask."""
         failures = 0
-        while self.tally.ids and not self._over.is_set() and failures < _POLL_FAILURES:
-            try:
-                await asyncio.wait_for(self._over.wait(), _POLL_SECONDS)
-            except TimeoutError:
-                failures = 0 if await self._poll() else failures + 1
+        try:
+            while self.tally.ids and not self._over.is_set() and failures < _POLL_FAILURES:
+                try:
+                    await asyncio.wait_for(self._over.wait(), _POLL_SECONDS)
+                except TimeoutError:
+                    failures = 0 if await self._poll() else failures + 1
+        finally:
+            if self.limited and self.tally.ids and not self.tally.ended:
+                await self._cancel()
+
+    async def _cancel(self) -> None:
+        """Once nobody follows a prediction, it would run on past any limit."""
+        with suppress(Refusal, OSError, MidwatchError):
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                response = await self.forward(self._about_prediction("POST", "/cancel"))
+                await response.aclose()
+
+    def _about_prediction(self, method: str, action: str = "") -> Request:
+        path = f"/v1/predictions/{quote(self.tally.ids[0], safe='')}{action}"
+        kept = [p for p in self.request.headers if p[0].lower() in {b"host", *KEY_HEADERS}]
+        return replace(
+            self.request, method=method, target=path.encode(), path=path, headers=kept, body=Body()
+        )
 
     async def _poll(self) -> bool:
-        path = f"/v1/predictions/{quote(self.tally.ids[0], safe='')}"
-        kept = [p for p in self.request.headers if p[0].lower() in {b"host", *KEY_HEADERS}]
-        asking = replace(
-            self.request, method="GET", target=path.encode(), path=path, headers=kept, body=Body()
-        )
         try:
-            response = await self.overhear(await self.forward(asking))
+            response = await self.overhear(await self.forward(self._about_prediction("GET")))
         except (Refusal, OSError):
             return False
         await response.aclose()

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from decimal import Decimal
@@ -39,6 +40,16 @@ class Terms:
     prices: Prices
 
 
+@dataclass(frozen=True)
+class _Gist:
+    """All that is kept of a request's document while the call waits for its turn."""
+
+    model: str = ""
+    references: frozenset[str] = frozenset()
+    rewrite: bool = False
+    hides_usage: bool = False
+
+
 class Meter:
     def __init__(
         self, vault: Vault, terms: Terms, warnings: Warnings, background: Background
@@ -49,6 +60,7 @@ class Meter:
             True: asyncio.Semaphore(CALLS_UNDER_A_LIMIT),
             False: asyncio.Semaphore(_CALLS_AT_ONCE),
         }
+        self._parsing = asyncio.Lock()
         self._calls: set[Call] = set()
 
     async def exchange(
@@ -68,29 +80,82 @@ class Meter:
             raise beyond_shared("spells its path in an unusual way")
         if dialect == Dialect.LOOKUP:
             return await self._look_up(request, endpoint, forward, shared)
-        document = None
-        if request.method == "POST" and not encodings(request.headers):
-            document = model_calls.parse(await request.body.read(LARGEST_DOCUMENT))
+        limited = shared or budget is not None or self._terms.budget is not None
+        gist = await self._study(request, endpoint, shared, limited)
+        if gist is None:
+            return None
+        if dialect == Dialect.FREE:
+            async with self._turns[limited] if gist.rewrite else nullcontext():
+                return await forward(await self._outgoing(request, endpoint, gist))
+        model = endpoint.subject or gist.model
+        asked = Asked(host, model, request.body.length or 0, self._vault.now())
+        call = Call(
+            request,
+            forward,
+            asked,
+            Tally(dialect),
+            shared,
+            self._settle,
+            self._claim,
+            self._parsing,
+            limited,
+            gist.hides_usage,
+        )
+        self._background.start(self._carry(call, endpoint, gist, budget))
+        return await call.reply()
+
+    async def _study(
+        self, request: Request, endpoint: Endpoint, shared: bool, limited: bool
+    ) -> _Gist | None:
+        """None if it is no call to a model."""
+        posted, body = request.method == "POST", request.body
+        readable = (
+            posted and not encodings(request.headers) and (body.length or 0) <= LARGEST_DOCUMENT
+        )
+        if readable:
+            await body.spool()  # Before the lock, so that a slow upload holds up no other.
+        async with self._parsing:
+            content = await body.read(LARGEST_DOCUMENT) if readable else None
+            gist = await asyncio.to_thread(
+                self._gist, content, endpoint, shared, limited and posted
+            )
+            if isinstance(gist, Refusal):
+                raise gist
+            if gist is None:
+                return None
+            await self._check_own(request.destination.host, set(gist.references))
+            return replace(gist, references=frozenset())
+
+    def _gist(
+        self, content: bytes | None, endpoint: Endpoint, shared: bool, must_meter: bool
+    ) -> _Gist | Refusal | None:
+        """A refusal is returned, as its traceback would keep the document alive."""
+        document, dialect = model_calls.parse(content), endpoint.dialect
         if not (shared or _is_model_call(endpoint, document)):
             return None
-        limited = shared or budget is not None or self._terms.budget is not None
-        if limited and request.method == "POST":
-            _check_meterable(document)
-        if shared and document:
-            await self._check_own(host, model_calls.references(dialect, document))
-        prepared = self._prepared(endpoint, document) if document else None
-        # Written anew, a key that is given twice cannot mean one thing here and another there.
-        if prepared is not None and (shared or prepared is not document):
-            request = replace(request, body=Body(json.dumps(prepared).encode()))
-        if dialect == Dialect.FREE:
-            return await forward(request)
-        named = (document or {}).get("version" if dialect == Dialect.PREDICTION else "model")
-        model = endpoint.subject or str(named or "")[:200]
-        asked = Asked(host, model, request.body.length or 0, self._vault.now())
-        call = Call(request, forward, asked, Tally(dialect), shared, self._settle, self._claim)
-        call.hides_usage = _asks_usage(prepared) and not _asks_usage(document)
-        self._background.start(self._carry(call, limited, budget))
-        return await call.reply()
+        if must_meter and (refusal := _unmeterable(document)):
+            return refusal
+        if not document:
+            return _Gist()
+        prepared = self._prepared(endpoint, document)
+        named = document.get("version" if dialect == Dialect.PREDICTION else "model")
+        return _Gist(
+            str(named or "")[:200],
+            frozenset(model_calls.references(dialect, document) if shared else ()),
+            # Written anew, a key that is given twice cannot mean one thing here and another there.
+            rewrite=shared or prepared is not document,
+            hides_usage=_asks_usage(prepared) and not _asks_usage(document),
+        )
+
+    async def _outgoing(self, request: Request, endpoint: Endpoint, gist: _Gist) -> Request:
+        def written(content: bytes | None) -> bytes:
+            return json.dumps(self._prepared(endpoint, model_calls.parse(content) or {})).encode()
+
+        if not gist.rewrite:
+            return request
+        async with self._parsing:
+            content = await request.body.read(LARGEST_DOCUMENT)
+            return replace(request, body=Body(await asyncio.to_thread(written, content)))
 
     def _prepared(self, endpoint: Endpoint, document: Document) -> Document:
         if zone := self._terms.note_zone:
@@ -100,13 +165,19 @@ class Meter:
             return document
         return model_calls.with_usage(endpoint.dialect, document)
 
-    async def _carry(self, call: Call, limited: bool, budget: Decimal | None) -> None:
+    async def _carry(
+        self, call: Call, endpoint: Endpoint, gist: _Gist, budget: Decimal | None
+    ) -> None:
         self._calls.add(call)
         try:
-            async with self._turns[limited]:
-                if limited:
+            async with self._turns[call.limited]:
+                if call.limited:
                     await asyncio.to_thread(self._check_limits, call, budget)
-                call.asked = replace(call.asked, time=self._vault.now())
+                if call.abandoned:
+                    return
+                call.request = await self._outgoing(call.request, endpoint, gist)
+                size = call.request.body.length or 0
+                call.asked = replace(call.asked, size=size, time=self._vault.now())
                 await call.run()
         except Exception as error:
             call.fail(error)
@@ -182,14 +253,17 @@ def _is_model_call(endpoint: Endpoint, document: Document | None) -> bool:
     return "model" in fields or (endpoint.dialect == Dialect.COMPLETION and "prompt" in fields)
 
 
-def _check_meterable(document: Document | None) -> None:
+def _unmeterable(document: Document | None) -> Refusal | None:
     if document is None:
-        why = f"is not a JSON object of at most {format_size(LARGEST_DOCUMENT)}; send it as one"
+        why = (
+            f"is not a JSON object of at most {format_size(LARGEST_DOCUMENT)} and "
+            f"{model_calls.MOST_NODES:,} values; send it as one"
+        )
     elif document.get("background"):
         why = "would run in the background; leave out `background`"
     else:
-        return
-    raise Refusal(400, "unmeterable", f"This call has a spending limit to keep, but {why}.")
+        return None
+    return Refusal(400, "unmeterable", f"This call has a spending limit to keep, but {why}.")
 
 
 def _asks_usage(document: Document | None) -> bool:

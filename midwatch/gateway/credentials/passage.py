@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from midwatch.gateway.credentials import oauth, signing
 from midwatch.gateway.credentials.background import Background
@@ -18,7 +18,7 @@ from midwatch.gateway.credentials.scrubber import Scrubber
 from midwatch.gateway.credentials.swap import KEY_HEADERS, Draft
 from midwatch.gateway.credentials.vault import Bound, Holdings, Vault, Warnings
 from midwatch.gateway.messages import Destination, Request, Response, Send
-from midwatch.model import model_calls
+from midwatch.model import prompts
 from midwatch.model.keyshapes import MARK
 from midwatch.model.placeholders import Grant
 from midwatch.model.providers import provider_at
@@ -38,6 +38,7 @@ class Context:
     warnings: Warnings
     background: Background
     internal: Callable[[Destination], bool]
+    refreshing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass(slots=True)
@@ -76,7 +77,11 @@ class Passage:
         scrubber = holdings.bound_to(destination).scrubber
         if draft.echoes:
             scrubber = (scrubber or Scrubber({})).plus(draft.echoes)
-        return await _scrubbed(response, scrubber, wanted) if scrubber else response
+        if not scrubber:
+            return response
+        signed = [grant.secret.kind for grant in wanted] == [Kind.AWS]
+        from_store = signed and (signing.is_s3(destination) or self.context.internal(destination))
+        return await _scrubbed(response, scrubber, from_store)
 
     async def _body(self, request: Request, bound: Bound, to_model: bool) -> bytes:
         """The body, if a placeholder in it could count. In a prompt it is only a word."""
@@ -88,8 +93,7 @@ class Passage:
         if any(secret.in_bodies for secret in secrets):
             return await request.body.read(_LARGEST_SWAPPED_BODY) or b""
         whole = request.body.whole or b""
-        document = model_calls.parse(whole) if MARK.encode() in whole else None
-        return b"" if document and model_calls.PROMPT_FIELDS & document.keys() else whole
+        return b"" if MARK.encode() in whole and prompts.may_hold_one(whole) else whole
 
     def _wanted(self, draft: Draft, bound: Bound, body: bytes) -> list[Grant]:
         """The secrets that the request asks for, once each is seen to be allowed there."""
@@ -152,8 +156,12 @@ class Passage:
         if refreshing is None:
             return await self.send(draft.request)
         # A rotated token must be stored even if the job hangs up, as the old one is dead by then.
+        # One of an attempt's refreshes asks the database for its turn, and the others wait here.
+        await context.refreshing.acquire()
         work = oauth.refresh(draft, body, refreshing, context.holdings, context.vault, self.send)
-        return await asyncio.shield(context.background.start(work))
+        task = context.background.start(work)
+        task.add_done_callback(lambda _: context.refreshing.release())
+        return await asyncio.shield(task)
 
     def _swap_body(self, draft: Draft, grant: Grant, body: bytes) -> bytes:
         secret = grant.secret
@@ -200,12 +208,11 @@ class Passage:
                 taken.add(header)
 
 
-async def _scrubbed(response: Response, scrubber: Scrubber, wanted: list[Grant]) -> Response:
+async def _scrubbed(response: Response, scrubber: Scrubber, from_store: bool) -> Response:
     try:
         scrub_head(response, scrubber)
         # An object in S3 comes with a checksum, and the key that signed for it never got there.
-        stored = wanted and wanted[0].secret.kind == Kind.AWS and len(wanted) == 1
-        if stored and response.status < 300 and response.header(b"etag"):
+        if from_store and response.status < 300 and response.header(b"etag"):
             return response
         return await scrub_body(response, scrubber)
     except BaseException:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from midwatch.gateway.credentials.swap import Draft
-from midwatch.gateway.messages import Body, Refusal
+from midwatch.gateway.messages import Body, Destination, Refusal
 from midwatch.model.placeholders import Grant
 from midwatch.model.secret_values import AwsKey, aws_key
 from midwatch.model.units import KiB
@@ -17,6 +17,11 @@ from midwatch.model.units import KiB
 _SCOPE = r"[^/]+/(?P<scope>\d{8}/(?P<region>[\w-]*)/(?P<service>[\w.-]+)/aws4_request)"
 _AUTHORIZATION = re.compile(
     rf"AWS4-HMAC-SHA256 +Credential={_SCOPE}, *SignedHeaders=(?P<signed>[^, ]+), *Signature=\w+"
+)
+# Exact, as anyone can have a name such as `s3-mine-1.eu-west-1.elb.amazonaws.com`.
+_S3_HOST = re.compile(
+    r"(?:.+\.)?s3(?:-accelerate|-accesspoint|-external-1)?(?:-fips)?(?:\.dualstack)?"
+    r"(?:[.-][a-z]{2}(?:-[a-z]+){1,2}-\d)?\.amazonaws\.com(?:\.cn)?"
 )
 _CONTENT_HASH = "X-Amz-Content-SHA256"
 _SESSION_TOKEN = "X-Amz-Security-Token"
@@ -28,6 +33,10 @@ _SPELLINGS: tuple[Callable[[bytes], bytes], ...] = (
     lambda digest: digest.hex().upper().encode(),
     b64encode,
 )
+
+
+def is_s3(destination: Destination) -> bool:
+    return _S3_HOST.fullmatch(destination.host) is not None
 
 
 async def sign_aws(draft: Draft, grant: Grant) -> None:
@@ -121,8 +130,9 @@ async def _aws_signature(
     )
     copy.context["timestamp"] = time
     signed: Any = AWSRequest().headers
+    chosen = set(names)
     for name, value in request.headers:
-        if name.lower().decode() in names:
+        if name.lower().decode() in chosen:
             signed[name.lower().decode()] = value.decode(errors="replace")
     kind = S3SigV4Auth if scope["service"].startswith("s3") else SigV4Auth
     signer = kind(Credentials(key.id, key.secret), scope["service"], scope["region"])

@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+import re2
+
 from midwatch.gateway.messages import Body, Refusal, Request
-from midwatch.model import model_calls
+from midwatch.model import model_calls, prompts
 from midwatch.model.placeholders import Grant
 from midwatch.model.secret_values import webhook_url
 from midwatch.model.secrets import Place
@@ -19,7 +21,8 @@ from midwatch.model.secrets import Place
 # In any other header a provider might store a key, or echo it in a form that is not scrubbed.
 KEY_HEADERS = frozenset({b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key"})
 
-_JWT = re.compile(rb"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
+# `re` would take quadratic time over `eyJeyJeyJ...`.
+_JWT = re2.compile(r"eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -92,14 +95,9 @@ class Draft:
         if mark not in body:
             return body
         kind = (self.request.header(b"content-type") or b"").lower()
-        document = model_calls.parse(body)
-        if document is not None and model_calls.PROMPT_FIELDS & document.keys():
-            fields = {
-                k: real if v == fake and k not in model_calls.PROMPT_FIELDS else v
-                for k, v in document.items()
-            }
-            body = body if fields == document else json.dumps(fields).encode()
-        elif document is not None or b"json" in kind:
+        if prompts.may_hold_one(body):
+            body = prompts.swap_outside(body, fake, real)
+        elif b"json" in kind or model_calls.parse(body) is not None:
             body = body.replace(mark, json.dumps(real)[1:-1].encode())
         elif b"x-www-form-urlencoded" in kind:
             body = body.replace(mark, quote(real, safe="").encode())
@@ -122,7 +120,7 @@ class Draft:
 
     def swap_token(self, head: bytes, is_token: Callable[[str], bool], usable: list[Grant]) -> bool:
         """The attempt's own JWT stands for the placeholder, where only one could be meant."""
-        tokens = [token.decode() for token in _JWT.findall(head) if is_token(token.decode())]
+        tokens = [token for token in set(_JWT.findall(head.decode("latin-1"))) if is_token(token)]
         if tokens and len(usable) != 1:
             raise Refusal(
                 403,
