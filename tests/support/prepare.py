@@ -1,5 +1,7 @@
 """Installs and builds what the suite needs before it starts, where sudo can ask for a password."""
 
+import sys
+
 from midwatch.sandbox import image
 from midwatch.settings import Settings
 from midwatch.stack import system
@@ -24,8 +26,9 @@ def main():
     postgres.programs()
     MINIO.path()
     TEMPORAL.path()
-    with services.dockerd() as dockerd:
-        image.ensure(Settings(**dockerd.settings), say)
+    if "--image" in sys.argv:
+        with services.dockerd() as dockerd:
+            image.ensure(Settings(**dockerd.settings), say)
 
 
 if __name__ == "__main__":
