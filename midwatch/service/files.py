@@ -6,10 +6,11 @@ from itertools import islice
 from midwatch.model import paths
 from midwatch.model.access import Caller, Right
 from midwatch.model.draft import Draft
+from midwatch.model.entry import Entry
 from midwatch.model.files import FileInfo, WorkspaceInfo, file_info
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.transfer import Item, encode
-from midwatch.model.tree import Node, check_file, is_folder, preload, walk
+from midwatch.model.tree import Node, check_file, find, is_folder, preload, walk
 from midwatch.model.units import format_time
 from midwatch.records import versions
 from midwatch.records.database import Transaction
@@ -88,11 +89,26 @@ def manifest(
     version: int | None = None,
     run: str | None = None,
 ) -> Iterator[bytes]:
-    """A transfer of everything at or below a path, without content."""
+    """A transfer of everything at or below a path, without content.
+
+    For a run, `before` is the path with only those of the run's changes that were committed.
+    """
     seen = view(open_store(site, caller, tenant_name, workspace), workspace, version, run)
-    node = seen.node(place := paths.from_text(path))
-    found = walk(seen.store.trees, node, place) if is_folder(node) else [(place, node)]
-    return encode(((Item(node.entry(path)), ()) for path, node in found), seen.version)
+    trees, node = seen.store.trees, seen.node(place := paths.from_text(path))
+
+    def entries(top: Node) -> Iterator[Entry]:
+        found = walk(trees, top, place) if is_folder(top) else [(place, top)]
+        return (node.entry(path) for path, node in found)
+
+    landed = seen.committed and find(trees, seen.committed, place)
+    before = {entry.path: entry for entry in entries(landed)} if landed else {}
+    there = (Item(entry, before.pop(entry.path, None)) for entry in entries(node))
+
+    def items() -> Iterator[Item]:
+        yield from there
+        yield from (Item(None, entry) for entry in before.values())
+
+    return encode(((item, ()) for item in items()), seen.version)
 
 
 def download(

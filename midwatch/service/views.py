@@ -6,6 +6,7 @@ from midwatch.model import paths
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Invalid, NotFound
 from midwatch.model.names import check_name
+from midwatch.model.run import Status
 from midwatch.model.tree import EMPTY, Node, find
 from midwatch.model.version import Version
 from midwatch.records import runs, snapshots, versions
@@ -23,6 +24,7 @@ class View:
     root: Node
     version: int | None  # For a run: the version that it made, or else the one it started from.
     given: Node | None = None  # For a run: what it started with.
+    committed: Node | None = None  # For a run: the same, with those of its changes that landed.
 
     def node(self, path: bytes) -> Node:
         if node := find(self.store.trees, self.root, path):
@@ -78,4 +80,5 @@ def _left_by(store: Store, tx: Transaction, run_id: str) -> View:
             f"Run {run.id} has left no files: it has not ended, its sandbox was lost, or they were "
             "pruned; `midwatch files log` lists the versions that there are."
         )
-    return View(store, snapshot.result, run.version or snapshot.version, snapshot.given)
+    committed = (run.status == Status.SUCCEEDED and snapshot.accepted) or snapshot.synced
+    return View(store, snapshot.result, run.version or snapshot.version, snapshot.given, committed)

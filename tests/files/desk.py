@@ -20,9 +20,8 @@ class Desk:
         self.at = (site, INSTALLATION, tenant.name, workspace)
 
     def entries(self, **which):
-        return {
-            item.after.path: item.after for item, _ in Decoder(files.manifest(*self.at, **which))
-        }
+        items = Decoder(files.manifest(*self.at, **which))
+        return {item.after.path: item.after for item, _ in items if item.after}
 
     def files(self, **which):
         which = which or {"version": files.workspace(*self.at)["version"] or 0}

@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -13,7 +14,11 @@ from midwatch.client.folder.remote import Remote
 from midwatch.model import paths
 from midwatch.model.errors import Conflict, Invalid, OverLimit
 from midwatch.model.units import MiB
+from midwatch.service import backup, prune
+from midwatch.service.site import open_site
+from tests.files.desk import Desk
 from tests.files.folders import describe, make, read
+from tests.files.serving import serving
 from tests.support import eventually
 
 ODD_NAMES = [
@@ -187,6 +192,71 @@ def test_what_a_failed_run_left_can_be_pulled_and_pushed(files, desk, here, ther
     files.pull(there, run=job.run.id)
     assert read(there) == {"a.txt": b"half", "more": b"half", "dir/b.txt": b"b"}
     assert counts(files.push(there)) == (1, 1, 0)
+
+
+def test_a_pulled_run_does_not_undo_what_others_did_meanwhile(files, desk, here, there):
+    files.push(here)
+    job = desk.start()
+    desk.push({"dir/b.txt": b"person", "new": b"person"})
+    job.guest.write("a.txt", b"run")
+    job.end()
+    files.pull(there, run=job.run.id)
+    assert counts(files.push(there, delete=True)) == (0, 0, 0)
+    assert files.push(make(there, {"dir/b.txt": b"mine"}))["conflicts"] == ["dir/b.txt"]
+
+
+def test_a_failed_runs_deletions_can_be_pushed_after_a_prune(files, desk, here, there):
+    files.push(here)
+    job = desk.start()
+    job.guest.remove("dir")
+    job.guest.write("a.txt", b"half")
+    desk.push({"new": b"person"})
+    assert prune.prune(*desk.at, timedelta())["versions"] == 1
+    job.end(keep=False)
+    files.pull(there, run=job.run.id)
+    assert files.push(there, delete=True)["conflicts"] == []
+    assert desk.files() == {"a.txt": b"half", "new": b"person"}
+
+
+@pytest.mark.parametrize(("later", "first"), [(0, "pull"), (1, "pull"), (2, "pull"), (1, "push")])
+def test_work_that_a_restore_lost_survives_in_a_folder(files, desk, here, tmp_path, later, first):
+    files.push(here)
+    backup.back_up(desk.site, tmp_path / "copy")
+    newer = {"a.txt": b"newer", "only-here": b"newer"}
+    files.push(make(here, newer))
+    old = desk.site.settings
+    values = {"s3_bucket": f"{old.s3_bucket}-2", "database_url": f"sqlite:///{tmp_path}/db"}
+    with open_site(type(old)(**dict(old) | values)) as site:
+        backup.restore(site, tmp_path / "copy")
+        restored = Desk(site, desk.tenant)
+        for n in range(later):
+            restored.push({"dir/b.txt": b"since %d" % n})
+        expected = restored.files()
+        with serving(site, desk.tenant, tmp_path) as cli:
+            getattr(cli.client.files, first)(here)
+            cli.client.files.push(here, delete=True)
+        assert restored.files().items() >= newer.items()
+        assert set(restored.files().values()) >= set(expected.values())
+
+
+def test_only_delete_lets_a_file_replace_a_folder(files, desk, here, there):
+    files.push(here)
+    shutil.rmtree(here / "dir")
+    (here / "dir").symlink_to("elsewhere")
+    for folder in (here, make(there, {"dir": b"a file"})):
+        with pytest.raises(Invalid, match="dir is a folder in the workspace"):
+            files.push(folder)
+    (there / "dir").unlink()
+    os.mkfifo(there / "dir")
+    files.push(there)
+    assert desk.files() == {"a.txt": b"a", "dir/b.txt": b"b"}
+    assert counts(files.push(here, delete=True)) == (1, 0, 1)
+
+
+def test_ignore_rules_are_read_only_from_a_file(files, here, there, tmp_path):
+    (here / ".midwatchignore").symlink_to(make(tmp_path, {"rules": b"*"}) / "rules")
+    assert counts(files.push(here)) == (3, 0, 0)
+    assert files.push(make(there, {".midwatchignore/x": b""}), workspace="other")["added"] == 1
 
 
 def test_ignored_paths_are_not_pushed_or_deleted(files, desk, here):

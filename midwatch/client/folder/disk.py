@@ -36,9 +36,11 @@ class Disk:
         self._draft = _DRAFT + os.urandom(6).hex().encode()
 
     def ignore(self) -> Ignore | None:
-        with suppress(FileNotFoundError), open(self._root + IGNORE_FILE, "rb") as file:
+        entry = self.look(IGNORE_FILE)
+        if entry is None or entry.kind is not Kind.FILE:
+            return None
+        with open(self.open(IGNORE_FILE), "rb") as file:
             return Ignore(file.read(MAX_SIZE + 1))
-        return None
 
     def scan(self, ignore: Ignore, at: bytes = b"") -> Iterator[tuple[bytes, Entry | None]]:
         """Each path in `paths.order`, without its hash. None is a FIFO, socket or device."""

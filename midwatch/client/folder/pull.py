@@ -12,7 +12,6 @@ from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
 from midwatch.model import paths
 from midwatch.model.entry import Entry, Kind
-from midwatch.model.errors import NotFound
 from midwatch.model.files import Progress, Pulled
 from midwatch.model.ignore import is_reserved
 from midwatch.model.merge import describe_conflicts
@@ -31,7 +30,7 @@ class Pull:
         self._remote, self._disk = remote, disk
         self._progress = progress or (lambda done, total: None)
         self._refill = refill
-        self._state = State(disk.folder, remote.info())
+        self._state = State(disk.folder, remote)
         self._base = self._state.entries
         self._counts = Counter[str]()
         self._conflicts: dict[bytes, bytes | None] = {}
@@ -44,6 +43,7 @@ class Pull:
 
     def run(self, version: int | None = None, run: str | None = None) -> Pulled:
         number, wanted = self._remote.manifest(version=version, run=run)
+        committed = self._remote.committed_by(run) if run else wanted
         self._label = run or f"v{number}"
         self._disk.folder.mkdir(parents=True, exist_ok=True)
         if not self._state.known:
@@ -63,7 +63,7 @@ class Pull:
                 with suppress(OSError):
                     self._disk.stamp(path, self._opened[path])
             if run:
-                self._forget_uncommitted(number)
+                self._forget_uncommitted(wanted, committed)
             self._state.save(number)
         conflicts = describe_conflicts(self._conflicts)
         return {
@@ -82,7 +82,7 @@ class Pull:
             if is_folder(e) != is_folder(wanted.get(p)) or p not in wanted
         ]
         for path in sorted(gone, key=paths.order, reverse=True):
-            local = self._disk.look(path) if self._is_reachable(path) else None
+            local = self._look(path)
             if local and not same_content(self._disk.hashed(local), self._base[path]):
                 self._conflicts[path] = None
             elif local:
@@ -97,7 +97,7 @@ class Pull:
     def _plan(self, wanted: dict[bytes, Entry]) -> Iterator[tuple[bytes, Entry | None]]:
         """Make the folders. Gives each path that is to be written, and what it may replace."""
         for path, entry in wanted.items():
-            if fault(entry) or is_reserved(path) or not fits(path):
+            if not _can_hold(entry):
                 self._leave_out(path, "this system cannot hold that name")
                 continue
             if not self._is_reachable(path):
@@ -197,13 +197,20 @@ class Pull:
             self._progress(self._done, total)
             yield block
 
-    def _forget_uncommitted(self, version: int | None) -> None:
-        """What a run left and did not commit counts as an edit made here, ready to be pushed."""
-        committed: dict[bytes, Entry] = {}
-        with suppress(NotFound):
-            committed = self._remote.manifest(version=version or 0)[1]
-        for path in [p for p, e in self._base.items() if not same_content(e, committed.get(p))]:
-            if path in committed:
-                self._base[path] = committed[path]
-            else:
+    def _forget_uncommitted(self, left: dict[bytes, Entry], committed: dict[bytes, Entry]) -> None:
+        """What a run did and did not commit counts as an edit made here, ready to be pushed."""
+        for path in left.keys() | committed.keys():
+            after, before = left.get(path), committed.get(path)
+            if alike(after, before) or not same_content(self._base.get(path), after):
+                continue  # The run's change landed, or this pull did not get as far as that path.
+            if before is None:
                 del self._base[path]
+            elif _can_hold(before) and (after or not self._look(path)):
+                self._base[path] = before
+
+    def _look(self, path: bytes) -> Entry | None:
+        return self._disk.look(path) if self._is_reachable(path) else None
+
+
+def _can_hold(entry: Entry) -> bool:
+    return not (fault(entry) or is_reserved(entry.path)) and fits(entry.path)

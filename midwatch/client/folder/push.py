@@ -39,7 +39,7 @@ class Push:
         self._warnings: list[str] = []
         self._sent: dict[bytes, Entry] = {}
         self._done = self._total = 0
-        self.state = State(disk.folder, remote.info())
+        self.state = State(disk.folder, remote)
         self.written, self.removed = self._compare(delete)
 
     def send(self) -> Pushed:
@@ -81,23 +81,30 @@ class Push:
             else:
                 paths.check_size(path, entry.size)
 
-        def replaced(path: bytes) -> bool:
-            return any(p in local and not is_folder(local[p]) for p in paths.parents(path))
+        def in_the_way(path: bytes) -> bytes | None:
+            """What is no folder here, and has the name of a folder above this path."""
+            above = (p for p in paths.parents(path) if p in local and not is_folder(local[p]))
+            return next(above, None)
 
         if not self.state.known and self.state.head:
             # A folder with no past says what the workspace is to hold.
             _, head = self._remote.manifest(version=self.state.head)
             self.state.entries = {
-                p: e for p, e in head.items() if delete or p in local or replaced(p)
+                p: e for p, e in head.items() if delete or p in local or in_the_way(p)
             }
-        base = self.state.entries
-        removed = [
-            entry
-            for path, entry in base.items()
-            if path not in local
-            and (delete or replaced(path))
-            and not ignore.covers(path, folder=is_folder(entry))
-        ]
+        base, removed = self.state.entries, []
+        for path, entry in base.items():
+            if path in local or ignore.covers(path, folder=is_folder(entry)):
+                continue
+            if (rival := in_the_way(path)) and local[rival] is None:
+                continue  # It is left out, so what is stored under its name stays.
+            if delete:
+                removed.append(entry)
+            elif rival:
+                raise Invalid(
+                    f"{paths.to_text(rival)} is a folder in the workspace and not here, so nothing "
+                    "was pushed; rename yours, or push with --delete to remove what that holds."
+                )
         items = (self._item(entry, base.get(path)) for path, entry in local.items() if entry)
         return [item for item in items if item], removed
 

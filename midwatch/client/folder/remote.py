@@ -26,6 +26,18 @@ class Remote:
             body = transfer.Decoder(response.iter_bytes())
             return body.version, {item.after.path: item.after for item, _ in body if item.after}
 
+    def committed_by(self, run: str) -> dict[bytes, Entry]:
+        """What a run was given, with those of its changes that reached the workspace."""
+        with self.connection.stream("GET", self._path("manifest"), params={"run": run}) as response:
+            body = transfer.Decoder(response.iter_bytes())
+            return {item.before.path: item.before for item, _ in body if item.before}
+
+    def time_of(self, version: int) -> str | None:
+        """When a version was made, unless it is not there."""
+        newest = {"after": version + 1, "limit": 1}
+        page = self.connection.call("GET", self._path("versions"), params=newest)
+        return next((v["time"] for v in page["items"] if v["version"] == version), None)
+
     def download(
         self, wanted: list[bytes], **which: int | str | None
     ) -> Iterator[tuple[Entry, Iterator[bytes]]]:

@@ -1,14 +1,15 @@
 """What a folder last had in common with a workspace: the base of the next three-way merge."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from midwatch.client.folder.remote import Remote
 from midwatch.home import write_private
 from midwatch.model.entry import Entry
-from midwatch.model.errors import Invalid
-from midwatch.model.files import WorkspaceInfo
+from midwatch.model.errors import Invalid, RateLimited, Unavailable
 from midwatch.model.ignore import STATE_FOLDER
 
 _FORMAT = 1
@@ -18,25 +19,40 @@ class _Saved(msgspec.Struct):
     format: int
     head: int
     entries: list[Entry]
+    time: str | None = None  # The head's. After a restore from a backup, numbers are used again.
 
 
 class State:
-    def __init__(self, folder: Path, workspace: WorkspaceInfo) -> None:
+    def __init__(self, folder: Path, remote: Remote) -> None:
+        workspace = remote.info()
+        self._remote, self._time = remote, workspace["time"]
         self.path = folder / os.fsdecode(STATE_FOLDER) / _safe(workspace["id"])
         self.head = workspace["version"] or 0
         saved = self._read()
-        # A workspace that went back in time was restored from a backup. What it lacks since then
-        # was not deleted by anyone.
-        self.known = saved is not None and saved.head <= self.head
-        self.entries = {e.path: e for e in saved.entries} if saved and self.known else {}
+        self.known = saved is not None
+        # What a restored workspace lacks was not deleted by anyone. With nothing in common, push
+        # and pull keep both sides of every difference.
+        common = saved.entries if saved and self._descends_from(saved) else []
+        self.entries = {entry.path: entry for entry in common}
 
     def save(self, head: int | None) -> None:
-        self.head = max(self.head, head or 0)
-        saved = _Saved(_FORMAT, self.head, list(self.entries.values()))
+        if head and head > self.head:
+            self.head, self._time = head, None
+            with suppress(Unavailable, RateLimited):  # The entries must be saved all the same.
+                self._time = self._remote.time_of(head)
+        saved = _Saved(_FORMAT, self.head, list(self.entries.values()), self._time)
         write_private(self.path, msgspec.msgpack.encode(saved))
         if not self.known:
             (self.path.parent / ".gitignore").write_bytes(b"*\n")
         self.known = True
+
+    def _descends_from(self, saved: _Saved) -> bool:
+        if saved.head > self.head:
+            return False
+        if saved.time is None:
+            return True
+        time = self._time if saved.head == self.head else self._remote.time_of(saved.head)
+        return time in (saved.time, None)  # None: it was pruned.
 
     def _read(self) -> _Saved | None:
         try:
