@@ -92,11 +92,11 @@ def mark(tx: Transaction, version: Version) -> None:
 def remove_older(
     tx: Transaction, tenant_id: str, workspace: str, cutoff: datetime, needed: int | None
 ) -> int:
-    """Remove the oldest versions, up to the first that is recent, needed or the head."""
+    """Remove the versions that were replaced by the cutoff, up to the first that is needed."""
     number, ours = versions.c.number, _of(tenant_id, workspace)
-    recent = tx.scalar(sa.select(sa.func.min(number)).where(ours, versions.c.time >= cutoff))
-    last = tx.scalar(sa.select(sa.func.max(number)).where(ours))
-    first_kept = min(filter(None, (recent, needed, last)), default=0)
+    recent = tx.scalar(sa.select(sa.func.min(number)).where(ours, versions.c.time > cutoff))
+    then = tx.scalar(sa.select(sa.func.max(number)).where(ours, versions.c.time <= cutoff))
+    first_kept = min(filter(None, (recent, needed, then)), default=0)
     return tx.execute(sa.delete(versions).where(ours, number < first_kept)).rowcount
 
 

@@ -22,7 +22,9 @@ from midwatch.records.copying import copy_rows
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
 from midwatch.records.schedules import alarms
+from midwatch.service import recovery
 from midwatch.service.site import Site
+from midwatch.service.store import Store
 from midwatch.service.versions import repair_markers
 from midwatch.storage import layout
 from midwatch.storage.keyring import INSTALLATION
@@ -36,28 +38,34 @@ _AT_ONCE = 4
 def back_up(site: Site, folder: Path) -> Copied:
     """Safe while the installation works. An earlier backup there is whole until this one is."""
     site.keyring.tenants()  # A backup that the master key does not open would be no backup.
-    _claim(folder, site.keyring.installation().id.hex())
+    _claim(folder, site.keyring.of(INSTALLATION).id.hex())
     with TemporaryDirectory(dir=folder) as drafts:
         draft = Path(drafts, _RECORDS)
         with closing(_database(draft)) as copy:
             with site.db.read() as source, copy.write("schema") as target:
                 copy_rows(source, target)
-            sizes = _needed(copy)
+            sizes, keys = _needed(copy), _keys(copy)
         # After the records, so that every log and skill which they name is in the listing.
         listed = {found.name: found.size for found in site.bucket.list()}
         extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
+        if lost := sorted(keys - listed.keys()):
+            raise _missing(lost[0])
 
         def fetch(name: str, size: int) -> None:
             path = folder / _OBJECTS / name
             if name.startswith(layout.KEYS) or _size(path) != size:
                 try:
-                    write_private(path, site.bucket.get(name))
+                    content = site.bucket.get(name)
                 except NotFound:
-                    if name not in extras:
-                        raise Conflict(
-                            f"{name} is not in the bucket; if a prune ran meanwhile, back up "
-                            "again, and if not, run `midwatch files verify`."
-                        ) from None
+                    if name in keys or name not in extras:
+                        raise _missing(name) from None
+                    return
+                if len(content) != size:
+                    raise Damaged(
+                        f"{name} has {len(content)} bytes in the bucket and should have {size}; "
+                        "put it back from an earlier backup."
+                    )
+                write_private(path, content)
 
         sizes |= extras
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -73,6 +81,7 @@ def restore(site: Site, folder: Path) -> Copied:
     if _label(folder) is None or not (folder / _RECORDS).exists():
         raise Invalid(f"{folder} is not a whole backup; name one that `midwatch backup` finished.")
     sizes = _objects(folder)
+    _require(folder, {layout.key(INSTALLATION)} - sizes.keys())
     site.keyring.check((folder / _OBJECTS / layout.key(INSTALLATION)).read_bytes())
     migrate(site.db)
     site.bucket.ensure()
@@ -86,8 +95,8 @@ def restore(site: Site, folder: Path) -> Copied:
     with TemporaryDirectory(dir=site.settings.home) as drafts:
         draft = Path(copyfile(folder / _RECORDS, Path(drafts, _RECORDS)))
         with closing(_database(draft)) as copy:
-            if bad := next((n for n, size in _needed(copy).items() if sizes.get(n) != size), None):
-                raise Damaged(f"{folder / _OBJECTS / bad} is missing or cut off; copy it again.")
+            _require(folder, _keys(copy) - sizes.keys())
+            _require(folder, {n for n, size in _needed(copy).items() if sizes.get(n) != size})
 
             def send(name: str) -> None:
                 site.bucket.put(name, (folder / _OBJECTS / name).read_bytes())
@@ -96,9 +105,14 @@ def restore(site: Site, folder: Path) -> Copied:
                 list(threads.map(send, sizes))
             with copy.read() as source, site.db.write("schema") as target:
                 copy_rows(source, target)
-                # This bucket has no markers yet, and this Temporal no schedules.
+                restored = {tenant.id for tenant in tenants.every(source)}
+                # This bucket may have no markers yet, and this Temporal no schedules.
                 target.execute(sa.update(versions.versions).values(marked=False))
                 target.execute(sa.update(alarms).values(set_at=None, pause_unsent=True))
+    # The old bucket has later versions. Left out, their numbers would be used again, and a
+    # `recover` would one day put the rest of them on top of the new history.
+    for tenant_id in restored:
+        recovery.catch_up(Store(site, tenant_id), [])
     repair_markers(site)
     return {"objects": len(sizes), "bytes": sum(sizes.values())}
 
@@ -141,6 +155,23 @@ def _needed(records: Database) -> dict[str, int]:
             for tenant in tenants.every(tx)
             for pack_id, size in packs.sizes(tx, tenant.id).items()
         }
+
+
+def _keys(records: Database) -> set[str]:
+    with records.read() as tx:
+        return {layout.key(owner) for owner in (INSTALLATION, *(t.id for t in tenants.every(tx)))}
+
+
+def _missing(name: str) -> Conflict:
+    return Conflict(
+        f"{name} is not in the bucket; if a prune or `tenant rm` ran meanwhile, back up again, "
+        "and if not, put it back from an earlier backup."
+    )
+
+
+def _require(folder: Path, lacking: set[str]) -> None:
+    if lacking:
+        raise Damaged(f"{folder / _OBJECTS / min(lacking)} is missing or cut off; copy it again.")
 
 
 def _objects(folder: Path) -> dict[str, int]:

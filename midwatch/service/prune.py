@@ -35,7 +35,7 @@ _WASTE_WORTH_A_COPY = 0.05
 def prune(
     site: Site, caller: Caller, tenant_name: str, workspace: str | None, keep: timedelta
 ) -> Pruned:
-    """Remove versions, and what finished runs left, older than `keep`. The head always stays."""
+    """Remove the versions that were replaced, and the files of runs that ended, `keep` ago."""
     tenant = access.tenant(site, caller, tenant_name, Right.CONFIGURE)
     with site.db.write(tenant.id) as tx:
         before = packs.stored_bytes(tx, tenant.id)

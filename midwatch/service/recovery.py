@@ -36,10 +36,14 @@ def recover(site: Site, tier: str) -> Recovered:
     found: Recovered = {"tenants": [], "versions": 0, "problems": []}
     for tenant_id, name in names.items():
         found["tenants"].append(_admit(site, Tenant(tenant_id, name, tier)))
-        store = Store(site, tenant_id)
-        _index(store, found["problems"])
-        found["versions"] += _read_markers(store, found["problems"])
+        found["versions"] += catch_up(Store(site, tenant_id), found["problems"])
     return found
+
+
+def catch_up(store: Store, problems: list[str]) -> int:
+    """Record a tenant's packs and versions that only the bucket has, and count the versions."""
+    _index(store, problems)
+    return _read_markers(store, problems)
 
 
 def _admit(site: Site, tenant: Tenant) -> str:

@@ -36,6 +36,7 @@ class Keyring:
     def __init__(self, bucket: Bucket, master_key_path: Path) -> None:
         self._bucket = bucket
         self._path = master_key_path
+        self._rotation_lock = master_key_path.with_name(f"{master_key_path.name}.lock")
         self._keys: dict[str, TenantKey] = {}
 
     def create(self, tenant_id: str, name: str) -> None:
@@ -51,6 +52,10 @@ class Keyring:
 
     def destroy(self, tenant_id: str) -> None:
         self._bucket.delete([layout.key(tenant_id)])
+        # A rotation that had read the key writes it back, so wait for its end.
+        with suppress(FileNotFoundError), open(self._rotation_lock) as turn:
+            fcntl.flock(turn, fcntl.LOCK_SH)
+            self._bucket.delete([layout.key(tenant_id)])
         self._keys.pop(tenant_id, None)
 
     def of(self, tenant_id: str) -> TenantKey:
@@ -78,7 +83,7 @@ class Keyring:
     def rotate(self) -> int:
         """Wrap every data key under a new master key, and count them. Safe to cut short."""
         self.tenants()  # Under the wrong master key, stop before anything changes.
-        with open(self._path.with_name(f"{self._path.name}.lock"), "w") as turn:
+        with open(self._rotation_lock, "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)  # Two at once would each drop the other's key.
             masters = [secrets.token_bytes(KEY_SIZE), *self._masters()]
             _write_masters(self._path, masters)

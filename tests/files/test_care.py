@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from datetime import timedelta
 
 import pytest
@@ -15,6 +16,7 @@ from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring
 from tests.files.desk import Desk
+from tests.support import eventually
 from tests.support.cli import Cli
 
 
@@ -152,3 +154,49 @@ def test_a_rotation_that_is_cut_short_loses_no_key(filled, site, settings, monke
     assert Keyring(site.bucket, settings.master_key_path).installation()
     site.keyring.rotate()
     assert len(settings.master_key_path.read_text().split()) == 1
+
+
+@pytest.mark.parametrize("owner", ["tenant", "installation"])
+def test_a_backup_keeps_the_last_copy_of_a_key(filled, site, tmp_path, owner):
+    name = f"keys/{filled.tenant.id if owner == 'tenant' else owner}"
+    backup.back_up(site, tmp_path / "copy")
+    key = site.bucket.get(name)
+    site.bucket.delete([name])
+    with pytest.raises(Conflict, match=f"{name} is not in the bucket"):
+        backup.back_up(site, tmp_path / "copy")
+    assert (tmp_path / "copy/objects" / name).read_bytes() == key
+
+
+def test_a_backup_takes_no_pack_that_is_cut_off(filled, site, tmp_path):
+    site.bucket.put(next(site.bucket.list(f"tenants/{filled.tenant.id}/packs/")).name, b"short")
+    with pytest.raises(Damaged, match="has 5 bytes"):
+        backup.back_up(site, tmp_path / "copy")
+
+
+def test_a_restore_into_the_old_bucket_keeps_its_later_versions(filled, site, settings, tmp_path):
+    backup.back_up(site, tmp_path / "copy")
+    filled.push({"b": b"3"})
+    filled.push({"b": b"4"})
+    values = {"database_url": f"sqlite:///{tmp_path}/db"}
+    with open_site(type(settings)(**dict(settings) | values)) as restored:
+        backup.restore(restored, tmp_path / "copy")
+        desk = Desk(restored, filled.tenant)
+        assert desk.push({"c": b"5"})["version"] == 5
+        assert recovery.recover(restored, "power")["versions"] == 0
+        assert desk.files() == {"a": b"two", "b": b"4", "c": b"5"}
+
+
+def test_a_rotation_does_not_bring_a_destroyed_key_back(site, tenant, monkeypatch):
+    real, name = Bucket.put, f"keys/{tenant.id}"
+    removal = threading.Thread(target=site.keyring.destroy, args=[tenant.id])
+
+    def put_after_removal(bucket, target, data):
+        if target == name:
+            removal.start()
+            eventually(lambda: not list(bucket.list(name)))
+        real(bucket, target, data)
+
+    monkeypatch.setattr(Bucket, "put", put_after_removal)
+    site.keyring.rotate()
+    removal.join()
+    assert site.keyring.tenants() == {}

@@ -150,3 +150,15 @@ def test_runs_and_prunes_at_once_lose_nothing(desk):
             future.result()
     assert desk.files() == {f"{c}/{n}": f"{c}{n}".encode() for c in "abcd" for n in range(4)}
     assert verify.verify(*desk.at)["problems"] == []
+
+
+def test_the_version_that_was_the_head_at_the_cutoff_stays(desk, monkeypatch):
+    desk.push({"a": b"1"})
+    desk.push({"a": b"2"})
+    later = desk.site.now() + timedelta(days=60)
+    with monkeypatch.context() as patch:
+        patch.setattr("midwatch.service.store.LONGEST_WRITE", timedelta(days=61))
+        patch.setattr(desk.site, "now", lambda: later)
+        desk.push({"a": b"last night"})
+        assert prune.prune(*desk.at, timedelta(days=30))["versions"] == 1
+    assert desk.files(version=2) == {"a": b"2"}
