@@ -1,6 +1,5 @@
 """Laying out a revision for its reviewer, beside the approved one."""
 
-import difflib
 import hashlib
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from midwatch.model.diffs import hunks
 from midwatch.model.reveal import lines_of, read, reveal_line
 from midwatch.model.review import Change, Flag, Permission, Source
 from midwatch.model.review_flags import flag, flags_in
@@ -17,7 +17,6 @@ from midwatch.model.rules import parse_rule
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
 
-_MOST_COMPARED = 4000  # Lines. difflib takes quadratic time and worse.
 _LONGEST_FRONT_MATTER = 8192
 _LONGEST_DESCRIPTION = 1024
 _OF_CHARACTERS = ("invisible", "bidirectional", "lookalike")
@@ -53,11 +52,13 @@ def sources(new: Contents, old: Contents | None) -> list[Source]:
         source, earlier = _source(file), before.pop(file.path, None)
         if old and earlier != file:
             source["change"] = "changed" if earlier else "added"
-            source["diff"] = _diff(_source(earlier)["lines"] if earlier else [], source["lines"])
+            source["diff"] = list(
+                hunks(_source(earlier)["lines"] if earlier else [], source["lines"])
+            )
         shown.append(source)
     for source in map(_source, before.values()):
         shown.append(
-            {**source, "change": "removed", "lines": [], "diff": _diff(source["lines"], [])}
+            {**source, "change": "removed", "lines": [], "diff": [*hunks(source["lines"], [])]}
         )
     return shown
 
@@ -153,23 +154,3 @@ def _source(file: SkillFile) -> Source:
         "change": None,
         "diff": [],
     }
-
-
-def _diff(old: list[str], new: list[str]) -> list[str]:
-    if max(len(old), len(new)) <= _MOST_COMPARED:
-        return list(difflib.unified_diff(old, new, lineterm=""))[2:]
-    # One hunk, from the first line that differs to the last.
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
-    gone, come = old[start : len(old) - end], new[start : len(new) - end]
-    head = f"@@ -{start + 1},{len(gone)} +{start + 1},{len(come)} @@"
-    return (
-        [head, *(f"-{line}" for line in gone), *(f"+{line}" for line in come)]
-        if gone or come
-        else []
-    )
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -1,12 +1,12 @@
 """Who changed what in a workspace, and how two versions differ."""
 
-import difflib
 import heapq
 from collections.abc import Iterator
 from itertools import islice
 
 from midwatch.model import paths
 from midwatch.model.access import Caller
+from midwatch.model.diffs import hunks
 from midwatch.model.entry import Kind
 from midwatch.model.errors import Invalid
 from midwatch.model.files import FileChange, Patch, VersionInfo
@@ -21,7 +21,6 @@ from midwatch.service.site import Site
 from midwatch.service.store import Store
 from midwatch.service.views import LAST_NUMBER, open_store, view
 
-# difflib takes quadratic time and worse, and a job chooses the text.
 _LARGEST_PATCHED, _MOST_LINES = 512 * KiB, 5000
 
 
@@ -87,7 +86,8 @@ def patch(
     if before is None or after is None:
         return {"path": name, "text": None}
     titles = (f"{side}/{name}" if n else "/dev/null" for side, n in zip("ab", nodes, strict=True))
-    lines = difflib.unified_diff(before, after, next(titles), next(titles))
+    if lines := list(hunks(before, after, "\n")):
+        lines[:0] = f"--- {next(titles)}\n", f"+++ {next(titles)}\n"
     unended = "\n\\ No newline at end of file\n"
     return {"path": name, "text": "".join(s if s.endswith("\n") else s + unended for s in lines)}
 

@@ -104,6 +104,14 @@ def test_a_link_signs_in_once_and_only_for_ten_minutes(site, owner, visitor):
     assert first.get("/").status_code == 303
 
 
+def test_a_link_that_another_site_opens_asks_before_it_signs_in(owner, visitor):
+    link, someone = owner("console").stdout.strip(), visitor(None)
+    assert "Use it only if" in someone.get(link, headers={"Sec-Fetch-Site": "cross-site"}).text
+    assert (someone.post(link).status_code, someone.get("/").status_code) == (403, 303)
+    someone.submit(link)
+    assert someone.get("/").status_code == 200
+
+
 def test_a_session_ends_with_its_key_or_on_signing_out(site, operator, visitor, url):
     revoked, leaving = visitor(), visitor()
     cookies = dict(leaving.cookies)

@@ -89,7 +89,7 @@ def test_a_change_in_a_very_long_file_is_shown():
     [_, source] = layout.sources(
         contents({"a": before + b"new\n" + before}), contents({"a": before * 2})
     )
-    assert source["diff"] == ["@@ -9001,0 +9001,1 @@", "+new"]
+    assert source["diff"] == ["@@ -8998,6 +8998,7 @@", *[" same"] * 3, "+new", *[" same"] * 3]
 
 
 def test_permissions_read_as_sentences():

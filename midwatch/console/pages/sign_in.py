@@ -33,7 +33,19 @@ def with_key(browser: BrowserDep, form: FormDep, wanted: _Next = "/") -> Respons
 
 
 @router.get("/sign-in/{token}")
-def with_link(browser: BrowserDep, token: str) -> Response:
+def follow_link(browser: BrowserDep, token: str) -> Response:
+    # Or any site could swap a visitor's session for one of its own choosing.
+    if browser.request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        return _door(browser, "/", link=token)
+    return _with_link(browser, token)
+
+
+@router.post("/sign-in/{token}")
+def confirm_link(browser: BrowserDep, _checked: FormDep, token: str) -> Response:
+    return _with_link(browser, token)
+
+
+def _with_link(browser: Browser, token: str) -> Response:
     try:
         return _enter(browser, sign_in.with_link(browser.site, token), "/")
     except Unauthenticated as error:
@@ -46,8 +58,14 @@ def sign_out(browser: BrowserDep) -> Response:
     return RedirectResponse("/sign-in", 303)
 
 
-def _door(browser: Browser, wanted: str, refusal: str | None = None) -> Response:
-    values = {"visit": None, "csrf": browser.csrf, "wanted": wanted, "refusal": refusal}
+def _door(browser: Browser, wanted: str, refusal: str | None = None, link: str = "") -> Response:
+    values = {
+        "link": link,
+        "visit": None,
+        "csrf": browser.csrf,
+        "wanted": wanted,
+        "refusal": refusal,
+    }
     return browser.remember(
         render("sign_in.html", browser.request, 401 if refusal else 200, **values)
     )
