@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("month", help="such as 2027-01")
     month = parser.parse_args().month
     with Client() as client:
-        rows = list(client.usage.list(month, all_tenants=True))
+        rows = client.usage.list(month, all_tenants=True)
         if still_open := [row["tenant"] for row in rows if not row["final"]]:
             sys.exit(f"{month} is not final yet, for {still_open[0]} at least; try again later.")
         owed = charges(rows)

@@ -168,7 +168,7 @@ def restore(
 @command(files, example="midwatch files workspaces")
 def workspaces(cli: Invocation) -> None:
     """List the workspaces."""
-    found = list(cli.client.files.workspaces())
+    found = cli.client.files.workspaces()
     rows = (
         (w["name"], w["version"], w["files"], rough_size(w["size"]), local_time(w["time"]))
         for w in found

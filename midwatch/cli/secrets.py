@@ -83,7 +83,7 @@ def set_secret(
 @command(secret, example="midwatch secret ls")
 def ls(cli: Invocation) -> None:
     """List the secrets, without their values."""
-    found = list(cli.client.secrets.list())
+    found = cli.client.secrets.list()
     cli.show(found, _rows)
     if not (found or cli.json):
         say("There are no secrets yet; add one with `midwatch secret set NAME`.")
@@ -130,7 +130,7 @@ def import_file(
 @command(secret, example="midwatch secret inventory")
 def inventory(cli: Invocation) -> None:
     """Show the secrets that each task could use, and the real credentials that it could read."""
-    found = list(cli.client.secrets.inventory())
+    found = cli.client.secrets.inventory()
     cli.show(found, lambda _: table(("task", "could", "name", "where"), _holdings(found)))
     if any(task["raw"] for task in found) and not cli.json:
         say("A job sees the real value of what it can read; move those with `secret import`.")

@@ -56,7 +56,7 @@ def login(cli: Invocation, url: Annotated[str, typer.Argument(help="The server."
     if not (key := typed.strip() or os.environ.get("MIDWATCH_API_KEY")):
         raise Invalid("No API key was given; send it on stdin, or set MIDWATCH_API_KEY.")
     with Client(url, key) as client:
-        next(client.usage.list(), None)  # Every role may, so this shows whether the key is live.
+        client.usage.list()  # Every role may, so this shows whether the key is live.
     login.save(url, key)
     cli.show({"url": url.rstrip("/")})
     say(f"Logged in to {url}.")

@@ -38,13 +38,13 @@ def create_tenant(
 @command(tenant, "ls", example="midwatch tenant ls")
 def list_tenants(cli: Invocation) -> None:
     """List the tenants."""
-    cli.show(list(cli.client.tenants.list()), lambda tenants: _tenant_lines(*tenants))
+    cli.show(cli.client.tenants.list(), lambda tenants: _tenant_lines(*tenants))
 
 
 @command(tenant, example="midwatch tenant tiers")
 def tiers(cli: Invocation) -> None:
     """List the tiers and their limits."""
-    cli.show(list(cli.client.tenants.tiers()), _tier_lines)
+    cli.show(cli.client.tenants.tiers(), _tier_lines)
 
 
 @command(tenant, "set-tier", example="midwatch tenant set-tier acme power")
@@ -118,7 +118,7 @@ def create_key(
 @command(key, "ls", example="midwatch key ls --tenant acme")
 def list_keys(cli: Invocation) -> None:
     """List the tenant's keys. An operator who names no tenant also sees those that span all."""
-    keys = list(cli.client.keys.list())
+    keys = cli.client.keys.list()
     if not cli.tenant:
         with suppress(Forbidden):
             keys += cli.client.keys.list(spanning=True)

@@ -33,7 +33,7 @@ def usage(
         raise typer.BadParameter("--csv and --json are two formats; choose one.")
     if all_tenants and cli.tenant:
         raise typer.BadParameter("--all-tenants and --tenant rule each other out; choose one.")
-    rows = list(cli.client.usage.list(month, by=by, all_tenants=all_tenants))
+    rows = cli.client.usage.list(month, by=by, all_tenants=all_tenants)
     if csv:
         from midwatch.model.spreadsheet import usage_csv
 
@@ -51,7 +51,7 @@ billing = group(app, "billing", "The push to a billing system.", example="midwat
 @command(billing, example="midwatch billing status")
 def status(cli: Invocation) -> None:
     """Show how far usage has been pushed, and what was set aside."""
-    push, parcels = cli.client.usage.push_status(), list(cli.client.usage.set_aside())
+    push, parcels = cli.client.usage.push_status(), cli.client.usage.set_aside()
     cli.show({**push, "parcels": parcels}, lambda _: _push_lines(push, parcels))
 
 

@@ -76,8 +76,8 @@ class Files(Namespace):
 
         return Watch(self._remote(workspace), _disk(folder), stop).run()
 
-    def workspaces(self) -> Iterator[WorkspaceInfo]:
-        return self._connection.pages(self._connection.path("workspaces"))
+    def workspaces(self) -> list[WorkspaceInfo]:
+        return [*self._connection.pages(self._connection.path("workspaces"))]
 
     def ls(
         self,

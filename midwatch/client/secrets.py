@@ -1,7 +1,8 @@
 """The client's calls on secrets."""
 
+import builtins
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from midwatch.client.connection import Namespace
@@ -42,8 +43,8 @@ class Secrets(Namespace):
         )
         return info
 
-    def list(self) -> Iterator[SecretInfo]:
-        return self._connection.pages(self._connection.path("secrets"))
+    def list(self) -> builtins.list[SecretInfo]:
+        return [*self._connection.pages(self._connection.path("secrets"))]
 
     def remove(self, name: str, *, shared: bool = False) -> None:
         path = self._connection.path("secrets", check_variable(name))
@@ -61,6 +62,6 @@ class Secrets(Namespace):
         )
         return imported
 
-    def inventory(self) -> Iterator[TaskInventory]:
+    def inventory(self) -> builtins.list[TaskInventory]:
         """What each task could use, and the real credentials that it could read."""
-        return self._connection.pages(self._connection.path("inventory"))
+        return [*self._connection.pages(self._connection.path("inventory"))]

@@ -1,6 +1,6 @@
 """Tenants and keys."""
 
-from collections.abc import Iterator
+import builtins
 from typing import cast
 
 from midwatch.client.connection import Namespace, segment
@@ -15,11 +15,11 @@ class Tenants(Namespace):
         body = {"name": name, "tier": tier, "billing_id": billing_id}
         return cast(TenantInfo, self._connection.call("POST", "/v1/tenants", json=body))
 
-    def list(self) -> Iterator[TenantInfo]:
-        return self._connection.pages("/v1/tenants")
+    def list(self) -> builtins.list[TenantInfo]:
+        return [*self._connection.pages("/v1/tenants")]
 
-    def tiers(self) -> Iterator[TierInfo]:
-        return self._connection.pages("/v1/tiers")
+    def tiers(self) -> builtins.list[TierInfo]:
+        return [*self._connection.pages("/v1/tiers")]
 
     def set_tier(self, name: str, tier: str) -> TenantInfo:
         return self._change("PUT", name, "/tier", {"tier": tier})
@@ -50,9 +50,9 @@ class Keys(Namespace):
         body = {"role": role, "label": label}
         return cast(NewKey, self._connection.call("POST", self._path(spans), json=body))
 
-    def list(self, *, spanning: bool = False) -> Iterator[KeyInfo]:
+    def list(self, *, spanning: bool = False) -> builtins.list[KeyInfo]:
         """The tenant's keys, or with `spanning` the operator and billing keys."""
-        return self._connection.pages(self._path(spanning))
+        return [*self._connection.pages(self._path(spanning))]
 
     def revoke(self, key_id: str) -> KeyInfo:
         return cast(KeyInfo, self._connection.call("DELETE", f"/v1/keys/{segment(key_id)}"))

@@ -1,6 +1,6 @@
 """Usage, and the ledger's events."""
 
-from collections.abc import Iterator
+import builtins
 from typing import cast
 
 from midwatch.client.connection import Namespace
@@ -10,10 +10,10 @@ from midwatch.model.usage import Allowance, EventPage, Grouping, PushStatus, Set
 class Usage(Namespace):
     def list(
         self, month: str | None = None, *, by: Grouping = "month", all_tenants: bool = False
-    ) -> Iterator[UsageRow]:
+    ) -> builtins.list[UsageRow]:
         """The rows of a month such as `2027-01`; by default, of this one."""
         path = "/v1/usage" if all_tenants else self._connection.path("usage")
-        return self._connection.pages(path, month=month, by=by)
+        return [*self._connection.pages(path, month=month, by=by)]
 
     def allowance(self) -> Allowance:
         """The tenant's tier, and how much of it is taken now."""
@@ -29,9 +29,9 @@ class Usage(Namespace):
         """How far the ledger has been pushed to the billing system. For operators."""
         return cast(PushStatus, self._connection.call("GET", "/v1/billing"))
 
-    def set_aside(self) -> Iterator[SetAside]:
+    def set_aside(self) -> builtins.list[SetAside]:
         """What the billing system refused, or may have taken without saying so."""
-        return self._connection.pages("/v1/billing/set-aside")
+        return [*self._connection.pages("/v1/billing/set-aside")]
 
     def retry_set_aside(self) -> PushStatus:
         return cast(PushStatus, self._connection.call("POST", "/v1/billing/retry"))

@@ -160,5 +160,5 @@ def _sandboxes(settings: Settings) -> str:
 
 def _api() -> str:
     with Client() as client:
-        next(client.usage.list(), None)
+        client.usage.list()
     return "answers, and takes this CLI's key"

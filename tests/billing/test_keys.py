@@ -16,7 +16,7 @@ def test_a_key_works_until_it_is_revoked_and_is_stored_nowhere(site, acme, url, 
         assert [(key["id"], key["label"]) for key in owner.keys.list()] == [(new["id"], "laptop")]
         assert owner.keys.revoke(new["id"])["revoked_at"]
         with pytest.raises(Unauthenticated, match="revoked"):
-            list(owner.keys.list())
+            owner.keys.list()
 
     stored = b"".join(path.read_bytes() for path in (site.settings.home / "records").iterdir())
     assert new["id"].encode() in stored

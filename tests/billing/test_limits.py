@@ -51,4 +51,4 @@ class TestWithALowRate:
         assert refused.headers["Retry-After"] == "1"
         assert refused.json()["error"]["code"] == "rate_limited"
         # The client waits and asks again by itself.
-        assert [len(list(client.tenants.list())) for _ in range(6)] == [2] * 6
+        assert [len(client.tenants.list()) for _ in range(6)] == [2] * 6
