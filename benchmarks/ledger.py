@@ -20,9 +20,9 @@ from midwatch.service.keys import INSTALLATION
 from midwatch.service.site import open_site
 from midwatch.settings import Settings
 from midwatch.storage.keyring import new_master_key
-from tests.billing.clock import Clock
-from tests.billing.floor import Floor
 from tests.support import services
+from tests.support.clock import Clock
+from tests.support.floor import Floor
 from tests.support.postgres import postgres
 
 FEW, MANY, ROUNDS, TARGET = 1_000, 1_000_000, 100, 2

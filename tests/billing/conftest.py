@@ -4,8 +4,8 @@ from midwatch import Client
 from midwatch.api.app import create_app
 from midwatch.model.access import Role
 from midwatch.service import keys, tenants
-from tests.billing.clock import Clock
-from tests.billing.serving import serving
+from tests.support.clock import Clock
+from tests.support.serving import serving
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from midwatch.model.access import Role
 from midwatch.records.schema import metadata
 from midwatch.service import gates, keys, secrets, tenants
 from midwatch.service.keys import INSTALLATION
-from tests.billing.floor import Floor
 from tests.files.desk import Desk
+from tests.support.floor import Floor
 
 
 def furnish(site, name):

@@ -10,7 +10,7 @@ from midwatch.records import runs
 from midwatch.service import feed, gates, settlement, standing, tenants, usage
 from midwatch.service.site import open_site
 from tests.billing.entries import on_both_databases
-from tests.billing.floor import BROKEN, FAILED, LOST, SUCCEEDED, Floor
+from tests.support.floor import BROKEN, FAILED, LOST, SUCCEEDED, Floor
 
 
 @pytest.fixture

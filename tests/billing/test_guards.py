@@ -16,7 +16,7 @@ from midwatch.model.access import Role
 from midwatch.service import keys, tenants
 from tests.billing.furnished import furnish, rows_of
 from tests.billing.routes import routes_of
-from tests.billing.serving import serving
+from tests.support.serving import serving
 
 OPERATOR = {Role.OPERATOR}
 OWNER = OPERATOR | {Role.OWNER}

@@ -13,8 +13,8 @@ from midwatch.records import hosts, runs
 from midwatch.service import admission, dispatch, logs, slots, tasks
 from midwatch.service.runs import enqueue, start
 from midwatch.service.workflows import Workflow
-from tests.billing.clock import Clock
-from tests.billing.floor import LOST, SUCCEEDED, Floor
+from tests.support.clock import Clock
+from tests.support.floor import LOST, SUCCEEDED, Floor
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from midwatch.api.app import create_app
 from midwatch.model.access import Role
 from midwatch.service import keys, tenants
-from tests.billing.serving import serving
 from tests.support.cli import Cli
+from tests.support.serving import serving
 
 
 @pytest.fixture
