@@ -11,7 +11,7 @@ from itertools import islice
 from midwatch.model import paths
 from midwatch.model.entry import Kind
 from midwatch.model.text import visible
-from midwatch.model.tree import Node
+from midwatch.model.tree import Change, Node
 from midwatch.model.units import KiB
 
 INDEX_PATH = "/midwatch/files.txt"
@@ -19,8 +19,10 @@ INDEX_PATH = "/midwatch/files.txt"
 # Tools fill these folders, and folders that hold one of the signs, and rightly repeat themselves.
 _TOOL_FOLDERS = frozenset(
     b".git .hg .svn .cache .npm .tox .terraform .mypy_cache .pytest_cache .ruff_cache __pycache__ "
-    b"node_modules site-packages dist-packages vendor build dist target".split()
+    b"node_modules site-packages dist-packages vendor build dist target "
+    b".cargo .rustup .m2 .gradle".split()
 )
+_TOOL_PATH = re.compile(rb"\.git/|(?:^|/)pkg/(?:mod|sumdb)/")  # Bare repositories; Go's modules.
 _TOOL_SIGN = re.compile(rb"(?:^|/)(?:\.git|\.hg|pyvenv\.cfg|CACHEDIR\.TAG|[^/]+\.dist-info)$")
 
 _COPY_MARKS = re.compile(
@@ -54,7 +56,7 @@ def index(listing: Iterable[tuple[bytes, Node]]) -> bytes:
     return "".join(
         visible(paths.to_text(path)) + "\n"
         for path, node in listing
-        if node.kind is not Kind.FOLDER and _TOOL_FOLDERS.isdisjoint(path.split(b"/"))
+        if node.kind is not Kind.FOLDER and not _in_tool_folder(path)
     ).encode()
 
 
@@ -65,11 +67,11 @@ def review(
     read: Callable[[list[Node]], list[bytes]],
 ) -> list[Flag]:
     """Flag some of `new`. `old` is what stays from before, and `now` is in the task's zone."""
-    tools = {paths.split(path)[0] for path in new if _TOOL_SIGN.search(path)}
+    tools = _signed(new)
     if b"" in tools:
         return []
     # A workspace that is itself a repository is still where the job does its own work.
-    tools |= {paths.split(path)[0] for path in old if _TOOL_SIGN.search(path)}
+    tools |= _signed(old)
     new, old = (
         {path: node for path, node in side.items() if _is_authored(path, node, tools)}
         for side in (new, old)
@@ -88,11 +90,49 @@ def review(
     return [flags[path] for path in sorted(flags)]
 
 
+def held_back(flags: list[Flag], changes: list[Change]) -> dict[bytes, str]:
+    """The paths whose change must wait, and why: new flagged files, and what became them."""
+    reasons = {flag.path: flag.reason for flag in flags}
+    held, traits, landed = {}, dict[tuple[str, bytes], str](), set()
+    for path, before, after in changes:
+        if after and not before and path in reasons:
+            held[path] = reasons[path]
+            traits |= dict.fromkeys(_traits(path, after), reasons[path])
+        elif after:
+            landed.add(after.sha256)
+    for path, before, after in changes:
+        if after or not before or before.kind is not Kind.FILE or before.sha256 in landed:
+            continue
+        if shared := [trait for trait in _traits(path, before) if trait in traits]:
+            held[path] = traits[shared[-1]]
+    return held
+
+
+def _traits(path: bytes, node: Node) -> list[tuple[str, bytes]]:
+    """A file that was renamed, and perhaps edited too, keeps at least one of these."""
+    folder, name = paths.split(path)
+    return [("folder", folder), ("name", name), ("content", node.sha256)]
+
+
+def _signed(listing: Mapping[bytes, Node]) -> set[bytes]:
+    """The folders that hold a tool's sign. A bare repository's is `HEAD` beside `objects`."""
+    return {
+        paths.split(path)[0]
+        for path in listing
+        if _TOOL_SIGN.search(path)
+        or (paths.split(path)[1] == b"HEAD" and path.removesuffix(b"HEAD") + b"objects" in listing)
+    }
+
+
+def _in_tool_folder(path: bytes) -> bool:
+    return not _TOOL_FOLDERS.isdisjoint(path.split(b"/")[:-1]) or bool(_TOOL_PATH.search(path))
+
+
 def _is_authored(path: bytes, node: Node, tools: set[bytes]) -> bool:
     return (
         node.kind is Kind.FILE
         and node.size > 0
-        and _TOOL_FOLDERS.isdisjoint(path.split(b"/")[:-1])
+        and not _in_tool_folder(path)
         and tools.isdisjoint(paths.parents(path))
     )
 
@@ -108,13 +148,14 @@ def _by_name_and_hash(
     latest = (now + _CLOCK_SLACK).timestamp() * 1e9
     for path, node in new.items():
         twins = by_hash.get(node.sha256, []) if node.size >= _SMALLEST_COPY else []
+        shadowed = by_name.get(_unmarked(path)) if path in marked else None
         if day := _future_day(path, now):
             yield Flag(path, "future_date", f"is named for {day}, which is in the future")
         elif node.mtime_ns > latest:
             yield Flag(path, "future_date", "has a modification time in the future")
-        elif path in marked and _unmarked(path) in by_name:
-            shadowed = paths.to_text(by_name[_unmarked(path)])
-            yield Flag(path, "duplicate", f"shadows {shadowed}, which the job could have changed")
+        elif shadowed and not _numbered_alike(path, shadowed):
+            name = paths.to_text(shadowed)
+            yield Flag(path, "duplicate", f"shadows {name}, which the job could have changed")
         elif twins and not _in_series(path, twins[0]):
             yield Flag(path, "duplicate", f"is a copy of {paths.to_text(twins[0])}")
 
@@ -127,7 +168,11 @@ def _unmarked(path: bytes) -> bytes:
 def _in_series(path: bytes, other: bytes) -> bool:
     """Numbered files may well be alike, and so may a dated one and its `latest`."""
     dated = any(pattern.search(p) for pattern in (_DATE, _MONTH) for p in (path, other))
-    return dated or _NUMBERS.sub(b"", path) == _NUMBERS.sub(b"", other)
+    return dated or _numbered_alike(path, other)
+
+
+def _numbered_alike(path: bytes, other: bytes) -> bool:
+    return _NUMBERS.sub(b"", path) == _NUMBERS.sub(b"", other)
 
 
 def _future_day(text: bytes, now: datetime) -> date | None:

@@ -104,7 +104,12 @@ class Checkout:
         if self.spec.guardrails.files == "off":
             return []
         trees, given = self.store.trees, self.snapshot.given
-        new = {path: now for path, was, now in diff(trees, given, result) if now and not was}
+        new, gone = {}, set()
+        for path, before, after in diff(trees, given, result):
+            if after and not before:
+                new[path] = after
+            elif before and not after:
+                gone.add(before.sha256)
         if not new:
             return []
         old = {
@@ -113,7 +118,9 @@ class Checkout:
             if path not in new and self.scope.sees(path, folder=is_folder(node))
         }
         now = self.store.site.now().astimezone(ZoneInfo(self.spec.timezone or "UTC"))
-        return guardrails.review(new, old, now, self._read)
+        flags = guardrails.review(new, old, now, self._read)
+        # A file that only moved repeats nothing that it did not repeat before.
+        return [f for f in flags if f.reason != "duplicate" or new[f.path].sha256 not in gone]
 
     def _read(self, nodes: list[Node]) -> list[bytes]:
         self.store.writer.flush()

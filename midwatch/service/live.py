@@ -1,5 +1,6 @@
 """Live sync: while a job runs, its finished files go to the workspace and others' come to it."""
 
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ _log = structlog.get_logger()
 
 _PACE = 0.5  # Seconds between rounds, so that a burst of files makes one version.
 _MOST_AUDITED = 200  # A chatty job's later versions are only in `files log`.
+# A job that is killed leaves these, and in the head they would stop or roll back the next one.
+_LOCK_OR_JOURNAL = re.compile(rb"\.git/.*\.lock$|\.(?:db|sqlite3?)-journal$")
 
 
 @contextmanager
@@ -144,6 +147,7 @@ class LiveSync:
             above = (synced.get(folder) for folder in paths.parents(path))
             return (
                 not (paths.fault(path) or scope.refusal(path) or ignore.covers(path, folder=False))
+                and not _LOCK_OR_JOURNAL.search(path)
                 and all(node is None or is_folder(node) for node in above)
                 and not is_folder(synced.get(path))
                 and (
@@ -162,10 +166,14 @@ class LiveSync:
     def _deliver(self, checkout: Checkout, root: Node) -> list[Change]:
         """The changes that the guest took. It refuses those to a file that the job has changed."""
         store, sandbox = checkout.store, self._sandbox
+        contested = checkout.snapshot.conflicts
         taken, coming = [], {}
         for change in diff(store.trees, checkout.snapshot.synced, root):
             path, before, after = change
             if not checkout.scope.sees(path, folder=is_folder(after)):
+                continue
+            # Given the other side of a conflict, the job would overwrite it with its next write.
+            if any(paths.to_text(p) in contested for p in (path, *paths.parents(path))):
                 continue
             if after and (before is None or (before.kind is Kind.FILE and not is_folder(after))):
                 coming[path] = change

@@ -6,11 +6,20 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from midwatch.model import guardrails, paths
+from midwatch.model.draft import Draft
 from midwatch.model.entry import Entry, Kind
-from midwatch.model.merge import Tally, describe_conflicts, is_bulk_delete, only_removes, verb
+from midwatch.model.ignore import IGNORE_FILE
+from midwatch.model.merge import (
+    Tally,
+    describe_conflicts,
+    is_bulk_delete,
+    merge,
+    only_removes,
+    verb,
+)
 from midwatch.model.run import Attempt, RunFiles, no_files
 from midwatch.model.scope import Scope, is_protected
-from midwatch.model.tree import EMPTY, Change, Node, diff, is_folder, walk
+from midwatch.model.tree import EMPTY, Change, Node, diff, find, is_folder, same_content, walk
 from midwatch.model.vetting import Rejections, Vetting
 from midwatch.records import runs, snapshots, versions
 from midwatch.records.database import Transaction
@@ -89,10 +98,11 @@ def commit(site: Site, run: Run, *, keep: bool, finish: Callable[[Transaction, C
         with site.db.write(run.tenant_id) as tx:
             return finish(tx, Committed(_last_version(tx, run), no_files(), []))
     with Store(site, run.tenant_id) as store:
-        final = (keep and snapshot.accepted) or snapshot.synced
+        final = (keep and snapshot.accepted) or _without_scratch(store, snapshot)
         changes = list(diff(store.trees, snapshot.synced, final))
         is_live = snapshot.given != snapshot.synced
         counts = Tally.of(diff(store.trees, snapshot.given, final) if is_live else changes).counts
+        of_rules = _ignore_warnings(store, snapshot.given, final)
 
         def conclude(tx: Transaction, step: Advance) -> T:
             conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
@@ -105,7 +115,7 @@ def commit(site: Site, run: Run, *, keep: bool, finish: Callable[[Transaction, C
                 "rejected": snapshot.rejected,
             }
             warnings = _first([conflicts[path] for path in sorted(conflicts)], "conflicts")
-            warnings += snapshot.warnings
+            warnings += of_rules + snapshot.warnings
             return finish(tx, Committed(_last_version(tx, run), files, warnings))
 
         return advance(store, run.workspace, author_of(run.id), lambda _: changes, conclude)
@@ -158,12 +168,37 @@ def _without(
     checkout: Checkout, result: Node, flags: list[guardrails.Flag], rejections: Rejections
 ) -> Node:
     """The result without the flagged files, but for those that live sync has committed already."""
-    reasons = {flag.path: flag.reason for flag in flags}
-    changes = diff(checkout.store.trees, checkout.snapshot.synced, result)
-    held = [Change(path, new, None) for path, old, new in changes if not old and path in reasons]
-    for change in held:
-        rejections.add(change.path, reasons[change.path])
-    return checkout.apply(result, held)[0]
+    changes = list(diff(checkout.store.trees, checkout.snapshot.synced, result))
+    held = guardrails.held_back(flags, changes)
+    for path, reason in held.items():
+        rejections.add(path, reason)
+    above = {folder for path in held for folder in paths.parents(path)}
+    undone = (c for c in changes if c.path in held or (c.path in above and not c.after))
+    return checkout.apply(result, [Change(path, new, old) for path, old, new in undone])[0]
+
+
+def _without_scratch(store: Store, snapshot: Snapshot) -> Node:
+    """What live sync committed, less the files that the job itself made and then removed."""
+    if snapshot.result is None or snapshot.synced == snapshot.given:
+        return snapshot.synced
+    left = Draft(store.trees, snapshot.result)
+    scratch = [
+        Change(path, made, None)
+        for path, before, made in diff(store.trees, snapshot.given, snapshot.synced)
+        if not before and not left.get(path)
+    ]
+    draft = Draft(store.trees, snapshot.synced)
+    return draft.save() if merge(draft, scratch, snapshot.run_id).tally.any else snapshot.synced
+
+
+def _ignore_warnings(store: Store, given: Node, final: Node) -> list[str]:
+    before, after = (find(store.trees, root, IGNORE_FILE) for root in (given, final))
+    if same_content(before, after):
+        return []
+    return [
+        "The job changed .midwatchignore, which decides what later runs and pushes leave out; "
+        "check it with `midwatch files log .midwatchignore`."
+    ]
 
 
 def _lost(changes: list[Change]) -> int:

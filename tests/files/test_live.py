@@ -93,3 +93,22 @@ def test_a_chatty_job_cannot_fill_the_audit_trail(desk, monkeypatch):
     with desk.site.db.read() as tx:
         entries = tx.execute(audit.select().filter_by(run_id=job.run.id)).all()
     assert [(e.detail["added"], len(e.detail["paths"])) for e in entries] == [(80, 50)] * 2
+
+
+def test_a_job_that_lost_a_conflict_does_not_win_it_by_writing_again(desk):
+    desk.push({"a.txt": b"0"})
+    job, finish, bring_in = start(desk)
+    desk.push({"a.txt": b"person"})
+    for content in (b"job 1", b"job 2"):
+        finish({"a.txt": content})
+        bring_in()
+    job.end()
+    assert desk.files() == {"a.txt": b"person", f"a.conflict-{job.run.id}.txt": b"job 2"}
+
+
+def test_a_failed_run_leaves_no_lock_journal_or_scratch_file(desk):
+    job, finish, _ = start(desk)
+    finish(dict.fromkeys([".git/index.lock", "a.db-journal", "tmp/scratch", "uv.lock"], b"1"))
+    job.guest.remove("tmp")
+    assert job.end(keep=False).files["added"] == 1
+    assert desk.entries().keys() == {b"uv.lock"}

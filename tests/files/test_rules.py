@@ -147,6 +147,9 @@ def test_a_time_in_the_future_is_flagged():
         {"env/pyvenv.cfg": b"home", "env/bin/pip3": TEXT},
         {"libs/six-1.0.dist-info": b"x", "libs/six/LICENSE": TEXT},
         {"node_modules/a/README.md": TEXT},
+        {"b.git/hooks/update.sample": TEXT},
+        {"mirror/HEAD": b"ref", "mirror/objects": b"", "mirror/config": TEXT},
+        {"go/pkg/mod/example.com/a@v1.0.0/LICENSE": TEXT},
     ],
 )
 def test_ordinary_work_is_not_flagged(new):
@@ -155,3 +158,9 @@ def test_ordinary_work_is_not_flagged(new):
 
 def test_a_workspace_that_is_a_repository_is_still_guarded():
     assert reasons({"report_v2.md": b"x"}, OLD | {".git": b"gitdir: x"}) == ["duplicate"]
+
+
+def test_the_next_of_a_numbered_series_shadows_nothing():
+    series = {"schema_v1.sql": b"1", "schema_v2.sql": b"2"}
+    assert reasons({"schema_v3.sql": b"3"}, series) == []
+    assert reasons({"schema_v2_final.sql": b"3"}, series) == ["duplicate"]

@@ -247,3 +247,24 @@ def test_guardrails_warn_or_hold_back(desk, level):
     held = careless.keys() if level == "enforce" else set()
     assert rejected(committed).keys() == held
     assert desk.files().keys() == {"report.md", "fine.md", *careless} - held
+
+
+def test_a_rename_that_is_held_back_deletes_nothing(desk):
+    stays = {"in/moved": b"1", "notes/edited.md": b"2", "report.md": b"3"}
+    desk.push(stays | {"drafts/draft.md": b"4", "logs/old": b"5"})
+    job = desk.start(guardrails={"files": "enforce"})
+    for path in ("in", "notes/edited.md", "drafts", "logs"):
+        job.guest.remove(path)
+    job.guest.write("out/2099-01-01", b"1")
+    job.guest.write("notes/2099-01-01.md", b"2, and more")
+    job.guest.write("report_v2.md", b"4")
+    held = ["in/moved", "notes/edited.md", "out/2099-01-01", "notes/2099-01-01.md"]
+    assert rejected(job.end()) == dict.fromkeys(held, "future_date")
+    assert desk.files() == stays | {"report_v2.md": b"4"}
+
+
+def test_the_record_warns_of_new_ignore_rules(desk):
+    job = desk.start()
+    job.guest.write(".midwatchignore", b"*")
+    assert "The job changed .midwatchignore" in job.end().warnings[0]
+    assert desk.start().end().warnings == []
