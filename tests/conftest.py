@@ -41,8 +41,8 @@ def temporal(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def dockerd():
-    with services.dockerd() as service:
+def dockerd(pytestconfig):
+    with services.dockerd(pytestconfig.option.dockerd) as service:
         yield service
 
 

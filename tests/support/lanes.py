@@ -1,15 +1,31 @@
-"""Marks the tests that need a dockerd. They spend much of their time waiting for sandboxes, so
-`./dev test` runs the others beside them."""
+"""Sorts the tests into lanes. Those with sandboxes mostly wait, so `./dev test` runs all three at
+once: `-m disruptive`, `-m sandboxed` on a dockerd of its own, and the rest."""
 
 import pytest
 
+SPARE_DOCKERD = "spare"
+
+_DISRUPTIVE = {"faults", "hosts", "stack"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--spare-dockerd",
+        action="store_const",
+        const=SPARE_DOCKERD,
+        default="first",
+        dest="dockerd",
+        help="leave the usual dockerd to another test run",
+    )
+
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sandboxed: needs dockerd and runsc")
+    config.addinivalue_line("markers", "disruptive: starts, stops or kills parts of a stack")
+    config.addinivalue_line("markers", "sandboxed: any other test that needs dockerd and runsc")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "dockerd" in item.fixturenames:
-            item.add_marker("sandboxed")
+            item.add_marker("disruptive" if item.path.parent.name in _DISRUPTIVE else "sandboxed")
