@@ -2,10 +2,13 @@
 
 import os
 import secrets
+import shutil
 from contextlib import ExitStack, closing
 
 import pytest
 
+from midwatch.records.database import Database
+from midwatch.records.migrations import migrate
 from midwatch.service import setup, tenants
 from midwatch.service.keys import INSTALLATION
 from midwatch.service.site import open_site
@@ -83,9 +86,20 @@ def settings(request, tmp_path_factory, minio, overrides):
     return Settings(**values | overrides)
 
 
+@pytest.fixture(scope="session")
+def empty_records(tmp_path_factory):
+    """A migrated SQLite database to copy, which is quicker than migrating one for each test."""
+    folder = tmp_path_factory.mktemp("records")
+    with closing(Database(f"sqlite:///{folder}/midwatch.db")) as database:
+        migrate(database)
+    return folder
+
+
 @pytest.fixture
-def site(request, settings):
+def site(request, settings, empty_records):
     """An installation with no API and no worker."""
+    if settings.database_url is None:
+        shutil.copytree(empty_records, settings.home / "records")
     new_master_key(settings.master_key_path)
     with open_site(settings) as site:
         setup.prepare(site)

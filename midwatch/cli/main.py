@@ -2,6 +2,8 @@
 
 import io
 import sys
+from types import ModuleType
+from typing import cast
 
 import typer
 
@@ -54,6 +56,8 @@ for area in (
 
 
 def main() -> None:
+    # httpx loads a command line of its own, with Rich and Pygments, unless that import fails.
+    sys.modules.setdefault("httpx._main", cast(ModuleType, None))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
