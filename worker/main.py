@@ -1,6 +1,7 @@
 """The worker process: one per host."""
 
 import asyncio
+import gc
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +9,9 @@ from contextlib import closing, suppress
 from datetime import timedelta
 
 import structlog
+import uvloop
 from temporalio.client import Client
-from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from midwatch.activities.billing import BillingSteps
 from midwatch.activities.decisions import Decisions
@@ -37,10 +38,6 @@ from midwatch.workflows.run_task import RunTask
 
 _log = structlog.get_logger()
 
-# Importing these anew for each run, as Temporal's sandbox would, costs more than the run.
-RUNNER = SandboxedWorkflowRunner(
-    SandboxRestrictions.default.with_passthrough_modules("midwatch.model", "midwatch.workflows")
-)
 # Each open poll of a host that freezes swallows a task until that times out.
 _POLLERS = PollerBehaviorSimpleMaximum(2)
 _DECISIONS_AT_ONCE = 16  # They queue for the database anyway.
@@ -61,8 +58,9 @@ def work(settings: Settings) -> None:
             presence, reaper = Presence(host), Reaper(host, pool.idle_ids)
             reaper.resume()
             presence.beat()
+            gc.freeze()  # Or each full collection would go through all that was imported.
             with doing_chores(host, pool, presence, reaper):
-                asyncio.run(_serve(host, presence))
+                uvloop.run(_serve(host, presence))
 
 
 async def _serve(host: LocalHost, presence: Presence) -> None:
@@ -82,7 +80,9 @@ def _workers(client: Client, host: LocalHost) -> tuple[Worker, Worker]:
         client,
         task_queue=TASK_QUEUE,
         workflows=[RunTask, PushLedger],
-        workflow_runner=RUNNER,
+        # Temporal's checks for determinism would import the code anew for each run. The replay
+        # tests run under them instead.
+        workflow_runner=UnsandboxedWorkflowRunner(),
         activities=[*Decisions(host.site).all(), BillingSteps(host.site).push_events],
         activity_executor=ThreadPoolExecutor(_DECISIONS_AT_ONCE),
         interceptors=[ObservedSteps()],

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.run import Attempt, Outcome
+from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.records.schema import OutcomeJson, Time, metadata, run_column
@@ -31,6 +32,8 @@ attempts = sa.Table(
     sa.Column("outcome", OutcomeJson),
     sa.Column("steps", sa.JSON, nullable=False, default={}),
 )
+
+_ATTEMPTS = sa.select(attempts).order_by(attempts.c.number)
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,12 @@ def insert(tx: Transaction, attempt: Attempt, host_id: str) -> None:
 
 
 def get(tx: Transaction, attempt: Attempt) -> AttemptRow:
-    return AttemptRow(**tx.execute(sa.select(attempts).where(_of(attempt))).one()._asdict())
+    [row] = statements.select(tx, _ATTEMPTS, run_id=attempt.run_id, number=attempt.number)
+    return AttemptRow(**row._asdict())
 
 
 def of_run(tx: Transaction, run_id: str) -> list[AttemptRow]:
-    query = sa.select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number)
-    return [AttemptRow(**row._asdict()) for row in tx.execute(query)]
+    return [AttemptRow(**row._asdict()) for row in statements.select(tx, _ATTEMPTS, run_id=run_id)]
 
 
 def owning(tx: Transaction, sandbox_ids: Collection[str]) -> dict[str, Attempt]:
@@ -81,9 +84,5 @@ def owning(tx: Transaction, sandbox_ids: Collection[str]) -> dict[str, Attempt]:
 
 
 def update(tx: Transaction, attempt: Attempt, **values: Any) -> AttemptRow:
-    change = sa.update(attempts).where(_of(attempt)).values(values)
-    return AttemptRow(**tx.execute(change.returning(attempts)).one()._asdict())
-
-
-def _of(attempt: Attempt) -> sa.ColumnElement[bool]:
-    return sa.and_(attempts.c.run_id == attempt.run_id, attempts.c.number == attempt.number)
+    row = statements.update(tx, attempts, values, run_id=attempt.run_id, number=attempt.number)
+    return AttemptRow(**row._asdict())

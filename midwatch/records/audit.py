@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from midwatch.model.audit import Entry
 from midwatch.model.chain import Head, Linked
 from midwatch.model.units import format_time
-from midwatch.records.database import Transaction, upsert
+from midwatch.records import statements
+from midwatch.records.database import Transaction
 from midwatch.records.schema import Time, metadata, tenant_column
 
 audit = sa.Table(
@@ -43,16 +44,17 @@ _RAW = sa.select(
     *(sa.cast(audit.c[name], sa.Text) for name in ("time", "actor", "run_id", "kind", "detail")),
     sa.cast(audit.c.link, sa.LargeBinary),
 )
+_HEADS = sa.select(heads.c.seq, sa.cast(heads.c.baton, sa.LargeBinary))
+_NEWEST_FIRST = sa.select(audit.c.seq).order_by(audit.c.seq.desc())
 
 
 def head(tx: Transaction, tenant_id: str) -> Head:
-    query = sa.select(heads.c.seq, sa.cast(heads.c.baton, sa.LargeBinary))
-    return Head(*tx.execute(query.where(heads.c.tenant_id == tenant_id)).first() or ())
+    return Head(*statements.first(tx, _HEADS, tenant_id=tenant_id) or ())
 
 
 def newest_seq(tx: Transaction, tenant_id: str) -> int:
-    query = sa.select(sa.func.max(audit.c.seq)).where(audit.c.tenant_id == tenant_id)
-    return tx.execute(query).scalar() or 0
+    newest = statements.first(tx, _NEWEST_FIRST, tenant_id=tenant_id)
+    return int(newest.seq) if newest else 0
 
 
 def append(tx: Transaction, tenant_id: str, trail: Sequence[Linked], end: Head) -> None:
@@ -70,10 +72,7 @@ def append(tx: Transaction, tenant_id: str, trail: Sequence[Linked], end: Head) 
         for entry, link in trail
     ]
     tx.execute(sa.insert(audit), rows)
-    move = upsert(tx, heads).on_conflict_do_update(
-        index_elements=heads.primary_key, set_=end._asdict()
-    )
-    tx.execute(move, {"tenant_id": tenant_id, **end._asdict()})
+    statements.put(tx, heads, tenant_id=tenant_id, **end._asdict())
 
 
 def where(

@@ -69,7 +69,11 @@ class Database:
 
 def upsert(tx: Transaction, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
-    return sqlite.insert(table) if tx.dialect.name == "sqlite" else postgresql.insert(table)
+    return upsert_in(tx.dialect.name, table)
+
+
+def upsert_in(dialect: str, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
 def _engine(text: str) -> sa.Engine:
@@ -85,6 +89,7 @@ def _engine(text: str) -> sa.Engine:
     engine = sa.create_engine(
         sa.URL.create("sqlite", database=str(path)),
         connect_args={"timeout": _BUSY_SECONDS},
+        pool_use_lifo=True,  # The connection that wrote last still has the pages.
         **options,
     )
     sa.event.listen(engine, "connect", _prepare_sqlite)

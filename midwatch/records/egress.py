@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.decisions import MOST_KINDS, OTHERS, Denial, DenialKind
+from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.runs import Run, runs
 from midwatch.records.schema import metadata, run_column
@@ -33,6 +34,8 @@ denials = sa.Table(
     sa.Column("count", sa.BigInteger, nullable=False),
 )
 
+_EGRESS = sa.select(run_egress)
+
 
 @dataclass(frozen=True)
 class RunEgress:
@@ -45,13 +48,12 @@ class RunEgress:
 
 
 def get(tx: Transaction, run_id: str) -> RunEgress:
-    row = tx.execute(sa.select(run_egress).where(run_egress.c.run_id == run_id)).first()
+    row = statements.first(tx, _EGRESS, run_id=run_id)
     return RunEgress(**row._asdict()) if row else RunEgress(run_id)
 
 
 def put(tx: Transaction, run_id: str, **values: Any) -> None:
-    change = upsert(tx, run_egress).on_conflict_do_update(index_elements=["run_id"], set_=values)
-    tx.execute(change, {"run_id": run_id, **values})
+    statements.put(tx, run_egress, run_id=run_id, **values)
 
 
 def sent_before(tx: Transaction, run: Run, limit: int = 10) -> list[int]:

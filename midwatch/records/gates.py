@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.runs import new_id
 from midwatch.records.schema import Time, metadata, run_column, tenant_column
@@ -28,6 +29,8 @@ gates = sa.Table(
     sa.Index(None, "run_id", "attempt"),
     sa.Index(None, "decision", "tenant_id"),
 )
+
+_OLDEST_FIRST = sa.select(gates).order_by(gates.c.asked_at, gates.c.id)
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,8 @@ def insert(tx: Transaction, **values: Any) -> Gate:
 
 
 def update(tx: Transaction, gate_id: str, **values: Any) -> Gate:
-    change = sa.update(gates).where(gates.c.id == gate_id).values(values)
-    return Gate(**tx.execute(change.returning(gates)).one()._asdict())
+    return Gate(**statements.update(tx, gates, values, id=gate_id)._asdict())
 
 
 def matching(tx: Transaction, **equal: Any) -> list[Gate]:
-    query = sa.select(gates).filter_by(**equal).order_by(gates.c.asked_at, gates.c.id)
-    return [Gate(**row._asdict()) for row in tx.execute(query)]
+    return [Gate(**row._asdict()) for row in statements.select(tx, _OLDEST_FIRST, **equal)]

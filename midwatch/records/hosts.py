@@ -6,7 +6,8 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from midwatch.model.slots import Host
-from midwatch.records.database import Transaction, upsert
+from midwatch.records import statements
+from midwatch.records.database import Transaction
 from midwatch.records.schema import Time, metadata, tenant_column
 
 hosts = sa.Table(
@@ -28,17 +29,16 @@ turns = sa.Table(
     sa.Column("served_at", Time, nullable=False),
 )
 
+_SEEN = sa.select(hosts).where(hosts.c.seen_at >= sa.bindparam("since")).order_by(hosts.c.id)
+
 
 def note_turn(tx: Transaction, tenant_id: str, now: datetime) -> None:
-    row = {"tenant_id": tenant_id, "served_at": now}
-    tx.execute(upsert(tx, turns).on_conflict_do_update(index_elements=["tenant_id"], set_=row), row)
+    statements.put(tx, turns, tenant_id=tenant_id, served_at=now)
 
 
 def beat(tx: Transaction, host: Host) -> None:
-    row = asdict(host)
-    tx.execute(upsert(tx, hosts).on_conflict_do_update(index_elements=["id"], set_=row), row)
+    statements.put(tx, hosts, **asdict(host))
 
 
 def seen_since(tx: Transaction, since: datetime) -> list[Host]:
-    query = sa.select(hosts).where(hosts.c.seen_at >= since).order_by(hosts.c.id)
-    return [Host(**row._asdict()) for row in tx.execute(query)]
+    return [Host(**row._asdict()) for row in tx.execute(_SEEN, {"since": since})]

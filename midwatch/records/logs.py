@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 
+from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import metadata, run_column
 
@@ -16,6 +17,8 @@ log_segments = sa.Table(
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("blob", sa.Text, nullable=False),
 )
+
+_NEWEST_FIRST = sa.select(log_segments).order_by(log_segments.c.start.desc())
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,13 @@ def add(tx: Transaction, segment: Segment) -> None:
 
 
 def last(tx: Transaction, run_id: str) -> Segment | None:
-    return next(iter(newest(tx, run_id, 1)), None)
+    row = statements.first(tx, _NEWEST_FIRST, run_id=run_id)
+    return Segment(**row._asdict()) if row else None
 
 
 def newest(tx: Transaction, run_id: str, limit: int) -> list[Segment]:
     """The last segments, oldest first."""
-    query = sa.select(log_segments).where(log_segments.c.run_id == run_id)
-    rows = tx.execute(query.order_by(log_segments.c.start.desc()).limit(limit))
+    rows = tx.execute(_NEWEST_FIRST.filter_by(run_id=run_id).limit(limit))
     return [Segment(**row._asdict()) for row in rows][::-1]
 
 

@@ -20,6 +20,7 @@ from midwatch.model.run import (
     Status,
     Trigger,
 )
+from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Money, OutcomeJson, Time, metadata, tenant_column
 
@@ -84,6 +85,7 @@ runs = sa.Table(
     sa.Index(None, "tenant_id", "task", "queued_at"),
 )
 
+_RUNS = sa.select(runs)
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
@@ -150,13 +152,14 @@ def insert(tx: Transaction, **values: Any) -> Run:
 
 
 def update(tx: Transaction, run_id: str, **values: Any) -> Run:
-    change = sa.update(runs).where(runs.c.id == run_id).values(values)
-    return _run(tx.execute(change.returning(runs)).one())
+    return _run(statements.update(tx, runs, values, id=run_id))
 
 
 def add(tx: Transaction, run_id: str, **amounts: int | Decimal) -> Run:
     """Raise some of the run's counters."""
-    return update(tx, run_id, **{name: runs.c[name] + by for name, by in amounts.items()})
+    raised = {name: runs.c[name] + by for name, by in amounts.items()}
+    change = sa.update(runs).where(runs.c.id == run_id).values(raised)
+    return _run(tx.execute(change.returning(runs)).one())
 
 
 def get(tx: Transaction, run_id: str) -> Run:
@@ -167,7 +170,7 @@ def get(tx: Transaction, run_id: str) -> Run:
 
 
 def find(tx: Transaction, **equal: Any) -> Run | None:
-    row = tx.execute(sa.select(runs).filter_by(**equal).limit(1)).first()
+    row = statements.first(tx, _RUNS, **equal)
     return _run(row) if row else None
 
 
@@ -178,7 +181,7 @@ def where(
     newest_first: bool = False,
 ) -> list[Run]:
     order = [c.desc() if newest_first else c.asc() for c in (runs.c.queued_at, runs.c.id)]
-    query = sa.select(runs).where(*conditions).order_by(*order).limit(limit)
+    query = _RUNS.where(*conditions).order_by(*order).limit(limit)
     return [_run(row) for row in tx.execute(query)]
 
 
@@ -199,7 +202,7 @@ def fence(tx: Transaction, attempt: Attempt) -> Run:
     return run
 
 
-def _run(row: sa.Row[Any]) -> Run:
+def _run(row: statements.Row) -> Run:
     values = row._asdict()
     values["status"] = Status(row.status)
     values["trigger"] = Trigger(row.trigger)

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from midwatch.model.run import RejectedPath
 from midwatch.model.tree import Node
-from midwatch.records.database import Transaction, upsert
+from midwatch.records import statements
+from midwatch.records.database import Transaction
 from midwatch.records.schema import metadata, run_column, tenant_column
 from midwatch.records.versions import Root
 
@@ -30,6 +31,8 @@ snapshots = sa.Table(
     sa.Index(None, "tenant_id", "workspace"),
 )
 
+_SNAPSHOTS = sa.select(snapshots)
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -51,13 +54,11 @@ class Snapshot:
 
 
 def put(tx: Transaction, snapshot: Snapshot) -> None:
-    row = vars(snapshot)
-    insert = upsert(tx, snapshots).values(row)
-    tx.execute(insert.on_conflict_do_update(index_elements=snapshots.primary_key, set_=row))
+    statements.put(tx, snapshots, **vars(snapshot))
 
 
 def find(tx: Transaction, **equal: Any) -> Snapshot | None:
-    row = tx.execute(sa.select(snapshots).filter_by(**equal)).first()
+    row = statements.first(tx, _SNAPSHOTS, **equal)
     return Snapshot(**row._asdict()) if row else None
 
 

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from midwatch.model.errors import NotFound
 from midwatch.model.names import check_name, nearest
 from midwatch.model.task import TaskSpec
+from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.runs import Run
 from midwatch.records.schema import Time, metadata, tenant_column
@@ -37,6 +38,8 @@ tasks = sa.Table(
     sa.Index(None, "tenant_id", "follows"),
 )
 
+_TASKS, _REVISIONS = sa.select(tasks), sa.select(revisions)
+
 
 @dataclass(frozen=True)
 class Revision:
@@ -62,7 +65,7 @@ class Task:
 
 
 def find(tx: Transaction, tenant_id: str, name: str) -> Task | None:
-    row = tx.execute(sa.select(tasks).where(_is(tenant_id, name))).first()
+    row = statements.first(tx, _TASKS, tenant_id=tenant_id, name=name)
     return Task(**row._asdict()) if row else None
 
 
@@ -105,10 +108,8 @@ def put(
             "created_at": now,
         },
     )
-    newest = {"digest": revision.digest, "one_off": one_off}
-    tx.execute(
-        upsert(tx, tasks).on_conflict_do_update(index_elements=tasks.primary_key, set_=newest),
-        {"tenant_id": tenant_id, "name": name, **newest},
+    statements.put(
+        tx, tasks, tenant_id=tenant_id, name=name, digest=revision.digest, one_off=one_off
     )
 
 
@@ -125,10 +126,7 @@ def remove(tx: Transaction, task: Task) -> None:
 
 
 def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
-    query = sa.select(revisions).where(
-        revisions.c.tenant_id == tenant_id, revisions.c.digest == digest
-    )
-    row = tx.execute(query).one()
+    [row] = statements.select(tx, _REVISIONS, tenant_id=tenant_id, digest=digest)
     return Revision(digest, TaskSpec.model_validate(row.spec), row.skill)
 
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from midwatch.model.access import Tenant
 from midwatch.model.errors import NotFound
+from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Time, metadata
 
@@ -21,21 +22,23 @@ tenants = sa.Table(
     sa.Column("created_at", Time, nullable=False),
 )
 
+_TENANTS = sa.select(tenants)
+
 
 def find(tx: Transaction, name: str) -> Tenant | None:
-    row = tx.execute(sa.select(tenants).where(tenants.c.name == name)).first()
+    row = statements.first(tx, _TENANTS, name=name)
     return _tenant(row) if row else None
 
 
 def get(tx: Transaction, tenant_id: str) -> Tenant:
-    row = tx.execute(sa.select(tenants).where(tenants.c.id == tenant_id)).first()
+    row = statements.first(tx, _TENANTS, id=tenant_id)
     if row is None:
         raise NotFound("The tenant was removed; `midwatch tenant ls` lists the others.")
     return _tenant(row)
 
 
 def every(tx: Transaction, after: str = "", limit: int | None = None) -> list[Tenant]:
-    query = sa.select(tenants).where(tenants.c.name > after).order_by(tenants.c.name).limit(limit)
+    query = _TENANTS.where(tenants.c.name > after).order_by(tenants.c.name).limit(limit)
     return [_tenant(row) for row in tx.execute(query)]
 
 
@@ -55,5 +58,5 @@ def remove(tx: Transaction, tenant_id: str) -> None:
     tx.execute(sa.delete(tenants).where(tenants.c.id == tenant_id))
 
 
-def _tenant(row: sa.Row[Any]) -> Tenant:
+def _tenant(row: statements.Row) -> Tenant:
     return Tenant(row.id, row.name, row.tier, row.billing_id, row.suspended)

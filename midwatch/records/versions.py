@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from midwatch.model.tree import Node
 from midwatch.model.version import Version
+from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Time, metadata, tenant_column
 
@@ -44,7 +45,7 @@ versions = sa.Table(
     sa.Column("marked", sa.Boolean, nullable=False, default=False, index=True),
 )
 
-_FIELDS = sa.select(*(versions.c[name] for name in Version.__struct_fields__))
+_NEWEST_FIRST = sa.select(*versions.c[Version.__struct_fields__]).order_by(versions.c.number.desc())
 
 
 def insert(tx: Transaction, version: Version, *, marked: bool = False) -> None:
@@ -56,14 +57,15 @@ def newest(tx: Transaction, *conditions: sa.ColumnElement[bool], **equal: Any) -
 
 
 def head(tx: Transaction, tenant_id: str, workspace: str) -> Version | None:
-    return newest(tx, tenant_id=tenant_id, workspace=workspace)
+    row = statements.first(tx, _NEWEST_FIRST, tenant_id=tenant_id, workspace=workspace)
+    return Version(*row) if row else None
 
 
 def where(
     tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None, **equal: Any
 ) -> list[Version]:
     """Newest first."""
-    query = _FIELDS.where(*conditions).filter_by(**equal).order_by(versions.c.number.desc())
+    query = _NEWEST_FIRST.where(*conditions).filter_by(**equal)
     return [Version(*row) for row in tx.execute(query.limit(limit))]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -9,6 +10,7 @@ from midwatch.model.run import ACTIVE, Attempt, Status
 from midwatch.model.slots import Slot, Waiter, next_to_start
 from midwatch.records import attempts, hosts, runs, tenants
 from midwatch.records.database import Transaction
+from midwatch.records.statements import Query
 from midwatch.service import dispatch, tiers
 from midwatch.service.site import Site
 
@@ -16,6 +18,7 @@ HEARTBEAT = timedelta(seconds=5)
 
 _SCOPE = "slots"
 _column = runs.runs.c
+_TAKEN = sa.select(*_column["tenant_id", "host_id", "memory"]).where(_column.status.in_(ACTIVE))
 
 
 def follow_up(site: Site, awake: str | None = None) -> None:
@@ -77,8 +80,7 @@ def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:
     waiters = list(_oldest_of_each_tenant(tx))
     if not waiters:
         return None
-    held = sa.select(_column.tenant_id, _column.host_id, _column.memory)
-    taken = [Slot(*row) for row in tx.execute(held.where(_column.status.in_(ACTIVE)))]
+    taken = [Slot(*row) for row in tx.execute(_TAKEN)]
     limits = {}
     for waiter, tier_name in waiters:
         tier = tiers.find(site, tier_name)
@@ -90,6 +92,12 @@ def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:
 
 def _oldest_of_each_tenant(tx: Transaction) -> Iterator[tuple[Waiter, str]]:
     """With the tenant's present tier."""
+    for *waiter, tier in tx.execute(_first_in_line()):
+        yield Waiter(*waiter), tier
+
+
+@cache
+def _first_in_line() -> Query:
     other, tenant = runs.runs.alias(), tenants.tenants.c
     oldest = (
         sa.select(other.c.id)
@@ -102,10 +110,8 @@ def _oldest_of_each_tenant(tx: Transaction) -> Iterator[tuple[Waiter, str]]:
     )
     queueing = sa.select(other.c.tenant_id).where(other.c.status == Status.QUEUED)
     shown = (_column.id, tenant.id, _column.queued_at, _column.image, _column.memory)
-    query = (
+    return (
         sa.select(*shown, hosts.turns.c.served_at, tenant.tier)
         .select_from(tenants.tenants.outerjoin(hosts.turns).join(runs.runs, _column.id == oldest))
         .where(tenant.id.in_(queueing))
     )
-    for *waiter, tier in tx.execute(query):
-        yield Waiter(*waiter), tier

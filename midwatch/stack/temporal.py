@@ -11,6 +11,9 @@ _TUNING = {
     # By default the server looks for new tasks 20 times a second, which adds to every step.
     "history.transferProcessorMaxPollRPS": "1000",
     "system.enableActivityEagerExecution": "true",
+    # One server needs no more, and each would be polled and forwarded from.
+    "matching.numTaskqueueReadPartitions": "1",
+    "matching.numTaskqueueWritePartitions": "1",
 }
 _PRAGMAS = {"journal_mode": "wal", "synchronous": "full"}
 _RETENTION = "720h"

@@ -14,14 +14,14 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
-from midwatch.worker.main import RUNNER
 from midwatch.workflows.run_task import RunTask
 
 HISTORIES = sorted(Path(__file__).with_name("histories").glob("*/*.json.gz"))
 
 
 def replay(text):
-    replayer = Replayer(workflows=[RunTask], workflow_runner=RUNNER)
+    """In Temporal's sandbox, which fails a workflow that reads a clock, a file or chance."""
+    replayer = Replayer(workflows=[RunTask])
     return asyncio.run(
         replayer.replay_workflow(WorkflowHistory.from_json("recorded", json.loads(text)))
     )
