@@ -33,6 +33,7 @@ def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
         argv,
         log,
         ready=lambda: answers(f"{ui_url}/api/v1/namespaces/default") and _keep_histories(address),
+        env={"GOGC": "300"},  # Its heap is small, and collecting it often delays the steps.
     )
 
 

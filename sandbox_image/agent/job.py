@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from contextlib import suppress
 from midwatch.sandbox_image import layout
 from midwatch.sandbox_image.agent.events import Events
 from midwatch.sandbox_image.agent.gatekeeper import Gatekeeper
+from midwatch.sandbox_image.agent.launcher import Launcher
 from midwatch.sandbox_image.protocol import CHUNK, Start
 
 _POLL = 0.02
@@ -21,6 +21,7 @@ _LAST_WORDS = 0.25  # For a `tee` that is still writing when the command has end
 class Job:
     def __init__(self, events: Events) -> None:
         self._events = events
+        self._launcher = Launcher()
         self._lock = threading.Lock()
         self._begun = False
         self._spawned = False
@@ -54,23 +55,21 @@ class Job:
     def _run(self, argv: list[str], gatekeeper: Gatekeeper) -> None:
         if refusal := gatekeeper.refuses(argv):
             return self._fail(126, refusal)
-        pipes = [os.pipe(), os.pipe()]
         try:
             with self._lock:
                 if self._gone.is_set():
                     return None
-                process = _spawn(argv, gatekeeper.environment, pipes[0][1], pipes[1][1])
+                self._launcher.launch(argv, gatekeeper.environment)
                 self._spawned = True
         except OSError as error:
             if error.errno == errno.ENOENT:
                 return self._fail(127, f"{argv[0]}: command not found")
             return self._fail(126, f"{argv[0]}: {error.strerror}")
         copiers = []
-        for stream, (read_end, write_end) in enumerate(pipes, 1):
-            os.close(write_end)
-            copiers.append(threading.Thread(target=self._copy, args=(stream, read_end)))
+        for stream, pipe in enumerate(self._launcher.output, 1):
+            copiers.append(threading.Thread(target=self._copy, args=(stream, pipe)))
             copiers[-1].start()
-        code = process.returncode = _wait_for(process.pid)
+        code = _wait_for(self._launcher.pid)
         self._end_the_rest()
         for copier in copiers:
             copier.join()
@@ -117,25 +116,6 @@ def _environment(given: list[str]) -> dict[str, str]:
     }
     inherited = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
     return defaults | inherited | own | dict(pair.split("=", 1) for pair in given)
-
-
-def _spawn(
-    argv: list[str], environment: dict[str, str], stdout: int, stderr: int
-) -> subprocess.Popen[bytes]:
-    for pipe in (stdout, stderr):
-        os.fchown(pipe, layout.JOB_ID, layout.JOB_ID)  # So that it can open /dev/stderr.
-    return subprocess.Popen(
-        argv,
-        env=environment,
-        cwd=layout.WORKSPACE,
-        stdin=subprocess.DEVNULL,
-        stdout=stdout,
-        stderr=stderr,
-        user=layout.JOB_ID,
-        group=layout.JOB_ID,
-        extra_groups=[],
-        start_new_session=True,
-    )
 
 
 def _wait_for(pid: int) -> int:
