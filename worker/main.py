@@ -1,7 +1,6 @@
 """The worker process: one per host."""
 
 import asyncio
-import gc
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -58,7 +57,6 @@ def work(settings: Settings) -> None:
             presence, reaper = Presence(host), Reaper(host, pool.idle_ids)
             reaper.resume()
             presence.beat()
-            gc.freeze()  # Or each full collection would go through all that was imported.
             with doing_chores(host, pool, presence, reaper):
                 uvloop.run(_serve(host, presence))
 

@@ -1,5 +1,6 @@
 """The `midwatch` command."""
 
+import gc
 import io
 import sys
 from types import ModuleType
@@ -56,6 +57,7 @@ for area in (
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # By default, a good part of a short command is spent collecting.
     # httpx loads a command line of its own, with Rich and Pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", cast(ModuleType, None))
     for stream in (sys.stdout, sys.stderr):

@@ -1,7 +1,8 @@
 """One thing in a folder, as storage, the sandbox and the client all describe it."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+import msgspec
 
 
 class Kind(StrEnum):
@@ -10,8 +11,7 @@ class Kind(StrEnum):
     LINK = "link"
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True, gc=False):
     path: bytes  # Relative, and joined by slashes. Bytes, since a name need not be UTF-8.
     kind: Kind
     mode: int  # The permission bits alone.

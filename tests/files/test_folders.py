@@ -4,10 +4,10 @@ import mmap
 import os
 import shutil
 import threading
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from midwatch.client.folder.disk import fits
 from midwatch.client.folder.remote import Remote

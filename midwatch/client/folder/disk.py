@@ -1,14 +1,15 @@
 """A local folder, in the workspace's terms. No link below it is ever followed."""
 
-import hashlib
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from midwatch.client.folder.digests import Digests
 from midwatch.model import paths
 from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Damaged
@@ -32,6 +33,7 @@ def fits(path: bytes, *, windows: bool = _WINDOWS) -> bool:
 class Disk:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.digests = Digests()
         self._root = os.fsencode(folder) + b"/"
         self._draft = _DRAFT + os.urandom(6).hex().encode()
 
@@ -63,13 +65,10 @@ class Disk:
             return None
 
     def hashed(self, entry: Entry) -> Entry:
-        """Always from the content: size and time can stay the same across an edit."""
         if entry.kind is not Kind.FILE:
             return entry
-        digest = hashlib.sha256()
-        for block in self.read(self.open(entry.path)):
-            digest.update(block)
-        return replace(entry, sha256=digest.digest())
+        sha256 = self.digests.of(lambda: self.read(self.open(entry.path)), entry.size)
+        return replace(entry, sha256=sha256)
 
     def open(self, path: bytes) -> int:
         return os.open(self._root + path, _READ)
@@ -116,15 +115,14 @@ class Disk:
         (os.rmdir if entry.kind is Kind.FOLDER else os.unlink)(self._root + entry.path)
 
     def _fill(self, draft: bytes, entry: Entry, content: Iterable[bytes]) -> None:
-        digest, descriptor = hashlib.sha256(), os.open(self._root + draft, _CREATE, 0o600)
+        digest, descriptor = self.digests.new(), os.open(self._root + draft, _CREATE, 0o600)
         try:
-            for block in content:
-                digest.update(block)
+            for block in digest.passing(content, entry.size):
                 while block := block[os.write(descriptor, block) :]:
                     pass
         finally:
             os.close(descriptor)
-        if digest.digest() != entry.sha256:
+        if digest.value != entry.sha256:
             raise Damaged(
                 f"{paths.to_text(entry.path)} arrived with other content than was stored; try "
                 "again, and run `midwatch files verify`."

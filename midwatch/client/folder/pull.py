@@ -4,8 +4,9 @@ import errno
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
+
+from msgspec.structs import replace
 
 from midwatch.client.folder.disk import Disk, fits
 from midwatch.client.folder.remote import Remote
@@ -30,7 +31,7 @@ class Pull:
         self._remote, self._disk = remote, disk
         self._progress = progress or (lambda done, total: None)
         self._refill = refill
-        self._state = State(disk.folder, remote)
+        self._state = State(disk, remote)
         self._base = self._state.entries
         self._counts = Counter[str]()
         self._conflicts: dict[bytes, bytes | None] = {}

@@ -1,9 +1,9 @@
 """Sends what has changed in a folder since it last met the workspace."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from midwatch.client.folder.disk import Disk
 from midwatch.client.folder.remote import Remote
@@ -39,7 +39,7 @@ class Push:
         self._warnings: list[str] = []
         self._sent: dict[bytes, Entry] = {}
         self._done = self._total = 0
-        self.state = State(disk.folder, remote)
+        self.state = State(disk, remote)
         self.written, self.removed = self._compare(delete)
 
     def send(self) -> Pushed:
@@ -146,14 +146,13 @@ class Push:
                 yield item, self._content(item.after, self._disk.open(item.after.path))
 
     def _content(self, entry: Entry, descriptor: int) -> Iterator[bytes]:
-        digest, size = hashlib.sha256(), 0
-        for block in self._disk.read(descriptor):
-            digest.update(block)
+        digest, size = self._disk.digests.new(), 0
+        for block in digest.passing(self._disk.read(descriptor), entry.size):
             size += len(block)
             self._progress(self._done + size, self._total)
             yield block
         self._done += size
-        self._sent[entry.path] = replace(entry, size=size, sha256=digest.digest())
+        self._sent[entry.path] = replace(entry, size=size, sha256=digest.value)
 
 
 def _is_a_folders_time(item: Item) -> bool:

@@ -2,10 +2,10 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
+from midwatch.client.folder.disk import Disk
 from midwatch.client.folder.remote import Remote
 from midwatch.home import write_private
 from midwatch.model.entry import Entry
@@ -20,16 +20,19 @@ class _Saved(msgspec.Struct):
     head: int
     entries: list[Entry]
     time: str | None = None  # The head's. After a restore from a backup, numbers are used again.
+    digests: dict[bytes, bytes] = {}
 
 
 class State:
-    def __init__(self, folder: Path, remote: Remote) -> None:
+    def __init__(self, disk: Disk, remote: Remote) -> None:
         workspace = remote.info()
         self._remote, self._time = remote, workspace["time"]
-        self.path = folder / os.fsdecode(STATE_FOLDER) / _safe(workspace["id"])
+        self.path = disk.folder / os.fsdecode(STATE_FOLDER) / _safe(workspace["id"])
         self.head = workspace["version"] or 0
         saved = self._read()
         self.known = saved is not None
+        self._digests = disk.digests.known
+        self._digests |= saved.digests if saved else {}
         # What a restored workspace lacks was not deleted by anyone. With nothing in common, push
         # and pull keep both sides of every difference.
         common = saved.entries if saved and self._descends_from(saved) else []
@@ -40,7 +43,9 @@ class State:
             self.head, self._time = head, None
             with suppress(Unavailable, RateLimited):  # The entries must be saved all the same.
                 self._time = self._remote.time_of(head)
-        saved = _Saved(_FORMAT, self.head, list(self.entries.values()), self._time)
+        present = {entry.sha256 for entry in self.entries.values()}
+        digests = {quick: sha256 for quick, sha256 in self._digests.items() if sha256 in present}
+        saved = _Saved(_FORMAT, self.head, list(self.entries.values()), self._time, digests)
         write_private(self.path, msgspec.msgpack.encode(saved))
         if not self.known:
             (self.path.parent / ".gitignore").write_bytes(b"*\n")

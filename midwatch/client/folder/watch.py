@@ -32,7 +32,7 @@ class Watch:
 
     def run(self) -> Iterator[Synced]:
         self._disk.folder.mkdir(parents=True, exist_ok=True)
-        if not State(self._disk.folder, self._remote).known:
+        if not State(self._disk, self._remote).known:
             # First, so that files on both sides end as a conflict and neither is overwritten.
             yield from self._pull()
         said, due = "", 0.0
