@@ -2,12 +2,17 @@
 
 import os
 import stat
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from midwatch.sandbox_image.agent.folder import Cursor, Folder, item
 from midwatch.sandbox_image.protocol import CHUNK, Busy, Data, End, Item
 from midwatch.sandbox_image.wire import Channel
+
+_LARGE = 16 * CHUNK
 
 
 def receive_all(channel: Channel, folder: Folder) -> None:
@@ -28,14 +33,45 @@ def content(channel: Channel) -> Iterator[bytes]:
 
 def send_listing(channel: Channel, folder: Folder, most_bytes: int) -> None:
     """Every file is read, since a write through `mmap` leaves no other sign."""
-    beat = heartbeat(channel)
+    beat, listing = heartbeat(channel), []
+    to_hash: dict[bytes, Item] = {}
     with Cursor(folder) as cursor:
         for found in cursor.walk():
+            listing.append(found)
             if isinstance(found, Item) and found.kind == "file":
                 most_bytes -= found.size
                 if most_bytes >= 0:
-                    found = found._replace(sha256=sha256(cursor, found, beat))
+                    to_hash[found.path] = found
+            beat()
+        large = _hashed_beside(folder, [f for f in to_hash.values() if f.size >= _LARGE], beat)
+        for found in listing:
+            if file := to_hash.get(found.path):
+                digest = next(large) if file.size >= _LARGE else sha256(cursor, file, beat)
+                found = file._replace(sha256=digest)
             channel.queue(found)
+
+
+def _hashed_beside(folder: Folder, files: list[Item], beat: Callable[[], None]) -> Iterator[bytes]:
+    """Their hashes in order, worked out on another core if there is one."""
+    done: SimpleQueue[bytes] = SimpleQueue()
+
+    def work() -> None:
+        with Cursor(folder) as cursor:
+            for file in files:
+                try:
+                    done.put(sha256(cursor, file, lambda: None))
+                except OSError:
+                    done.put(b"")  # The host then asks for the file itself.
+
+    def hashes() -> Iterator[bytes]:
+        while True:
+            with suppress(Empty):
+                yield done.get(timeout=1)
+            beat()
+
+    if files:
+        threading.Thread(target=work, daemon=True).start()
+    return hashes()
 
 
 def send_files(channel: Channel, folder: Folder, paths: list[bytes]) -> None:
