@@ -55,6 +55,7 @@ class Conversation:
         try:
             if refused:
                 raise refused
+            await post.prepare()
             check_head(head, self._destination, self._tls_name)
             await passage.admit()
             response = await passage.travel(await self._body(head), self._gone)

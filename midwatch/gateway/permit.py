@@ -35,6 +35,7 @@ class Standing:
     revoked: frozenset[str] = frozenset()
     budget: Decimal | None = None
     narrowed: frozenset[int] = frozenset()
+    version: int = 0  # The newest from which live sync may bring the job files.
 
 
 class Keeper(Protocol):

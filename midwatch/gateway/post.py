@@ -62,7 +62,7 @@ class Post:
         self._keeper = keeper
         self._detector = Detector()
         self._learning = asyncio.Lock()
-        self._learnt = False
+        self._learnt = -1  # Up to which version.
         self.authority, self.limits = shared.authority, shared.limits
         self.credentials = credentials
         self.permit = Permit(spec, lease, keeper)
@@ -75,12 +75,16 @@ class Post:
 
     async def prepare(self) -> None:
         """Learn the workspace's secrets. A job that never connects does not pay for this."""
+        await self.permit.refresh()
+        if self._learnt >= (version := self.permit.standing.version):
+            return
         async with self._learning:
-            if not self._learnt:
+            if self._learnt < version:
                 try:
                     await asyncio.get_running_loop().run_in_executor(self._threads, self._learn)
                 except MidwatchError as error:
                     raise unrecorded(error) from None
+                self._learnt = version
 
     async def refuse(self, flow: Flow, refusal: Refusal) -> None:
         if not flow.noted:
@@ -103,4 +107,3 @@ class Post:
 
     def _learn(self) -> None:
         self._detector.learn(self._keeper.workspace_secrets())
-        self._learnt = True

@@ -46,8 +46,8 @@ def _first(query: Query) -> Query:
 
 @lru_cache
 def _update(table: sa.Table, key: tuple[str, ...]) -> sa.Update:
-    found = {name: sa.bindparam(f"key_{name}") for name in key}
-    return sa.update(table).filter_by(**found).returning(table)
+    found = (table.c[name] == sa.bindparam(f"key_{name}") for name in key)
+    return sa.update(table).where(*found).returning(table)
 
 
 @lru_cache

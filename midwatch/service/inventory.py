@@ -15,7 +15,7 @@ from midwatch.model.scope import Scope, is_protected
 from midwatch.model.secret_values import Secret
 from midwatch.model.secrets import RawCredential, TaskInventory, UsableSecret
 from midwatch.model.task import TaskSpec
-from midwatch.model.tree import walk
+from midwatch.model.tree import Node, walk
 from midwatch.model.units import KiB
 from midwatch.records import secrets, tasks
 from midwatch.service import access, versions
@@ -85,17 +85,19 @@ def _raw(spec: TaskSpec, in_workspace: Callable[[str], _Found]) -> Iterator[RawC
 
 
 def _in_workspace(site: Site, tenant_id: str, workspace: str) -> _Found:
-    protected = protected_files(site, tenant_id, workspace)
+    store = Store(site, tenant_id)
+    if (head := versions.head(store, workspace)) is None:
+        return []
+    protected = protected_files(store, head.root)
     found = [(path, name) for path, content in protected for name in secret_values(path, content)]
-    ordinary = _ordinary_files(Store(site, tenant_id), workspace)
+    ordinary = _ordinary_files(store, head.root)
     return found + [(path, name) for path, content in ordinary for name, _ in find_keys(content)]
 
 
-def _ordinary_files(store: Store, workspace: str) -> Iterator[tuple[bytes, bytes]]:
-    head = versions.head(store, workspace)
+def _ordinary_files(store: Store, root: Node) -> Iterator[tuple[bytes, bytes]]:
     small = [
         (path, node)
-        for path, node in (walk(store.trees, head.root) if head else ())
+        for path, node in walk(store.trees, root)
         if node.kind is Kind.FILE
         and node.size <= _LARGEST_SEARCHED
         and not is_protected(path)

@@ -12,12 +12,15 @@ from midwatch.model.errors import Fenced
 from midwatch.model.run import Attempt, Reason, Status
 from midwatch.model.task import TaskSpec
 from midwatch.model.text import visible
+from midwatch.model.tree import EMPTY
 from midwatch.model.units import rough_size
-from midwatch.records import attempts, egress, runs
+from midwatch.model.version import Version
+from midwatch.records import attempts, egress, runs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import audit, control, gates, notices, workspaces
 from midwatch.service.site import Site
+from midwatch.service.store import Store
 
 _JOB = "job"  # The actor of a request.
 
@@ -25,6 +28,8 @@ _JOB = "job"  # The actor of a request.
 class RunKeeper:
     def __init__(self, site: Site, attempt: Attempt, spec: TaskSpec) -> None:
         self._site, self._attempt, self._spec = site, attempt, spec
+        self._secrets: dict[bytes, str] = {}
+        self._searched = EMPTY
 
     def standing(self) -> Standing:
         with self._site.db.read() as tx:
@@ -34,7 +39,7 @@ class RunKeeper:
                 return Standing()
             if run.stop and run.stop.reason is Reason.REVOKED:
                 return Standing()  # Code that is no longer approved gets no grace on the network.
-            budget = run.restrictions.get("budget")
+            budget, coming = run.restrictions.get("budget"), self._coming(tx)
             return Standing(
                 current=not attempts.get(tx, self._attempt).revoked,
                 held=run.status is not Status.RUNNING,
@@ -42,17 +47,23 @@ class RunKeeper:
                 revoked=frozenset(run.restrictions.get("revoke", ())),
                 budget=None if budget is None else Decimal(budget),
                 narrowed=frozenset(egress.get(tx, run.id).narrowed if self._spec.narrow else ()),
+                version=coming.number if coming else 0,
             )
 
     def workspace_secrets(self) -> dict[bytes, str]:
-        files = workspaces.protected_files(
-            self._site, self._attempt.tenant_id, self._spec.workspace
-        )
-        return {
-            value.encode(): visible(f"the value of {name} in {path.decode(errors='replace')}")
-            for path, content in files
-            for name, value in secret_values(path, content).items()
-        }
+        """Those in the files that the job was given, and in any that live sync may bring it."""
+        attempt, store = self._attempt, Store(self._site, self._attempt.tenant_id)
+        with self._site.db.read() as tx:
+            snapshot = snapshots.find(tx, run_id=attempt.run_id, attempt=attempt.number)
+            coming = self._coming(tx)
+        given = snapshot.given if snapshot else EMPTY
+        for root in (given, coming.root if coming else given):
+            for path, content in workspaces.protected_files(store, root, since=self._searched):
+                for name, value in secret_values(path, content).items():
+                    words = f"the value of {name} in {path.decode(errors='replace')}"
+                    self._secrets[value.encode()] = visible(words)
+            self._searched = root
+        return self._secrets
 
     def narrow(self, subsets: frozenset[int]) -> None:
         with self._site.db.write(self._attempt.tenant_id) as tx:
@@ -95,6 +106,11 @@ class RunKeeper:
                 return
             if batch:
                 self._count(tx, run, batch)
+
+    def _coming(self, tx: Transaction) -> Version | None:
+        """The head, if live sync brings it into the sandbox."""
+        live = self._spec.sync == "live"
+        return versions.head(tx, self._attempt.tenant_id, self._spec.workspace) if live else None
 
     def _trail(self, tx: Transaction, batch: Batch, last: bool) -> None:
         kept = egress.get(tx, self._attempt.run_id)

@@ -14,8 +14,10 @@ from midwatch.model import paths
 from midwatch.model.draft import Draft
 from midwatch.model.entry import Kind
 from midwatch.model.errors import Fenced, MidwatchError, OverLimit
+from midwatch.model.lease import FRESHNESS
 from midwatch.model.merge import describe_conflicts
 from midwatch.model.run import Attempt
+from midwatch.model.scope import is_protected
 from midwatch.model.tree import Change, Node, diff, is_folder
 from midwatch.records import runs, snapshots, versions
 from midwatch.records.database import Transaction
@@ -182,6 +184,8 @@ class LiveSync:
                 if after:
                     coming[path] = Change(path, None, after)
         nodes = [(path, after) for path, _, after in coming.values() if after]
+        if any(is_protected(path) for path, _ in nodes):
+            self.stop.wait(FRESHNESS)  # By then the leak check knows of their values.
         for entry, content in store.reader.files(nodes):
             if self.stop.is_set():
                 break

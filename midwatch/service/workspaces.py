@@ -5,10 +5,9 @@ from itertools import islice
 
 from midwatch.model.entry import Kind
 from midwatch.model.scope import is_protected
-from midwatch.model.tree import walk
+from midwatch.model.tree import EMPTY, Node, diff
 from midwatch.model.units import KiB
 from midwatch.records.packs import stored_bytes
-from midwatch.service import versions
 from midwatch.service.site import Site
 from midwatch.service.store import Store
 from midwatch.storage import layout
@@ -18,16 +17,14 @@ __all__ = ["erase", "protected_files", "stored_bytes"]
 _LARGEST_PROTECTED, _MOST_PROTECTED = 256 * KiB, 500
 
 
-def protected_files(site: Site, tenant_id: str, workspace: str) -> Iterator[tuple[bytes, bytes]]:
-    """The path and content of the head's small protected files, the shallowest first."""
-    store = Store(site, tenant_id)
-    if (head := versions.head(store, workspace)) is None:
-        return
-    found = [
-        (path, node)
-        for path, node in walk(store.trees, head.root)
-        if is_protected(path) and node.kind is Kind.FILE and node.size <= _LARGEST_PROTECTED
-    ]
+def protected_files(store: Store, root: Node, since: Node = EMPTY) -> Iterator[tuple[bytes, bytes]]:
+    """The path and content of a tree's small protected files, the shallowest first.
+
+    Those that are the same in `since` are left out.
+    """
+    changed = diff(store.trees, since, root)
+    files = ((path, node) for path, _, node in changed if node and node.kind is Kind.FILE)
+    found = [(p, node) for p, node in files if is_protected(p) and node.size <= _LARGEST_PROTECTED]
     found.sort(key=lambda item: item[0].count(b"/"))
     for entry, content in islice(store.reader.files(found), _MOST_PROTECTED):
         yield entry.path, b"".join(content)

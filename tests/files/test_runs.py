@@ -1,15 +1,15 @@
 """What becomes of a run's changes. The guest here enforces nothing, and sometimes lies."""
 
 import hashlib
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Fenced, NotFound
 from midwatch.records import runs
 from midwatch.records.audit import audit
-from midwatch.service import sync, workspaces
+from midwatch.service import sync
 from tests.files.guests import file_entry
 
 
@@ -158,10 +158,6 @@ def test_a_protected_files_folder_cannot_be_moved_or_replaced(desk):
     job.guest.write("app2/main.py", b"2")
     assert rejected(job.end()) == dict.fromkeys(["app/.env", "app2/.env", "lib/.env"], "protected")
     assert desk.files() == {"app/.env": b"1", "app2/main.py": b"2", "lib/.env": b"3"}
-    assert dict(workspaces.protected_files(desk.site, desk.tenant.id, "default")) == {
-        b"app/.env": b"1",
-        b"lib/.env": b"3",
-    }
 
 
 def test_write_confines_changes_and_read_what_is_sent(desk):

@@ -16,6 +16,8 @@ from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks
 from midwatch.records.audit import audit
 from midwatch.sandbox_image.network.greeting import Greeting
+from midwatch.service import sync
+from tests.files.guests import LawlessGuest
 
 PATIENCE = 60
 
@@ -61,6 +63,7 @@ def next_attempt(site, before):
     with site.db.write(attempt.tenant_id) as tx:
         runs.update(tx, attempt.run_id, attempt=attempt.number)
         attempts.insert(tx, attempt, "host")
+    sync.sync_in(site, attempt, LawlessGuest())
     return attempt
 
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import ssl
 import zlib
+from contextlib import closing
 
 import brotli
 import pytest
@@ -207,3 +208,22 @@ def test_an_upload_is_told_of_when_it_is_unusual_for_its_task(job, api, told):
         counts.append(len(told("upload")))
     assert counts == [0, 1, 1]
     assert told("upload")[0].title == "nightly is uploading unusually much"
+
+
+def test_the_leak_check_knows_the_files_that_the_job_has_whatever_the_head_holds(job, api, push):
+    api.serve()
+    push({".env": ENV.encode()})
+    guest, live = job(allow=[api.name]), job(allow=[api.name], sync="live")
+    with closing(live.connect(api.url)) as kept_alive:
+
+        def send(text):
+            kept_alive.request("POST", "/", text)
+            with kept_alive.getresponse() as reply:
+                reply.read()
+                return reply.status
+
+        assert send("c0rrect-battery-horse") == 200
+        push({".env": b"DB_PASSWORD=c0rrect-battery-horse\n"})
+        eventually(lambda: send("c0rrect-battery-horse") == 403)
+        assert send(ENV) == 403
+    assert guest.post(api.url, ENV).refusal == "leak"
