@@ -16,7 +16,7 @@ def exit_code(record: Record) -> int:
         return 0
     if record["reason"] == Reason.TIMEOUT:
         return _TIMEOUT
-    if record["reason"] in (Reason.EXIT_CODE, Reason.OUT_OF_MEMORY) and record["exit_code"]:
+    if record["reason"] in (Reason.EXIT_CODE, Reason.GATE_DENIED) and record["exit_code"]:
         return record["exit_code"]
     return FAILURE
 

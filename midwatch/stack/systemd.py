@@ -18,7 +18,7 @@ from midwatch.stack.progress import say, wait_until
 
 _FOLDER = Path("/etc/systemd/system")
 # What decides where the home and the programs are. Settings belong in config.toml.
-_CARRIED = ("MIDWATCH_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "PATH")
+_CARRIED = ("MIDWATCH_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "PATH", "MIDWATCH_CONDA_CHANNEL")
 
 _KEEPER = """\
 [Unit]
