@@ -52,7 +52,7 @@ def doing_chores(host: LocalHost, pool: Pool, presence: Presence, reaper: Reaper
         "storage meter": (60, partial(meter.read_storage, site)),
         "billing push": (10, partial(billing.start_push, site)),
         "audit anchors": (10, partial(trail.anchor, site)),
-        "warming": (15, partial(_warm, host, pool)),
+        "warming": (15, partial(warm, host, pool)),
     }
     over = threading.Event()
     # A thread each, so that one that waits for a dead service holds up no other.
@@ -75,7 +75,7 @@ def _repeat(name: str, seconds: float, chore: Callable[[], object], over: thread
         over.wait(seconds)
 
 
-def _warm(host: LocalHost, pool: Pool) -> None:
+def warm(host: LocalHost, pool: Pool) -> None:
     due = schedules.due_soon(host.site, _WARM_AHEAD)
     with host.site.db.read() as tx:
         tiers = [tenants.get(tx, tenant_id).tier for tenant_id, _ in due]

@@ -55,3 +55,19 @@ def test_verify_exits_1_and_names_the_entry(site, tenant, owner):
         tx.execute(sa.update(audit).filter_by(seq=entry["seq"]).values(actor="eve\x1b[2J"))
     assert f"Entry {entry['seq']} was altered" in owner("audit", "verify", code=1).stdout
     assert "eve\\x1b[2J" in owner("audit").stdout
+
+
+def test_approvals_and_changes_of_secrets_and_keys_are_in_the_trail(owner):
+    client = owner.client
+    [before] = list(client.audit.entries())[-1:]
+    client.tasks.revoke(owner.task(command="true"))
+    client.secrets.set("API_KEY", "real-value-7c1f0b9e2d", hosts=["api.test"])
+    owner("secret", "rm", "API_KEY")
+    owner("key", "revoke", owner("key", "create", "--role", "developer", json=True)["id"])
+
+    entries = owner("audit", "--after", before["seq"], json=True)
+    assert [entry["kind"] for entry in entries] == [
+        *("task.applied", "task.approved", "task.revoked"),
+        *("secret.set", "secret.removed", "key.created", "key.revoked"),
+    ]
+    assert {entry["actor"] for entry in entries} == {f"key:{before['detail']['id']}"}

@@ -3,6 +3,9 @@ import asyncio
 import pytest
 
 from tests.credentials.bench import Bench
+from tests.support.served import owner, url
+
+__all__ = ["owner", "url"]
 
 
 @pytest.fixture

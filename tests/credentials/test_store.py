@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import sqlalchemy as sa
 
@@ -6,7 +8,7 @@ from midwatch.model.errors import Damaged, Forbidden, Invalid, NotFound
 from midwatch.model.secret_setting import define
 from midwatch.records.audit import audit
 from midwatch.records.secrets import secrets as table
-from midwatch.service import inventory, secrets, tenants
+from midwatch.service import inventory, keys, secrets, tenants
 from tests.files.desk import Desk
 
 VALUE = "hunter2-Zq3vT8mKd2Lx"
@@ -158,4 +160,27 @@ def test_the_inventory_names_what_a_task_could_use_and_read(bench, site, operato
         ("env", None, "DB_PASSWORD"),
         ("workspace", "app/.env", "API_KEY"),
         ("workspace", "app/deploy.sh", "a GitHub token"),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_commands_import_a_file_as_windows_saves_it(owner, bench, tmp_path, encoding):
+    text = f"GITHUB_TOKEN={GITHUB}\r\nPORT=3000\r\nCRM_PASSWORD='pa$$ #word'\r\n"
+    (tmp_path / ".env").write_bytes(text.encode(encoding))
+    assert "Left out PORT" in owner("secret", "import", ".env", "--host", "crm.test").stderr
+
+    job = bench.job("GITHUB_TOKEN", "CRM_PASSWORD", allow=["crm.test"])
+    job("https://crm.test", {"X-Key": job.env["CRM_PASSWORD"]})
+    job("https://github.com", {"X-Key": job.env["GITHUB_TOKEN"]})
+    assert [sent.headers["x-key"] for sent in job.sent] == ["pa$$ #word", GITHUB]
+    assert re.search(r"CRM_PASSWORD .*crm.test", owner("secret", "inventory").stdout)
+
+
+def test_only_an_operator_sets_a_shared_key(site, operator, owner):
+    share = ("secret", "set", "OPENAI_API_KEY", "--shared")
+    owner(*share, input=VALUE, code=1)
+    key = keys.create(site, operator, None, Role.OPERATOR)["key"]
+    owner(*share, input=VALUE, env={"MIDWATCH_API_KEY": key})
+    assert [(s["name"], s["shared"]) for s in owner("secret", "ls", json=True)] == [
+        ("OPENAI_API_KEY", True)
     ]

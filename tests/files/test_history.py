@@ -53,6 +53,13 @@ def test_the_commands_tell_and_undo_a_files_history(cli, tmp_path):
         in cli("files", "ls", "--version", 9, "-w", "w", code=1).stderr
     )
 
+    assert "Read 3 versions" in cli("files", "verify").stdout
+    assert "Removed 0 versions" in cli("files", "prune", "--keep", "30d", "--all").stdout
+    assert cli("files", "prune", "--keep", "0s", "-w", "w", json=True)["versions"] == 2
+    assert (
+        cli("files", "verify", "-w", "w", json=True).items() >= {"ok": True, "versions": 1}.items()
+    )
+
 
 def test_a_whole_version_is_restored_as_a_new_one(desk):
     desk.push({"a": b"1", "swap/x": b"2"})

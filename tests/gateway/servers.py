@@ -1,13 +1,17 @@
-"""A package index and a git server, as answers for an upstream."""
+"""A package index, a git server and a WebSocket server, for an upstream."""
 
 import io
 import os
 import re
 import subprocess
+import threading
 import zipfile
+from contextlib import contextmanager
 from email.parser import BytesParser
 from functools import cache
 from importlib import metadata
+
+from websockets.sync.server import serve
 
 
 @cache
@@ -62,3 +66,20 @@ def git_server(folder, authorization):
         return int(headers.pop("Status", "200")[:3]), headers, body
 
     return answer
+
+
+@contextmanager
+def echoing_websocket(host):
+    """Gives the Authorization header of each handshake."""
+    keys = []
+
+    def echo(peer):
+        keys.append(peer.request.headers.get("Authorization"))
+        peer.send("hello")
+        for message in peer:
+            peer.send(message)
+
+    host.sockets[443].listen()
+    with serve(echo, sock=host.sockets[443], ssl=host.tls) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield keys

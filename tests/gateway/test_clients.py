@@ -7,14 +7,15 @@ import time
 from contextlib import ExitStack, closing
 
 from tests.gateway.guest import PATIENCE, read_all
-from tests.gateway.servers import git_server, package_index
+from tests.gateway.servers import echoing_websocket, git_server, package_index
 from tests.support import eventually
+from tests.support.runs import workflow
 
 REAL = "real-5f1c9a7e3b2d4c6a8e0f"
 
 PYTHON_CLIENTS = """
 import os, socket, ssl, urllib.request
-import httpx, requests
+import httpx, requests, websockets.sync.client
 
 url, host = os.environ["URL"], os.environ["URL"].removeprefix("https://")
 key = {"Authorization": "Bearer " + os.environ["API_KEY"]}
@@ -30,6 +31,10 @@ with socket.create_connection(address) as raw:
     raw.sendall(bytes(5_000_000))
     raw.shutdown(socket.SHUT_WR)
     print(raw.makefile().read())
+
+with websockets.sync.client.connect(os.environ["LIVE"], additional_headers=key) as peer:
+    peer.send("echo")
+    print(peer.recv(), peer.recv())
 """
 NODE_CLIENT = """
 const headers = {Authorization: "Bearer " + process.env.API_KEY};
@@ -40,28 +45,40 @@ fetch(process.env.URL + "/node", {headers}).then(reply => reply.text()).then(con
 def test_the_usual_clients_work_unchanged(midwatch, upstreams):
     api = upstreams.host().serve(lambda request: request.target)
     api.serve_tcp(lambda peer: peer.sendall(b"%d" % len(read_all(peer))), 5432)
-    files = upstreams.host()
+    files, live = upstreams.host(), upstreams.host()
     index = upstreams.host().serve(package_index(files.url))
     files.serve(package_index(files.url))
-    midwatch("secret", "set", "API_KEY", "--host", api.name, input=REAL)
+    midwatch("secret", "set", "API_KEY", "--host", f"{api.name},{live.name}", input=REAL)
     task = midwatch.task(
         command="""
-            pip install requests httpx >&2
+            pip install requests httpx websockets >&2
             curl -sS -w '\\n' -H "Authorization: Bearer $API_KEY" "$URL/curl"
             node -e "$NODE_CLIENT"
             python3 -c "$PYTHON_CLIENTS"
         """,
         env={
             "URL": api.url,
+            "LIVE": f"wss://{live.name}/",
             "PIP_INDEX_URL": f"{index.url}/simple",
             "NODE_CLIENT": NODE_CLIENT,
             "PYTHON_CLIENTS": PYTHON_CLIENTS,
         },
-        allow=[api.name, index.name, files.name, f"tcp://{api.name}:5432"],
+        allow=[api.name, index.name, files.name, live.name, f"tcp://{api.name}:5432"],
         secrets=["API_KEY"],
     )
-    printed = midwatch("run", task).stdout.split()
-    assert printed == ["/curl", "/node", "/urllib", "/requests", "/httpx", "5000000"]
+    with echoing_websocket(live) as handshakes:
+        printed = midwatch("run", task).stdout.split()
+    assert handshakes == [f"Bearer {REAL}"]
+    assert printed == [
+        "/curl",
+        "/node",
+        "/urllib",
+        "/requests",
+        "/httpx",
+        "5000000",
+        "hello",
+        "echo",
+    ]
     assert {request.headers["Authorization"] for request in api.requests} == {f"Bearer {REAL}"}
     assert any("/requests-" in request.target for request in files.requests)
 
@@ -100,18 +117,20 @@ def test_what_is_not_allowed_is_refused_and_the_owner_learns_why(midwatch, upstr
     script = f"""
         curl -sS --location-trusted -w '%{{http_code}}\\n' -H "X-Key: $API_KEY" {api.url}/start
         jq -Rs '{{prompt: .}}' .env | curl -sS -w '%{{http_code}}\\n' -d @- {api.url}/chat
+        curl -s -w '%{{http_code}}\\n' -o /dev/null --path-as-is {api.url}/start/../admin
+        curl -s -w '%{{http_code}}\\n' -o /dev/null -H 'Host: {elsewhere.name}' {api.url}
         head -c 1 < /dev/tcp/{elsewhere.name}/22 || true
     """
-    task = midwatch.task(command=script, allow=[api.name], secrets=["API_KEY"])
-    done = midwatch("run", task)
-    redirected, first_status, leaked, second_status = done.stdout.splitlines()
-    assert (first_status, second_status) == ("403", "403")
+    allow = [f"{api.url}/start/**", f"{api.url}/start", f"{api.url}/chat"]
+    done = midwatch("run", midwatch.task(command=script, allow=allow, secrets=["API_KEY"]))
+    redirected, first_status, leaked, *statuses = done.stdout.splitlines()
+    assert [first_status, *statuses] == ["403"] * 4
     assert redirected.endswith(f"`allow`: {elsewhere.name}")
     assert "DB_PASSWORD in .env" in leaked
     assert ([request.target for request in api.requests], elsewhere.requests) == (["/start"], [])
 
     [record] = midwatch("runs", json=True)
-    assert record["egress"] == {"allowed": 1, "denied": 3}
+    assert record["egress"] == {"allowed": 1, "denied": 5}
     shown = midwatch("show", record["id"])
     for told in (done.stderr, shown.stdout + shown.stderr):
         assert f"tcp://{elsewhere.name}:22" in told
@@ -142,6 +161,19 @@ def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midw
         output, errors = run.communicate(timeout=PATIENCE)
     assert (run.returncode, output) == (0, "gone\n"), errors
     assert [request.method for request in api.requests] == ["GET", "DELETE"]
+
+
+def test_a_flood_of_requests_does_not_keep_the_worker_from_its_heartbeats(
+    midwatch, stack, upstreams
+):
+    api = upstreams.host().serve()
+    flood = f"timeout 8 curl -sZ --parallel-immediate --parallel-max 100 '{api.url}/[1-999999]'"
+    task = midwatch.task(command=f"{flood} > /dev/null || test $? = 124", allow=[api.name])
+    record = midwatch("run", task, json=True)
+    assert record["egress"]["allowed"] > 100
+
+    events = workflow(stack, record, lambda handle: handle.fetch_history()).events
+    assert max(event.activity_task_started_event_attributes.attempt for event in events) == 1
 
 
 def test_a_job_outlives_its_tokens_without_noticing(new_stack, upstreams, tmp_path):

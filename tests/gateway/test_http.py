@@ -9,11 +9,11 @@ import tracemalloc
 
 import pytest
 from websockets.sync.client import connect
-from websockets.sync.server import serve
 
 from midwatch.gateway.post import Limits
 from midwatch.model.units import MiB
 from tests.gateway.guest import PATIENCE, read_all
+from tests.gateway.servers import echoing_websocket
 from tests.support import eventually
 
 HOST = b"Host: api.example.test\r\n"
@@ -243,34 +243,20 @@ def test_ambiguous_requests_are_refused(job, api):
     assert api.requests == []
 
 
-@pytest.fixture
-def echoing_websocket(api):
-    """Gives the Authorization header of each handshake."""
-    keys = []
-
-    def echo(peer):
-        keys.append(peer.request.headers.get("Authorization"))
-        peer.send("hello")
-        for message in peer:
-            peer.send(message)
-
-    api.sockets[443].listen()
-    with serve(echo, sock=api.sockets[443], ssl=api.tls) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield keys
-
-
-def test_a_websocket_works_with_a_placeholder_in_its_handshake(job, api, secret, echoing_websocket):
+def test_a_websocket_works_with_a_placeholder_in_its_handshake(job, api, secret):
     real = secret("LIVE_KEY", api.name)
     guest = job(allow=[f"wss://{api.name}/live"], secrets=["LIVE_KEY"])
     sock = guest.dial(api.name, tls=False)
     headers = {"Authorization": f"Bearer {guest.env['LIVE_KEY']}"}
     url = f"wss://{api.name}/live"
-    with connect(url, sock=sock, ssl=guest.tls, additional_headers=headers, proxy=None) as peer:
+    with (
+        echoing_websocket(api) as keys,
+        connect(url, sock=sock, ssl=guest.tls, additional_headers=headers, proxy=None) as peer,
+    ):
         assert peer.recv(PATIENCE) == "hello"
         peer.send("x" * 300_000)
         assert peer.recv(PATIENCE) == "x" * 300_000
-    assert echoing_websocket == [f"Bearer {real}"]
+    assert keys == [f"Bearer {real}"]
 
 
 def test_raw_tcp_goes_only_where_it_is_allowed(job, api, other):

@@ -3,12 +3,13 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
 
 from midwatch.gateway.post import Limits
 from midwatch.model.run import Outcome, Reason, Status
-from midwatch.service import control, gates, secrets
+from midwatch.service import channels, control, gates, secrets
 from midwatch.service.egress import HostGateway
 from tests.gateway.guest import PATIENCE, bearer, next_attempt, read_all
 from tests.support import eventually
@@ -232,3 +233,20 @@ def test_a_burst_of_denials_can_pause_a_run_and_nothing_leaves_until_it_is_resum
     eventually(lambda: guest.run.egress_denied == 3)
     control.resume(site, operator, "acme", guest.run_id)
     assert reply.result(PATIENCE).text == Status.RUNNING
+
+
+def test_asking_notifies_and_reminds_every_channel_once(site, operator, tenant, job, told, other):
+    channels.add(site, operator, tenant.name, "pager", f"jsons://{other.name}/pager")
+    guest = job(notify=["ops"], gates={"install": "ask"}, gate_timeout="2h")
+    gate = gates.ask(site, guest.attempt, "install", "pip install left-pad", "first")
+    for minutes in (30, 70, 80):
+        later = gate.asked_at + timedelta(minutes=minutes)
+        site.now = lambda later=later: later
+        gates.remind_and_expire(site)
+
+    assert sorted((notice.channel, "still waits" in notice.title) for notice in told("gate")) == [
+        ("ops", False),
+        ("ops", True),
+        ("pager", True),
+    ]
+    assert all(f"midwatch gates allow {gate.id}" in notice.body for notice in told("gate"))

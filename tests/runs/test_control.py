@@ -20,6 +20,12 @@ def gate_of(client, run):
     return eventually(lambda: [gate for gate in client.gates.list() if gate["run"] == run])[0]
 
 
+def trail_of(client, run, kind):
+    """Who did what, of the entries whose kind starts so."""
+    entries = (e for e in client.audit.entries(run=run) if e["kind"].startswith(kind))
+    return [(entry["actor"].partition(":")[0], entry["kind"]) for entry in entries]
+
+
 def update(stack, record, name, *typed):
     return workflow(stack, record, lambda handle: handle.execute_update(name, args=typed))
 
@@ -42,6 +48,7 @@ def test_a_gate_pauses_the_sandbox_and_its_wait_is_neither_timed_nor_billed(midw
     assert Decimal(record["usage"]["sandbox_seconds"]) < 4
     with pytest.raises(Conflict, match="said allow"):
         client.gates.deny(gate["id"])
+    assert ("key", "gate.allowed") in trail_of(client, run, "gate.")
 
 
 def test_a_gate_is_denied_by_policy_by_an_update_or_by_silence(midwatch, stack):
@@ -71,23 +78,22 @@ def test_a_gate_is_denied_by_policy_by_an_update_or_by_silence(midwatch, stack):
             1,
         )
         assert who.encode() in client.runs.logs(record["id"])
+        assert trail_of(client, record["id"], "gate.denied") == [(who, "gate.denied")]
     assert client.gates.list() == []
+    midwatch("wait", by_policy["id"], code=126)
 
 
 def test_a_bulk_delete_is_held_before_it_is_committed(midwatch, stack):
     client = midwatch.client
     midwatch("run", "--approve", "--", "bash", "-c", "for n in {1..30}; do echo $n > $n; done")
     task = midwatch.task(command="rm {1..25}")
-    for decide, status, left in (
-        (client.gates.deny, "failed", 30),
-        (client.gates.allow, "succeeded", 5),
-    ):
+    for decide, status, left in (("deny", "failed", 30), ("allow", "succeeded", 5)):
         run = client.runs.start(task)["id"]
         gate = gate_of(client, run)
         assert (gate["kind"], gate["detail"][:8]) == ("bulk_delete", "25 files")
         eventually(lambda run=run: containers_of(stack, run) == [])
         assert len(midwatch("files", "ls", json=True)) == 30
-        decide(gate["id"])
+        midwatch("gates", decide, gate["id"])
         assert client.runs.wait(run)["status"] == status
         assert len(midwatch("files", "ls", json=True)) == left
 
@@ -134,4 +140,8 @@ def test_no_request_after_restrict_uses_what_was_withdrawn(midwatch, stack, upst
     before, plain = (len(cut.requests), count("/keyed")), count("/plain")
     eventually(lambda: count("/plain") > plain + 2)
     assert (len(cut.requests), count("/keyed")) == before
+    narrowed = midwatch("restrict", record["id"], "--revoke", "KEY", "--budget", "1.5", json=True)
+    assert (narrowed["revoke"], Decimal(narrowed["budget"])) == (["KEY"], Decimal("1.5"))
+    restricted = trail_of(client, record["id"], "run.restricted")
+    assert [who for who, _ in restricted] == ["key", "temporal", "key"]
     midwatch("cancel", record["id"])

@@ -10,9 +10,11 @@ from midwatch.model.slots import Host
 from midwatch.model.steps import Request
 from midwatch.model.task import TaskSpec
 from midwatch.records import hosts, runs
-from midwatch.service import admission, dispatch, logs, slots, tasks
+from midwatch.service import admission, dispatch, logs, slots, sync, tasks
 from midwatch.service.runs import enqueue, start
 from midwatch.service.workflows import Workflow
+from tests.files.desk import Desk
+from tests.files.guests import LawlessGuest
 from tests.support.clock import Clock
 from tests.support.floor import LOST, SUCCEEDED, Floor
 
@@ -147,3 +149,19 @@ def test_a_new_log_writer_goes_on_after_output_that_was_dropped(floor, site, ten
         logs.tail(site, attempt, 999)
         == b"0123456789\nmidwatch: The log passed 10B, so 3 bytes were left out.\ndef"
     )
+
+
+def test_a_follower_that_waits_starts_from_what_the_run_before_it_left(floor, site, tenant):
+    floor.task(tenant, "follower", after="report")
+    desk, first, guest = Desk(site, tenant), floor.ask(tenant), LawlessGuest()
+    sync.sync_in(site, floor[first].current, guest)
+    guest.write("word", b"left")
+    sync.sync_out(site, floor[first].current, guest)
+    floor.finish(first)
+    desk.push({"word": b"newer"})
+
+    with site.db.read() as tx:
+        follower = runs.find(tx, task="follower")
+    admission.admit(site, Workflow(follower.workflow_id, "1"), Request(tenant.name, "follower"))
+    sync.sync_in(site, floor[follower.id].current, guest := LawlessGuest())
+    assert [b"".join(content) for _, content in guest.read_files([b"word"])] == [b"left"]

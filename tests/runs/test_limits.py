@@ -5,7 +5,7 @@ from contextlib import closing
 
 def test_runaway_jobs_meet_their_limits_and_the_next_run_is_unharmed(new_stack, tmp_path):
     tiers = tmp_path / "tiers.toml"
-    tiers.write_text('[power]\ndisk = "200MiB"\n')
+    tiers.write_text('[power]\ndisk = "200MiB"\nstorage = "1MiB"\n')
     stack = new_stack(tiers_file=tiers, max_log="1MiB", max_processes=32)
     with closing(stack.new_tenant(tmp_path)) as midwatch:
 
@@ -15,6 +15,10 @@ def test_runaway_jobs_meet_their_limits_and_the_next_run_is_unharmed(new_stack, 
 
         record, _ = run("yes > endless", 125)
         assert (record["reason"], record["version"]) == ("disk_limit", None)
+
+        record, _ = run("head -c 2M /dev/urandom > large", 125)
+        assert (record["reason"], record["version"]) == ("storage", None)
+        assert "storage limit of 1MiB" in record["message"]
 
         forks = "import os, time\nwhile os.fork(): pass\ntime.sleep(60)"
         _, log = run(["python3", "-c", forks], 1)

@@ -1,5 +1,6 @@
 """The warm pool, with real sandboxes."""
 
+import os
 from contextlib import closing
 
 import pytest
@@ -37,3 +38,13 @@ def test_it_warms_for_what_is_due_within_its_caps_and_then_empties(sandboxes, ho
         seen = set()
         eventually(lambda: seen.update(ids := sandboxes.ids()) or not ids)
         assert seen == {only}
+
+
+@pytest.mark.parametrize("overrides", [{"pool_size": 8}])
+def test_one_core_keeps_two_warm_whatever_the_size(sandboxes, host_settings, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    with closing(Pool(sandboxes, host_settings, linger=2)) as pool:
+        eventually(lambda: pool.expect([SHAPE] * 8) or len(pool.idle_ids()) == 2)
+        seen = set()
+        eventually(lambda: seen.update(ids := sandboxes.ids()) or not ids)
+        assert len(seen) == 2

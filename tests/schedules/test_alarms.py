@@ -2,16 +2,20 @@
 
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from temporalio.client import ScheduleRange, ScheduleSpec, ScheduleUpdate
 
 from midwatch.model.errors import Conflict
 from midwatch.model.task import TaskSpec
+from midwatch.model.units import MiB
 from midwatch.records import schedules as rows
+from midwatch.sandbox.types import Shape
 from midwatch.service import schedules, standing, tasks, tenants
 from midwatch.service.sweep import patrol, sweep
 from midwatch.service.temporal import Temporal
+from midwatch.worker import chores
 from tests.support import eventually
 
 
@@ -125,3 +129,7 @@ def test_only_approved_tasks_that_are_nearly_due_warm_the_pool(bench, site):
     bench.apply("0 3 * * *")
     assert [tenant for tenant, _ in schedules.due_soon(site, minute)] == [bench.tenant.id]
     assert schedules.due_soon(site, minute / 6) == []
+
+    expected = []
+    chores.warm(SimpleNamespace(site=site), SimpleNamespace(expect=expected.extend))
+    assert expected == [Shape("default", 512 * MiB, 4)]

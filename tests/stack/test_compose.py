@@ -83,7 +83,7 @@ def images(dockerd, tmp_path):
 
 
 @pytest.fixture
-def deployment(dockerd, images, tmp_path):
+def deployment(dockerd, images, upstreams, tmp_path):
     env = passwords() | images | {f"{name}_PORT": str(free_port()) for name in PORTS}
     env |= {
         "COMPOSE_PROJECT_NAME": f"midwatch-test-{secrets.token_hex(4)}",
@@ -92,9 +92,15 @@ def deployment(dockerd, images, tmp_path):
         "SOCKET_FOLDER": str(dockerd.process.run_folder / "compose"),
     }
     # This dockerd's trace.json is in its own folder, not beside the sockets.
-    trace = {"services": {"worker": {"volumes": [f"{dockerd.docker_data}:{dockerd.docker_data}"]}}}
-    (tmp_path / "trace.yml").write_text(json.dumps(trace))
-    files = ("docker-compose.yml", "deploy/host-network.yml", tmp_path / "trace.yml")
+    volumes = [
+        f"{dockerd.docker_data}:{dockerd.docker_data}",
+        f"{upstreams.authority.file}:/ca.pem",
+    ]
+    hosts = json.dumps(upstreams.settings["egress_hosts"])
+    egress = {"MIDWATCH_EGRESS_HOSTS": hosts, "MIDWATCH_EGRESS_CA_FILE": "/ca.pem"}
+    worker = {"volumes": volumes, "environment": egress}
+    (tmp_path / "more.yml").write_text(json.dumps({"services": {"worker": worker}}))
+    files = ("docker-compose.yml", "deploy/host-network.yml", tmp_path / "more.yml")
 
     def run(*arguments):
         return compose(env, *arguments, files=files)
@@ -106,7 +112,7 @@ def deployment(dockerd, images, tmp_path):
     dockerd.process.configure()
 
 
-def test_the_main_job_runs_through_compose(deployment, tmp_path):
+def test_the_main_job_runs_through_compose(deployment, upstreams, tmp_path):
     run, env = deployment
     key = run("run", "--rm", "--no-TTY", "setup").stdout
     run("up", "--no-build", "--wait")
@@ -123,9 +129,15 @@ def test_the_main_job_runs_through_compose(deployment, tmp_path):
         "| Total    |  610.40 |"
         in midwatch("files", "cat", "reports/sales.md", "-w", "demo").stdout
     )
-    assert midwatch("usage", json=True)[0]["runs"] == 1
+
+    api, real = upstreams.host().serve(), secrets.token_hex(16)
+    midwatch("secret", "set", "KEY", "--host", api.name, input=real)
+    keyed = ("bash", "-c", f'curl -fsS -H "X-Key: $KEY" {api.url}')
+    midwatch("run", "--approve", "--allow", api.name, "--secret", "KEY", "--", *keyed)
+    assert [request.headers["X-Key"] for request in api.requests] == [real]
+    assert midwatch("usage", json=True)[0]["runs"] == 2
 
     assert "midwatch_hosts 1.0" in httpx.get(f"{url}/metrics").text
     of_worker = httpx.get(f"http://127.0.0.1:{env['WORKER_PORT']}/metrics").text
-    assert 'midwatch_step_seconds_count{step="execute"} 1.0' in of_worker
-    assert key.strip() not in run("logs").stdout
+    assert 'midwatch_step_seconds_count{step="execute"} 2.0' in of_worker
+    assert not [secret for secret in (key.strip(), real) if secret in run("logs").stdout]

@@ -10,6 +10,7 @@ import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from email.message import Message
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler
 from itertools import chain
 
@@ -62,7 +63,7 @@ class Host:
         for listener in self.sockets.values():
             listener.bind((LOOPBACK, 0))
 
-    @property
+    @cached_property
     def tls(self):
         return self._authority.server_context(self.name)
 
@@ -74,12 +75,12 @@ class Host:
         """
         return self.serve_tcp(lambda peer: _Http(peer, self.requests, answer), port)
 
-    def forward(self, local_port, port=443):
+    def forward(self, local_port, port=443, overhear=lambda data: None):
         """Stand in front of another server on loopback, ending TLS on 443."""
 
         def relay(peer):
             with socket.create_connection((LOOPBACK, local_port)) as behind:
-                _relay(peer, behind)
+                _relay(peer, behind, overhear)
 
         return self.serve_tcp(relay, port)
 
@@ -108,13 +109,14 @@ class Host:
             listener.close()
 
 
-def _relay(one, other):
+def _relay(one, other, overhear):
     ends = {one: other, other: one}
     while True:
         for source in select.select(ends, [], [])[0]:
             # More than a TLS record holds, so that nothing stays unseen in its buffer.
             if not (data := source.recv(65536)):
                 return
+            overhear(data)
             ends[source].sendall(data)
 
 

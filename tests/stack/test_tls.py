@@ -1,0 +1,71 @@
+"""Temporal and S3 over TLS: the real servers, each behind a front that ends it."""
+
+import ssl
+from contextlib import closing
+
+import pytest
+from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
+
+from midwatch.model.errors import Unavailable
+from midwatch.service.temporal import Temporal
+from midwatch.settings import Settings
+from midwatch.stack.ports import port_of
+from midwatch.storage.bucket import Bucket
+from tests.support.authority import Authority
+from tests.support.upstreams import Host
+
+
+@pytest.fixture
+def authority(tmp_path):
+    return Authority(tmp_path)
+
+
+@pytest.fixture
+def front(authority):
+    with closing(Host("localhost", authority)) as host:
+        host.address = f"localhost:{host.sockets[443].getsockname()[1]}"
+        yield host
+
+
+def changed(settings, **values):
+    return Settings(**settings.model_dump() | values)
+
+
+def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(site, front, authority):
+    site.bucket.put("greeting", b"hello")
+    heard = []
+    front.forward(port_of(site.settings.s3_url), overhear=heard.append)
+    secure = changed(site.settings, s3_url=f"https://{front.address}", s3_region="eu-north-1")
+
+    with closing(Bucket(secure)) as bucket, pytest.raises(Unavailable):
+        bucket.get("greeting")
+    assert heard == []
+    with closing(Bucket(changed(secure, s3_ca_file=authority.file))) as bucket:
+        assert bucket.get("greeting") == b"hello"
+    assert b"/eu-north-1/s3/aws4_request" in heard[0]
+
+
+def test_temporal_is_reached_with_a_client_certificate_and_a_key_never_goes_in_the_clear(
+    temporal, site, front, authority
+):
+    def version(**values):
+        with closing(Temporal(changed(site.settings, **values), site.keyring)) as line:
+            ask = GetSystemInfoRequest()
+            return line.call(lambda c: c.workflow_service.get_system_info(ask), 10).server_version
+
+    front.tls.set_alpn_protocols(["h2"])
+    front.tls.load_verify_locations(authority.file)
+    front.tls.verify_mode = ssl.CERT_REQUIRED
+    front.forward(port_of(temporal.temporal_address))
+    own = authority.issue("worker.test")
+    trusting = {"temporal_address": front.address, "temporal_ca_file": authority.file}
+    proving = {"temporal_cert_file": own, "temporal_key_file": own, "temporal_api_key": "key"}
+
+    assert version(**trusting, **proving) == version()
+    for lacking in (
+        trusting,
+        {"temporal_address": front.address, **proving},
+        {"temporal_api_key": "key"},
+    ):
+        with pytest.raises(Unavailable):
+            version(**lacking)
