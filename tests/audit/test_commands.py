@@ -70,4 +70,4 @@ def test_approvals_and_changes_of_secrets_and_keys_are_in_the_trail(owner):
         *("task.applied", "task.approved", "task.revoked"),
         *("secret.set", "secret.removed", "key.created", "key.revoked"),
     ]
-    assert {entry["actor"] for entry in entries} == {f"key:{before['detail']['id']}"}
+    assert {entry["actor"] for entry in entries} == {f"key:{before['detail']['key']}"}

@@ -65,7 +65,7 @@ def test_running_out_of_memory_is_told_from_an_exit_code(midwatch):
 
 def test_tmp_is_not_in_memory(midwatch):
     assert (
-        once(midwatch, "head -c 600M /dev/urandom > /tmp/big && wc -c < /tmp/big").stdout
+        once(midwatch, "head -c 600M /dev/zero > /tmp/big && wc -c < /tmp/big").stdout
         == "629145600\n"
     )
 

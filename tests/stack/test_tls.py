@@ -42,7 +42,7 @@ def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(site, front, 
     assert heard == []
     with closing(Bucket(changed(secure, s3_ca_file=authority.file))) as bucket:
         assert bucket.get("greeting") == b"hello"
-    assert b"/eu-north-1/s3/aws4_request" in heard[0]
+    assert b"%2Feu-north-1%2Fs3%2Faws4_request" in heard[0]
 
 
 def test_temporal_is_reached_with_a_client_certificate_and_a_key_never_goes_in_the_clear(
