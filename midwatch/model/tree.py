@@ -100,16 +100,16 @@ def preload(trees: Trees, root: Node) -> None:
 
 def walk(trees: Trees, root: Node, at: bytes = b"") -> Iterator[tuple[bytes, Node]]:
     """Everything below a folder, in `paths.order`."""
-
-    def below(folder: Node, prefix: bytes) -> Iterator[tuple[bytes, Node]]:
-        for name, node in trees.read(folder).items():
-            path = paths.join(prefix, name)
-            yield path, node
-            if node.kind is Kind.FOLDER:
-                yield from below(node, path)
-
     preload(trees, root)
-    return below(root, at)
+    return _below(trees, root, at)
+
+
+def _below(trees: Trees, folder: Node, prefix: bytes) -> Iterator[tuple[bytes, Node]]:
+    for name, node in trees.read(folder).items():
+        path = paths.join(prefix, name)
+        yield path, node
+        if node.kind is Kind.FOLDER:
+            yield from _below(trees, node, path)
 
 
 def diff(trees: Trees, old: Node | None, new: Node | None, at: bytes = b"") -> Iterator[Change]:

@@ -32,7 +32,7 @@ def push(site: Site, caller: Caller, tenant_name: str, workspace: str, items: It
                 raise Invalid(f"{paths.to_text(change.path)} comes twice; send each path once.")
             paths.check_count(len(changes) // 2)  # One push may replace a whole workspace.
         if only_removes(changes.values()):
-            store.limit = None
+            store.room.limit = None
         return _commit(
             store, workspace, Author(caller.actor, "push"), lambda _: [*changes.values()]
         )
@@ -84,7 +84,7 @@ def _open_within_limit(site: Site, caller: Caller, tenant_name: str, workspace: 
     store = open_store(site, caller, tenant_name, workspace, Right.WORK)
     with site.db.read() as tx:
         tier = tenants.get(tx, store.tenant_id).tier
-    store.limit = tiers.tier_named(site, tier).storage
+    store.room.limit = tiers.tier_named(site, tier).storage
     return store
 
 

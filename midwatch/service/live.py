@@ -122,7 +122,7 @@ class LiveSync:
             return
         checkout = Checkout.of(self._site, self._attempt)
         with checkout.store as store:
-            store.limit = None
+            store.room.limit = None
             snapshot = checkout.snapshot
             if taken := self._deliver(checkout, newest.root):
                 given = Draft(store.trees, snapshot.given)

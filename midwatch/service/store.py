@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 
 from midwatch.model.errors import OverLimit, Unavailable
 from midwatch.model.units import format_size, rough_size
@@ -24,10 +25,11 @@ class Store:
     def __init__(self, site: Site, tenant_id: str, limit: int | None = None) -> None:
         self.site = site
         self.tenant_id = tenant_id
-        self.limit = limit
+        self.room = Room(site, tenant_id, limit)
         self.packs = Packs(site.bucket, site.keyring.of(tenant_id), tenant_id)
-        self.reader = Reader(self.packs, self._locate_with_own)
-        self.writer = Writer(self.packs, self._locate, self._check_room_early)
+        # No part refers back to the whole, so a large tree's memory is freed as soon as it is used.
+        self.writer = Writer(self.packs, partial(_locate, site), self.room.check_early)
+        self.reader = Reader(self.packs, partial(_locate_with_own, site, self.writer))
         self.trees = StoredTrees(self.reader, self.writer)
 
     def __enter__(self) -> "Store":
@@ -49,32 +51,44 @@ class Store:
             ):
                 raise Unavailable("A prune overtook this write, so nothing changed; try again.")
             if writer.written:
-                self._check_room(tx, writer.size)
+                self.room.check(tx, writer.size)
             for pack in writer.written:
                 packs.add(tx, self.tenant_id, pack.id, pack.size, pack.spans)
             yield tx
             # Before the commit: one that seems to fail may have happened, so these must stay.
             writer.written.clear()
 
-    def _locate(self, chunks: Collection[bytes]) -> dict[bytes, tuple[str, Span]]:
-        with self.site.db.read() as tx:
-            return {span[0]: (pack_id, Span(*span)) for pack_id, span in packs.places(tx, chunks)}
 
-    def _locate_with_own(self, chunks: Collection[bytes]) -> dict[bytes, tuple[str, Span]]:
-        own = ((pack.id, span) for pack in self.writer.written for span in pack.spans)
-        return self._locate(chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}
+class Room:
+    """What the tier's storage limit leaves."""
 
-    def _check_room_early(self, adding: int) -> None:
+    def __init__(self, site: Site, tenant_id: str, limit: int | None) -> None:
+        self._site, self._tenant_id = site, tenant_id
+        self.limit = limit
+
+    def check_early(self, adding: int) -> None:
         if self.limit is not None:
-            with self.site.db.read() as tx:
-                self._check_room(tx, adding)
+            with self._site.db.read() as tx:
+                self.check(tx, adding)
 
-    def _check_room(self, tx: Transaction, adding: int) -> None:
+    def check(self, tx: Transaction, adding: int) -> None:
         if self.limit is None:
             return
-        if (stored := packs.stored_bytes(tx, self.tenant_id)) + adding > self.limit:
+        if (stored := packs.stored_bytes(tx, self._tenant_id)) + adding > self.limit:
             raise OverLimit(
                 f"These files would pass the tier's storage limit of {format_size(self.limit)}, "
                 f"of which {rough_size(stored)} is used, so they were not stored; delete files and "
                 "run `midwatch files prune`, or ask for a higher tier."
             )
+
+
+def _locate(site: Site, chunks: Collection[bytes]) -> dict[bytes, tuple[str, Span]]:
+    with site.db.read() as tx:
+        return {span[0]: (pack_id, Span(*span)) for pack_id, span in packs.places(tx, chunks)}
+
+
+def _locate_with_own(
+    site: Site, writer: Writer, chunks: Collection[bytes]
+) -> dict[bytes, tuple[str, Span]]:
+    own = ((pack.id, span) for pack in writer.written for span in pack.spans)
+    return _locate(site, chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}

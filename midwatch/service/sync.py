@@ -143,7 +143,7 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
             vetting.see(found)
     changes = checkout.receive(sandbox, vetting.changes())
     if only_removes(changes):
-        store.limit = None
+        store.room.limit = None
     result, merged = checkout.apply(snapshot.synced, changes)
     paths.check_count(result.files + result.folders)
     deleted = _lost(changes)

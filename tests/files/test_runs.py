@@ -1,5 +1,6 @@
 """What becomes of a run's changes. The guest here enforces nothing, and sometimes lies."""
 
+import gc
 import hashlib
 
 import pytest
@@ -10,6 +11,7 @@ from midwatch.model.errors import Fenced, NotFound
 from midwatch.records import runs
 from midwatch.records.audit import audit
 from midwatch.service import sync
+from midwatch.storage.trees import StoredTrees
 from tests.files.guests import file_entry
 
 
@@ -264,3 +266,21 @@ def test_the_record_warns_of_new_ignore_rules(desk):
     job.guest.write(".midwatchignore", b"*")
     assert "The job changed .midwatchignore" in job.end().warnings[0]
     assert desk.start().end().warnings == []
+
+
+def test_no_step_leaves_a_tree_in_memory_for_the_garbage_collector(desk):
+    def trees():
+        return sum(type(found) is StoredTrees for found in gc.get_objects())
+
+    gc.collect()
+    before = trees()
+    gc.disable()
+    try:
+        desk.push({"dir/a": b"1"})
+        job = desk.start()
+        job.guest.write("dir/b", b"2")
+        job.end()
+        assert desk.files() == {"dir/a": b"1", "dir/b": b"2"}
+        assert trees() == before
+    finally:
+        gc.enable()
