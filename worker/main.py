@@ -1,6 +1,7 @@
 """The worker process: one per host."""
 
 import asyncio
+import ctypes
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -43,6 +44,7 @@ _DECISIONS_AT_ONCE = 16  # They queue for the database anyway.
 
 
 def work(settings: Settings) -> None:
+    _share_one_heap()
     with claimed_host_id(settings.home) as host_id, open_site(settings) as site:
         setup.prepare(site)
         setup.prepare_temporal(site)
@@ -59,6 +61,13 @@ def work(settings: Settings) -> None:
             presence.beat()
             with doing_chores(host, pool, presence, reaper):
                 uvloop.run(_serve(host, presence))
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, where what one step frees is no use to the next."""
+    most_arenas = -8  # M_ARENA_MAX in mallopt(3).
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(most_arenas, 1)
 
 
 async def _serve(host: LocalHost, presence: Presence) -> None:
