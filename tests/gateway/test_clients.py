@@ -5,6 +5,7 @@ import queue
 import subprocess
 import time
 from contextlib import ExitStack, closing
+from functools import cache
 
 from tests.gateway.guest import PATIENCE, read_all
 from tests.gateway.servers import echoing_websocket, git_server, package_index
@@ -35,6 +36,17 @@ with socket.create_connection(address) as raw:
 with websockets.sync.client.connect(os.environ["LIVE"], additional_headers=key) as peer:
     peer.send("echo")
     print(peer.recv(), peer.recv())
+"""
+FLOOD = """
+import http.client, ssl, sys, threading
+
+def flood(tls):
+    connection = http.client.HTTPSConnection(sys.argv[1], context=tls)
+    while connection.request("GET", "/") or connection.getresponse().read() == b"more":
+        pass
+
+for tls in [ssl.create_default_context()] * 32:
+    threading.Thread(target=flood, args=[tls]).start()
 """
 NODE_CLIENT = """
 const headers = {Authorization: "Bearer " + process.env.API_KEY};
@@ -163,14 +175,12 @@ def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midw
     assert [request.method for request in api.requests] == ["GET", "DELETE"]
 
 
-def test_a_flood_of_requests_does_not_keep_the_worker_from_its_heartbeats(
-    midwatch, stack, upstreams
-):
-    api = upstreams.host().serve()
-    flood = f"timeout 8 curl -sZ --parallel-immediate --parallel-max 100 '{api.url}/[1-999999]'"
-    task = midwatch.task(command=f"{flood} > /dev/null || test $? = 124", allow=[api.name])
+def test_a_flood_does_not_keep_the_worker_from_its_heartbeats(midwatch, stack, upstreams):
+    began = cache(time.monotonic)  # At the first request. A step may be silent for six seconds.
+    api = upstreams.host().serve(lambda _: "more" if began() + 7 > time.monotonic() else "enough")
+    task = midwatch.task(command=["python3", "-c", FLOOD, api.name], allow=[api.name])
     record = midwatch("run", task, json=True)
-    assert record["egress"]["allowed"] > 100
+    assert record["egress"]["allowed"] > 32
 
     events = workflow(stack, record, lambda handle: handle.fetch_history()).events
     assert max(event.activity_task_started_event_attributes.attempt for event in events) == 1

@@ -35,7 +35,7 @@ class Upstreams:
         self._hosts = [Host(f"host{n}.upstream.test", self.authority) for n in range(_HOSTS)]
         self._unused = iter(self._hosts)
 
-    @property
+    @cached_property
     def settings(self):
         mapped = {
             f"{host.name}:{port}": f"{LOOPBACK}:{listener.getsockname()[1]}"
