@@ -8,7 +8,7 @@ import pytest
 from midwatch.model.errors import NotFound, Unavailable
 from midwatch.model.transfer import Item
 from midwatch.model.units import MiB
-from midwatch.service import edits, files, history, prune, verify
+from midwatch.service import edits, files, history, prune, store, verify
 from midwatch.service.store import Store
 from tests.files.desk import Desk
 from tests.files.guests import file_entry
@@ -90,32 +90,32 @@ def test_a_prune_spares_what_was_reused_after_it_had_marked(desk, monkeypatch):
 
 
 def test_a_reader_follows_chunks_that_a_prune_moves(desk, monkeypatch):
-    content, real = os.urandom(5000), Store._locate
+    content, real = os.urandom(5000), store._locate
     desk.push({"kept": content, "dropped": os.urandom(5000)})
     desk.push({"dropped": None})
     _, reading = files.read(*desk.at, "kept")
 
-    def locate_then_prune(store, chunks):
+    def locate_then_prune(site, chunks):
         monkeypatch.undo()
-        places = real(store, chunks)
+        places = real(site, chunks)
         assert prune.prune(*desk.at, NOTHING)["freed_bytes"] > 0
         return places
 
-    monkeypatch.setattr(Store, "_locate", locate_then_prune)
+    monkeypatch.setattr(store, "_locate", locate_then_prune)
     assert b"".join(reading) == content
 
 
 def test_a_prune_that_another_overtakes_starts_again(desk, monkeypatch):
     desk.push({"a": b"1"})
-    real = Store._locate
+    real = store._locate
 
-    def overtaken(store, chunks):
+    def overtaken(site, chunks):
         monkeypatch.undo()
         desk.push({"a": b"2"})
         prune.prune(*desk.at, NOTHING)
-        return real(store, chunks)
+        return real(site, chunks)
 
-    monkeypatch.setattr(Store, "_locate", overtaken)
+    monkeypatch.setattr(store, "_locate", overtaken)
     prune.prune(*desk.at, NOTHING)
     assert desk.files() == {"a": b"2"}
 
