@@ -1,5 +1,7 @@
 """A stack to measure, the bare container to measure it against, and how a row is printed."""
 
+import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -9,6 +11,8 @@ from pathlib import Path
 
 from midwatch.sandbox import image
 from tests.support.stack import Stack
+
+TICKS = os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
@@ -35,6 +39,16 @@ def seconds(work):
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / TICKS
+
+
+def memory(pid, kind="VmHWM"):
+    """In bytes: the peak, or with "VmRSS" what is resident now."""
+    return int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def spread(values):

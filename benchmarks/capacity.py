@@ -3,31 +3,24 @@
 The total is the whole machine's CPU time, so nothing else should run meanwhile.
 """
 
-import os
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks._bench import approved, bare_container, stack_on
+from benchmarks._bench import TICKS, approved, bare_container, cpu_seconds, stack_on
 from tests.support import services
 
 AT_A_TIME = 4
 A_NIGHT, NIGHT_SECONDS = 100_000, 8 * 3600
 JOB = "head -c 1024 /dev/urandom > $MIDWATCH_RUN_ID; echo done"
-TICKS = os.sysconf("SC_CLK_TCK")
 
 
 def machine_seconds():
     fields = Path("/proc/stat").read_text().split()
     user, nice, system, _idle, _waiting, irq, soft_irq = map(int, fields[1:8])
     return (user + nice + system + irq + soft_irq) / TICKS
-
-
-def process_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / TICKS
 
 
 def database_bytes(folder):
@@ -43,7 +36,7 @@ def reading(stack):
     folders, pids = stack.status["data_dirs"], stack.status["pids"]
     return {
         "CPU s, whole machine": machine_seconds(),
-        **{f"CPU s, {part}": process_seconds(pid) for part, pid in pids.items() if pid},
+        **{f"CPU s, {part}": cpu_seconds(pid) for part, pid in pids.items() if pid},
         "KiB, records": database_bytes(folders["records"]) / 1024,
         "KiB, Temporal": database_bytes(folders["temporal"]) / 1024,
         "KiB, bucket": sum(found.size for found in stack.site.bucket.list()) / 1024,

@@ -2,17 +2,15 @@
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks._bench import row, seconds
 from midwatch.model.units import MiB
-from midwatch.stack import system
 from tests.support import services
 from tests.support.stack import Stack
 
@@ -41,11 +39,9 @@ def restic_on(settings, bucket, cache):
 
 
 def one_round(stack, top, number, times):
-    def timed(row, command, *words):
+    def timed(name, command, *words):
         os.sync()  # Or one tool would pay for writing back the other's files.
-        start = time.perf_counter()
-        command(*words)
-        times[row].append(time.perf_counter() - start)
+        times[name].append(seconds(lambda: command(*words)))
 
     data, ours, theirs = top / "data", top / "ours", top / "theirs"
     restic = restic_on(stack.settings, f"restic-{number}", top / "cache")
@@ -65,13 +61,7 @@ def one_round(stack, top, number, times):
         shutil.rmtree(folder)
 
 
-def spread(values):
-    return f"{statistics.median(values):5.2f} s ({min(values):.2f} to {max(values):.2f})"
-
-
-def main(rounds="5"):
-    if not shutil.which("restic"):
-        system.install(["restic"])
+def main(rounds=5):
     times = defaultdict(list)
     with (
         TemporaryDirectory() as top,
@@ -80,15 +70,14 @@ def main(rounds="5"):
         Stack(Path(top), pool_size=0, **services.embedded(dockerd)) as stack,
     ):
         fill(Path(top, "files", "data"))
-        for number in range(int(rounds)):
+        for number in range(rounds):
             one_round(stack, Path(top, "files"), number, times)
     beyond = [full - bare for full, bare in zip(times["job"], times["bare job"], strict=True)]
     both = [sum(pair) for pair in zip(times["restic pull"], times["restic unchanged"], strict=True)]
-    rows = [(row, times[row], times[f"restic {row}"], 1) for row in ("push", "unchanged", "pull")]
-    for row, ours, theirs, goal in [*rows, ("empty job", beyond, both, 1.25)]:
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        print(f"{row:10} {spread(ours)}  restic {spread(theirs)}  ratio {ratio:.2f}, goal {goal}")
+    for name in ("push", "unchanged", "pull"):
+        row(name, times[name], times[f"restic {name}"], 1)
+    row("empty job", beyond, both, 1.25)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(int, sys.argv[1:]))

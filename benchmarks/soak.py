@@ -5,23 +5,19 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
-from benchmarks._bench import approved, seconds, stack_on
+from benchmarks._bench import approved, cpu_seconds, memory, seconds, stack_on
 from midwatch.stack import system
 from tests.support import services
+from tests.support.stack import processes_in
 
 _IDLE_SECONDS = 30
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def print_idle(stack, dockerd):
     status = stack.status
     pids = status["pids"] | {"supervisor": status["supervisor_pid"], "docker": dockerd.process.pid}
+    [pids["containerd"]] = processes_in(dockerd.process.run_folder)
     before = {part: cpu_seconds(pid) for part, pid in pids.items()}
     time.sleep(_IDLE_SECONDS)
     shares = {part: (cpu_seconds(pid) - before[part]) / _IDLE_SECONDS for part, pid in pids.items()}
@@ -30,16 +26,15 @@ def print_idle(stack, dockerd):
 
 
 def print_state(stack, dockerd, label):
-    worker = Path("/proc", str(stack.status["pids"]["worker"]))
-    status = dict(line.split(":", 1) for line in (worker / "status").read_text().splitlines())
+    worker = stack.status["pids"]["worker"]
+    descriptors, threads = (len(os.listdir(f"/proc/{worker}/{kind}")) for kind in ("fd", "task"))
     folders = [dockerd.docker_data, stack.settings.socket_folder or stack.home / "sockets"]
     du = subprocess.run(
         system.as_root(["du", "-scxm", *map(str, folders)]), capture_output=True, text=True
     )
     print(
-        f"{label}  worker {int(status['VmRSS'].split()[0]) >> 10} MiB "
-        f"(peak {int(status['VmHWM'].split()[0]) >> 10}), "
-        f"{len(os.listdir(worker / 'fd'))} descriptors, {status['Threads'].strip()} threads; "
+        f"{label}  worker {memory(worker, 'VmRSS') >> 20} MiB (peak {memory(worker) >> 20}), "
+        f"{descriptors} descriptors, {threads} threads; "
         f"dockerd and sockets {du.stdout.split()[-2]} MiB",
         flush=True,
     )

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import shutil
 import statistics
 import subprocess
@@ -12,11 +11,13 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks._bench import memory
 from midwatch.model.units import MiB, rough_size
 from tests.support import eventually, services
 from tests.support.stack import Stack
 
 MOST_MEMORY, MOST_STORED = 400 * MiB, 8 * MiB
+DIGEST = "find * -type f | LC_ALL=C sort | xargs b2sum | b2sum"
 
 
 def write_random(path, mebibytes):
@@ -25,33 +26,35 @@ def write_random(path, mebibytes):
         file.writelines(os.urandom(MiB) for _ in range(mebibytes))
 
 
+def digest(folder):
+    return subprocess.check_output(["sh", "-c", DIGEST], cwd=folder, text=True).strip()
+
+
 def round_trip(stack, midwatch, folder, script):
-    """Push, have a job change everything, and pull. Says whether memory stayed within bounds."""
-    name, copy = folder.name, folder.with_name("pulled")
-    job = ["run", "--approve", "-w", name, "--timeout", "30m", "--memory", "2GiB", "--", "sh", "-c"]
-    for step, words in [
-        ("push", ["files", "push", folder, "-w", name]),
-        ("run", [*job, script]),
-        ("pull", ["files", "pull", copy, "-w", name]),
-    ]:
+    """Push, have a job change everything, and pull. Says whether memory stayed within bounds.
+
+    The folder is removed once it is pushed, so the disk holds three times its size at most.
+    """
+
+    def step(title, *words):
         start = time.perf_counter()
-        midwatch(*words, timeout=1800)
-        print(f"{name}: {step} {time.perf_counter() - start:.1f} s", flush=True)
-    subprocess.run(["sh", "-c", script], cwd=folder, check=True)
-    subprocess.run(["diff", "-rq", "-x", ".midwatch", folder, copy], check=True)
-    for each in (folder, copy):
-        shutil.rmtree(each)
-    peaks = {part: peak_memory(stack.status["pids"][part]) for part in ("api", "worker")}
-    print(
-        f"{name}: peak memory",
-        *(f"{part} {rough_size(n)}" for part, n in peaks.items()),
-        flush=True,
-    )
+        output = midwatch(*words, timeout=1800).stdout
+        print(f"{folder.name}: {title} {time.perf_counter() - start:.1f} s", flush=True)
+        return output
+
+    pushed, place = digest(folder), ["-w", folder.name]
+    step("push", "files", "push", folder, *place)
+    shutil.rmtree(folder)
+    limits, job = ["--timeout", "30m", "--memory", "2GiB"], f"{DIGEST} && {script} && {DIGEST}"
+    output = step("run", "run", "--approve", *place, *limits, "--", "sh", "-c", job)
+    step("pull", "files", "pull", folder, *place)
+    found, left = output.splitlines()
+    assert pushed == found != left == digest(folder)
+    shutil.rmtree(folder)
+    peaks = {part: memory(stack.status["pids"][part]) for part in ("api", "worker")}
+    sizes = (f"{part} {rough_size(peak)}" for part, peak in peaks.items())
+    print(f"{folder.name}: peak memory", *sizes, flush=True)
     return max(peaks.values()) < MOST_MEMORY
-
-
-def peak_memory(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def many(stack, midwatch):
@@ -67,8 +70,10 @@ def many(stack, midwatch):
 def large(stack, midwatch):
     folder = midwatch.folder / "4GiB-file"
     write_random(folder / "large.bin", 4096)
-    # A byte in front moves every chunk, so the whole file is stored again.
-    return round_trip(stack, midwatch, folder, "(echo; cat large.bin) > new && mv new large.bin")
+    # A change in every 64 KiB reaches every chunk, so the whole file is stored again.
+    spoil = "import os; f = os.open('large.bin', os.O_WRONLY); "
+    spoil += "[os.pwrite(f, bytes(8), at) for at in range(0, os.fstat(f).st_size, 65536)]"
+    return round_trip(stack, midwatch, folder, f'python3 -c "{spoil}"')
 
 
 def edits(_stack, midwatch):
