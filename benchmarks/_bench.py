@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from midwatch.sandbox import image
-from tests.support.stack import Stack
+from tests.support.stack import Stack, command_of, processes_in
 
-TICKS = os.sysconf("SC_CLK_TCK")
+_TICKS = os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
@@ -41,9 +41,24 @@ def seconds(work):
     return time.perf_counter() - began
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / TICKS
+def machine_seconds():
+    """CPU time so far, of every process and of the kernel."""
+    fields = Path("/proc/stat").read_text().split()
+    user, nice, system, _idle, _waiting, irq, soft_irq = map(int, fields[1:8])
+    return (user + nice + system + irq + soft_irq) / _TICKS
+
+
+def part_seconds(stack, dockerd):
+    """CPU time so far, of each server. Sandboxes are in none of them."""
+    status, found = stack.status, {}
+    pids = status["pids"] | {"supervisor": status["supervisor_pid"], "docker": dockerd.process.pid}
+    for pid in processes_in(dockerd.process.run_folder):
+        if b"containerd.toml" in command_of(pid):
+            pids["containerd"] = pid
+    for part, pid in pids.items():
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        found[part] = (int(fields[11]) + int(fields[12])) / _TICKS
+    return found
 
 
 def memory(pid, kind="VmHWM"):

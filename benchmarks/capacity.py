@@ -9,18 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks._bench import TICKS, approved, bare_container, cpu_seconds, stack_on
+from benchmarks._bench import approved, bare_container, machine_seconds, part_seconds, stack_on
 from tests.support import services
 
 AT_A_TIME = 4
 A_NIGHT, NIGHT_SECONDS = 100_000, 8 * 3600
 JOB = "head -c 1024 /dev/urandom > $MIDWATCH_RUN_ID; echo done"
-
-
-def machine_seconds():
-    fields = Path("/proc/stat").read_text().split()
-    user, nice, system, _idle, _waiting, irq, soft_irq = map(int, fields[1:8])
-    return (user + nice + system + irq + soft_irq) / TICKS
 
 
 def database_bytes(folder):
@@ -32,11 +26,11 @@ def database_bytes(folder):
         return db.execute(query).fetchone()[0]
 
 
-def reading(stack):
-    folders, pids = stack.status["data_dirs"], stack.status["pids"]
+def reading(stack, dockerd):
+    folders = stack.status["data_dirs"]
     return {
         "CPU s, whole machine": machine_seconds(),
-        **{f"CPU s, {part}": cpu_seconds(pid) for part, pid in pids.items() if pid},
+        **{f"CPU s, {part}": used for part, used in part_seconds(stack, dockerd).items()},
         "KiB, records": database_bytes(folders["records"]) / 1024,
         "KiB, Temporal": database_bytes(folders["temporal"]) / 1024,
         "KiB, bucket": sum(found.size for found in stack.site.bucket.list()) / 1024,
@@ -58,9 +52,10 @@ def main(runs=40):
             return client.runs.wait(client.runs.start(names.pop())["id"])["status"]
 
         repeat(run, AT_A_TIME)  # What is loaded at first use is no cost of a run.
-        before = reading(stack)
+        before = reading(stack, dockerd)
         assert repeat(run, runs) == ["succeeded"] * runs
-        each = {name: (value - before[name]) / runs for name, value in reading(stack).items()}
+        after = reading(stack, dockerd)
+        each = {name: (after[name] - before[name]) / runs for name in after}
 
         bare, began = bare_container(stack), machine_seconds()
         repeat(lambda _: bare(), runs // 2)

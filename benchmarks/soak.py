@@ -6,21 +6,18 @@ import sys
 import time
 from contextlib import closing
 
-from benchmarks._bench import approved, cpu_seconds, memory, seconds, stack_on
+from benchmarks._bench import approved, memory, part_seconds, seconds, stack_on
 from midwatch.stack import system
 from tests.support import services
-from tests.support.stack import processes_in
 
 _IDLE_SECONDS = 30
 
 
 def print_idle(stack, dockerd):
-    status = stack.status
-    pids = status["pids"] | {"supervisor": status["supervisor_pid"], "docker": dockerd.process.pid}
-    [pids["containerd"]] = processes_in(dockerd.process.run_folder)
-    before = {part: cpu_seconds(pid) for part, pid in pids.items()}
+    before = part_seconds(stack, dockerd)
     time.sleep(_IDLE_SECONDS)
-    shares = {part: (cpu_seconds(pid) - before[part]) / _IDLE_SECONDS for part, pid in pids.items()}
+    after = part_seconds(stack, dockerd)
+    shares = {part: (after[part] - before[part]) / _IDLE_SECONDS for part in after}
     parts = ", ".join(f"{part} {share:.1%}" for part, share in shares.items())
     print(f"idle: {sum(shares.values()):.1%} of a core, goal 5% ({parts})", flush=True)
 
