@@ -1,4 +1,4 @@
-"""HTTPS requests a second from a sandbox: the gateway beside mitmproxy.
+"""HTTPS requests a second, the gateway beside mitmproxy: `./dev bench https [ROUNDS]`.
 
 The gateway is that of a real stack, with rules, leak check, swap, scrubbing and audit. mitmproxy
 only swaps the header. Client, relay, image and server are the same for both. mitmproxy cannot
@@ -30,7 +30,7 @@ from tests.support import eventually, services
 from tests.support.authority import Authority
 
 HOST, KEY = "api.bench.test", "sk-proj-" + "Zq3xT9vLm2Kd8RwYb5Nc7HfJ1sPa4UeG6oXi" * 2
-ROUNDS, SECONDS = 3, 5
+SECONDS = 5
 PARTS = Path(__file__).with_name("https_parts")
 PEER_HOME = Path(__file__).parent.parent / ".venv" / "peers" / "mitmproxy"
 CLIENT = {"CLIENT": (PARTS / "client.py").read_text(), "HOST": HOST}
@@ -105,7 +105,7 @@ def through_peer(sandboxes, port, ca_pem):
     return json.loads(result.stdout)
 
 
-def main():
+def main(rounds=9):
     with ExitStack() as exits:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
         authority, port, peer_port = Authority(folder), free_port(), free_port()
@@ -139,7 +139,7 @@ def main():
         sandboxes = exits.enter_context(closing(Sandboxes(apart, "bench", "peer")))
 
         ours, theirs = [], []
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             ours.append(json.loads(midwatch("run", rate).stdout))
             theirs.append(through_peer(sandboxes, peer_port, peer_ca))
         delays = json.loads(midwatch("run", midwatch.task(command=client("events"), **keys)).stdout)
@@ -156,4 +156,4 @@ def report(ours, theirs, delays):
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

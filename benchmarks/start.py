@@ -14,7 +14,11 @@ from midwatch.sandbox.engine import connect
 from tests.support import eventually, services
 from tests.support.runs import attempts_of
 
-TASKS = {"clock": {"command": ["date", "+%s.%N"]}, "empty": {"command": ["true"]}}
+TASKS = {
+    # With a locale, `date` would load a dozen files between its start and its look at the clock.
+    "clock": {"command": ["date", "+%s.%N"], "env": {"LC_ALL": "C"}},
+    "empty": {"command": ["true"]},
+}
 
 
 def to_first_instruction(client):
