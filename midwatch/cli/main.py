@@ -1,5 +1,6 @@
 """The `midwatch` command."""
 
+import atexit
 import gc
 import io
 import sys
@@ -58,6 +59,7 @@ for area in (
 
 def main() -> None:
     gc.set_threshold(20_000)  # By default, a good part of a short command is spent collecting.
+    atexit.register(gc.freeze)  # And another in collecting what the exit frees anyway.
     # httpx loads a command line of its own, with Rich and Pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", cast(ModuleType, None))
     for stream in (sys.stdout, sys.stderr):
