@@ -49,7 +49,7 @@ class _Importer:
         if name not in self._modules:
             return None
         code, folders = self._modules[name]
-        spec: ModuleSpec = type(__spec__)(name, self, origin=code.co_filename)
+        spec = type(__spec__)(name, self, origin=code.co_filename)  # type: ignore[arg-type]
         spec.submodule_search_locations, spec.has_location = folders, True
         return spec
 
