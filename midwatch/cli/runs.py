@@ -133,7 +133,8 @@ def runs(
     )
     cli.show(found, _listed)
     if not found:
-        say("There is no such run.")
+        narrowed = task or status or since
+        say("No run matches." if narrowed else "No runs yet; `midwatch run TASK` starts one.")
     elif len(found) == recent:
         say(f"These are the newest {recent}; --limit or --since shows more.")
 
