@@ -4,5 +4,4 @@ FROM ${BASE}
 USER root
 COPY midwatch /opt/midwatch/midwatch
 RUN ["/usr/bin/python3", "-I", "-S", "-c", "import sys; sys.path.insert(0, '/opt/midwatch'); from midwatch.sandbox_image.agent.install import main; main()"]
-RUN ["/usr/bin/python3", "-I", "-S", "-c", "import sys; sys.path.insert(0, '/opt/midwatch'); from midwatch.sandbox_image.agent.bundle import write; write()"]
 ENTRYPOINT ["/usr/bin/python3", "-I", "-S", "-c", "import sys; sys.path.insert(0, '/opt/midwatch'); from midwatch.sandbox_image.agent.bundle import start; start()"]

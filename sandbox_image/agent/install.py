@@ -4,6 +4,7 @@ import compileall
 import os
 import py_compile
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -28,6 +29,9 @@ def main() -> None:
     Path("/etc/profile.d/midwatch.sh").write_text(f"PATH={layout.GATES}:$HOME/.local/bin:$PATH\n")
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(sys.path[0], quiet=1, invalidation_mode=unchecked)
+    write = f"import sys; sys.path.insert(0, {sys.path[0]!r}); "
+    write += "from midwatch.sandbox_image.agent.bundle import write; write()"
+    subprocess.run([sys.executable, "-I", "-S", "-c", write], check=True)
 
 
 def _name(table: str, rest: str) -> None:
