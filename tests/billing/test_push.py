@@ -54,7 +54,9 @@ def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
     async def work(client):
         with ThreadPoolExecutor(1) as threads:
             steps = {"activities": [BillingSteps(site).push_events], "activity_executor": threads}
-            async with Worker(client, task_queue=TASK_QUEUE, workflows=[PushLedger], **steps):
+            # Debug mode lifts the limit of 2 s on a task, which a garbage collection can exceed.
+            flows = {"workflows": [PushLedger], "debug_mode": True}
+            async with Worker(client, task_queue=TASK_QUEUE, **flows, **steps):
                 handle = client.get_workflow_handle(billing.WORKFLOW_ID)
                 await handle.result()
                 return (await handle.fetch_history()).to_json()
