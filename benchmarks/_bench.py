@@ -35,6 +35,12 @@ def approved(client, tasks):
         client.tasks.approve(task["name"], task["digest"])
 
 
+def run_all(client, task, count):
+    """Ask for that many runs at once, and wait until each has succeeded."""
+    started = [client.runs.start(task)["id"] for _ in range(count)]
+    assert {client.runs.wait(run)["status"] for run in started} == {"succeeded"}
+
+
 def seconds(work):
     began = time.perf_counter()
     work()

@@ -9,19 +9,13 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks._bench import approved, row, seconds, stack_on
+from benchmarks._bench import approved, row, run_all, seconds, stack_on
 from tests.support import services
 
 
 def runs(cli, count):
-    """Ask for them all at once, and wait for the last record."""
     approved(cli.client, {"empty": {"command": ["true"]}})
-
-    def work():
-        started = [cli.client.runs.start("empty")["id"] for _ in range(count)]
-        assert {cli.client.runs.wait(run)["status"] for run in started} == {"succeeded"}
-
-    return seconds(work)
+    return seconds(lambda: run_all(cli.client, "empty", count))
 
 
 def tasks(cli, count):

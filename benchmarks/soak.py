@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import closing
 
-from benchmarks._bench import approved, memory, part_seconds, seconds, stack_on
+from benchmarks._bench import approved, memory, part_seconds, run_all, seconds, stack_on
 from midwatch.stack import system
 from tests.support import services
 
@@ -48,14 +48,10 @@ def main(runs=1000):
         time.sleep(10)  # Starting up is not idling.
         print_idle(stack, dockerd)
 
-        def run(task, count):
-            started = [client.runs.start(task)["id"] for _ in range(count)]
-            assert {client.runs.wait(run)["status"] for run in started} == {"succeeded"}
-
         for done in range(tenth, runs + 1, tenth):
-            took = seconds(lambda: run("small", tenth))
+            took = seconds(lambda: run_all(client, "small", tenth))
             print_state(stack, dockerd, f"{done:5} runs, {took / tenth:.2f} s each:")
-        run("loud", 1)
+        run_all(client, "loud", 1)
         print_state(stack, dockerd, "after a log of 161 MiB:  ")
 
 
