@@ -1,7 +1,7 @@
 """What a ring of a task's alarm means."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from midwatch.model import notices as wording
@@ -95,9 +95,12 @@ def _due_by(tx: Transaction, task: Task, nominal: datetime) -> Schedule | None:
 
 
 def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
-    """A trigger on the full minute looks like any ring, but for the alarm's not being set to it."""
-    schedule = _set_to(tx, task, nominal)
-    return schedule is not None and not is_spare(schedule, nominal)
+    """A trigger on the full minute looks like any ring, but for the alarm's not being set to it.
+
+    Temporal tells only its second, and the alarm may have been set within that, too late to ring.
+    """
+    schedule = _set_to(tx, task, nominal + timedelta(seconds=1))
+    return schedule is not None and (schedule.is_due(nominal) or not is_spare(schedule, nominal))
 
 
 def _set_to(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:

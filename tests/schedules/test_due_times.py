@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from midwatch.service import schedules, tasks
 from midwatch.service.sweep import sweep
 
@@ -85,6 +87,15 @@ def test_a_trigger_runs_and_a_spare_ring_leaves_nothing(bench, site):
     assert bench.ring(hours=3, seconds=17)
     assert bench.ring(hours=3, minutes=1)
     assert bench.records() == [(None, "queued")] * 2
+
+
+@pytest.mark.parametrize("schedule", ["* * * * *", "0 3 * * *"])
+def test_a_trigger_in_the_second_in_which_the_alarm_was_set_runs(bench, schedule):
+    bench.set_clock(minutes=7, milliseconds=400)
+    bench.apply(schedule)
+    assert bench.ring(minutes=6) is None
+    assert bench.ring(minutes=7)
+    assert bench.records() == [(None, "queued")]
 
 
 def test_without_approval_each_due_time_is_a_refusal(bench, site):

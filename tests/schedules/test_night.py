@@ -33,7 +33,7 @@ def sleeper(stack, tmp_path_factory):
     with closing(stack.new_tenant(tmp_path_factory.mktemp("night"))) as cli:
         often = {"schedule": "* * * * *", "timezone": "Asia/Tokyo"}
         # Not so late in the minute that the next due time could come between the steps below.
-        eventually(lambda: stack.site.now().second < 48)
+        eventually(lambda: stack.site.now().second < 35)
         cli.latest = stack.site.now().replace(second=0, microsecond=0)
         approved(
             cli,
