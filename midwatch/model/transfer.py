@@ -3,7 +3,9 @@
 A body is an Opening, then Items, each file's followed by its Data, then an End or a Failure.
 """
 
+import io
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -111,24 +113,33 @@ class Decoder:
 
 
 def _frames(body: Iterable[bytes]) -> Iterator[Message]:
-    buffer = bytearray()
-    for piece in body:
-        buffer += piece
-        at = 0
-        while len(buffer) - at >= _LENGTH:
-            length = int.from_bytes(buffer[at : at + _LENGTH])
-            if length > _LARGEST:
-                raise _malformed()
-            if (end := at + _LENGTH + length) > len(buffer):
-                break
-            try:
-                with memoryview(buffer)[at + _LENGTH : end] as frame:
-                    message = _decode(frame)
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                raise _malformed() from None
-            yield message
-            at = end
-        del buffer[:at]
+    # One buffer for all: blocks of this size that come and go cost the allocator fresh pages.
+    stream, buffer = io.BufferedReader(_Stream(body)), memoryview(bytearray(_LARGEST))
+    while len(prefix := stream.read(_LENGTH)) == _LENGTH:
+        if (length := int.from_bytes(prefix)) > _LARGEST:
+            raise _malformed()
+        if stream.readinto(frame := buffer[:length]) < length:
+            return
+        try:
+            message = _decode(frame)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise _malformed() from None
+        yield message
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, pieces: Iterable[bytes]) -> None:
+        self._pieces = filter(None, pieces)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._pieces, b""))
+        size = min(len(rest), len(buffer))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
 
 
 def _malformed() -> Invalid:

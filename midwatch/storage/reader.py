@@ -77,14 +77,15 @@ class Reader:
 
 
 def _batches(files: Iterable[Node]) -> Iterator[list[bytes]]:
+    """The first are short, as nothing can be passed on while the very first is read."""
     batch: list[bytes] = []
-    size = 0
+    size, most = 0, BATCH_COUNT // 8
     for node in files:
         for chunk in node.chunks:
             batch.append(chunk)
             size += min(node.size, CHUNK_SIZE)
-            if size >= BATCH_SIZE or len(batch) >= BATCH_COUNT:
+            if size >= BATCH_SIZE or len(batch) >= most:
                 yield batch
-                batch, size = [], 0
+                batch, size, most = [], 0, min(2 * most, BATCH_COUNT)
     if batch:
         yield batch

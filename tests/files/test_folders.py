@@ -9,10 +9,11 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+from midwatch.client.folder import disk
 from midwatch.client.folder.disk import fits
 from midwatch.client.folder.remote import Remote
 from midwatch.model import paths
-from midwatch.model.errors import Conflict, Invalid, OverLimit
+from midwatch.model.errors import Conflict, Damaged, Invalid, OverLimit
 from midwatch.model.units import MiB
 from midwatch.service import backup, prune
 from midwatch.service.site import open_site
@@ -47,6 +48,14 @@ def there(tmp_path):
     return tmp_path / "there"
 
 
+@pytest.fixture(params=["Linux", "elsewhere"])
+def on_any_system(request, monkeypatch):
+    """Only Linux can write a file before it has a name."""
+    if request.param == "elsewhere":
+        monkeypatch.setattr(disk, "_NAMELESS", 0)
+
+
+@pytest.mark.usefixtures("on_any_system")
 def test_a_folder_comes_back_as_it_was(files, here, there):
     make(here, {name: os.fsencode(name) for name in ODD_NAMES})
     make(here, {"run.sh": b"#!/bin/sh", "empty": b"", "big": os.urandom(3 * MiB + 1), "ro/x": b"x"})
@@ -73,6 +82,7 @@ def test_a_folder_comes_back_as_it_was(files, here, there):
         assert (again["version"], counts(again)) == (1, (0, 0, 0))
 
 
+@pytest.mark.usefixtures("on_any_system")
 def test_a_read_only_folder_is_updated_and_stays_read_only(files, here, there):
     for name in ("first", "second"):
         (here / "dir").chmod(0o755)
@@ -83,14 +93,15 @@ def test_a_read_only_folder_is_updated_and_stays_read_only(files, here, there):
     assert describe(there) == describe(here)
 
 
-def test_an_edit_that_keeps_size_and_time_is_pushed(files, here):
-    files.push(here)
+@pytest.mark.parametrize("size", [1, 5 * MiB])
+def test_an_edit_that_keeps_size_and_time_is_pushed(files, here, size):
+    files.push(make(here, {"a.txt": b"a" * size}))
     before = (here / "a.txt").stat()
     with open(here / "a.txt", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         mapped[0:1] = b"z"
     os.utime(here / "a.txt", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert counts(files.push(here)) == (0, 1, 0)
-    assert files.read("a.txt") == b"z"
+    assert files.read("a.txt") == b"z" + b"a" * (size - 1)
 
 
 def test_only_delete_removes_and_only_what_the_folder_had(files, desk, here):
@@ -125,6 +136,7 @@ def test_a_stale_folder_does_not_undo_a_run(files, desk, here):
     assert read(here) == desk.files()
 
 
+@pytest.mark.usefixtures("on_any_system")
 def test_a_pull_keeps_local_edits(files, desk, here):
     files.push(make(here, {"edited": b"0", "doomed": b"0", "old/x": b"0", "lost": b"0"}))
     desk.push({"a.txt": b"theirs", "doomed": None, "old/x": None, "old": None, "clash": b"theirs"})
@@ -142,11 +154,30 @@ def test_a_pull_keeps_local_edits(files, desk, here):
     assert desk.files() == read(here)
 
 
+@pytest.mark.usefixtures("on_any_system")
 def test_an_edit_during_the_download_is_kept(files, here):
     files.push(here)
     files.write("a.txt", b"theirs")
     files.pull(here, progress=lambda *_: (here / "a.txt").write_bytes(b"mine"))
     assert (read(here)["a.txt"], read(here)["a.conflict-v2.txt"]) == (b"mine", b"theirs")
+
+
+@pytest.mark.usefixtures("on_any_system")
+def test_a_file_that_is_made_during_the_download_is_kept(files, desk, there):
+    desk.push({"new/a": b"theirs"})
+    pulled = files.pull(there, progress=lambda *_: (there / "new/a").write_bytes(b"mine"))
+    assert pulled["conflicts"] == ["new/a"]
+    assert read(there) == {"new/a": b"mine", "new/a.conflict-v1": b"theirs"}
+
+
+@pytest.mark.usefixtures("on_any_system")
+def test_a_file_that_arrives_damaged_leaves_nothing(files, desk, there, monkeypatch):
+    desk.push({"a": b"stored"})
+    damaged = [(desk.entries()[b"a"], iter([b"stoned"]))]
+    monkeypatch.setattr(Remote, "download", lambda *_, **__: damaged)
+    with pytest.raises(Damaged, match="a arrived with other content"):
+        files.pull(there)
+    assert describe(there) == {}
 
 
 def test_a_pull_never_writes_through_a_link(files, here, there, tmp_path):

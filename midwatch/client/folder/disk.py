@@ -23,6 +23,10 @@ _NOT_ON_WINDOWS = re.compile(
 _DRAFT = b".midwatch-draft-"
 _READ = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_OPEN_FILES = "/proc/self/fd"
+_NAMELESS = (
+    os.O_WRONLY | os.O_TMPFILE if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES) else 0
+)
 
 
 def fits(path: bytes, *, windows: bool = _WINDOWS) -> bool:
@@ -80,27 +84,36 @@ class Disk:
         finally:
             os.close(descriptor)
 
-    def draft(self, entry: Entry, content: Iterable[bytes]) -> bytes:
-        """Write a file or a link under a passing name, in the folder where it belongs."""
-        draft = paths.join(paths.split(entry.path)[0], self._draft)
+    def write(self, entry: Entry, content: Iterable[bytes]) -> Entry:
+        """Write a file or a link whole, over nothing, and give it as this disk keeps it.
+
+        Its path is then its own, or else a passing name beside that, for the caller to settle.
+        """
+        folder = paths.split(entry.path)[0]
+        draft = paths.join(folder, self._draft)
+        if entry.kind is Kind.FILE and (descriptor := self._open_nameless(folder)) is not None:
+            return self._write_nameless(descriptor, entry, content, draft)
         try:
             if entry.kind is Kind.LINK:
                 os.symlink(entry.target, self._root + draft)
             else:
-                self._fill(draft, entry, content)
+                descriptor = os.open(self._root + draft, _CREATE, 0o600)
+                try:
+                    self._fill(descriptor, entry, content)
+                finally:
+                    os.close(descriptor)
             self.stamp(draft, entry)
         except BaseException:
             with suppress(OSError):
                 os.unlink(self._root + draft)
             raise
-        return draft
+        return self.look(draft) or replace(entry, path=draft)
 
     def stamp(self, path: bytes, entry: Entry) -> None:
-        """Set mode and time. The owner can always read what was pulled."""
+        """Set mode and time."""
         times = (entry.mtime_ns, entry.mtime_ns)
         if entry.kind is not Kind.LINK:
-            least = 0o600 if _WINDOWS else 0o500 if entry.kind is Kind.FOLDER else 0o400
-            os.chmod(self._root + path, entry.mode & 0o777 | least)
+            os.chmod(self._root + path, _readable_mode(entry))
             os.utime(self._root + path, ns=times)
         elif os.utime in os.supports_follow_symlinks:
             os.utime(self._root + path, ns=times, follow_symlinks=False)
@@ -114,14 +127,34 @@ class Disk:
     def remove(self, entry: Entry) -> None:
         (os.rmdir if entry.kind is Kind.FOLDER else os.unlink)(self._root + entry.path)
 
-    def _fill(self, draft: bytes, entry: Entry, content: Iterable[bytes]) -> None:
-        digest, descriptor = self.digests.new(), os.open(self._root + draft, _CREATE, 0o600)
+    def _open_nameless(self, folder: bytes) -> int | None:
+        """A file that gets its name last saves a rename, and a killed pull leaves none of it."""
         try:
-            for block in digest.passing(content, entry.size):
-                while block := block[os.write(descriptor, block) :]:
-                    pass
+            return os.open(self._root + folder, _NAMELESS, 0o600) if _NAMELESS else None
+        except OSError:
+            return None  # Not every file system has them.
+
+    def _write_nameless(
+        self, descriptor: int, entry: Entry, content: Iterable[bytes], draft: bytes
+    ) -> Entry:
+        try:
+            self._fill(descriptor, entry, content)
+            os.chmod(descriptor, _readable_mode(entry))
+            os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
+            kept, path = os.fstat(descriptor), entry.path
+            try:
+                _name(descriptor, self._root + path)
+            except FileExistsError:
+                _name(descriptor, self._root + (path := draft))
         finally:
             os.close(descriptor)
+        return Entry(path, Kind.FILE, kept.st_mode & 0o777, kept.st_mtime_ns, kept.st_size)
+
+    def _fill(self, descriptor: int, entry: Entry, content: Iterable[bytes]) -> None:
+        digest = self.digests.new()
+        for block in digest.passing(content, entry.size):
+            while block := block[os.write(descriptor, block) :]:
+                pass
         if digest.value != entry.sha256:
             raise Damaged(
                 f"{paths.to_text(entry.path)} arrived with other content than was stored; try "
@@ -139,3 +172,14 @@ class Disk:
         if stat.S_ISREG(status.st_mode):
             return Entry(path, Kind.FILE, mode, mtime_ns, status.st_size)
         return None
+
+
+def _readable_mode(entry: Entry) -> int:
+    """The owner can always read what was pulled."""
+    least = 0o600 if _WINDOWS else 0o500 if entry.kind is Kind.FOLDER else 0o400
+    return entry.mode & 0o777 | least
+
+
+def _name(descriptor: int, path: bytes) -> None:
+    # As open(2) has it. Python before 3.13 follows the link only if it is given a `src_dir_fd`.
+    os.link(f"{_OPEN_FILES}/{descriptor}", path, src_dir_fd=descriptor)

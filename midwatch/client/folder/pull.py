@@ -38,6 +38,7 @@ class Pull:
         self._warnings: list[str] = []
         self._real = {b""}  # Folders that were seen to be folders, and not links to elsewhere.
         self._opened: dict[bytes, Entry] = {}  # Folders to stamp at the end, and how.
+        self._made: set[bytes] = set()
         self._writable: set[bytes] = set()
         self._label = ""
         self._done = 0
@@ -103,7 +104,9 @@ class Pull:
                 continue
             if not self._is_reachable(path):
                 continue
-            before, local = self._base.get(path), self._disk.look(path)
+            # A folder may be there even so, in another letter case.
+            is_new = paths.split(path)[0] in self._made and not is_folder(entry)
+            before, local = self._base.get(path), None if is_new else self._disk.look(path)
             if alike(before, entry) and (local or not (self._refill or is_folder(entry))):
                 continue
             if local is None and is_folder(entry):
@@ -121,22 +124,28 @@ class Pull:
         path = entry.path
         try:
             self._open_parent(path)
-            draft = self._disk.draft(entry, content)
-            # Looked at again only now, as it may have been edited during the download.
-            local = self._disk.look(path)
-            place = path if local in (None, replaceable) else self._aside(entry)
-            try:
-                self._disk.rename(draft, place)
-            except OSError:
-                self._disk.remove(replace(entry, path=draft))
-                raise
+            written = self._disk.write(entry, content)
+            replaced = written.path != path and self._settle(written, entry, replaceable)
         except (OSError, UnicodeError) as error:
             self._unfit(path, error)
             return
-        if place != path:
-            self._conflicts[path] = place
-        self._counts["changed" if local and place == path else "added"] += 1
-        self._remember(entry, place)
+        self._counts["changed" if replaced else "added"] += 1
+        # With mode and time as this disk keeps them, so that a push sees no edit there.
+        self._base[path] = replace(entry, mode=written.mode, mtime_ns=written.mtime_ns)
+
+    def _settle(self, draft: Entry, entry: Entry, replaceable: Entry | None) -> bool:
+        """Give a draft its name, or one beside that. Tells whether it took another's place."""
+        try:
+            # Looked at again only now, as it may have been edited during the download.
+            local = self._disk.look(entry.path)
+            place = entry.path if local in (None, replaceable) else self._aside(entry)
+            self._disk.rename(draft.path, place)
+        except OSError:
+            self._disk.remove(draft)
+            raise
+        if place != entry.path:
+            self._conflicts[entry.path] = place
+        return local is not None and place == entry.path
 
     def _restyle(self, local: Entry, before: Entry | None, entry: Entry) -> None:
         """The content is right already. A mode that was changed only here stays."""
@@ -149,11 +158,6 @@ class Pull:
             self._counts["changed"] += 1
         self._base[entry.path] = entry
 
-    def _remember(self, entry: Entry, place: bytes) -> None:
-        """With mode and time as this disk keeps them, so that a push sees no edit there."""
-        kept = self._disk.look(place) or entry
-        self._base[entry.path] = replace(entry, mode=kept.mode, mtime_ns=kept.mtime_ns)
-
     def _make_folder(self, entry: Entry) -> None:
         self._open_parent(entry.path)
         try:
@@ -161,6 +165,7 @@ class Pull:
         except (OSError, UnicodeError) as error:
             self._unfit(entry.path, error)
             return
+        self._made.add(entry.path)
         self._opened[entry.path] = self._base[entry.path] = entry
 
     def _open_parent(self, path: bytes) -> None:
