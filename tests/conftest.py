@@ -5,6 +5,7 @@ import secrets
 import shutil
 from contextlib import ExitStack, closing
 
+import hypothesis
 import pytest
 
 from midwatch.records.database import Database
@@ -18,6 +19,16 @@ from tests.support import postgres as postgres_server
 from tests.support import services
 from tests.support.stack import Stack
 from tests.support.upstreams import Upstreams
+
+# The same examples in every run, and none is timed: the lanes keep each other waiting.
+hypothesis.settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("steady")
 
 
 @pytest.fixture(scope="session", autouse=True)

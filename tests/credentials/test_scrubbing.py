@@ -9,7 +9,7 @@ from urllib.parse import quote, quote_plus
 import brotli
 import pytest
 import zstandard
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 
@@ -54,7 +54,6 @@ def test_a_value_is_found_however_the_reply_is_compressed_and_cut(coding, piece)
     assert got.headers.get("content-encoding", "identity") == "identity"
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([KEY, KEY[:3], KEY[:-1], KEY[3:], b"\n"])), st.integers(1, 40))
 def test_cutting_a_reply_changes_nothing(parts, size):
     text = b"".join(parts)

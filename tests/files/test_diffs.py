@@ -2,7 +2,7 @@ import difflib
 import random
 import re
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from midwatch.model.diffs import hunks
@@ -10,7 +10,6 @@ from midwatch.model.diffs import hunks
 texts = st.lists(st.sampled_from("abcdefg"), max_size=30)
 
 
-@settings(derandomize=True)
 @given(texts, texts)
 def test_a_difference_turns_the_old_text_into_the_new(old, new):
     made, at = [], 0

@@ -47,7 +47,7 @@ def contents(entries):
     return {entry.sha256 or entry.target for entry in entries.values() if not is_folder(entry)}
 
 
-@settings(derandomize=True, database=None, max_examples=600, deadline=None)
+@settings(max_examples=600)
 @given(EDITS, EDITS, EDITS, st.sampled_from(["run", lambda _: "earlier"]))
 def test_a_merge_keeps_all_that_neither_side_removed_and_nothing_else(
     first, ours, theirs, yielding

@@ -161,9 +161,6 @@ def test_no_write_is_lost(site, tenant, files, tmp_path):
     chosen = settings(
         max_examples=10,
         stateful_step_count=15,
-        deadline=None,
-        derandomize=True,
-        database=None,
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(machine, settings=chosen)

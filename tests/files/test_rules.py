@@ -19,7 +19,7 @@ from midwatch.model.tree import Node
 PIECES = st.sampled_from([b"\\", b"x", b"5c", b"ff", b"\xff", b"\xc3", b"\xa9", b"\n"])
 
 
-@settings(derandomize=True, database=None, max_examples=300, deadline=None)
+@settings(max_examples=300)
 @given(st.lists(PIECES, min_size=1, max_size=8).map(b"".join))
 @example(b"\\\xff")
 def test_any_name_survives_as_text(name):

@@ -19,12 +19,7 @@ from midwatch.model.urlpaths import read_path
 from midwatch.sandbox_image.network import greeting
 from midwatch.sandbox_image.network.names import Names
 
-fuzz = settings(
-    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")),
-    derandomize=True,
-    deadline=None,
-    database=None,
-)
+fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
 
 
 def joined(*parts):

@@ -28,7 +28,7 @@ def sheet(new, old=None):
     return [row.margin + row.text for row in rows(review)]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=60)
 @given(st.binary() | st.text().map(str.encode), st.text(min_size=1).filter(lambda t: "\0" not in t))
 def test_whatever_a_task_holds_only_printable_text_reaches_the_terminal(data, text):
     new = contents(

@@ -22,9 +22,6 @@ from midwatch.sandbox_image.wire import Channel, encode
 
 HELLO = encode(Hello(protocol.VERSION, "gvisor"))
 SEEDED = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
     max_examples=150,
     suppress_health_check=list(HealthCheck),
 )

@@ -99,7 +99,7 @@ WORDS = ["*", "0", "1", "5", "7", "29", "31", "L", "LW", "sun", "feb", "-", "/",
 FIELD = st.just("*") | st.lists(st.sampled_from(WORDS), min_size=1, max_size=4).map("".join)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(max_examples=300)
 @given(st.tuples(st.just("0"), st.sampled_from(["3", "*/5"]), FIELD, FIELD, FIELD).map(" ".join))
 @example("0 3 * * 5L/1")
 @example("0 3 L/5 * *")

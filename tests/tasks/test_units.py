@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from midwatch.model import units
@@ -11,7 +11,6 @@ from midwatch.model.errors import Invalid
 BEFORE_THE_CLOCKS_CHANGE = datetime(2027, 3, 27, 22, 0, tzinfo=ZoneInfo("Europe/Berlin"))
 
 
-@settings(derandomize=True)
 @given(st.integers(0, 10**9), st.integers(0, 10**15 - 1))
 def test_what_is_written_reads_back_the_same(milliseconds, size):
     duration = timedelta(milliseconds=milliseconds)
