@@ -48,20 +48,21 @@ class Failure(msgspec.Struct, tag=4, array_like=True):
 Message = Opening | Item | Data | End | Failure
 Items = Iterable[tuple[Item, Iterable[bytes]]]
 
-_encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 _decode = msgspec.msgpack.Decoder(Message).decode
 
 
-def encode(items: Items, version: int | None = None) -> Iterator[bytes]:
+def encode(items: Items, version: int | None = None) -> Iterator[memoryview]:
     """A body, in pieces of about a block. An error on the way becomes its last message."""
-    pieces: list[bytes] = []
-    size = 0
+    piece = bytearray()
     for message in _messages(items, version):
-        pieces += (len(encoded := _encode(message)).to_bytes(_LENGTH), encoded)
-        if (size := size + len(encoded)) >= BLOCK:
-            yield b"".join(pieces)
-            pieces, size = [], 0
-    yield b"".join(pieces)
+        start = len(piece) + _LENGTH
+        _encode_into(message, piece, start)
+        piece[start - _LENGTH : start] = (len(piece) - start).to_bytes(_LENGTH)
+        if len(piece) >= BLOCK:
+            yield memoryview(piece)
+            piece = bytearray()
+    yield memoryview(piece)
 
 
 def _messages(items: Items, version: int | None) -> Iterator[Message]:
