@@ -88,7 +88,7 @@ def manifest(
     *,
     version: int | None = None,
     run: str | None = None,
-) -> Iterator[bytes]:
+) -> Iterator[memoryview]:
     """A transfer of everything at or below a path, without content.
 
     For a run, `before` is the path with only those of the run's changes that were committed.
@@ -120,7 +120,7 @@ def download(
     *,
     version: int | None = None,
     run: str | None = None,
-) -> Iterator[bytes]:
+) -> Iterator[memoryview]:
     """A transfer of these paths, with their content."""
     seen = view(open_store(site, caller, tenant_name, workspace), workspace, version, run)
     files = seen.store.reader.files(_nodes(seen, wanted))
