@@ -15,8 +15,7 @@ from tests.support import eventually, services
 from tests.support.runs import attempts_of
 
 TASKS = {
-    # With a locale, `date` would load a dozen files between its start and its look at the clock.
-    "clock": {"command": ["date", "+%s.%N"], "env": {"LC_ALL": "C"}},
+    "clock": {"command": ["date", "+%s.%N"]},
     "empty": {"command": ["true"]},
 }
 

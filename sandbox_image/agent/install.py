@@ -10,6 +10,8 @@ from pathlib import Path
 
 from midwatch.sandbox_image import layout
 
+_LOCALE = "/usr/lib/locale/C.utf8"
+
 
 def main() -> None:
     if sys.version_info[:2] < (3, 11) or not shutil.which("bash"):
@@ -27,11 +29,19 @@ def main() -> None:
     # Agents like to run `bash -lc`, and a login shell sets PATH anew.
     os.makedirs("/etc/profile.d", exist_ok=True)
     Path("/etc/profile.d/midwatch.sh").write_text(f"PATH={layout.GATES}:$HOME/.local/bin:$PATH\n")
+    _archive_locale()
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(sys.path[0], quiet=1, invalidation_mode=unchecked)
     write = f"import sys; sys.path.insert(0, {sys.path[0]!r}); "
     write += "from midwatch.sandbox_image.agent.bundle import write; write()"
     subprocess.run([sys.executable, "-I", "-S", "-c", write], check=True)
+
+
+def _archive_locale() -> None:
+    """Most programs load the job's locale as they start. Under gVisor its twelve files take as long
+    as the rest of `cat`'s start does, and glibc's archive is one file."""
+    if shutil.which("localedef") and os.path.isdir(_LOCALE):
+        subprocess.run(["localedef", "--add-to-archive", _LOCALE], check=False)
 
 
 def _name(table: str, rest: str) -> None:

@@ -10,12 +10,15 @@ def pids() -> list[int]:
 
 def descriptors(pid: int) -> dict[int, str]:
     """What it has open: a path, or the like of `pipe:[12]`."""
-    found = {}
     with suppress(OSError):
-        for name in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                found[int(name)] = os.readlink(f"/proc/{pid}/fd/{name}")
-    return found
+        return {number: target(pid, number) for number in map(int, os.listdir(f"/proc/{pid}/fd"))}
+    return {}
+
+
+def target(pid: int, descriptor: int) -> str:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+    return ""
 
 
 def writes_to(pid: int, descriptor: int) -> bool:
@@ -34,7 +37,7 @@ def state_and_parent(pid: int) -> tuple[str, int]:
 
 def _read(pid: int, name: str) -> str:
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read().decode(errors="replace")
     except OSError:
         return ""

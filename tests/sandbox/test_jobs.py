@@ -38,6 +38,11 @@ def test_a_job_finds_its_tools_and_its_surroundings(sandbox):
     assert not sandbox.out_of_memory()
 
 
+def test_the_locale_is_loaded_from_one_file(sandbox):
+    result = run(sandbox, "printf é | wc -m; grep -o '/usr/lib/locale/.*' /proc/self/maps | uniq")
+    assert result.lines == ["1", "/usr/lib/locale/locale-archive"]
+
+
 def test_packages_install_with_no_option_and_no_root(sandbox):
     script = """
         mkdir -p wheel/tiny-1.dist-info package app && cd wheel
