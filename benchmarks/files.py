@@ -43,17 +43,20 @@ def one_round(stack, top, number, times):
         os.sync()  # Or one tool would pay for writing back the other's files.
         times[name].append(seconds(lambda: command(*words)))
 
+    def both(name, our_words, their_words):
+        """In turns: in a virtual machine, memory that was just freed is quicker to use again."""
+        sides = [(f"restic {name}", restic, *their_words), (name, midwatch, "files", *our_words)]
+        for side in reversed(sides) if number % 2 else sides:
+            timed(*side)
+
     data, ours, theirs = top / "data", top / "ours", top / "theirs"
     restic = restic_on(stack.settings, f"restic-{number}", top / "cache")
     restic("init")
-    timed("restic push", restic, "backup", data)
-    timed("restic unchanged", restic, "backup", data)
-    timed("restic pull", restic, "restore", "latest", "--target", theirs)
     # A new tenant has stored nothing, as a new repository has not.
     with closing(stack.new_tenant(top)) as midwatch:
-        timed("push", midwatch, "files", "push", data)
-        timed("unchanged", midwatch, "files", "push", data)
-        timed("pull", midwatch, "files", "pull", ours)
+        both("push", ["push", data], ["backup", "--exclude", ".midwatch", data])
+        both("unchanged", ["push", data], ["backup", "--exclude", ".midwatch", data])
+        both("pull", ["pull", ours], ["restore", "latest", "--target", theirs])
         subprocess.run(["diff", "-rq", "-x", ".midwatch", data, ours], check=True)
         timed("bare job", midwatch, "run", "--approve", "-w", "empty", "--", "true")
         timed("job", midwatch, "run", "--approve", "--", "true")
@@ -61,7 +64,7 @@ def one_round(stack, top, number, times):
         shutil.rmtree(folder)
 
 
-def main(rounds=5):
+def main(rounds=8):
     times = defaultdict(list)
     with (
         TemporaryDirectory() as top,

@@ -29,8 +29,9 @@ def from_text(text: str) -> bytes:
         typed = text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise Invalid(f"{text[:80]!a} is not valid text; check the terminal's locale.") from None
-    exact = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), typed)
-    path = b"/".join(name for name in exact.split(b"/") if name not in (b"", b"."))
+    if b"\\" in typed:
+        typed = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), typed)
+    path = b"/".join([name for name in typed.split(b"/") if name not in (b"", b".")])
     return path and check(path)
 
 

@@ -18,6 +18,6 @@ def compress(data: bytes) -> bytes:
     return _contexts.compressor.compress(data)
 
 
-def decompress(data: bytes) -> bytes:
+def decompress(data: bytes | memoryview) -> bytes:
     """Only for what has passed its integrity check, since a frame states its own size."""
     return _contexts.decompressor.decompress(data)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -51,7 +52,7 @@ class Packs:
         pack_id = f"{int(time.time()):010x}{secrets.token_hex(11)}"
         name, parts, spans, offset = self.name(pack_id), [], [], 0
         for chunk, plain in chunks.items():
-            parts.append(self.key.seal(self._sealed_as(pack_id, chunk), compress(plain)))
+            parts.append(self.key.seal(_sealed_as(name, chunk), compress(plain)))
             spans.append(Span(chunk, offset, len(parts[-1])))
             offset += len(parts[-1])
         index = self.key.seal(name, msgspec.msgpack.encode(spans))
@@ -62,16 +63,21 @@ class Packs:
     def read(self, pack_id: str, spans: list[Span]) -> Iterator[tuple[bytes, bytes]]:
         """These chunks and their content, with one request for those that lie close together."""
         runs: list[list[Span]] = []
-        for span in sorted(spans, key=lambda span: span.offset):
-            if not runs or span.offset - runs[-1][-1].offset - runs[-1][-1].length > _GAP:
+        end = 0
+        for span in sorted(spans, key=attrgetter("offset")):
+            if not runs or span.offset - end > _GAP:
                 runs.append([])
             runs[-1].append(span)
+            end = span.offset + span.length
+        # One for all: memory that is fresh for each chunk costs more than decrypting it does.
+        room = memoryview(bytearray(max(span.length for span in spans)))
+        name = self.name(pack_id)
         for run in runs:
             start, end = run[0].offset, run[-1].offset + run[-1].length
-            data = memoryview(self._bucket.get_range(self.name(pack_id), start, end - start))
+            data = memoryview(self._bucket.get_range(name, start, end - start))
             for chunk, offset, length in run:
                 sealed = data[offset - start : offset - start + length]
-                yield chunk, decompress(self.key.open(self._sealed_as(pack_id, chunk), sealed))
+                yield chunk, decompress(self.key.open_into(room, _sealed_as(name, chunk), sealed))
 
     def index(self, pack_id: str, size: int) -> Pack:
         """What a pack says that it holds."""
@@ -96,5 +102,6 @@ class Packs:
     def name(self, pack_id: str) -> str:
         return layout.pack(self._tenant_id, pack_id)
 
-    def _sealed_as(self, pack_id: str, chunk: bytes) -> str:
-        return f"{self.name(pack_id)}#{chunk.hex()}"
+
+def _sealed_as(pack_name: str, chunk: bytes) -> str:
+    return f"{pack_name}#{chunk.hex()}"

@@ -32,6 +32,10 @@ class TenantKey:
         return b"".join((self._header, cipher.update(plain), cipher.finalize()))
 
     def open(self, name: str, sealed: bytes | memoryview) -> bytes:
+        return bytes(self.open_into(memoryview(bytearray(len(sealed))), name, sealed))
+
+    def open_into(self, room: memoryview, name: str, sealed: bytes | memoryview) -> memoryview:
+        """Gives the part of `room` that it filled. That needs as much space as `sealed` takes."""
         if key_id(name, sealed) != self.id:
             raise Damaged(
                 f"The stored object {name} was sealed with another key, so it is damaged or "
@@ -39,12 +43,15 @@ class TenantKey:
             )
         cipher = Cobblestone256Decryptor(self._cipher_key, self._context(name))
         try:
-            return cipher.update(memoryview(sealed)[_HEADER_SIZE:]) + cipher.finalize()
+            filled = cipher.update_into(memoryview(sealed)[_HEADER_SIZE:], room)
+            last = cipher.finalize()
         except InvalidTag:
             raise Damaged(
                 f"The stored object {name} fails its integrity check, so it was altered, cut off "
                 "or swapped with another; restore it from a backup."
             ) from None
+        room[filled : filled + len(last)] = last
+        return room[: filled + len(last)]
 
     def mac(self, purpose: str, data: bytes) -> bytes:
         return hmac.digest(self.derive(f"mac {purpose}"), data, "sha256")

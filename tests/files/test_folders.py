@@ -4,6 +4,7 @@ import mmap
 import os
 import shutil
 import threading
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -11,12 +12,15 @@ from msgspec.structs import replace
 
 from midwatch.client.folder import disk
 from midwatch.client.folder.disk import fits
+from midwatch.client.folder.lanes import LARGE
 from midwatch.client.folder.remote import Remote
 from midwatch.model import paths
-from midwatch.model.errors import Conflict, Damaged, Invalid, OverLimit
+from midwatch.model.errors import Conflict, Damaged, Invalid, OverLimit, Unavailable
 from midwatch.model.units import MiB
 from midwatch.service import backup, prune
 from midwatch.service.site import open_site
+from midwatch.service.views import open_store, view
+from midwatch.storage.reader import Reader
 from tests.files.desk import Desk
 from tests.files.folders import describe, make, read
 from tests.files.serving import serving
@@ -178,6 +182,69 @@ def test_a_file_that_arrives_damaged_leaves_nothing(files, desk, there, monkeypa
     with pytest.raises(Damaged, match="a arrived with other content"):
         files.pull(there)
     assert describe(there) == {}
+
+
+@pytest.mark.usefixtures("on_any_system")
+def test_large_files_come_beside_the_small_ones(files, here, there):
+    make(here, {"dir/large \udcff?#": os.urandom(LARGE + 1), "large": os.urandom(LARGE)})
+    make(here, {f"dir/{n}": b"small" for n in range(300)})
+    (here / "large").chmod(0o666)  # More than the umask allows.
+    files.push(here)
+    files.write("large", b"of a later version")
+    reports = []
+
+    def progress(done, total):
+        reports.append((done, total, threading.current_thread()))
+
+    assert counts(files.pull(there, version=1, progress=progress)) == (304, 0, 0)
+    assert describe(there) == describe(here)
+    size = sum(map(len, read(here).values()))
+    assert {report[1:] for report in reports} == {(size, threading.current_thread())}
+    done = [report[0] for report in reports]
+    assert (done, done[-1]) == (sorted(done), size)
+
+
+@pytest.mark.usefixtures("on_any_system")
+def test_an_interrupted_pull_leaves_no_part_of_a_large_file(files, desk, there, monkeypatch):
+    desk.push({"large": bytes(LARGE), "small": b"small"})
+    begun = threading.Event()
+
+    def endless(*_, **__):
+        while True:
+            yield b"\0"
+            begun.set()
+
+    def interrupt(*_):
+        assert begun.wait(60)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Remote, "content", endless)
+    with pytest.raises(KeyboardInterrupt):
+        files.pull(there, progress=interrupt)
+    eventually(lambda: describe(there) == {})
+    eventually(lambda: "large-files" not in [thread.name for thread in threading.enumerate()])
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_large_file_that_breaks_off_is_resumed_or_explained(
+    files, desk, there, monkeypatch, lasting
+):
+    large = os.urandom(LARGE)
+    desk.push({"large": large})
+    last = view(open_store(*desk.at), "default").node(b"large").chunks[-1]
+    fetch, failed = Reader.fetch, []
+
+    def failing(reader, chunks):
+        if last in chunks and (lasting or not failed):
+            failed.append(last)
+            raise Damaged("A pack is cut off.") if lasting else Unavailable("The store is away.")
+        return fetch(reader, chunks)
+
+    monkeypatch.setattr(Reader, "fetch", failing)
+    with pytest.raises(Damaged, match="A pack is cut off") if lasting else nullcontext():
+        files.pull(there)
+    assert failed
+    assert read(there) == ({} if lasting else {"large": large})
 
 
 def test_a_pull_never_writes_through_a_link(files, here, there, tmp_path):

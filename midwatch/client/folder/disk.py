@@ -1,5 +1,6 @@
 """A local folder, in the workspace's terms. No link below it is ever followed."""
 
+import hashlib
 import os
 import re
 import stat
@@ -39,7 +40,6 @@ class Disk:
         self.folder = folder
         self.digests = Digests()
         self._root = os.fsencode(folder) + b"/"
-        self._draft = _DRAFT + os.urandom(6).hex().encode()
 
     def ignore(self) -> Ignore | None:
         entry = self.look(IGNORE_FILE)
@@ -89,10 +89,9 @@ class Disk:
 
         Its path is then its own, or else a passing name beside that, for the caller to settle.
         """
-        folder = paths.split(entry.path)[0]
-        draft = paths.join(folder, self._draft)
-        if entry.kind is Kind.FILE and (descriptor := self._open_nameless(folder)) is not None:
-            return self._write_nameless(descriptor, entry, content, draft)
+        if entry.kind is Kind.FILE and (descriptor := self._open_nameless(entry)) is not None:
+            return self._write_nameless(descriptor, entry, content)
+        draft = _passing_name(entry)
         try:
             if entry.kind is Kind.LINK:
                 os.symlink(entry.target, self._root + draft)
@@ -127,35 +126,37 @@ class Disk:
     def remove(self, entry: Entry) -> None:
         (os.rmdir if entry.kind is Kind.FOLDER else os.unlink)(self._root + entry.path)
 
-    def _open_nameless(self, folder: bytes) -> int | None:
+    def _open_nameless(self, entry: Entry) -> int | None:
         """A file that gets its name last saves a rename, and a killed pull leaves none of it."""
+        folder = self._root + paths.split(entry.path)[0]
         try:
-            return os.open(self._root + folder, _NAMELESS, 0o600) if _NAMELESS else None
+            return os.open(folder, _NAMELESS, _readable_mode(entry)) if _NAMELESS else None
         except OSError:
             return None  # Not every file system has them.
 
-    def _write_nameless(
-        self, descriptor: int, entry: Entry, content: Iterable[bytes], draft: bytes
-    ) -> Entry:
+    def _write_nameless(self, descriptor: int, entry: Entry, content: Iterable[bytes]) -> Entry:
         try:
             self._fill(descriptor, entry, content)
-            os.chmod(descriptor, _readable_mode(entry))
             os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
             kept, path = os.fstat(descriptor), entry.path
+            if kept.st_mode & 0o777 != (mode := _readable_mode(entry)):  # The umask took some.
+                os.chmod(descriptor, mode)
+                kept = os.fstat(descriptor)
             try:
                 _name(descriptor, self._root + path)
             except FileExistsError:
-                _name(descriptor, self._root + (path := draft))
+                _name(descriptor, self._root + (path := _passing_name(entry)))
         finally:
             os.close(descriptor)
         return Entry(path, Kind.FILE, kept.st_mode & 0o777, kept.st_mtime_ns, kept.st_size)
 
     def _fill(self, descriptor: int, entry: Entry, content: Iterable[bytes]) -> None:
-        digest = self.digests.new()
-        for block in digest.passing(content, entry.size):
+        digest = hashlib.sha256()
+        for block in content:
+            digest.update(block)
             while block := block[os.write(descriptor, block) :]:
                 pass
-        if digest.value != entry.sha256:
+        if digest.digest() != entry.sha256:
             raise Damaged(
                 f"{paths.to_text(entry.path)} arrived with other content than was stored; try "
                 "again, and run `midwatch files verify`."
@@ -172,6 +173,10 @@ class Disk:
         if stat.S_ISREG(status.st_mode):
             return Entry(path, Kind.FILE, mode, mtime_ns, status.st_size)
         return None
+
+
+def _passing_name(entry: Entry) -> bytes:
+    return paths.join(paths.split(entry.path)[0], _DRAFT + os.urandom(6).hex().encode())
 
 
 def _readable_mode(entry: Entry) -> int:

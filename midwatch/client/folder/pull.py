@@ -1,6 +1,7 @@
 """Brings a folder up to a version, and never over an edit that was made in it."""
 
 import errno
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from midwatch.client.folder.disk import Disk, fits
+from midwatch.client.folder.lanes import Lanes
 from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
 from midwatch.model import paths
@@ -41,7 +43,7 @@ class Pull:
         self._made: set[bytes] = set()
         self._writable: set[bytes] = set()
         self._label = ""
-        self._done = 0
+        self._keeping = threading.Lock()  # For all of the above, while files come in two lanes.
 
     def run(self, version: int | None = None, run: str | None = None) -> Pulled:
         number, wanted = self._remote.manifest(version=version, run=run)
@@ -53,13 +55,16 @@ class Pull:
         try:
             self._remove_all(wanted)
             coming = dict(self._plan(wanted))
-            files = [path for path in coming if wanted[path].kind is Kind.FILE]
-            total = sum(wanted[path].size for path in files)
-            which = {"version": None if run else number, "run": run}
-            for entry, content in self._remote.download(files, **which):
-                self._write(wanted[entry.path], self._counted(content, total), coming[entry.path])
-            for path in coming.keys() - files:
-                self._write(wanted[path], (), coming[path])
+
+            def write(path: bytes, content: Iterable[bytes]) -> None:
+                self._write(wanted[path], content, coming[path])
+
+            files = [wanted[path] for path in coming if wanted[path].kind is Kind.FILE]
+            lanes = Lanes(self._remote, files, self._progress)
+            lanes.run(write, version=None if run else number, run=run)
+            for path in coming:
+                if wanted[path].kind is not Kind.FILE:
+                    write(path, ())
         finally:
             for path in sorted(self._opened, key=paths.order, reverse=True):
                 with suppress(OSError):
@@ -123,15 +128,16 @@ class Pull:
     def _write(self, entry: Entry, content: Iterable[bytes], replaceable: Entry | None) -> None:
         path = entry.path
         try:
-            self._open_parent(path)
+            with self._keeping:
+                self._open_parent(path)
             written = self._disk.write(entry, content)
-            replaced = written.path != path and self._settle(written, entry, replaceable)
+            with self._keeping:
+                replaced = written.path != path and self._settle(written, entry, replaceable)
+                self._counts["changed" if replaced else "added"] += 1
+                # With mode and time as this disk keeps them, so that a push sees no edit there.
+                self._base[path] = replace(entry, mode=written.mode, mtime_ns=written.mtime_ns)
         except (OSError, UnicodeError) as error:
             self._unfit(path, error)
-            return
-        self._counts["changed" if replaced else "added"] += 1
-        # With mode and time as this disk keeps them, so that a push sees no edit there.
-        self._base[path] = replace(entry, mode=written.mode, mtime_ns=written.mtime_ns)
 
     def _settle(self, draft: Entry, entry: Entry, replaceable: Entry | None) -> bool:
         """Give a draft its name, or one beside that. Tells whether it took another's place."""
@@ -196,12 +202,6 @@ class Pull:
 
     def _leave_out(self, path: bytes, why: str) -> None:
         self._warnings.append(f"{paths.to_text(path)} was not written, since {why}.")
-
-    def _counted(self, content: Iterable[bytes], total: int) -> Iterator[bytes]:
-        for block in content:
-            self._done += len(block)
-            self._progress(self._done, total)
-            yield block
 
     def _forget_uncommitted(self, left: dict[bytes, Entry], committed: dict[bytes, Entry]) -> None:
         """What a run did and did not commit counts as an edit made here, ready to be pushed."""
