@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
-from midwatch.sandbox_image.protocol import CHUNK, Message
+from midwatch.sandbox_image.protocol import CHUNK, Data, Message
 
 M = TypeVar("M", bound=Message)
 
@@ -48,6 +48,9 @@ _KINDS = get_args(Message)
 _NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 _FIELDS = [[_CODECS[field] for field in kind.__annotations__.values()] for kind in _KINDS]
 _LENGTHS = [struct.Struct(f"!{len(fields)}I") for fields in _FIELDS]
+# Most bytes travel as `Data`, which therefore takes a shorter way, with fewer copies.
+_DATA, _DATA_HEAD = _NUMBERS[Data], struct.Struct("!BII")
+_DATA_EXTRA = _DATA_HEAD.size - _HEAD.size
 
 
 def encode(message: Message) -> bytes:
@@ -96,7 +99,12 @@ class Channel:
 
     def queue(self, message: Message) -> None:
         """Send it soon. A system call costs more than many small messages do."""
-        self._outgoing += encode(message)
+        if type(message) is Data:
+            size = len(message.data)
+            self._outgoing += _DATA_HEAD.pack(_DATA, _DATA_EXTRA + size, size)
+            self._outgoing += message.data
+        else:
+            self._outgoing += encode(message)
         if len(self._outgoing) >= CHUNK:
             self.flush()
 
@@ -151,9 +159,11 @@ class Channel:
         end = _HEAD.size + length
         if len(self._incoming) < end:
             return None
-        body = bytes(self._incoming[_HEAD.size : end])
+        is_data = number == _DATA and length >= _DATA_EXTRA
+        is_data = is_data and _DATA_HEAD.unpack_from(self._incoming)[2] == length - _DATA_EXTRA
+        body = memoryview(self._incoming)[(_DATA_HEAD if is_data else _HEAD).size : end].tobytes()
         del self._incoming[:end]
-        return _decode(number, body)
+        return Data(body) if is_data else _decode(number, body)
 
     def _wait(self) -> None:
         self.quiet += 1
