@@ -1,12 +1,14 @@
 """What ten times the runs, tasks or files cost: `./dev bench scale [ROUNDS]`.
 
-Each row's peer is the same work at a tenth of the size, done by a new tenant.
+Each row's peer is the same work at a tenth of the size, done by a new tenant. A round does that five
+times before the large one and five times after, so that both sides meet as much of the noise.
 """
 
 import os
 import sys
 from contextlib import closing
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 
 from benchmarks._bench import approved, row, run_all, seconds, stack_on
@@ -51,9 +53,14 @@ def main(rounds=3):
             with TemporaryDirectory() as top, closing(stack.new_tenant(Path(top))) as cli:
                 return work(cli, count)
 
+        def pair(work, few):
+            before = [measure(work, few) for _ in range(5)]
+            many = measure(work, 10 * few)
+            return many, mean(before + [measure(work, few) for _ in range(5)])
+
         for work, few in ((runs, 8), (tasks, 10), (files, 3000)):
             measure(work, 1)  # What is loaded at first use would flatter the ratio.
-            pairs = [(measure(work, 10 * few), measure(work, few)) for _ in range(rounds)]
+            pairs = [pair(work, few) for _ in range(rounds)]
             row(f"{10 * few:,} {work.__name__} to {few:,}", *zip(*pairs, strict=True), 10)
 
 

@@ -34,7 +34,7 @@ def _readers(writer: int, caller: list[str], deadline: float) -> list[tuple[int,
     A shell starts a pipeline's commands one by one, each as a copy of itself. So a busy reader that
     still looks like the caller is about to become something else.
     """
-    pipe = processes.descriptors(writer).get(1, "")
+    pipe = processes.target(writer, 1)
     while pipe.startswith("pipe:") and not _is_job_output(pipe):
         readers = [
             (pid, descriptor, processes.command(pid))
