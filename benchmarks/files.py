@@ -52,6 +52,7 @@ def one_round(stack, top, number, times):
     data, ours, theirs = top / "data", top / "ours", top / "theirs"
     restic = restic_on(stack.settings, f"restic-{number}", top / "cache")
     restic("init")
+    (data / ".midwatch").mkdir()  # Now, or restic would find the folder's time changed.
     # A new tenant has stored nothing, as a new repository has not.
     with closing(stack.new_tenant(top)) as midwatch:
         both("push", ["push", data], ["backup", "--exclude", ".midwatch", data])

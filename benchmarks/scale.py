@@ -1,7 +1,7 @@
 """What ten times the runs, tasks or files cost: `./dev bench scale [ROUNDS]`.
 
-Each row's peer is the same work at a tenth of the size, done by a new tenant. A round does that five
-times before the large one and five times after, so that both sides meet as much of the noise.
+Each row's peer is the same work at a tenth of the size, done by a new tenant. A round does that
+five times before the large one and five times after, so both sides meet as much of the noise.
 """
 
 import os
@@ -50,6 +50,7 @@ def main(rounds=3):
     with services.dockerd() as dockerd, stack_on(dockerd, pool_size=0, host_slots=4) as stack:
 
         def measure(work, count):
+            os.sync()  # Or this one would pay for writing back the files of the last.
             with TemporaryDirectory() as top, closing(stack.new_tenant(Path(top))) as cli:
                 return work(cli, count)
 

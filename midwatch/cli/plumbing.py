@@ -47,8 +47,12 @@ class Invocation:
 
     @cached_property
     def client(self) -> "Client":
+        import httpcore
+
         from midwatch.client import Client
 
+        # httpx has no setting for this, and its 64 KiB double what a fast download costs it.
+        httpcore.HTTP11Connection.READ_NUM_BYTES = 256 * 1024
         return self._exits.enter_context(Client(tenant=self.tenant))
 
     @property

@@ -16,7 +16,7 @@ from midwatch.model.units import KiB
 from midwatch.storage import layout
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.compression import compress, decompress
-from midwatch.storage.sealing import TenantKey
+from midwatch.storage.sealing import SLACK, TenantKey
 
 _ID = re.compile(r"0[0-9a-f]{31}")  # The time in seconds, then random digits.
 _TRAILER = 4
@@ -70,7 +70,7 @@ class Packs:
             runs[-1].append(span)
             end = span.offset + span.length
         # One for all: memory that is fresh for each chunk costs more than decrypting it does.
-        room = memoryview(bytearray(max(span.length for span in spans)))
+        room = memoryview(bytearray(max((span.length for span in spans), default=0) + SLACK))
         name = self.name(pack_id)
         for run in runs:
             start, end = run[0].offset, run[-1].offset + run[-1].length

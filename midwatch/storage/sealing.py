@@ -11,6 +11,7 @@ from midwatch.model.errors import Damaged
 
 FORMAT = 1
 KEY_SIZE = 32
+SLACK = 16_400  # What the cipher may ask for beyond its input: one of its own chunks.
 
 _MAGIC = b"MW"
 _ID_START = len(_MAGIC) + 1
@@ -32,10 +33,10 @@ class TenantKey:
         return b"".join((self._header, cipher.update(plain), cipher.finalize()))
 
     def open(self, name: str, sealed: bytes | memoryview) -> bytes:
-        return bytes(self.open_into(memoryview(bytearray(len(sealed))), name, sealed))
+        return bytes(self.open_into(memoryview(bytearray(len(sealed) + SLACK)), name, sealed))
 
     def open_into(self, room: memoryview, name: str, sealed: bytes | memoryview) -> memoryview:
-        """Gives the part of `room` that it filled. That needs as much space as `sealed` takes."""
+        """Gives the part of `room` that it filled. It needs `SLACK` more than `sealed` takes."""
         if key_id(name, sealed) != self.id:
             raise Damaged(
                 f"The stored object {name} was sealed with another key, so it is damaged or "

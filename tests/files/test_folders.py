@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from midwatch.client.folder import disk
+from midwatch.client.folder.digests import Digests
 from midwatch.client.folder.disk import fits
 from midwatch.client.folder.lanes import LARGE
 from midwatch.client.folder.remote import Remote
@@ -207,22 +208,33 @@ def test_large_files_come_beside_the_small_ones(files, here, there):
 @pytest.mark.usefixtures("on_any_system")
 def test_an_interrupted_pull_leaves_no_part_of_a_large_file(files, desk, there, monkeypatch):
     desk.push({"large": bytes(LARGE), "small": b"small"})
-    begun = threading.Event()
+    begun, answering = threading.Event(), threading.Event()
 
-    def endless(*_, **__):
-        while True:
-            yield b"\0"
-            begun.set()
+    def falling_silent(*_, **__):
+        yield b"\0"
+        begun.set()
+        assert answering.wait(60)
+        yield bytes(LARGE - 1)
 
     def interrupt(*_):
         assert begun.wait(60)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Remote, "content", endless)
+    monkeypatch.setattr(Remote, "content", falling_silent)
     with pytest.raises(KeyboardInterrupt):
         files.pull(there, progress=interrupt)
-    eventually(lambda: describe(there) == {})
+    assert describe(there) == {}
+    answering.set()
     eventually(lambda: "large-files" not in [thread.name for thread in threading.enumerate()])
+    assert describe(there) == {}
+
+
+def test_a_pulled_large_file_is_hashed_the_slow_way_by_one_push(files, desk, there, monkeypatch):
+    desk.push({"large": bytes(LARGE)})
+    files.pull(there)
+    assert counts(files.push(there)) == (0, 0, 0)
+    monkeypatch.setattr(Digests, "new", None)
+    assert counts(files.push(there)) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("lasting", [False, True])

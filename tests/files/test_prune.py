@@ -105,6 +105,20 @@ def test_a_reader_follows_chunks_that_a_prune_moves(desk, monkeypatch):
     assert b"".join(reading) == content
 
 
+def test_a_pack_that_a_prune_takes_during_a_check_is_no_problem(desk, monkeypatch):
+    desk.push({"kept": os.urandom(5000), "dropped": os.urandom(5000)})
+    desk.push({"dropped": None})
+    real = verify._Check._pack
+
+    def prune_then_check(*arguments):
+        monkeypatch.undo()
+        assert prune.prune(*desk.at, NOTHING)["freed_bytes"] > 0
+        return real(*arguments)
+
+    monkeypatch.setattr(verify._Check, "_pack", prune_then_check)
+    assert verify.verify(*desk.at)["problems"] == []
+
+
 def test_a_prune_that_another_overtakes_starts_again(desk, monkeypatch):
     desk.push({"a": b"1"})
     real = store._locate

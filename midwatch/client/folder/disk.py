@@ -40,6 +40,7 @@ class Disk:
         self.folder = folder
         self.digests = Digests()
         self._root = os.fsencode(folder) + b"/"
+        self._drafts: set[bytes] = set()
 
     def ignore(self) -> Ignore | None:
         entry = self.look(IGNORE_FILE)
@@ -91,7 +92,7 @@ class Disk:
         """
         if entry.kind is Kind.FILE and (descriptor := self._open_nameless(entry)) is not None:
             return self._write_nameless(descriptor, entry, content)
-        draft = _passing_name(entry)
+        draft = self._passing_name(entry)
         try:
             if entry.kind is Kind.LINK:
                 os.symlink(entry.target, self._root + draft)
@@ -119,12 +120,24 @@ class Disk:
 
     def rename(self, path: bytes, to: bytes) -> None:
         os.replace(self._root + path, self._root + to)
+        self._drafts.discard(path)
+
+    def remove_drafts(self) -> None:
+        """Those that were not settled, even one that another thread is still writing."""
+        while self._drafts:
+            with suppress(OSError):
+                os.unlink(self._root + self._drafts.pop())
 
     def make_folder(self, path: bytes) -> None:
         os.mkdir(self._root + path)
 
     def remove(self, entry: Entry) -> None:
         (os.rmdir if entry.kind is Kind.FOLDER else os.unlink)(self._root + entry.path)
+
+    def _passing_name(self, entry: Entry) -> bytes:
+        draft = paths.join(paths.split(entry.path)[0], _DRAFT + os.urandom(6).hex().encode())
+        self._drafts.add(draft)
+        return draft
 
     def _open_nameless(self, entry: Entry) -> int | None:
         """A file that gets its name last saves a rename, and a killed pull leaves none of it."""
@@ -145,7 +158,7 @@ class Disk:
             try:
                 _name(descriptor, self._root + path)
             except FileExistsError:
-                _name(descriptor, self._root + (path := _passing_name(entry)))
+                _name(descriptor, self._root + (path := self._passing_name(entry)))
         finally:
             os.close(descriptor)
         return Entry(path, Kind.FILE, kept.st_mode & 0o777, kept.st_mtime_ns, kept.st_size)
@@ -173,10 +186,6 @@ class Disk:
         if stat.S_ISREG(status.st_mode):
             return Entry(path, Kind.FILE, mode, mtime_ns, status.st_size)
         return None
-
-
-def _passing_name(entry: Entry) -> bytes:
-    return paths.join(paths.split(entry.path)[0], _DRAFT + os.urandom(6).hex().encode())
 
 
 def _readable_mode(entry: Entry) -> int:

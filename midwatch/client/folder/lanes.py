@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from midwatch.client.folder.remote import Remote
 from midwatch.model.entry import Entry
@@ -13,11 +13,14 @@ from midwatch.model.units import MiB
 LARGE = 16 * MiB
 
 _REPORT_EVERY = 0.1
-_TIME_TO_STOP = 3.0
+_TIME_TO_STOP = 1.0
 
 
 class Lanes:
-    """`progress` is called on the caller's thread alone, and `write` on two at once."""
+    """`progress` is called on the caller's thread alone, and `write` on two at once.
+
+    When `run` raises, one call of `write` may still be waiting for a silent server.
+    """
 
     def __init__(self, remote: Remote, files: list[Entry], progress: Progress) -> None:
         self._remote, self._files, self._progress = remote, files, progress
@@ -28,19 +31,26 @@ class Lanes:
     def run(
         self, write: Callable[[bytes, Iterator[bytes]], None], **which: int | str | None
     ) -> None:
-        def fetch_large() -> None:
-            for path in (file.path for file in self._files if file.size >= LARGE):
-                write(path, self._counted_beside(self._remote.content(path, **which)))
-
         small = [file.path for file in self._files if file.size < LARGE]
-        with _beside(fetch_large, self._stop) as large:
+        large = [file for file in self._files if file.size >= LARGE]
+
+        def fetch_small() -> None:
             for entry, content in self._remote.download(small, **which):
                 write(entry.path, self._counted_here(content))
-            while wait([large], _REPORT_EVERY).not_done:
+
+        def fetch_large() -> None:
+            for file in large:
+                with closing(self._remote.content(file, **which)) as content:
+                    write(file.path, self._counted_beside(content))
+
+        if not large:
+            return fetch_small()
+        with _beside(fetch_large, self._stop) as other:
+            fetch_small()
+            while wait([other], _REPORT_EVERY).not_done:
                 self._report()
-            large.result()
-        if self._done_beside:
-            self._report()
+            other.result()
+        return self._report()
 
     def _counted_here(self, content: Iterable[bytes]) -> Iterator[bytes]:
         for block in content:

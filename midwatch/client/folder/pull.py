@@ -4,6 +4,7 @@ import errno
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import count
 
@@ -44,6 +45,7 @@ class Pull:
         self._writable: set[bytes] = set()
         self._label = ""
         self._keeping = threading.Lock()  # For all of the above, while files come in two lanes.
+        self._over = False
 
     def run(self, version: int | None = None, run: str | None = None) -> Pulled:
         number, wanted = self._remote.manifest(version=version, run=run)
@@ -66,20 +68,23 @@ class Pull:
                 if wanted[path].kind is not Kind.FILE:
                     write(path, ())
         finally:
+            with self._keeping:
+                self._over = True
+            self._disk.remove_drafts()
             for path in sorted(self._opened, key=paths.order, reverse=True):
                 with suppress(OSError):
                     self._disk.stamp(path, self._opened[path])
             if run:
                 self._forget_uncommitted(wanted, committed)
             self._state.save(number)
-        conflicts = describe_conflicts(self._conflicts)
+        conflicts = describe_conflicts(dict(sorted(self._conflicts.items())))
         return {
             "version": number,
             "added": self._counts["added"],
             "changed": self._counts["changed"],
             "deleted": self._counts["deleted"],
             "conflicts": list(conflicts),
-            "warnings": [*conflicts.values(), *self._warnings],
+            "warnings": [*conflicts.values(), *sorted(self._warnings)],
         }
 
     def _remove_all(self, wanted: dict[bytes, Entry]) -> None:
@@ -129,15 +134,22 @@ class Pull:
         path = entry.path
         try:
             with self._keeping:
+                self._check_not_over()
                 self._open_parent(path)
             written = self._disk.write(entry, content)
             with self._keeping:
+                self._check_not_over()
                 replaced = written.path != path and self._settle(written, entry, replaceable)
                 self._counts["changed" if replaced else "added"] += 1
                 # With mode and time as this disk keeps them, so that a push sees no edit there.
                 self._base[path] = replace(entry, mode=written.mode, mtime_ns=written.mtime_ns)
         except (OSError, UnicodeError) as error:
             self._unfit(path, error)
+
+    def _check_not_over(self) -> None:
+        """A lane that was left waiting must change nothing once the state is being saved."""
+        if self._over:
+            raise CancelledError
 
     def _settle(self, draft: Entry, entry: Entry, replaceable: Entry | None) -> bool:
         """Give a draft its name, or one beside that. Tells whether it took another's place."""

@@ -66,6 +66,9 @@ class Push:
                     f"{self.state.path.parent} cannot be written ({error.strerror}), so the next "
                     "push from here cannot tell your edits from files that are out of date."
                 )
+        elif self.state.has_new_digests:  # As after a pull. They only save the next push time.
+            with suppress(OSError):
+                self.state.save(None)
         pushed["warnings"] += self._warnings
         return pushed
 

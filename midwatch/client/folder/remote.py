@@ -1,21 +1,16 @@
 """The workspace's side of a push or a pull."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-
-import httpcore
 
 from midwatch.client.connection import Connection
 from midwatch.model import paths, transfer
 from midwatch.model.entry import Entry
 from midwatch.model.errors import Unavailable
 from midwatch.model.files import Pushed, WorkspaceInfo
-from midwatch.model.units import KiB
 
 _PATHS_AT_ONCE, _PATH_BYTES_AT_ONCE = 20_000, 2_000_000
-
-# httpx has no setting for this. Its 64 KiB make a fast download cost twice the CPU time.
-httpcore.HTTP11Connection.READ_NUM_BYTES = 256 * KiB
 
 
 @dataclass(frozen=True)
@@ -55,17 +50,19 @@ class Remote:
                     if item.after:
                         yield item.after, content
 
-    def content(self, path: bytes, **which: int | str | None) -> Iterator[bytes]:
+    def content(self, file: Entry, **which: int | str | None) -> Generator[bytes, None, None]:
         """One file, in a request of its own. With no frames to copy it into, it costs less."""
-        params, given = {"path": paths.to_text(path), **which}, 0
-        try:
-            with self.connection.stream("GET", self._path("content"), params=params) as response:
-                for block in response.iter_bytes():
-                    given += len(block)
-                    yield block
-        except Unavailable:
+        params, given = {"path": paths.to_text(file.path), **which}, 0
+        with (
+            suppress(Unavailable),
+            self.connection.stream("GET", self._path("content"), params=params) as response,
+        ):
+            for block in response.iter_bytes():
+                given += len(block)
+                yield block
+        if given < file.size:
             # Such a body cannot say why it broke off. A transfer brings the rest, or the reason.
-            for _, blocks in self.download([path], **which):
+            for _, blocks in self.download([file.path], **which):
                 for block in blocks:
                     yield block[given:]
                     given = max(0, given - len(block))

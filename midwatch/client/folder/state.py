@@ -32,7 +32,8 @@ class State:
         saved = self._read()
         self.known = saved is not None
         self._digests = disk.digests.known
-        self._digests |= saved.digests if saved else {}
+        self._saved_digests = saved.digests if saved else {}
+        self._digests |= self._saved_digests
         # What a restored workspace lacks was not deleted by anyone. With nothing in common, push
         # and pull keep both sides of every difference.
         common = saved.entries if saved and self._descends_from(saved) else []
@@ -43,13 +44,20 @@ class State:
             self.head, self._time = head, None
             with suppress(Unavailable, RateLimited):  # The entries must be saved all the same.
                 self._time = self._remote.time_of(head)
-        present = {entry.sha256 for entry in self.entries.values()}
-        digests = {quick: sha256 for quick, sha256 in self._digests.items() if sha256 in present}
+        digests = self._digests_in_use()
         saved = _Saved(_FORMAT, self.head, list(self.entries.values()), self._time, digests)
         write_private(self.path, msgspec.msgpack.encode(saved))
         if not self.known:
             (self.path.parent / ".gitignore").write_bytes(b"*\n")
-        self.known = True
+        self.known, self._saved_digests = True, digests
+
+    @property
+    def has_new_digests(self) -> bool:
+        return not self._digests_in_use().keys() <= self._saved_digests.keys()
+
+    def _digests_in_use(self) -> dict[bytes, bytes]:
+        present = {entry.sha256 for entry in self.entries.values()}
+        return {quick: sha256 for quick, sha256 in self._digests.items() if sha256 in present}
 
     def _descends_from(self, saved: _Saved) -> bool:
         if saved.head > self.head:
