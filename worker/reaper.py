@@ -29,7 +29,7 @@ _TERMINATED = Outcome(
     Reason.TERMINATED,
     "Its workflow was terminated or reset in Temporal; start a new run.",
 )
-_WAITING_PER_PASS = 50
+_WAITING_PER_PASS = 10  # Each costs Temporal a look-up, just when the queue keeps it busy.
 _STRAY_SECONDS = 30  # A sandbox that is being started belongs to nobody yet.
 _STOP_SECONDS = 10
 _column = runs.runs.c

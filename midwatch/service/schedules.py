@@ -4,6 +4,7 @@ A transaction that changes a task also marks its alarm as out of step. Temporal 
 commit, and by the sweep if that fails or never happens.
 """
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 import structlog
@@ -65,10 +66,19 @@ def reconcile(site: Site, tenant_id: str) -> None:
             tx, alarms.c.tenant_id == tenant_id, alarms.c.set_at.is_(None)
         )
     try:
-        for alarm in marked:
+        for alarm in still_marked(site, marked):
             set_alarm(site, alarm)
     except (Unavailable, RPCError) as error:
         _log.warning("alarms left to the sweep", tenant_id=tenant_id, error=str(error))
+
+
+def still_marked(site: Site, marked: Iterable[AlarmState]) -> Iterator[AlarmState]:
+    """Each as it is when its turn comes, unless another process has set it by then."""
+    for seen in marked:
+        with site.db.read() as tx:
+            alarm = schedules.alarm(tx, seen.tenant_id, seen.task)
+        if alarm and alarm.set_at is None:
+            yield alarm
 
 
 def set_alarm(site: Site, alarm: AlarmState) -> None:

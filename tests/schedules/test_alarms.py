@@ -12,7 +12,7 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import MiB
 from midwatch.records import schedules as rows
 from midwatch.sandbox.types import Shape
-from midwatch.service import schedules, standing, tasks, tenants
+from midwatch.service import schedules, standing, tasks, temporal_schedules, tenants
 from midwatch.service.sweep import patrol, sweep
 from midwatch.service.temporal import Temporal
 from midwatch.worker import chores
@@ -60,6 +60,24 @@ def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, site):
     assert bench.alarm() is None
     sweep(site)
     assert hours(bench) == [3]
+
+
+def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypatch):
+    sent, set_alarm = [], schedules.set_alarm
+
+    def set_then_sweep(site, alarm):
+        set_alarm(site, alarm)
+        sweep(site)
+
+    async def put(client, tenant, task, *_, **__):
+        sent.extend([task] * (tenant == bench.tenant.name))
+        return False
+
+    monkeypatch.setattr(temporal_schedules, "put", put)
+    monkeypatch.setattr(schedules, "set_alarm", set_then_sweep)
+    draft = tasks.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
+    tasks.apply(*bench.caller, dict.fromkeys("abc", draft))
+    assert sorted(sent) == ["a", "b", "c"]
 
 
 def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
