@@ -159,8 +159,12 @@ class Channel:
         end = _HEAD.size + length
         if len(self._incoming) < end:
             return None
-        is_data = number == _DATA and length >= _DATA_EXTRA
-        is_data = is_data and _DATA_HEAD.unpack_from(self._incoming)[2] == length - _DATA_EXTRA
+        # A `Data` whose two lengths disagree goes the usual way, and is refused there.
+        is_data = (
+            number == _DATA
+            and length >= _DATA_EXTRA
+            and _DATA_HEAD.unpack_from(self._incoming)[2] == length - _DATA_EXTRA
+        )
         body = memoryview(self._incoming)[(_DATA_HEAD if is_data else _HEAD).size : end].tobytes()
         del self._incoming[:end]
         return Data(body) if is_data else _decode(number, body)

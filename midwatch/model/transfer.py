@@ -92,8 +92,8 @@ class Decoder:
         while isinstance(item := self._current, Item):
             self._current = self._next()
             yield item, self._content()
-            while isinstance(self._current, Data):
-                self._current = self._next()
+            for _ in self._content():
+                pass
         if not isinstance(self._current, End):
             raise _malformed()
 
