@@ -4,14 +4,14 @@ The transaction that decides also sets the run's `wake_at`, which is cleared onc
 told. So a crash in between only delays the word until the reaper's next pass.
 """
 
+import threading
 from contextlib import suppress
+from datetime import datetime
 
 import sqlalchemy as sa
 import structlog
 from temporalio.client import Client
-from temporalio.common import (
-    WorkflowIDReusePolicy,
-)
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -26,6 +26,8 @@ from midwatch.service.temporal import search_attributes
 _log = structlog.get_logger()
 
 _BATCH = 500
+# Every thread that frees a slot or asks for one comes here, and each word needs only one of them.
+_senders: dict[tuple[str, datetime | None], int] = {}
 
 
 def launch(site: Site, run: Run) -> None:
@@ -42,16 +44,25 @@ def send_owed(site: Site) -> None:
     with site.db.read() as tx:
         owed = runs.where(tx, runs.runs.c.wake_at <= site.now(), limit=_BATCH)
     for run in owed:
+        word, me = (run.id, run.wake_at), threading.get_ident()
+        if _senders.setdefault(word, me) != me:
+            continue
         try:
-            _send(site, run)
+            _send(site, run.id)
         except (RPCError, NotFound) as error:  # One run's trouble must not hold up the others.
             _log.warning("Temporal refused word of a run", run_id=run.id, error=str(error))
         except Unavailable as error:
             _log.warning("signals left to the reaper", error=str(error))
             return
+        finally:
+            del _senders[word]
 
 
-def _send(site: Site, run: Run) -> None:
+def _send(site: Site, run_id: str) -> None:
+    with site.db.read() as tx:
+        run = runs.get(tx, run_id)
+    if run.wake_at is None:
+        return  # Sent while the runs before it were.
     if run.workflow_run_id is not None:
         site.temporal.call(lambda client: _wake(client, run), timeout=10)
     elif run.status in OPEN:

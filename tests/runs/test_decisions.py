@@ -1,5 +1,8 @@
 """What admission and settlement decide, in orders of events that real jobs rarely show."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -134,6 +137,29 @@ def test_a_run_that_temporal_will_not_take_holds_up_no_other(floor, site, operat
     dispatch.send_owed(site)
     with site.db.read() as tx:
         assert [runs.get(tx, run.id).wake_at is None for run in (huge, plain)] == [False, True]
+
+
+def test_threads_that_meet_wake_each_run_once(floor, site, tenant, monkeypatch):
+    owed = [floor.ask(tenant), floor.ask(tenant)]
+    with site.db.write(tenant.id) as tx:
+        for run_id in owed:
+            runs.update(tx, run_id, wake_at=site.now())
+    woken, sending, go_on = [], threading.Event(), threading.Event()
+
+    async def wake(_client, run):
+        woken.append(run.id)
+        if not sending.is_set():
+            sending.set()
+            await asyncio.to_thread(go_on.wait, 10)
+
+    monkeypatch.setattr(dispatch, "_wake", wake)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(dispatch.send_owed, site)
+        assert sending.wait(10)
+        dispatch.send_owed(site)
+        go_on.set()
+        slow.result()
+    assert woken == owed
 
 
 def test_a_new_log_writer_goes_on_after_output_that_was_dropped(floor, site, tenant):
