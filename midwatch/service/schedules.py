@@ -4,8 +4,10 @@ A transaction that changes a task also marks its alarm as out of step. Temporal 
 commit, and by the sweep if that fails or never happens.
 """
 
-from collections.abc import Iterable, Iterator
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 
 import structlog
 from temporalio.client import Client
@@ -25,6 +27,8 @@ from midwatch.service import access, audit, temporal_schedules
 from midwatch.service.site import Site
 
 _log = structlog.get_logger()
+
+_AT_ONCE = 16
 
 
 def spec_in_force(tx: Transaction, task: Task) -> TaskSpec:
@@ -65,9 +69,10 @@ def reconcile(site: Site, tenant_id: str) -> None:
         marked = schedules.alarms_where(
             tx, alarms.c.tenant_id == tenant_id, alarms.c.set_at.is_(None)
         )
+    left = still_marked(site, marked)
     try:
-        for alarm in still_marked(site, marked):
-            set_alarm(site, alarm)
+        while some := list(islice(left, _AT_ONCE)):
+            set_alarms(site, tenant_id, some)
     except (Unavailable, RPCError) as error:
         _log.warning("alarms left to the sweep", tenant_id=tenant_id, error=str(error))
 
@@ -81,30 +86,29 @@ def still_marked(site: Site, marked: Iterable[AlarmState]) -> Iterator[AlarmStat
             yield alarm
 
 
-def set_alarm(site: Site, alarm: AlarmState) -> None:
+def set_alarms(site: Site, tenant_id: str, some: Sequence[AlarmState]) -> None:
+    """Send them side by side. If Temporal refuses one, all stay marked."""
     with site.db.read() as tx:
-        tenant = tenants.get(tx, alarm.tenant_id).name
-    paused = site.temporal.call(lambda client: _send(client, tenant, alarm, site.now()))
-    with site.db.write(alarm.tenant_id) as tx:
-        current = schedules.alarm(tx, alarm.tenant_id, alarm.task)
-        if current is None:
-            return
-        if (current.schedule, current.paused) != (alarm.schedule, alarm.paused):
-            # What was sent is stale, and may have overtaken what is not.
-            schedules.update_alarm(
-                tx,
-                alarm.tenant_id,
-                alarm.task,
-                set_at=None,
-                pause_unsent=current.pause_unsent or current.paused != paused,
-            )
-        elif current.schedule is None:
-            schedules.remove_alarm(tx, alarm.tenant_id, alarm.task)
-        else:
-            schedules.update_alarm(
-                tx, alarm.tenant_id, alarm.task, set_at=site.now(), pause_unsent=False
-            )
-            follow_pause(site, tx, current, paused)
+        tenant = tenants.get(tx, tenant_id).name
+    pauses = site.temporal.call(lambda client: _send_all(client, tenant, some, site.now()))
+    with site.db.write(tenant_id) as tx:
+        for alarm, paused in zip(some, pauses, strict=True):
+            _note_sent(site, tx, alarm, paused)
+
+
+def _note_sent(site: Site, tx: Transaction, sent: AlarmState, paused: bool) -> None:
+    current = schedules.alarm(tx, sent.tenant_id, sent.task)
+    if current is None:
+        return
+    if (current.schedule, current.paused) != (sent.schedule, sent.paused):
+        # What was sent is stale, and may have overtaken what is not.
+        unsent = current.pause_unsent or current.paused != paused
+        schedules.update_alarm(tx, sent.tenant_id, sent.task, set_at=None, pause_unsent=unsent)
+    elif current.schedule is None:
+        schedules.remove_alarm(tx, sent.tenant_id, sent.task)
+    else:
+        schedules.update_alarm(tx, sent.tenant_id, sent.task, set_at=site.now(), pause_unsent=False)
+        follow_pause(site, tx, current, paused)
 
 
 def follow_pause(site: Site, tx: Transaction, alarm: AlarmState, paused: bool) -> None:
@@ -167,6 +171,15 @@ def due_soon(site: Site, within: timedelta) -> list[tuple[str, TaskSpec]]:
             if span.schedule.next_after(now) <= now + within
         ]
         return [(t.tenant_id, spec_in_force(tx, t)) for t in found if t and t.approved_digest]
+
+
+async def _send_all(
+    client: Client, tenant: str, some: Sequence[AlarmState], now: datetime
+) -> list[bool]:
+    sending = [asyncio.create_task(_send(client, tenant, alarm, now)) for alarm in some]
+    # Even after a refusal: one that was left under way could overtake the next try.
+    await asyncio.gather(*sending, return_exceptions=True)
+    return [each.result() for each in sending]
 
 
 async def _send(client: Client, tenant: str, alarm: AlarmState, now: datetime) -> bool:

@@ -22,7 +22,7 @@ from midwatch.records.runs import Run
 from midwatch.records.schedules import AlarmState, Span, alarms, spans
 from midwatch.service import audit, runs, temporal_schedules
 from midwatch.service.alarms import has_record, record_missed
-from midwatch.service.schedules import follow_pause, set_alarm, spec_in_force, still_marked
+from midwatch.service.schedules import follow_pause, set_alarms, spec_in_force, still_marked
 from midwatch.service.site import Site
 
 GRACE = timedelta(seconds=20)  # How long an alarm has to ring before the sweep steps in.
@@ -39,7 +39,7 @@ def sweep(site: Site) -> None:
     # From the far end, since a large `apply` may be working through them at this moment.
     for alarm in still_marked(site, reversed(marked)):
         with _apart(alarm):
-            set_alarm(site, alarm)
+            set_alarms(site, alarm.tenant_id, [alarm])
     for span in overdue:
         with _apart(span):
             _account_for(site, span)

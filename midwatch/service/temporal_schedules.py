@@ -34,8 +34,9 @@ async def put(
 
     One that exists stays as paused as it is, unless `overrule`.
     """
-    standing = await describe(client, alarm_id(tenant, task))
-    if standing and not overrule:
+    # A new alarm overrules, so the usual one is created without a look first.
+    standing = None if overrule else await describe(client, alarm_id(tenant, task))
+    if standing:
         paused = standing.schedule.state.paused
     wanted = temporal.Schedule(
         action=_action(tenant, task),
@@ -50,7 +51,7 @@ async def put(
             await client.create_schedule(alarm_id(tenant, task), wanted)
             return paused
         except temporal.ScheduleAlreadyRunningError:
-            pass  # Another process was quicker, perhaps with an older revision.
+            pass  # It was there already, or another process was quicker.
     handle = client.get_schedule_handle(alarm_id(tenant, task))
     await handle.update(lambda _: temporal.ScheduleUpdate(wanted))
     return paused

@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from dataclasses import replace
+from string import ascii_lowercase
 from types import SimpleNamespace
 
 import pytest
 from temporalio.client import ScheduleRange, ScheduleSpec, ScheduleUpdate
+from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.errors import Conflict
 from midwatch.model.task import TaskSpec
@@ -63,10 +65,10 @@ def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, site):
 
 
 def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypatch):
-    sent, set_alarm = [], schedules.set_alarm
+    sent, set_alarms = [], schedules.set_alarms
 
-    def set_then_sweep(site, alarm):
-        set_alarm(site, alarm)
+    def set_then_sweep(*arguments):
+        set_alarms(*arguments)
         sweep(site)
 
     async def put(client, tenant, task, *_, **__):
@@ -74,10 +76,28 @@ def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypat
         return False
 
     monkeypatch.setattr(temporal_schedules, "put", put)
-    monkeypatch.setattr(schedules, "set_alarm", set_then_sweep)
+    monkeypatch.setattr(schedules, "set_alarms", set_then_sweep)
     draft = tasks.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
-    tasks.apply(*bench.caller, dict.fromkeys("abc", draft))
-    assert sorted(sent) == ["a", "b", "c"]
+    tasks.apply(*bench.caller, dict.fromkeys(ascii_lowercase, draft))
+    assert sorted(sent) == list(ascii_lowercase)
+
+
+def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(bench, site, monkeypatch):
+    put = temporal_schedules.put
+
+    async def refuse_one(client, tenant, task, *rest, **named):
+        if task == "refused":
+            raise RPCError("no", RPCStatusCode.INVALID_ARGUMENT, b"")
+        return await put(client, tenant, task, *rest, **named)
+
+    monkeypatch.setattr(temporal_schedules, "put", refuse_one)
+    draft = tasks.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
+    tasks.apply(*bench.caller, dict.fromkeys(["refused", bench.name], draft))
+    sweep(site)
+    assert hours(bench) == [3]
+    with site.db.read() as tx:
+        assert rows.alarm(tx, bench.tenant.id, bench.name).set_at
+        assert rows.alarm(tx, bench.tenant.id, "refused").set_at is None
 
 
 def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
@@ -85,7 +105,7 @@ def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
     with site.db.read() as tx:
         stale = replace(rows.alarm(tx, bench.tenant.id, bench.name), set_at=None)
     bench.apply("0 4 * * *")
-    schedules.set_alarm(site, stale)
+    schedules.set_alarms(site, bench.tenant.id, [stale])
     assert hours(bench) == [3]
     sweep(site)
     assert hours(bench) == [4]
