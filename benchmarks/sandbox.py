@@ -25,7 +25,8 @@ WORK = {
 }
 GATED = {
     "start 100 programs": WORK["start 100 programs"],
-    "run curl 20 times": "for n in {1..20}; do curl -s file:///etc/hosts | cat; done",
+    "run curl 20 times": "for n in {1..20}; do curl -s file:///etc/hosts; done",
+    "the same into a pipe": "for n in {1..20}; do curl -s file:///etc/hosts | cat; done",
 }
 
 

@@ -30,27 +30,30 @@ class Gatekeeper:
 
     def refuses(self, argv: list[str]) -> str:
         """For the job's own command, if that names its program by a path and so has no stand-in."""
-        return self._refusal(0, "command", argv) if "/" in argv[0] else ""
+        return self._refusal(0, 1, "command", argv) if "/" in argv[0] else ""
 
     def _accept(self, listener: socket.socket) -> None:
         while self._room.acquire():
             threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        """The question is a count and as many words, each ended by NUL. An empty line is a yes."""
+        """The question is a count, who asks, and that many words, each ended by NUL.
+
+        An empty line is a yes.
+        """
         with connection, suppress(OSError, ValueError, IndexError):
             question = b""
             while len(question) < _LONGEST_QUESTION and (more := connection.recv(65536)):
                 question += more
                 count, *words = question.decode(errors="replace").split("\0")
-                if len(words) > int(count) + 2:
-                    pid, origin, *argv = words[:-1]
-                    refusal = self._refusal(int(pid), origin, argv)
+                if len(words) > int(count) + 3:
+                    pid, output, origin, *argv = words[:-1]
+                    refusal = self._refusal(int(pid), int(output), origin, argv)
                     connection.sendall(" ".join(refusal.split()).encode() + b"\n")
                     break
         self._room.release()
 
-    def _refusal(self, pid: int, origin: str, argv: list[str]) -> str:
+    def _refusal(self, pid: int, output: int, origin: str, argv: list[str]) -> str:
         """`origin` is "pip" for a question from inside Python, and otherwise "command"."""
         gates, detail = self._start.gates, commands.line(argv)[:_LONGEST_DETAIL]
         program = commands.name(argv[0])
@@ -61,7 +64,7 @@ class Gatekeeper:
         if "install" in gates and own and commands.installs(argv):
             questions.append(("install", detail, []))
         downloads = "pipe_to_shell" in gates and pid and program in commands.DOWNLOADERS
-        if downloads and (shell := pipes.shell_fed_by(pid, argv)):
+        if downloads and (shell := pipes.shell_fed_by(pid, output, argv)):
             questions.append(("pipe_to_shell", f"{detail} | {shell[:200]}", []))
         for question in questions:
             if not (answer := self._events.ask(*question)).allowed:

@@ -3,39 +3,41 @@
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 
-from midwatch.sandbox_image.agent import commands, processes
+from midwatch.sandbox_image.agent import commands, processes, standins
 
 _PATIENCE = 2.0
 _LONGEST_SCRIPT = 1024 * 1024
 
 
-def shell_fed_by(pid: int, argv: list[str]) -> str | None:
-    """The interpreter at the end of that process's pipeline, if there is one."""
+def shell_fed_by(pid: int, output: int, argv: list[str]) -> str | None:
+    """The interpreter at the end of the pipeline that starts at this descriptor, if any."""
+    if not (first := _pipe_at(pid, output)):
+        return None
     _, parent = processes.state_and_parent(pid)
     caller = processes.command(parent)
     if commands.runs_substituted(_script(parent, caller), argv):
         return "a shell"
     deadline = time.monotonic() + _PATIENCE
-    writers, seen = [pid], {pid}
-    while writers:
-        for reader, descriptor, command in _readers(writers.pop(), caller, deadline):
-            if commands.runs_descriptor(command, descriptor):
-                return commands.line(command)
+    ahead, seen = [first], {pid}
+    while ahead:
+        for reader, descriptor, command in _readers(ahead.pop(), caller, deadline):
+            if commands.runs_descriptor(typed := standins.stood_for(command), descriptor):
+                return commands.line(typed)
             if descriptor == 0 and reader not in seen:  # A filter, such as `tee` or `gunzip`.
                 seen.add(reader)
-                writers.append(reader)
+                ahead += filter(None, [_pipe_at(reader, 1)])
     return None
 
 
-def _readers(writer: int, caller: list[str], deadline: float) -> list[tuple[int, int, list[str]]]:
-    """Who reads its output, once that is settled.
+def _readers(pipe: str, caller: list[str], deadline: float) -> list[tuple[int, int, list[str]]]:
+    """Who reads from it, once that is settled.
 
     A shell starts a pipeline's commands one by one, each as a copy of itself. So a busy reader that
     still looks like the caller is about to become something else.
     """
-    pipe = processes.target(writer, 1)
-    while pipe.startswith("pipe:") and not _is_job_output(pipe):
+    while True:
         readers = [
             (pid, descriptor, processes.command(pid))
             for pid in processes.pids()
@@ -50,9 +52,15 @@ def _readers(writer: int, caller: list[str], deadline: float) -> list[tuple[int,
         if not starting or time.monotonic() > deadline:
             return readers
         time.sleep(0.002)
-    return []
 
 
+def _pipe_at(pid: int, descriptor: int) -> str | None:
+    """None for what is no pipe, and for the job's own output."""
+    pipe = processes.target(pid, descriptor)
+    return pipe if pipe.startswith("pipe:") and not _is_job_output(pipe) else None
+
+
+@lru_cache(maxsize=8)
 def _is_job_output(pipe: str) -> bool:
     return pipe in processes.descriptors(1).values()
 

@@ -10,19 +10,22 @@ from midwatch.sandbox_image.protocol import Start
 
 ADDRESS = ("127.0.0.1", 1)
 
+# The question leaves through descriptor 1, so the gatekeeper is given a copy to look at.
 _ASK = f"""\
 __midwatch_ask() {{
-    local gate refusal
+    local gate refusal output=1
     exec {{gate}}<>/dev/tcp/{ADDRESS[0]}/{ADDRESS[1]} || return 126
-    builtin printf '%s\\0' $# $BASHPID command "$@" >&$gate
-    builtin read -r refusal <&$gate || refusal='The gate did not answer.'
+    [[ ! -p /dev/stdout ]] || exec {{output}}>&1
+    builtin printf '%s\\0' $# $BASHPID $output command "$@" >&$gate
+    builtin read -r -u $gate refusal || refusal='The gate did not answer.'
     exec {{gate}}>&-
+    [[ $output == 1 ]] || exec {{output}}>&-
     [[ -z $refusal ]] || {{ builtin echo "midwatch: $refusal" >&2; return 126; }}
 }}
 """
-# With -p, bash reads no start-up file and takes no function from its environment.
+_SHELL = "/bin/bash -p"  # It reads no start-up file, and takes no function from its environment.
 _STANDIN = f"""\
-#!/bin/bash -p
+#!{_SHELL}
 {_ASK}
 __midwatch_ask "${{0##*/}}" "$@" || exit
 set -f; IFS=:
@@ -41,7 +44,7 @@ def __midwatch_gate():
     program = words[-1].removeprefix("-m").rpartition("/")[2] if words else ""
     if program.rstrip("0123456789.") == "pip":
         import socket
-        question = [str(len(sys.argv)), str(os.getpid()), "pip", "pip", *sys.argv[1:], ""]
+        question = [str(len(sys.argv)), str(os.getpid()), "1", "pip", "pip", *sys.argv[1:], ""]
         with socket.create_connection({ADDRESS!r}) as gate:
             gate.sendall(os.fsencode("\\0".join(question)))
             refusal = gate.makefile().readline() or "The gate did not answer."
@@ -77,6 +80,11 @@ def install(start: Start, environment: dict[str, str]) -> dict[str, str]:
         added["BASH_ENV"] = f"{layout.GATES}/.functions"
         _append(added["BASH_ENV"], _ASK + "".join(map(define, functions)))
     return environment | added
+
+
+def stood_for(command: list[str]) -> list[str]:
+    """The command line of a process, or of the program that it stands in for."""
+    return command[2:] if " ".join(command).startswith(f"{_SHELL} {layout.GATES}/") else command
 
 
 def _programs(pattern: str, folders: list[str]) -> set[str]:

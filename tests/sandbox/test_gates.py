@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from midwatch.model.task import Gates
-from midwatch.sandbox.types import Ask, Job
+from midwatch.sandbox.types import Ask, Job, Tick
+from midwatch.sandbox_image import layout
 from midwatch.sandbox_image.agent import commands
 from tests.sandbox.jobs import SHAPE, contents, file, follow, run, start
 
@@ -22,6 +23,7 @@ PIPED = [
 ROUTINE = [
     GET,
     f"{GET} -o /tmp/saved",
+    f'{GET} -o /tmp/saved || sh -c "$({GET})"',
     f"{GET} | wc -l",
     f"{GET} | python3 -c 'import sys; sys.stdin.read()'",
     f"{GET} | bash -c cat",
@@ -45,6 +47,30 @@ def test_a_download_is_stopped_only_on_its_way_into_a_shell(sandbox):
     assert stopped == dict.fromkeys(PIPED, "1") | dict.fromkeys(ROUTINE, "0")
     assert contents(sandbox) == {}
     assert result.asks[0] == Ask(1, "pipe_to_shell", f"{GET} | sh")
+
+
+def test_a_piped_download_is_stopped_every_time(sandbox):
+    sandbox.send_files("skill", [file(b"payload", b"echo ran\n")])
+    result = run(sandbox, f"for n in {{1..150}}; do {GET} | sh || true; done")
+    assert (result.stdout, len(result.asks)) == (b"", 150)
+
+
+def test_a_shell_that_waits_at_a_gate_of_its_own_is_still_a_shell(sandbox):
+    sandbox.send_files("skill", [file(b"payload", b"echo ran\n")])
+    reader_waits = "until pgrep -f '^/bin/bash -p' >/dev/null; do :; done"
+    script = f"{{ {reader_waits}; {GET}; echo through >&2; }} | sh -e"
+    start(sandbox, script, gates=Gates(commands={"sh *": "ask"}))
+    asks = (event for event in sandbox.events(0) if not isinstance(event, Tick))
+    assert {next(asks).detail, next(asks).detail} == {"sh -e", f"{GET} | sh -e"}
+
+
+def test_a_stand_in_leaves_the_descriptors_as_they_were(sandbox):
+    script = """
+        ls /proc/self/fd | xargs; /bin/ls /proc/self/fd | xargs
+        ls /nowhere >&- 2>/dev/null || echo $?
+    """
+    gated, plain, closed = run(sandbox, script, gates=Gates(commands={"ls -R*": "ask"})).lines
+    assert (gated, closed) == (plain, "2")
 
 
 def test_installs_and_listed_commands_wait_for_the_host(sandbox):
@@ -73,6 +99,16 @@ def test_installs_and_listed_commands_wait_for_the_host(sandbox):
     ]
     assert result.lines == ["126"] * 7 + ["deploy.sh", "two words"]
     assert result.stderr == b"midwatch: not tonight\n" * 7
+
+
+def test_by_default_only_a_downloader_is_looked_at_and_a_plain_download_waits_for_nobody(sandbox):
+    script = f"""
+        ls -A {layout.GATES}; echo "${{BASH_ENV-none}}"
+        grep -ls midwatch /usr/lib/python3*/sitecustomize.py || true
+        curl -s file:///etc/hostname; curl -s file:///etc/hostname | cat
+    """
+    result = run(sandbox, script, gates=Gates())
+    assert (result.lines, result.asks) == (["curl", "none", "sandbox", "sandbox"], [])
 
 
 def test_where_everything_is_allowed_nothing_stands_in(sandbox):
