@@ -5,7 +5,7 @@ commit, and by the sweep if that fails or never happens.
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -87,13 +87,20 @@ def still_marked(site: Site, marked: Iterable[AlarmState]) -> Iterator[AlarmStat
 
 
 def set_alarms(site: Site, tenant_id: str, some: Sequence[AlarmState]) -> None:
-    """Send them side by side. If Temporal refuses one, all stay marked."""
+    """Send them side by side. Those that Temporal took are noted, even if this then raises."""
     with site.db.read() as tx:
         tenant = tenants.get(tx, tenant_id).name
-    pauses = site.temporal.call(lambda client: _send_all(client, tenant, some, site.now()))
-    with site.db.write(tenant_id) as tx:
-        for alarm, paused in zip(some, pauses, strict=True):
-            _note_sent(site, tx, alarm, paused)
+    taken: list[tuple[AlarmState, bool]] = []
+
+    async def send(client: Client, alarm: AlarmState) -> None:
+        taken.append((alarm, await _send(client, tenant, alarm, site.now())))
+
+    try:
+        site.temporal.call(lambda client: _all_of(send(client, alarm) for alarm in some))
+    finally:
+        with site.db.write(tenant_id) as tx:
+            for alarm, paused in taken:
+                _note_sent(site, tx, alarm, paused)
 
 
 def _note_sent(site: Site, tx: Transaction, sent: AlarmState, paused: bool) -> None:
@@ -173,13 +180,10 @@ def due_soon(site: Site, within: timedelta) -> list[tuple[str, TaskSpec]]:
         return [(t.tenant_id, spec_in_force(tx, t)) for t in found if t and t.approved_digest]
 
 
-async def _send_all(
-    client: Client, tenant: str, some: Sequence[AlarmState], now: datetime
-) -> list[bool]:
-    sending = [asyncio.create_task(_send(client, tenant, alarm, now)) for alarm in some]
-    # Even after a refusal: one that was left under way could overtake the next try.
-    await asyncio.gather(*sending, return_exceptions=True)
-    return [each.result() for each in sending]
+async def _all_of(requests: Iterable[Awaitable[None]]) -> None:
+    """Raises only once all have ended: one that was left under way could overtake the next try."""
+    for error in filter(None, await asyncio.gather(*requests, return_exceptions=True)):
+        raise error
 
 
 async def _send(client: Client, tenant: str, alarm: AlarmState, now: datetime) -> bool:

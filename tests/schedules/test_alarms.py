@@ -93,7 +93,6 @@ def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(bench, sit
     monkeypatch.setattr(temporal_schedules, "put", refuse_one)
     draft = tasks.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
     tasks.apply(*bench.caller, dict.fromkeys(["refused", bench.name], draft))
-    sweep(site)
     assert hours(bench) == [3]
     with site.db.read() as tx:
         assert rows.alarm(tx, bench.tenant.id, bench.name).set_at
