@@ -16,14 +16,13 @@ from midwatch.sandbox.container import Container
 from midwatch.sandbox.engine import asking, connect
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.trace.tracer import Tracer
+from midwatch.sandbox.turns import Turns
 from midwatch.sandbox.types import Shape
 from midwatch.settings import Settings
 
 _INSTALLATION, _HOST, _SANDBOX = "midwatch.installation", "midwatch.host", "midwatch.sandbox"
 _ID = re.compile(r"[0-9a-f]{16}")
 _LONGEST_FOLDER = 70  # A socket's whole path has 107 bytes.
-# Enough to keep a core busy. More would each cost more, and all be ready only with the last.
-_STARTS_PER_CORE = 2
 
 
 class Sandboxes:
@@ -33,7 +32,7 @@ class Sandboxes:
         self._settings = settings
         self._labels = {_INSTALLATION: installation_id, _HOST: host_id}
         self._lock = threading.RLock()
-        self._turns = threading.Semaphore(_STARTS_PER_CORE * len(os.sched_getaffinity(0)))
+        self._turns = Turns()
         self._attached: dict[str, Sandbox] = {}
         self._client: APIClient | None = None
         self._checked = False
@@ -71,7 +70,7 @@ class Sandboxes:
         sandbox_id = secrets.token_hex(8)
         labels = self._labels | {_SANDBOX: sandbox_id}
         try:
-            with self._turns:
+            with self._turns.one():
                 sandbox = self._open(sandbox_id)
                 sockets = self._folder / sandbox_id
                 sandbox.container.start(self._settings, shape, image_id, sockets, labels)
