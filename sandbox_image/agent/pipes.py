@@ -13,30 +13,24 @@ _LONGEST_SCRIPT = 1024 * 1024
 
 def shell_fed_by(pid: int, output: int, argv: list[str]) -> str | None:
     """The interpreter at the end of the pipeline that starts at this descriptor, if any."""
-    if not (first := _pipe_at(pid, output)):
-        return None
     _, parent = processes.state_and_parent(pid)
     caller = processes.command(parent)
     if commands.runs_substituted(_script(parent, caller), argv):
         return "a shell"
     deadline = time.monotonic() + _PATIENCE
-    ahead, seen = [first], {pid}
+    ahead, seen = _pipes_at(pid, output), {pid}
     while ahead:
         for reader, descriptor, command in _readers(ahead.pop(), caller, deadline):
             if commands.runs_descriptor(typed := standins.stood_for(command), descriptor):
                 return commands.line(typed)
             if descriptor == 0 and reader not in seen:  # A filter, such as `tee` or `gunzip`.
                 seen.add(reader)
-                ahead += filter(None, [_pipe_at(reader, 1)])
+                ahead += _pipes_at(reader, 1)
     return None
 
 
 def _readers(pipe: str, caller: list[str], deadline: float) -> list[tuple[int, int, list[str]]]:
-    """Who reads from it, once that is settled.
-
-    A shell starts a pipeline's commands one by one, each as a copy of itself. So a busy reader that
-    still looks like the caller is about to become something else.
-    """
+    """Who reads from it, once that is settled."""
     while True:
         readers = [
             (pid, descriptor, processes.command(pid))
@@ -44,20 +38,29 @@ def _readers(pipe: str, caller: list[str], deadline: float) -> list[tuple[int, i
             for descriptor, target in processes.descriptors(pid).items()
             if target == pipe and not processes.writes_to(pid, descriptor)
         ]
-        starting = not readers or any(
-            (command == caller or commands.is_launcher(command))
-            and (processes.state_and_parent(pid)[0] != "S" or processes.command(pid) != command)
-            for pid, _, command in readers
-        )
+        starting = not readers or any(_is_starting(pid, seen, caller) for pid, _, seen in readers)
         if not starting or time.monotonic() > deadline:
             return readers
         time.sleep(0.002)
 
 
-def _pipe_at(pid: int, descriptor: int) -> str | None:
-    """None for what is no pipe, and for the job's own output."""
+def _is_starting(pid: int, command: list[str], caller: list[str]) -> bool:
+    """Whether it is about to become something else, as a stand-in always is.
+
+    A shell starts a pipeline's commands one by one, each as a copy of itself. So the same goes for
+    a busy reader that still looks like the caller.
+    """
+    if standins.stood_for(command) != command:
+        return True
+    return (command == caller or commands.is_launcher(command)) and (
+        processes.state_and_parent(pid)[0] != "S" or processes.command(pid) != command
+    )
+
+
+def _pipes_at(pid: int, descriptor: int) -> list[str]:
+    """The one that it has open there, unless that is no pipe, or is the job's own output."""
     pipe = processes.target(pid, descriptor)
-    return pipe if pipe.startswith("pipe:") and not _is_job_output(pipe) else None
+    return [pipe] if pipe.startswith("pipe:") and not _is_job_output(pipe) else []
 
 
 @lru_cache(maxsize=8)

@@ -13,14 +13,14 @@ ADDRESS = ("127.0.0.1", 1)
 # The question leaves through descriptor 1, so the gatekeeper is given a copy to look at.
 _ASK = f"""\
 __midwatch_ask() {{
-    local gate refusal output=1
-    exec {{gate}}<>/dev/tcp/{ADDRESS[0]}/{ADDRESS[1]} || return 126
-    [[ ! -p /dev/stdout ]] || exec {{output}}>&1
-    builtin printf '%s\\0' $# $BASHPID $output command "$@" >&$gate
-    builtin read -r -u $gate refusal || refusal='The gate did not answer.'
-    exec {{gate}}>&-
-    [[ $output == 1 ]] || exec {{output}}>&-
-    [[ -z $refusal ]] || {{ builtin echo "midwatch: $refusal" >&2; return 126; }}
+    local __gate __refusal __output=1
+    exec {{__gate}}<>/dev/tcp/{ADDRESS[0]}/{ADDRESS[1]} || return 126
+    [[ ! -p /dev/stdout ]] || exec {{__output}}>&1
+    builtin printf '%s\\0' "$#" "$BASHPID" "$__output" command "$@" >&"$__gate"
+    IFS= builtin read -r -u "$__gate" __refusal || __refusal='The gate did not answer.'
+    exec {{__gate}}>&-
+    [[ $__output == 1 ]] || exec {{__output}}>&-
+    [[ -z $__refusal ]] || {{ builtin echo "midwatch: $__refusal" >&2; return 126; }}
 }}
 """
 _SHELL = "/bin/bash -p"  # It reads no start-up file, and takes no function from its environment.

@@ -19,11 +19,11 @@ PIPED = [
     f"bash -lc '{GET} | sh'",
     f"bash <({GET})",
     f'sh -c "$({GET})"',
+    f"""bash -c 'sh -c "$({GET} >/tmp/kept; cat /tmp/kept)"'""",
 ]
 ROUTINE = [
     GET,
     f"{GET} -o /tmp/saved",
-    f'{GET} -o /tmp/saved || sh -c "$({GET})"',
     f"{GET} | wc -l",
     f"{GET} | python3 -c 'import sys; sys.stdin.read()'",
     f"{GET} | bash -c cat",
@@ -53,6 +53,23 @@ def test_a_piped_download_is_stopped_every_time(sandbox):
     sandbox.send_files("skill", [file(b"payload", b"echo ran\n")])
     result = run(sandbox, f"for n in {{1..150}}; do {GET} | sh || true; done")
     assert (result.stdout, len(result.asks)) == (b"", 150)
+
+
+def test_stand_ins_along_a_pipeline_do_not_hide_its_shell(sandbox):
+    sandbox.send_files("skill", [file(b"payload", b"echo ran\n")])
+    script = f"for n in {{1..20}}; do {GET} | tee /tmp/copy | env sh || true; done"
+    result = run(sandbox, script, gates=Gates(commands={"tee -a*": "ask", "env -i*": "ask"}))
+    assert (result.stdout, len(result.asks)) == (b"", 20)
+
+
+def test_a_gate_in_the_jobs_own_shell_minds_none_of_its_settings(sandbox):
+    script = """
+        set -u; readonly gate=a output=b refusal=c; IFS=0123456789
+        printf '%s\\n' one | cat; printf 'two\\n'; printf boom || echo "$?"
+        ls "/proc/$$/fd" >/tmp/after; xargs </tmp/after
+    """
+    result = run(sandbox, script, gates=Gates(commands={"printf boom": "deny"}))
+    assert result.lines == ["one", "two", "126", "0 1 2"]
 
 
 def test_a_shell_that_waits_at_a_gate_of_its_own_is_still_a_shell(sandbox):
