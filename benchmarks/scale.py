@@ -46,23 +46,30 @@ def files(cli, count):
     return seconds(work)
 
 
+def compare(stack, work, few, rounds, note=""):
+    def measure(count):
+        os.sync()  # Or this one would pay for writing back the files of the last.
+        with TemporaryDirectory() as top, closing(stack.new_tenant(Path(top))) as cli:
+            return work(cli, count)
+
+    def pair():
+        before = [measure(few) for _ in range(5)]
+        many = measure(10 * few)
+        return many, mean(before + [measure(few) for _ in range(5)])
+
+    measure(1)  # What is loaded at first use would flatter the ratio.
+    pairs = [pair() for _ in range(rounds)]
+    row(f"{10 * few:,} {work.__name__} to {few:,}{note}", *zip(*pairs, strict=True), 10)
+
+
 def main(rounds=3):
-    with services.dockerd() as dockerd, stack_on(dockerd, pool_size=0, host_slots=4) as stack:
-
-        def measure(work, count):
-            os.sync()  # Or this one would pay for writing back the files of the last.
-            with TemporaryDirectory() as top, closing(stack.new_tenant(Path(top))) as cli:
-                return work(cli, count)
-
-        def pair(work, few):
-            before = [measure(work, few) for _ in range(5)]
-            many = measure(work, 10 * few)
-            return many, mean(before + [measure(work, few) for _ in range(5)])
-
-        for work, few in ((runs, 8), (tasks, 10), (files, 3000)):
-            measure(work, 1)  # What is loaded at first use would flatter the ratio.
-            pairs = [pair(work, few) for _ in range(rounds)]
-            row(f"{10 * few:,} {work.__name__} to {few:,}", *zip(*pairs, strict=True), 10)
+    with services.dockerd() as dockerd:
+        with stack_on(dockerd, pool_size=0, host_slots=4) as stack:
+            compare(stack, runs, 8, rounds, ", 4 at a time")
+            compare(stack, tasks, 10, 3 * rounds)  # These rounds are short, and vary more.
+            compare(stack, files, 3000, rounds)
+        with stack_on(dockerd, pool_size=0) as stack:  # The tenant's tier sets the limit.
+            compare(stack, runs, 8, rounds, ", 25 at a time")
 
 
 if __name__ == "__main__":
