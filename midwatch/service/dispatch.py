@@ -60,9 +60,9 @@ def send_owed(site: Site) -> None:
 
 def _send(site: Site, run_id: str) -> None:
     with site.db.read() as tx:
-        run = runs.get(tx, run_id)
-    if run.wake_at is None:
-        return  # Sent while the runs before it were.
+        run = runs.find(tx, id=run_id)
+    if run is None or run.wake_at is None:
+        return  # Removed with its tenant, or sent, while the runs before it were.
     if run.workflow_run_id is not None:
         site.temporal.call(lambda client: _wake(client, run), timeout=10)
     elif run.status in OPEN:

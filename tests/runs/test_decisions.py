@@ -162,6 +162,25 @@ def test_threads_that_meet_wake_each_run_once(floor, site, tenant, monkeypatch):
     assert woken == owed
 
 
+def test_a_run_that_is_removed_while_owed_a_word_holds_up_no_other(
+    floor, site, tenant, monkeypatch
+):
+    first, removed, last = (floor.ask(tenant) for _ in range(3))
+    with site.db.write(tenant.id) as tx:
+        for run_id in (first, removed, last):
+            runs.update(tx, run_id, wake_at=site.now())
+    woken = []
+
+    async def wake(_client, run):
+        woken.append(run.id)
+        with site.db.write(tenant.id) as tx:
+            tx.execute(runs.runs.delete().filter_by(id=removed))
+
+    monkeypatch.setattr(dispatch, "_wake", wake)
+    dispatch.send_owed(site)
+    assert woken == [first, last]
+
+
 def test_a_new_log_writer_goes_on_after_output_that_was_dropped(floor, site, tenant):
     attempt = floor[floor.ask(tenant)].current
     for data, offset in ((b"0123456789abc", 13), (b"def", 16)):
