@@ -65,6 +65,10 @@ services:
         exec temporal server start-dev --db-filename /data/temporal.db --log-level warn \
           --ip "$$BIND" --port ${TEMPORAL_PORT:-7233} --ui-port ${TEMPORAL_UI_PORT:-8233} \
           --sqlite-pragma journal_mode=wal --sqlite-pragma synchronous=full \
+          --sqlite-pragma cache_size=-32000 --sqlite-pragma wal_autocheckpoint=8000 \
+          --sqlite-pragma temp_store=memory \
+          --search-attribute MidwatchTenant=Keyword --search-attribute MidwatchTask=Keyword \
+          --dynamic-config-value system.forceSearchAttributesCacheRefreshOnRead=false \
           --dynamic-config-value history.transferProcessorMaxPollRPS=1000 \
           --dynamic-config-value system.enableActivityEagerExecution=true
     environment:

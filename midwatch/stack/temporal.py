@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
 from midwatch.stack.part import Part, answers
 from midwatch.stack.ports import LOOPBACK, port_of
 from midwatch.stack.programs import TEMPORAL
@@ -14,8 +15,18 @@ _TUNING = {
     # One server needs no more, and each would be polled and forwarded from.
     "matching.numTaskqueueReadPartitions": "1",
     "matching.numTaskqueueWritePartitions": "1",
+    # Else each start and each listed workflow reads them from the database, behind every writer.
+    "system.forceSearchAttributesCacheRefreshOnRead": "false",
 }
-_PRAGMAS = {"journal_mode": "wal", "synchronous": "full"}
+_PRAGMAS = {
+    "journal_mode": "wal",
+    "synchronous": "full",
+    # A workflow's entry in the UI's list touches dozens of indexes. With SQLite's small defaults, a
+    # burst reads those pages again and again, and copies them out of the log every few workflows.
+    "cache_size": "-32000",  # KiB.
+    "wal_autocheckpoint": "8000",  # Pages.
+    "temp_store": "memory",
+}
 _RETENTION = "720h"
 # Whatever the user's own Temporal CLI is set up for must not redirect these commands.
 _ISOLATED = ("--disable-config-env", "--disable-config-file")
@@ -28,6 +39,8 @@ def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
     argv += ["--ip", LOOPBACK, "--port", str(port_of(address)), "--ui-port", str(port_of(ui_url))]
     argv += [f"--dynamic-config-value={name}={value}" for name, value in _TUNING.items()]
     argv += [f"--sqlite-pragma={name}={value}" for name, value in _PRAGMAS.items()]
+    # Added only later, they would be unknown until the server's cache is refreshed.
+    argv += [f"--search-attribute={name}=Keyword" for name in (TENANT_ATTRIBUTE, TASK_ATTRIBUTE)]
     return Part(
         "temporal",
         argv,
