@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 
-import sqlalchemy as sa
 import structlog
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
@@ -89,11 +88,8 @@ class Reaper:
 
     def _some_waiting(self) -> list[Run]:
         """A few each pass, in turn: there may be thousands, and they hold no slot."""
-        conditions = [_column.status == Status.QUEUED, _column.wake_at.is_(None)]
-        if last := self._waiting_cursor:
-            conditions.append(sa.tuple_(_column.queued_at, _column.id) > (last.queued_at, last.id))
         with self._site.db.read() as tx:
-            waiting = runs.where(tx, *conditions, limit=_WAITING_PER_PASS)
+            waiting = runs.waiting(tx, self._waiting_cursor, _WAITING_PER_PASS)
         self._waiting_cursor = waiting[-1] if len(waiting) == _WAITING_PER_PASS else None
         return waiting
 

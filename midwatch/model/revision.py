@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 
 from midwatch.model import egress, schedule, scope
@@ -51,14 +51,19 @@ def check_params(spec: TaskSpec, params: Mapping[str, str]) -> None:
         )
 
 
-def check_order(follows: Mapping[str, str | None], name: str) -> None:
-    """Refuse a chain of `after` that leads from this task back into itself."""
-    chain = [name]
-    while (before := follows.get(chain[-1])) is not None:
-        if before in chain:
-            circle = " -> ".join([*chain[chain.index(before) :], before])
-            raise Invalid(f"`after` goes in a circle ({circle}); remove one of these links.")
-        chain.append(before)
+def check_order(follows: Callable[[str], str | None], names: Iterable[str]) -> None:
+    """Refuse a chain of `after` that leads from one of these tasks back into itself."""
+    sound: set[str] = set()
+    for first in names:
+        chain: dict[str, int] = {}
+        name: str | None = first
+        while name is not None and name not in sound:
+            if name in chain:
+                circle = " -> ".join([*list(chain)[chain[name] :], name])
+                raise Invalid(f"`after` goes in a circle ({circle}); remove one of these links.")
+            chain[name] = len(chain)
+            name = follows(name)
+        sound.update(chain)
 
 
 def _check_command(spec: TaskSpec) -> None:

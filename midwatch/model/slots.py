@@ -14,10 +14,14 @@ class Host:
     images: list[str]
     draining: bool
     seen_at: datetime
+    starts: int | None = None  # How many sandboxes it starts at once. None is any number.
 
     def suits(self, image: str, memory: int) -> bool:
         """Whether it could run this when it has nothing else to do."""
         return image in self.images and memory <= self.memory
+
+    def takes_more(self, busy: int, starting: int) -> bool:
+        return not self.draining and busy < self.slots and starting < (self.starts or self.slots)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Slot:
     tenant_id: str
     host_id: str
     memory: int
+    starting: bool = False  # Its sandbox is on its way.
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,11 @@ def next_to_start(
     """Fewest running first, then whoever was served longest ago: a long queue delays its owner."""
     running = Counter(slot.tenant_id for slot in taken)
     busy = Counter(slot.host_id for slot in taken)
+    starting = Counter(slot.host_id for slot in taken if slot.starting)
     used: Counter[str] = Counter()
     for slot in taken:
         used[slot.host_id] += slot.memory
-    free = [host for host in hosts if not host.draining and busy[host.id] < host.slots]
+    free = [host for host in hosts if host.takes_more(busy[host.id], starting[host.id])]
 
     def turn(waiter: Waiter) -> tuple[int, float, datetime]:
         served = waiter.served_at.timestamp() if waiter.served_at else 0

@@ -31,6 +31,7 @@ attempts = sa.Table(
     sa.Column("log_dropped", sa.BigInteger, nullable=False, default=0),
     sa.Column("outcome", OutcomeJson),
     sa.Column("steps", sa.JSON, nullable=False, default={}),
+    sa.Column("placed_at", Time),
 )
 
 _ATTEMPTS = sa.select(attempts).order_by(attempts.c.number)
@@ -53,6 +54,7 @@ class AttemptRow:
     log_dropped: int
     outcome: Outcome | None
     steps: dict[str, list[str]]  # The start and end of each step, for the run's page.
+    placed_at: datetime | None  # When it got its slot.
 
     def worked(self, now: datetime) -> timedelta:
         """How long the job has had the sandbox, without the time in which it was held."""
@@ -62,9 +64,9 @@ class AttemptRow:
         return max(timedelta(), until - self.started_at - timedelta(milliseconds=self.held_ms))
 
 
-def insert(tx: Transaction, attempt: Attempt, host_id: str) -> None:
-    row = {"run_id": attempt.run_id, "number": attempt.number, "host_id": host_id}
-    tx.execute(sa.insert(attempts), row)
+def insert(tx: Transaction, attempt: Attempt, host_id: str, now: datetime) -> None:
+    key = {"run_id": attempt.run_id, "number": attempt.number}
+    tx.execute(sa.insert(attempts), key | {"host_id": host_id, "placed_at": now})
 
 
 def get(tx: Transaction, attempt: Attempt) -> AttemptRow:

@@ -19,6 +19,7 @@ hosts = sa.Table(
     sa.Column("images", sa.JSON, nullable=False),
     sa.Column("draining", sa.Boolean, nullable=False),
     sa.Column("seen_at", Time, nullable=False),
+    sa.Column("starts", sa.Integer),
 )
 
 # When each tenant was last given a slot.

@@ -120,11 +120,10 @@ def count(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> int:
 
 def ready(tx: Transaction, now: datetime, limit: int) -> list[Notice]:
     """The oldest notice whose time has come, of each channel. Fresh ones go before retries."""
-    oldest = (
-        sa.select(sa.func.min(notices.c.id))
-        .where(notices.c.send_at <= now)
-        .group_by(notices.c.tenant_id, notices.c.channel)
-    )
+    due = sa.select(*notices.c["id", "tenant_id", "channel"]).where(notices.c.send_at <= now)
+    # Picked first: to save itself the grouping, the database would walk all that was ever sent.
+    picked = due.cte().prefix_with("MATERIALIZED").c
+    oldest = sa.select(sa.func.min(picked.id)).group_by(picked.tenant_id, picked.channel)
     query = sa.select(notices).where(notices.c.id.in_(oldest))
     rows = tx.execute(query.order_by(notices.c.tries, notices.c.id).limit(limit))
     return [Notice(**row._asdict()) for row in rows]

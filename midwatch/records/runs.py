@@ -81,11 +81,15 @@ runs = sa.Table(
     sa.UniqueConstraint("tenant_id", "request_key"),
     sa.UniqueConstraint("tenant_id", "task", "due_at"),
     sa.Index(None, "status", "tenant_id", "queued_at"),
+    sa.Index(None, "status", "tenant_id", "task", "queued_at"),
+    sa.Index(None, "status", "wants_slot", "tenant_id", "queued_at"),
+    sa.Index(None, "tenant_id", "finished_at"),
     sa.Index(None, "tenant_id", "queued_at"),
     sa.Index(None, "tenant_id", "task", "queued_at"),
 )
 
 _RUNS = sa.select(runs)
+_OPEN = _RUNS.where(runs.c.status.in_(OPEN))
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
@@ -185,10 +189,31 @@ def where(
     return [_run(row) for row in tx.execute(query)]
 
 
+def of_workflow(tx: Transaction, workflow_id: str) -> list[Run]:
+    """Given a task as well, the database might look through all of that task's runs instead."""
+    return [_run(row) for row in statements.select(tx, _RUNS, workflow_id=workflow_id)]
+
+
+def open_of(tx: Transaction, tenant_id: str, **equal: Any) -> list[Run]:
+    """The tenant's runs that are not over, oldest first."""
+    # Sorted here: to save itself a sort, the database would walk the tenant's whole history.
+    found = map(_run, statements.select(tx, _OPEN, tenant_id=tenant_id, **equal))
+    return sorted(found, key=lambda run: (run.queued_at, run.id))
+
+
+def waiting(tx: Transaction, after: Run | None, limit: int) -> list[Run]:
+    """Queued runs whose workflow is owed no word, tenant by tenant."""
+    order = runs.c["tenant_id", "queued_at", "id"]
+    query = _RUNS.filter_by(status=Status.QUEUED, wake_at=None).order_by(*order).limit(limit)
+    if after:
+        query = query.where(sa.tuple_(*order) > (after.tenant_id, after.queued_at, after.id))
+    return [_run(row) for row in tx.execute(query)]
+
+
 def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
     """The other runs of the same task that were let in and are not over."""
-    same_task = (runs.c.tenant_id == run.tenant_id, runs.c.task == run.task, runs.c.id != run.id)
-    return where(tx, runs.c.status.in_(OPEN), *same_task, runs.c.admitted_at.is_not(None))
+    of_task = open_of(tx, run.tenant_id, task=run.task)
+    return [other for other in of_task if other.admitted_at and other.id != run.id]
 
 
 def fence(tx: Transaction, attempt: Attempt) -> Run:

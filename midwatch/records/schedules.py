@@ -20,6 +20,7 @@ alarms = sa.Table(
     sa.Column("paused", sa.Boolean, nullable=False, default=False),
     sa.Column("pause_unsent", sa.Boolean, nullable=False, default=True),
     sa.Column("set_at", Time, index=True),
+    sa.Index(None, "tenant_id", "set_at"),
 )
 
 spans = sa.Table(

@@ -89,8 +89,9 @@ def of_tenant(
 
 
 def following(tx: Transaction, tenant_id: str, name: str) -> list[Task]:
-    query = sa.select(tasks).where(tasks.c.tenant_id == tenant_id, tasks.c.follows == name)
-    return [Task(**row._asdict()) for row in tx.execute(query.order_by(tasks.c.name))]
+    # Sorted here: to save itself a sort, the database would walk all the tenant's tasks.
+    rows = statements.select(tx, _TASKS, tenant_id=tenant_id, follows=name)
+    return sorted((Task(**row._asdict()) for row in rows), key=lambda task: task.name)
 
 
 def put(

@@ -14,6 +14,7 @@ from midwatch.model.usage import Grouping
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.records.schema import metadata
+from midwatch.records.tenants import tenants
 
 ORDER = ("tenant", "tenant_id", "item", "tier")
 
@@ -101,8 +102,8 @@ def unsettled(tx: Transaction, tenant_id: str, month: str) -> Amounts:
 
 
 def unsettled_tenants(tx: Transaction, month: str, among: Collection[str]) -> set[str]:
-    query = sa.select(runs.c.tenant_id).where(_unsettled(month), runs.c.tenant_id.in_(among))
-    return set(tx.scalars(query.distinct()))
+    has_one = sa.exists().where(_unsettled(month), runs.c.tenant_id == tenants.c.id)
+    return set(tx.scalars(sa.select(tenants.c.id).where(tenants.c.id.in_(among), has_one)))
 
 
 def _unsettled(month: str) -> sa.ColumnElement[bool]:

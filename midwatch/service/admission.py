@@ -54,10 +54,14 @@ def _bind(
     """The row for which this execution acts: its own, one that waits for it, or a new one."""
     if request.run_id:
         return check_owner(runs.get(tx, request.run_id), workflow)
-    mine = {"tenant_id": tenant.id, "task": request.task, "workflow_id": workflow.id}
-    if run := runs.find(tx, **mine, workflow_run_id=workflow.run_id):
+    mine = {
+        run.workflow_run_id: run
+        for run in runs.of_workflow(tx, workflow.id)
+        if (run.tenant_id, run.task) == (tenant.id, request.task)
+    }
+    if run := mine.get(workflow.run_id):
         return run
-    if run := runs.find(tx, **mine, workflow_run_id=None):
+    if run := mine.get(None):
         return runs.update(tx, run.id, workflow_run_id=workflow.run_id, wake_at=None)
 
     due = None

@@ -111,8 +111,7 @@ def stop(site: Site, tx: Transaction, run: Run, actor: str, outcome: Outcome) ->
 def stop_runs(
     site: Site, tx: Transaction, tenant_id: str, actor: str, outcome: Outcome, **equal: Any
 ) -> None:
-    chosen = (_column[name] == value for name, value in equal.items())
-    for run in runs.where(tx, _column.status.in_(OPEN), _column.tenant_id == tenant_id, *chosen):
+    for run in runs.open_of(tx, tenant_id, **equal):
         stop(site, tx, run, actor, outcome)
 
 

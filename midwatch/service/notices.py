@@ -62,7 +62,7 @@ def run_ended(site: Site, tx: Transaction, run: Run) -> None:
 
     if not outbox.channels_of(tx, run.tenant_id):
         return
-    trouble = f"{_trouble(run)}{run.reason}"
+    trouble = _trouble(run.task, run.reason)
     if run.status is Status.FAILED or run.reason is Reason.TERMINATED:
         tell("failed", wording.failed(run.task, run.reason, run.message, run.attempt), trouble)
     elif run.status is Status.REFUSED and _unattended(run):
@@ -104,15 +104,16 @@ def _folded(tenant_id: str, fold: str | None) -> sa.ColumnElement[bool]:
     return sa.and_(notices.c.tenant_id == tenant_id, notices.c.fold == fold) if fold else sa.false()
 
 
-def _trouble(run: Run) -> str:
-    return f"trouble:{run.task}:"
+def _trouble(task: str, reason: Reason | None) -> str:
+    return f"trouble:{task}:{reason}"
 
 
 def _forget_trouble(tx: Transaction, run: Run) -> None:
     """Repeats that are held back would come after the recovery, and the next failure is news."""
     mine = (
         notices.c.tenant_id == run.tenant_id,
-        sa.func.substr(notices.c.fold, 1, len(_trouble(run))) == _trouble(run),
+        notices.c.channel.in_([each.name for each in outbox.channels_of(tx, run.tenant_id)]),
+        notices.c.fold.in_([_trouble(run.task, reason) for reason in (None, *Reason)]),
     )
     outbox.remove(tx, *mine, notices.c.tries == 0, notices.c.send_at > notices.c.posted_at)
     outbox.update(tx, *mine, fold=None)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -106,12 +107,12 @@ def _runs(tx: Transaction, tenant_id: str, since: datetime, now: datetime) -> It
     """Oldest first, a page at a time. One that waits for a later time is not of this night."""
     run = rows.runs.c
     begun = run.finished_at.is_(None) & (sa.func.coalesce(run.scheduled_for, run.queued_at) <= now)
-    wanted = (run.tenant_id == tenant_id, (run.finished_at >= since) | begun)
-    page = rows.where(tx, *wanted, limit=_PAGE)
-    while page:
-        yield from page
-        later = sa.tuple_(run.queued_at, run.id) > (page[-1].queued_at, page[-1].id)
-        page = rows.where(tx, *wanted, later, limit=_PAGE) if len(page) == _PAGE else []
+    ours = sa.select(run.queued_at, run.id).where(run.tenant_id == tenant_id)
+    # Asked apart and sorted here, or the database would walk the tenant's whole history.
+    found = (tx.execute(ours.where(wanted)) for wanted in (run.finished_at >= since, begun))
+    ids = [run_id for _, run_id in sorted(chain(*found))]
+    for start in range(0, len(ids), _PAGE):
+        yield from rows.where(tx, run.id.in_(ids[start : start + _PAGE]))
 
 
 def _night(sums: _Sums, last: Run) -> TaskNight:

@@ -17,12 +17,21 @@ from midwatch.service.site import Site
 HEARTBEAT = timedelta(seconds=5)
 
 _SCOPE = "slots"
-_column = runs.runs.c
-_TAKEN = sa.select(*_column["tenant_id", "host_id", "memory"]).where(_column.status.in_(ACTIVE))
+_LONGEST_START = timedelta(seconds=5)  # A slower one is stuck or throttled, and holds up no other.
+_column, _attempt = runs.runs.c, attempts.attempts.c
+_STARTING = sa.exists().where(
+    _attempt.run_id == _column.id,
+    _attempt.number == _column.attempt,
+    _attempt.sandbox_id.is_(None),
+    _attempt.placed_at > sa.bindparam("since"),
+)
+_TAKEN = sa.select(_column.tenant_id, _column.host_id, _column.memory, _STARTING).where(
+    _column.status.in_(ACTIVE)
+)
 
 
 def follow_up(site: Site, awake: str | None = None) -> None:
-    """What comes after any transaction that frees a slot, asks for one or ends a wait.
+    """What comes after any transaction that frees a slot, asks for one, or ends a start or a wait.
 
     `awake` is a run whose workflow is the caller, and so needs no signal.
     """
@@ -72,7 +81,7 @@ def _give_slot(
         .returning(_column.attempt)
     ).scalar()
     if number is not None:
-        attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id)
+        attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id, site.now())
         hosts.note_turn(tx, waiter.tenant_id, site.now())
 
 
@@ -80,7 +89,7 @@ def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:
     waiters = list(_oldest_of_each_tenant(tx))
     if not waiters:
         return None
-    taken = [Slot(*row) for row in tx.execute(_TAKEN)]
+    taken = [Slot(*row) for row in tx.execute(_TAKEN, {"since": site.now() - _LONGEST_START})]
     limits = {}
     for waiter, tier_name in waiters:
         tier = tiers.find(site, tier_name)
@@ -99,19 +108,23 @@ def _oldest_of_each_tenant(tx: Transaction) -> Iterator[tuple[Waiter, str]]:
 @cache
 def _first_in_line() -> Query:
     other, tenant = runs.runs.alias(), tenants.tenants.c
+    in_line = (other.c.status == Status.QUEUED, other.c.wants_slot)
+    # From one tenant that has a queue to the next, since DISTINCT would walk along each queue.
+    lowest = sa.select(sa.func.min(other.c.tenant_id)).where(*in_line)
+    queueing = sa.select(lowest.scalar_subquery().label("id")).cte("queueing", recursive=True)
+    following = lowest.where(other.c.tenant_id > queueing.c.id).scalar_subquery()
+    queueing = queueing.union_all(sa.select(following).where(queueing.c.id.is_not(None)))
     oldest = (
         sa.select(other.c.id)
-        .where(other.c.status == Status.QUEUED, other.c.tenant_id == tenant.id)
-        .where(other.c.wants_slot, other.c.behind.is_(None))
+        .where(*in_line, other.c.tenant_id == tenant.id, other.c.behind.is_(None))
         .order_by(other.c.queued_at, other.c.id)
         .limit(1)
         .correlate(tenants.tenants)
         .scalar_subquery()
     )
-    queueing = sa.select(other.c.tenant_id).where(other.c.status == Status.QUEUED)
     shown = (_column.id, tenant.id, _column.queued_at, _column.image, _column.memory)
     return (
         sa.select(*shown, hosts.turns.c.served_at, tenant.tier)
         .select_from(tenants.tenants.outerjoin(hosts.turns).join(runs.runs, _column.id == oldest))
-        .where(tenant.id.in_(queueing))
+        .where(tenant.id.in_(sa.select(queueing.c.id)))
     )

@@ -5,7 +5,6 @@ import time
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict
 from midwatch.model.names import DEFAULT_TENANT
-from midwatch.model.run import OPEN
 from midwatch.records import keys, runs, tenants
 from midwatch.service import access, audit, control, workspaces
 from midwatch.service.site import Site
@@ -56,11 +55,10 @@ def remove(site: Site, caller: Caller, name: str) -> Tenant:
 
 
 def _lock_out_if_idle(site: Site, tenant: Tenant) -> bool:
-    column = runs.runs.c
     with site.db.write(tenant.id) as tx:
         if not tenants.get(tx, tenant.id).suspended:
             raise Conflict(f"Someone resumed {tenant.name} meanwhile; remove it again if need be.")
-        if runs.where(tx, column.status.in_(OPEN), column.tenant_id == tenant.id, limit=1):
+        if runs.open_of(tx, tenant.id):
             return False
         keys.remove_all(tx, tenant.id)
         return True

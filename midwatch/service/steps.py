@@ -14,7 +14,7 @@ from midwatch.records.attempts import AttemptRow
 from midwatch.records.runs import Run
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Shape
-from midwatch.service import audit, gates, skills, sync, tiers
+from midwatch.service import audit, gates, skills, slots, sync, tiers
 from midwatch.service.host import LocalHost
 
 
@@ -58,6 +58,7 @@ def provision(host: LocalHost, attempt: Attempt) -> dict[str, str]:
                 attempts.update(tx, attempt, sandbox_id=sandbox.id)
                 runs.update(tx, attempt.run_id, image_id=sandbox.image_id)
         taken.detail = {"host": host.id, "sandbox": sandbox.id, "image": sandbox.image_id}
+    slots.follow_up(host.site)
     return taken.detail
 
 

@@ -4,6 +4,7 @@ import secrets as random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from midwatch.model import tiers as tier_rules
 from midwatch.model.access import Caller, Right, Tenant
@@ -188,27 +189,31 @@ def _put(
 
 
 def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
-    if not names:
-        return
-    follows = {
-        task.name: tasks.revision(tx, tenant.id, task.digest).spec.after
-        for task in tasks.of_tenant(tx, tenant.id)
-    }
+    @cache
+    def follows(name: str) -> str | None:
+        task = tasks.find(tx, tenant.id, name)
+        return tasks.revision(tx, tenant.id, task.digest).spec.after if task else None
+
     for name in names:
-        if follows[name] not in follows:
+        before = tasks.find(tx, tenant.id, follows(name) or "")
+        if before is None or before.one_off:
             raise Invalid(
-                f"{name} is to run after {follows[name]}, which is no task; apply that too."
+                f"{name} is to run after {follows(name)}, which is no task; apply that too."
             )
-        check_order(follows, name)
+    check_order(follows, names)
 
 
 def _approve(site: Site, tx: Transaction, caller: Caller, task: Task) -> None:
     after = tasks.revision(tx, task.tenant_id, task.digest).spec.after
-    if after:
-        # The newest revisions have no circle, but a mix of new and approved ones may.
-        others = tasks.of_tenant(tx, task.tenant_id)
-        approved = {other.name: other.follows for other in others if other.approved_digest}
-        check_order(approved | {task.name: after}, task.name)
+
+    def follows(name: str) -> str | None:
+        if name == task.name:
+            return after
+        other = tasks.find(tx, task.tenant_id, name)
+        return other.follows if other and other.approved_digest else None
+
+    # The newest revisions have no circle, but a mix of new and approved ones may.
+    check_order(follows, [task.name])
     tasks.update(
         tx,
         task,

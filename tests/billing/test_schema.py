@@ -7,8 +7,10 @@ from alembic.migration import MigrationContext
 
 import midwatch.records
 from midwatch.records.migrations import migrate
+from midwatch.records.migrations.versions import r0011_indexes
 from midwatch.records.schema import metadata
 from tests.billing.entries import on_both_databases
+from tests.support.floor import Floor
 
 for module in pkgutil.iter_modules(midwatch.records.__path__):
     importlib.import_module(f"midwatch.records.{module.name}")
@@ -25,6 +27,22 @@ def test_the_migrations_give_exactly_the_tables_as_they_are_defined(site):
         for name, table in metadata.tables.items():
             migrated = inspector.get_pk_constraint(name)["constrained_columns"]
             assert migrated == table.primary_key.columns.keys(), name
+
+
+@on_both_databases
+def test_a_run_in_flight_under_schema_0009_goes_on(temporal, site, acme):
+    floor = Floor(site, slots=1)
+    floor.task(acme)
+    running, waiting = floor.ask(acme), floor.ask(acme)
+    with site.db.write("schema") as tx:
+        for table, column in [("hosts", "starts"), ("attempts", "placed_at")]:
+            tx.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {column}")
+        for table, columns in r0011_indexes._INDEXES:
+            tx.exec_driver_sql(f"DROP INDEX {'_'.join(['ix', table, *columns])}")
+        tx.exec_driver_sql("UPDATE alembic_version SET version_num = '0009'")
+    migrate(site.db)
+    floor.settle(running)
+    assert (floor[running].status, floor.running()) == ("succeeded", [waiting])
 
 
 def test_only_the_books_of_account_outlive_a_tenant():

@@ -47,5 +47,5 @@ def add_run(site, tenant, task, **columns):
     with site.db.write(tenant.id) as tx:
         run = runs.enqueue(site, tx, tenant.id, task, Trigger.API, "key:test")
         run = rows.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)
-        attempts.insert(tx, run.current, "host")
+        attempts.insert(tx, run.current, "host", site.now())
         return run

@@ -62,7 +62,7 @@ def next_attempt(site, before):
     attempt = Attempt(before.tenant_id, before.run_id, before.number + 1)
     with site.db.write(attempt.tenant_id) as tx:
         runs.update(tx, attempt.run_id, attempt=attempt.number)
-        attempts.insert(tx, attempt, "host")
+        attempts.insert(tx, attempt, "host", site.now())
     sync.sync_in(site, attempt, LawlessGuest())
     return attempt
 

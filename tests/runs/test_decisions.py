@@ -96,6 +96,22 @@ def test_the_approval_of_a_one_off_is_good_for_one_run_with_its_retries(
     ]
 
 
+def test_a_circle_is_refused_among_new_revisions_and_among_approved_ones(
+    floor, site, operator, tenant
+):
+    def apply(**links):
+        drafts = {n: tasks.Draft(TaskSpec(command="true", after=a)) for n, a in links.items()}
+        return tasks.apply(site, operator, tenant.name, drafts)
+
+    floor.task(tenant, "second", after="report")
+    floor.task(tenant, "third", after="second")
+    with pytest.raises(Invalid, match=r"\(third -> second -> report -> third\)"):
+        apply(tail="third", report="third")
+    _, turned = apply(second=None, report="third")
+    with pytest.raises(Invalid, match=r"\(report -> third -> second -> report\)"):
+        tasks.approve(site, operator, tenant.name, "report", turned["digest"])
+
+
 def test_a_run_revoked_just_as_it_gets_its_slot_is_cancelled(floor, site, operator, tenant):
     run = floor.ask(tenant)
     tasks.revoke(site, operator, tenant.name, "report")

@@ -15,8 +15,8 @@ from midwatch.model.task import TaskSpec
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
-def host(name, memory=4, slots=8, images=("default",), draining=False):
-    return Host(name, memory, slots, list(images), draining, NOW)
+def host(name, memory=4, slots=8, images=("default",), draining=False, starts=None):
+    return Host(name, memory, slots, list(images), draining, NOW, starts)
 
 
 def waiter(tenant, waited=0, memory=1, image="default", served=None):
@@ -35,6 +35,8 @@ def waiter(tenant, waited=0, memory=1, image="default", served=None):
         ([waiter("a")], [Slot("b", "h", 1)], [host("h", slots=1), host("i", draining=True)], None),
         ([waiter("a", 9, image="gpu"), waiter("b")], [], [host("h")], ("b", "h")),
         ([waiter("a", 9, memory=4), waiter("b")], [Slot("c", "h", 1)], [host("h")], None),
+        ([waiter("a")], [Slot("b", "h", 1, starting=True)], [host("h", starts=1)], None),
+        ([waiter("a")], [Slot("b", "h", 1)], [host("h", starts=1)], ("a", "h")),
     ],
     ids=[
         "oldest first",
@@ -45,6 +47,8 @@ def waiter(tenant, waited=0, memory=1, image="default", served=None):
         "no host that is full or draining",
         "what no host suits holds nobody up",
         "small runs do not starve a large one",
+        "no host that is busy starting sandboxes",
+        "a sandbox that has started is in nobody's way",
     ],
 )
 def test_who_starts_next(waiters, taken, hosts, chosen):

@@ -22,14 +22,15 @@ BROKEN = Outcome(Status.FAILED, Reason.PLATFORM, "The step provision failed.")
 
 class Floor:
     def __init__(self, site, slots=100):
-        self.site, self.slots = site, slots
+        self.site, self.slots, self.starts = site, slots, None
         self._arrivals = itertools.count()
         self.pass_time(0)
 
     def pass_time(self, seconds):
         self.site.now.time += timedelta(seconds=seconds)
         with self.site.db.write("hosts") as tx:
-            hosts.beat(tx, Host("host", TiB, self.slots, ["default"], False, self.site.now()))
+            now = self.site.now()
+            hosts.beat(tx, Host("host", TiB, self.slots, ["default"], False, now, self.starts))
 
     def task(self, tenant, name="report", **keys):
         draft = tasks.Draft(TaskSpec(command="true", **keys))
