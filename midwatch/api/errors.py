@@ -1,11 +1,12 @@
 """Errors become HTTP replies here, and nowhere else."""
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
+from midwatch.console.routing import no_such_page
 from midwatch.model import errors
 from midwatch.model.errors import MidwatchError
 from midwatch.model.text import visible
@@ -57,7 +58,10 @@ def install(app: FastAPI) -> None:
         return reply(errors.Invalid(f"{place}: {cause}; /openapi.json describes the request."))
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_request: Request, error: HTTPException) -> JSONResponse:
+    async def unrouted(request: Request, error: HTTPException) -> Response:
+        in_browser = "text/html" in request.headers.get("accept", "")
+        if error.status_code == 404 and in_browser and not request.url.path.startswith("/v1/"):
+            return no_such_page(request)
         kind = errors.NotFound if error.status_code == 404 else errors.Invalid
         response = reply(
             kind(f"{error.detail}; /openapi.json lists the routes."), error.status_code

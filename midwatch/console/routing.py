@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from midwatch.console.rendering import render
 from midwatch.console.visit import own_form, signed_in
-from midwatch.model.errors import MidwatchError, Unauthenticated
+from midwatch.model.errors import MidwatchError, NotFound, Unauthenticated
 
 _log = structlog.get_logger()
 
@@ -50,9 +50,7 @@ class _Route(APIRoute):
                 response = _to_sign_in(request)
             except Exception as error:
                 response = _explained(request, error)
-            for name, value in _HEADERS.items():
-                response.headers.setdefault(name, value)
-            return response
+            return _hardened(response)
 
         return guarded
 
@@ -64,6 +62,16 @@ class Pages(APIRouter):
     def form(self, path: str, **options: Any) -> Callable[[Callable[..., Response]], object]:
         """A POST. The session is checked before its body is read, and its token before it acts."""
         return self.post(path, dependencies=[Depends(signed_in), Depends(own_form)], **options)
+
+
+def no_such_page(request: Request) -> Response:
+    return _hardened(_explained(request, NotFound("There is no page here; check the link.")))
+
+
+def _hardened(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
 
 
 def _to_sign_in(request: Request) -> Response:

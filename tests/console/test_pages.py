@@ -159,3 +159,13 @@ def test_highlighting_changes_no_character(name):
 def test_durations_read_as_people_say_them():
     said = [wording.span(seconds) for seconds in (0, 0.042, "4.213", 10, 59.99, 185, 7265)]
     assert said == ["0 s", "42 ms", "4.2 s", "10 s", "1 min", "3 min 5 s", "2 h 1 min"]
+
+
+def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(visitor):
+    someone, browser = visitor(), {"Accept": "text/html,*/*;q=0.8"}
+    page = someone.get("/rnus", headers=browser)
+    assert (page.status_code, "There is no page here" in Page(page.text).text) == (404, True)
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+    with_key = browser | {"Authorization": f"Bearer {someone.key['key']}"}
+    for reply in (someone.get("/rnus"), someone.get("/v1/rnus", headers=with_key)):
+        assert (reply.status_code, reply.json()["error"]["code"]) == (404, "not_found")
