@@ -30,7 +30,10 @@ def backup(cli: Invocation, folder: _Folder) -> None:
     from midwatch.service.backup import back_up
 
     with _site() as site:
-        cli.show(back_up(site, folder), lambda copied: [f"{folder} holds {_amount(copied)}."])
+        copied = back_up(site, folder)
+        cli.show(copied, lambda _: [f"{folder} holds {_amount(copied)}."])
+        for warning in copied["warnings"]:
+            say(warning)
         say(f"The master key is not in it; keep a copy of {site.settings.master_key_path} apart.")
 
 

@@ -104,6 +104,10 @@ class Copied(TypedDict):
     bytes: int
 
 
+class BackedUp(Copied):
+    warnings: list[str]
+
+
 class Recovered(TypedDict):
     tenants: list[str]
     versions: int

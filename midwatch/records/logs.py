@@ -1,11 +1,13 @@
 """Where the segments of each run's log are."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 
 from midwatch.records import statements
 from midwatch.records.database import Transaction
+from midwatch.records.runs import runs
 from midwatch.records.schema import metadata, run_column
 
 log_segments = sa.Table(
@@ -37,6 +39,10 @@ def add(tx: Transaction, segment: Segment) -> None:
 def last(tx: Transaction, run_id: str) -> Segment | None:
     row = statements.first(tx, _NEWEST_FIRST, run_id=run_id)
     return Segment(**row._asdict()) if row else None
+
+
+def blobs(tx: Transaction, tenant_id: str) -> Iterable[str]:
+    return tx.scalars(sa.select(log_segments.c.blob).join(runs).filter_by(tenant_id=tenant_id))
 
 
 def newest(tx: Transaction, run_id: str, limit: int) -> list[Segment]:

@@ -131,6 +131,11 @@ def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
     return Revision(digest, TaskSpec.model_validate(row.spec), row.skill)
 
 
+def skills(tx: Transaction, tenant_id: str) -> set[str]:
+    query = sa.select(revisions.c.skill).filter_by(tenant_id=tenant_id)
+    return set(filter(None, tx.scalars(query)))
+
+
 def spec_of(tx: Transaction, run: Run) -> TaskSpec:
     """What the run was admitted under, or else is about to be judged by."""
     return revision(tx, run.tenant_id, run.digest or run.pending_digest or "").spec

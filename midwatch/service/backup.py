@@ -16,17 +16,18 @@ import sqlalchemy as sa
 
 from midwatch.home import write_private
 from midwatch.model.errors import Conflict, Damaged, Invalid, NotFound
-from midwatch.model.files import Copied
-from midwatch.records import packs, tenants, versions
+from midwatch.model.files import BackedUp, Copied
+from midwatch.records import logs, packs, tenants, versions
 from midwatch.records.copying import copy_rows
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
 from midwatch.records.schedules import alarms
-from midwatch.service import recovery
+from midwatch.service import recovery, skills
 from midwatch.service.site import Site
 from midwatch.service.store import Store
 from midwatch.service.versions import repair_markers
 from midwatch.storage import layout
+from midwatch.storage.blobs import Blobs
 from midwatch.storage.keyring import INSTALLATION
 
 _FORMAT = 1
@@ -35,7 +36,7 @@ _KEY_OR_BLOB = re.compile(r"keys/\w+|tenants/\w+/blobs/\w+")
 _AT_ONCE = 4
 
 
-def back_up(site: Site, folder: Path) -> Copied:
+def back_up(site: Site, folder: Path) -> BackedUp:
     """Safe while the installation works. An earlier backup there is whole until this one is."""
     site.keyring.tenants()  # A backup that the master key does not open would be no backup.
     _claim(folder, site.keyring.of(INSTALLATION).id.hex())
@@ -44,12 +45,13 @@ def back_up(site: Site, folder: Path) -> Copied:
         with closing(_database(draft)) as copy:
             with site.db.read() as source, copy.write("schema") as target:
                 copy_rows(source, target)
+            # After the records, so that every log and skill which they name is in the listing.
+            listed = {found.name: found.size for found in site.bucket.list()}
             sizes, keys = _needed(copy), _keys(copy)
-        # After the records, so that every log and skill which they name is in the listing.
-        listed = {found.name: found.size for found in site.bucket.list()}
+            if lost := sorted(keys - listed.keys()):
+                raise _missing(lost[0])
+            lost_blobs = _blobs(site, copy) - listed.keys()
         extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
-        if lost := sorted(keys - listed.keys()):
-            raise _missing(lost[0])
 
         def fetch(name: str, size: int) -> None:
             path = folder / _OBJECTS / name
@@ -71,9 +73,12 @@ def back_up(site: Site, folder: Path) -> Copied:
         with ThreadPoolExecutor(_AT_ONCE) as threads:
             list(threads.map(fetch, sizes, sizes.values()))
         draft.replace(folder / _RECORDS)
-    for name in _objects(folder).keys() - sizes.keys():
+    held = _objects(folder)
+    sizes |= {name: held[name] for name in lost_blobs & held.keys()}  # The last copies there are.
+    for name in held.keys() - sizes.keys():
         (folder / _OBJECTS / name).unlink()
-    return {"objects": len(sizes), "bytes": sum(sizes.values())}
+    warnings = _warnings(folder, lost_blobs & held.keys(), lost_blobs - held.keys())
+    return {"objects": len(sizes), "bytes": sum(sizes.values()), "warnings": warnings}
 
 
 def restore(site: Site, folder: Path) -> Copied:
@@ -160,6 +165,29 @@ def _needed(records: Database) -> dict[str, int]:
 def _keys(records: Database) -> set[str]:
     with records.read() as tx:
         return {layout.key(owner) for owner in (INSTALLATION, *(t.id for t in tenants.every(tx)))}
+
+
+def _blobs(site: Site, records: Database) -> set[str]:
+    found: set[str] = set()
+    with records.read() as tx:
+        for tenant in tenants.every(tx):
+            stored_as = Blobs(site.bucket, site.keyring, tenant.id).stored_as
+            found.update(map(stored_as, logs.blobs(tx, tenant.id)))
+            found.update(skills.objects(site, tx, tenant.id))
+    return found
+
+
+def _warnings(folder: Path, saved: set[str], gone: set[str]) -> list[str]:
+    """A log that is lost for good must not stop every later backup, so these are no errors."""
+    remedies = {
+        f"they are kept in {folder / _OBJECTS}, so copy them back from there": saved,
+        "this backup lacks them too, so look in an older one, or apply the tasks again": gone,
+    }
+    return [
+        f"The bucket has lost logs or skills ({len(names)}, such as {min(names)}); {remedy}."
+        for remedy, names in remedies.items()
+        if names
+    ]
 
 
 def _missing(name: str) -> Conflict:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from midwatch.model import skill
 from midwatch.model.entry import Entry, Kind
 from midwatch.model.skill import SkillFile
+from midwatch.records import tasks
+from midwatch.records.database import Transaction
 from midwatch.service.site import Site
 from midwatch.storage.blobs import Blobs
 
@@ -30,6 +32,12 @@ def entries(files: Sequence[SkillFile]) -> Iterator[tuple[Entry, list[bytes]]]:
     for file in files:
         mode = 0o755 if file.executable else 0o644
         yield Entry(file.path.encode(), Kind.FILE, mode, _MTIME_NS, len(file.data)), [file.data]
+
+
+def objects(site: Site, tx: Transaction, tenant_id: str) -> set[str]:
+    """Where in the bucket the skills of the tenant's revisions are."""
+    blobs = _blobs(site, tenant_id)
+    return {blobs.stored_as(_name(site, tenant_id, each)) for each in tasks.skills(tx, tenant_id)}
 
 
 def _blobs(site: Site, tenant_id: str) -> Blobs:

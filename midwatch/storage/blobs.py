@@ -13,17 +13,18 @@ class Blobs:
         self._tenant_id = tenant_id
 
     def put(self, name: str, data: bytes) -> None:
-        stored = self._stored(name)
+        stored = self.stored_as(name)
         self._bucket.put(stored, self._key.seal(stored, compress(data)))
 
     def get(self, name: str) -> bytes:
         """Raises NotFound if there is none, and Damaged if it fails its check."""
-        stored = self._stored(name)
+        stored = self.stored_as(name)
         return decompress(self._key.open(stored, self._bucket.get(stored)))
 
     def delete(self, name: str) -> None:
-        self._bucket.delete([self._stored(name)])
+        self._bucket.delete([self.stored_as(name)])
 
-    def _stored(self, name: str) -> str:
+    def stored_as(self, name: str) -> str:
+        """The name of its object in the bucket."""
         # A name may be a digest of content, by which the bucket's owner could confirm a guess.
         return layout.blob(self._tenant_id, self._key.mac("blob", name.encode())[:20].hex())

@@ -9,12 +9,15 @@ import pytest
 import sqlalchemy as sa
 
 from midwatch.model.errors import Conflict, Damaged, Invalid
+from midwatch.model.skill import SkillFile
+from midwatch.model.task import TaskSpec
 from midwatch.records.schema import metadata
-from midwatch.service import backup, history, prune, recovery, tenants, verify
+from midwatch.service import backup, history, logs, prune, recovery, tasks, tenants, verify
 from midwatch.service.site import open_site
 from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring
+from tests.console.visitor import add_run
 from tests.files.desk import Desk
 from tests.support import eventually
 from tests.support.cli import Cli
@@ -165,6 +168,29 @@ def test_a_backup_keeps_the_last_copy_of_a_key(filled, site, tmp_path, owner):
     with pytest.raises(Conflict, match=f"{name} is not in the bucket"):
         backup.back_up(site, tmp_path / "copy")
     assert (tmp_path / "copy/objects" / name).read_bytes() == key
+
+
+def test_a_backup_keeps_the_last_copy_of_a_log_and_a_skill(
+    site, settings, operator, tenant, tmp_path
+):
+    draft = tasks.Draft(TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)])
+    tasks.apply(site, operator, tenant.name, {"nightly": draft})
+    log = logs.LogWriter(site, add_run(site, tenant, "nightly").current)
+    log.write(logs.STDOUT, b"output", 6)
+    log.flush()
+    whole = backup.back_up(site, tmp_path / "copy")
+    assert whole["warnings"] == []
+    blobs = {
+        o.name: site.bucket.get(o.name) for o in site.bucket.list(f"tenants/{tenant.id}/blobs/")
+    }
+    site.bucket.delete(list(blobs))
+
+    cli = server_cli(settings, settings.home, settings.s3_bucket)
+    for _ in range(2):
+        assert "lost logs or skills (2, such as" in cli("backup", tmp_path / "copy").stderr
+    assert {name: (tmp_path / "copy/objects" / name).read_bytes() for name in blobs} == blobs
+    [warning] = backup.back_up(site, tmp_path / "new")["warnings"]
+    assert "this backup lacks them too" in warning
 
 
 def test_a_backup_takes_no_pack_that_is_cut_off(filled, site, tmp_path):
