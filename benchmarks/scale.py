@@ -6,12 +6,13 @@ five times before the large one and five times after, so both sides meet as much
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
 
-from benchmarks._bench import approved, row, run_all, seconds, stack_on
+from benchmarks._bench import approved, bare_container, row, run_all, seconds, stack_on
 from tests.support import services
 
 
@@ -46,7 +47,18 @@ def files(cli, count):
     return seconds(work)
 
 
-def compare(stack, work, few, rounds, note=""):
+def control(stack):
+    """What the machine gives for work that waits in a queue at no cost."""
+    bare = bare_container(stack)
+
+    def containers(_cli, count):
+        with ThreadPoolExecutor(4) as threads:
+            return seconds(lambda: list(threads.map(lambda _: bare(), range(count))))
+
+    return containers
+
+
+def compare(stack, work, few, rounds, note="", goal=10):
     def measure(count):
         os.sync()  # Or this one would pay for writing back the files of the last.
         with TemporaryDirectory() as top, closing(stack.new_tenant(Path(top))) as cli:
@@ -59,13 +71,14 @@ def compare(stack, work, few, rounds, note=""):
 
     measure(1)  # What is loaded at first use would flatter the ratio.
     pairs = [pair() for _ in range(rounds)]
-    row(f"{10 * few:,} {work.__name__} to {few:,}{note}", *zip(*pairs, strict=True), 10)
+    row(f"{10 * few:,} {work.__name__} to {few:,}{note}", *zip(*pairs, strict=True), goal)
 
 
 def main(rounds=3):
     with services.dockerd() as dockerd:
         with stack_on(dockerd, pool_size=0, host_slots=4) as stack:
             compare(stack, runs, 8, rounds, ", 4 at a time")
+            compare(stack, control(stack), 8, rounds, ", 4 at a time", goal=None)
             compare(stack, tasks, 10, 3 * rounds)  # These rounds are short, and vary more.
             compare(stack, files, 3000, rounds)
         with stack_on(dockerd, pool_size=0) as stack:  # The tenant's tier sets the limit.
