@@ -16,6 +16,7 @@ from midwatch.sandbox.container import Container
 from midwatch.sandbox.engine import asking, connect
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.trace.tracer import Tracer
+from midwatch.sandbox.turns import Turns
 from midwatch.sandbox.types import Shape
 from midwatch.settings import Settings
 
@@ -31,6 +32,7 @@ class Sandboxes:
         self._settings = settings
         self._labels = {_INSTALLATION: installation_id, _HOST: host_id}
         self._lock = threading.RLock()
+        self._turns = Turns()
         self._attached: dict[str, Sandbox] = {}
         self._client: APIClient | None = None
         self._checked = False
@@ -68,10 +70,11 @@ class Sandboxes:
         sandbox_id = secrets.token_hex(8)
         labels = self._labels | {_SANDBOX: sandbox_id}
         try:
-            sandbox = self._open(sandbox_id)
-            sockets = self._folder / sandbox_id
-            sandbox.container.start(self._settings, shape, image_id, sockets, labels)
-            sandbox.wait_ready()
+            with self._turns.one():
+                sandbox = self._open(sandbox_id)
+                sockets = self._folder / sandbox_id
+                sandbox.container.start(self._settings, shape, image_id, sockets, labels)
+                sandbox.wait_ready()
         except BaseException:
             self._checked = False
             with suppress(Unavailable):

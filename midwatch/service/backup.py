@@ -50,7 +50,8 @@ def back_up(site: Site, folder: Path) -> BackedUp:
             sizes, keys = _needed(copy), _keys(copy)
             if lost := sorted(keys - listed.keys()):
                 raise _missing(lost[0])
-            lost_blobs = _blobs(site, copy) - listed.keys()
+            owners = _blobs(site, copy)
+        lost_blobs = owners.keys() - listed.keys()
         extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
 
         def fetch(name: str, size: int) -> None:
@@ -61,6 +62,9 @@ def back_up(site: Site, folder: Path) -> BackedUp:
                 except NotFound:
                     if name in keys or name not in extras:
                         raise _missing(name) from None
+                    return
+                if name in owners and not _opens(site, owners[name], name, content):
+                    lost_blobs.add(name)
                     return
                 if len(content) != size:
                     raise Damaged(
@@ -74,11 +78,12 @@ def back_up(site: Site, folder: Path) -> BackedUp:
             list(threads.map(fetch, sizes, sizes.values()))
         draft.replace(folder / _RECORDS)
     held = _objects(folder)
-    sizes |= {name: held[name] for name in lost_blobs & held.keys()}  # The last copies there are.
-    for name in held.keys() - sizes.keys():
+    wanted = sizes.keys() | lost_blobs  # Of those, this folder has the last copies there are.
+    for name in held.keys() - wanted:
         (folder / _OBJECTS / name).unlink()
+        del held[name]
     warnings = _warnings(folder, lost_blobs & held.keys(), lost_blobs - held.keys())
-    return {"objects": len(sizes), "bytes": sum(sizes.values()), "warnings": warnings}
+    return {"objects": len(held), "bytes": sum(held.values()), "warnings": warnings}
 
 
 def restore(site: Site, folder: Path) -> Copied:
@@ -167,14 +172,23 @@ def _keys(records: Database) -> set[str]:
         return {layout.key(owner) for owner in (INSTALLATION, *(t.id for t in tenants.every(tx)))}
 
 
-def _blobs(site: Site, records: Database) -> set[str]:
-    found: set[str] = set()
+def _blobs(site: Site, records: Database) -> dict[str, str]:
+    """The objects of all logs and skills, each with its tenant."""
+    owners: dict[str, str] = {}
     with records.read() as tx:
         for tenant in tenants.every(tx):
             stored_as = Blobs(site.bucket, site.keyring, tenant.id).stored_as
-            found.update(map(stored_as, logs.blobs(tx, tenant.id)))
-            found.update(skills.objects(site, tx, tenant.id))
-    return found
+            owners |= {stored_as(blob): tenant.id for blob in logs.blobs(tx, tenant.id)}
+            owners |= dict.fromkeys(skills.objects(site, tx, tenant.id), tenant.id)
+    return owners
+
+
+def _opens(site: Site, tenant_id: str, name: str, content: bytes) -> bool:
+    try:
+        site.keyring.of(tenant_id).open(name, content)
+    except Damaged:
+        return False
+    return True
 
 
 def _warnings(folder: Path, saved: set[str], gone: set[str]) -> list[str]:
@@ -184,7 +198,8 @@ def _warnings(folder: Path, saved: set[str], gone: set[str]) -> list[str]:
         "this backup lacks them too, so look in an older one, or apply the tasks again": gone,
     }
     return [
-        f"The bucket has lost logs or skills ({len(names)}, such as {min(names)}); {remedy}."
+        f"Logs or skills are lost or damaged in the bucket ({len(names)}, such as {min(names)}); "
+        f"{remedy}."
         for remedy, names in remedies.items()
         if names
     ]

@@ -183,11 +183,12 @@ def test_a_backup_keeps_the_last_copy_of_a_log_and_a_skill(
     blobs = {
         o.name: site.bucket.get(o.name) for o in site.bucket.list(f"tenants/{tenant.id}/blobs/")
     }
-    site.bucket.delete(list(blobs))
+    site.bucket.delete([min(blobs)])
+    site.bucket.put(max(blobs), b"cut off")
 
     cli = server_cli(settings, settings.home, settings.s3_bucket)
     for _ in range(2):
-        assert "lost logs or skills (2, such as" in cli("backup", tmp_path / "copy").stderr
+        assert "damaged in the bucket (2, such as" in cli("backup", tmp_path / "copy").stderr
     assert {name: (tmp_path / "copy/objects" / name).read_bytes() for name in blobs} == blobs
     [warning] = backup.back_up(site, tmp_path / "new")["warnings"]
     assert "this backup lacks them too" in warning

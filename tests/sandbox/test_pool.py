@@ -1,11 +1,15 @@
 """The warm pool, with real sandboxes."""
 
 import os
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 
 from midwatch.model.units import GiB, MiB
+from midwatch.sandbox import turns
+from midwatch.sandbox.container import Container
+from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Shape
 from midwatch.worker.pool import Pool
 from tests.sandbox.jobs import SHAPE, run
@@ -48,3 +52,33 @@ def test_one_core_keeps_two_warm_whatever_the_size(sandboxes, host_settings, mon
         seen = set()
         eventually(lambda: seen.update(ids := sandboxes.ids()) or not ids)
         assert len(seen) == 2
+
+
+def test_a_burst_of_sandboxes_starts_two_to_a_core(open_host, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: {0})
+    monkeypatch.setattr(turns, "_LONGEST", 600)
+    starting, counts, start, wait_ready = set(), [], Container.start, Sandbox.wait_ready
+
+    def begin(container, *arguments):
+        starting.add(container)
+        counts.append(len(starting))
+        start(container, *arguments)
+
+    def end(sandbox):
+        wait_ready(sandbox)
+        starting.remove(sandbox.container)
+
+    monkeypatch.setattr(Container, "start", begin)
+    monkeypatch.setattr(Sandbox, "wait_ready", end)
+    with closing(open_host()) as sandboxes, ThreadPoolExecutor(5) as threads:
+        assert all(each.alive() for each in threads.map(sandboxes.create, [SHAPE] * 5))
+    assert max(counts) == 2
+
+
+def test_starts_that_hang_do_not_keep_their_turns(open_host, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: {0})
+    monkeypatch.setattr(turns, "_LONGEST", 0.1)
+    with closing(open_host()) as sandboxes, ThreadPoolExecutor() as threads, ExitStack() as hung:
+        for _ in range(2):
+            hung.enter_context(sandboxes._turns.one())
+        assert threads.submit(sandboxes.create, SHAPE).result(60).alive()
