@@ -5,11 +5,11 @@ import os
 from midwatch.model.errors import Unavailable
 from midwatch.model.slots import Host
 from midwatch.records import hosts
+from midwatch.sandbox import turns
 from midwatch.service import slots
 from midwatch.service.host import LocalHost
 
 _SHARE_FOR_SANDBOXES = 0.8  # Of the machine's memory. The services need the rest.
-_STARTS_PER_CORE = 2  # Enough to keep it busy. More would each cost more, and all be ready last.
 
 
 class Presence:
@@ -27,7 +27,7 @@ class Presence:
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         memory = site.settings.host_memory or int(machine * _SHARE_FOR_SANDBOXES)
         closed = self.draining or not has_docker
-        room, starts = site.settings.host_slots, _STARTS_PER_CORE * len(os.sched_getaffinity(0))
+        room, starts = site.settings.host_slots, turns.at_once()
         with site.db.write("hosts") as tx:
             hosts.beat(tx, Host(host.id, memory, room, self._images, closed, site.now(), starts))
         slots.follow_up(site)

@@ -38,6 +38,7 @@ class Reaper:
     def __init__(self, host: LocalHost, spare_ids: Callable[[], list[str]]) -> None:
         self._host, self._site, self._spare_ids = host, host.site, spare_ids
         self._waiting_cursor: Run | None = None
+        self._round_began = self._site.now()
         self._strays: dict[str, float] = {}
 
     def resume(self) -> None:
@@ -88,8 +89,10 @@ class Reaper:
 
     def _some_waiting(self) -> list[Run]:
         """A few each pass, in turn: there may be thousands, and they hold no slot."""
+        if self._waiting_cursor is None:  # Newcomers wait for the next round, so that each ends.
+            self._round_began = self._site.now()
         with self._site.db.read() as tx:
-            waiting = runs.waiting(tx, self._waiting_cursor, _WAITING_PER_PASS)
+            waiting = runs.waiting(tx, self._round_began, self._waiting_cursor, _WAITING_PER_PASS)
         self._waiting_cursor = waiting[-1] if len(waiting) == _WAITING_PER_PASS else None
         return waiting
 

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+
+LONGEST_START = timedelta(seconds=5)  # A slower one is stuck or throttled, and holds up no other.
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,6 @@ class Host:
     def suits(self, image: str, memory: int) -> bool:
         """Whether it could run this when it has nothing else to do."""
         return image in self.images and memory <= self.memory
-
-    def takes_more(self, busy: int, starting: int) -> bool:
-        return not self.draining and busy < self.slots and starting < (self.starts or self.slots)
 
 
 @dataclass(frozen=True)
@@ -52,25 +51,52 @@ def next_to_start(
 ) -> tuple[Waiter, Host] | None:
     """Fewest running first, then whoever was served longest ago: a long queue delays its owner."""
     running = Counter(slot.tenant_id for slot in taken)
-    busy = Counter(slot.host_id for slot in taken)
-    starting = Counter(slot.host_id for slot in taken if slot.starting)
-    used: Counter[str] = Counter()
-    for slot in taken:
-        used[slot.host_id] += slot.memory
-    free = [host for host in hosts if host.takes_more(busy[host.id], starting[host.id])]
+    rooms = [_room(host, taken) for host in hosts if not host.draining]
+    ready = [
+        waiter
+        for waiter in waiters
+        if ((limit := limits[waiter.tenant_id]) is None or running[waiter.tenant_id] < limit)
+        and any(room.host.suits(waiter.image, waiter.memory) for room in rooms)
+    ]
+    # A tenant with a burst of short runs never has many going, and would win every start.
+    if _only_starts_are_short(ready, rooms):
+        running.clear()
 
     def turn(waiter: Waiter) -> tuple[int, float, datetime]:
         served = waiter.served_at.timestamp() if waiter.served_at else 0
         return running[waiter.tenant_id], served, waiter.queued_at
 
-    for waiter in sorted(waiters, key=turn):
-        limit = limits[waiter.tenant_id]
-        if limit is not None and running[waiter.tenant_id] >= limit:
-            continue
-        suited = [host for host in free if host.suits(waiter.image, waiter.memory)]
-        if roomy := [host for host in suited if used[host.id] + waiter.memory <= host.memory]:
-            return waiter, min(roomy, key=lambda host: (used[host.id] / host.memory, host.id))
+    free = [room for room in rooms if room.starts]
+    for waiter in sorted(ready, key=turn):
+        suited = [room for room in free if room.host.suits(waiter.image, waiter.memory)]
+        if roomy := [room for room in suited if waiter.memory <= room.memory]:
+            emptiest = min(roomy, key=lambda room: (-room.memory / room.host.memory, room.host.id))
+            return waiter, emptiest.host
         # Keep one host clear for it, or a stream of small runs would starve a large one.
         if suited:
-            free.remove(max(suited, key=lambda host: host.memory - used[host.id]))
+            free.remove(max(suited, key=lambda room: room.memory))
     return None
+
+
+@dataclass(frozen=True)
+class _Room:
+    """What a host has left."""
+
+    host: Host
+    slots: int
+    memory: int
+    starts: int
+
+
+def _room(host: Host, taken: Iterable[Slot]) -> _Room:
+    here = [slot for slot in taken if slot.host_id == host.id]
+    slots = max(0, host.slots - len(here))
+    starts = slots if host.starts is None else host.starts - sum(slot.starting for slot in here)
+    memory = host.memory - sum(slot.memory for slot in here)
+    return _Room(host, slots, memory, max(0, min(slots, starts)))
+
+
+def _only_starts_are_short(waiters: Sequence[Waiter], rooms: Sequence[_Room]) -> bool:
+    slots, starts = sum(room.slots for room in rooms), sum(room.starts for room in rooms)
+    memory = sum(room.memory for room in rooms if room.slots)
+    return starts < len(waiters) <= slots and sum(waiter.memory for waiter in waiters) <= memory

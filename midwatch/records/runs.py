@@ -1,6 +1,7 @@
 """Runs. A row here is the record, the slot and the fence."""
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -90,6 +91,7 @@ runs = sa.Table(
 
 _RUNS = sa.select(runs)
 _OPEN = _RUNS.where(runs.c.status.in_(OPEN))
+_ADMITTED = _OPEN.where(runs.c.admitted_at.is_not(None))
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
@@ -195,25 +197,23 @@ def of_workflow(tx: Transaction, workflow_id: str) -> list[Run]:
 
 
 def open_of(tx: Transaction, tenant_id: str, **equal: Any) -> list[Run]:
-    """The tenant's runs that are not over, oldest first."""
-    # Sorted here: to save itself a sort, the database would walk the tenant's whole history.
-    found = map(_run, statements.select(tx, _OPEN, tenant_id=tenant_id, **equal))
-    return sorted(found, key=lambda run: (run.queued_at, run.id))
+    """The tenant's runs that are not over."""
+    return _oldest_first(statements.select(tx, _OPEN, tenant_id=tenant_id, **equal))
 
 
-def waiting(tx: Transaction, after: Run | None, limit: int) -> list[Run]:
-    """Queued runs whose workflow is owed no word, tenant by tenant."""
+def waiting(tx: Transaction, until: datetime, after: Run | None, limit: int) -> list[Run]:
+    """Runs that were queued by then, and whose workflow is owed no word, tenant by tenant."""
     order = runs.c["tenant_id", "queued_at", "id"]
-    query = _RUNS.filter_by(status=Status.QUEUED, wake_at=None).order_by(*order).limit(limit)
+    query = _RUNS.filter_by(status=Status.QUEUED, wake_at=None).where(runs.c.queued_at <= until)
     if after:
         query = query.where(sa.tuple_(*order) > (after.tenant_id, after.queued_at, after.id))
-    return [_run(row) for row in tx.execute(query)]
+    return [_run(row) for row in tx.execute(query.order_by(*order).limit(limit))]
 
 
 def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
     """The other runs of the same task that were let in and are not over."""
-    of_task = open_of(tx, run.tenant_id, task=run.task)
-    return [other for other in of_task if other.admitted_at and other.id != run.id]
+    found = statements.select(tx, _ADMITTED, tenant_id=run.tenant_id, task=run.task)
+    return _oldest_first(row for row in found if row.id != run.id)
 
 
 def fence(tx: Transaction, attempt: Attempt) -> Run:
@@ -225,6 +225,11 @@ def fence(tx: Transaction, attempt: Attempt) -> Run:
     if run.status not in ACTIVE or run.attempt != attempt.number:
         raise Fenced(f"Attempt {attempt.number} of run {attempt.run_id} is over; start a new run.")
     return run
+
+
+def _oldest_first(rows: Iterable[statements.Row]) -> list[Run]:
+    """Asked to sort, the database would save itself that by walking the tenant's whole history."""
+    return sorted(map(_run, rows), key=lambda run: (run.queued_at, run.id))
 
 
 def _run(row: statements.Row) -> Run:

@@ -1,17 +1,27 @@
-"""Taking turns to start sandboxes. Many at once would each cost more, and all be ready last."""
+"""Taking turns to start sandboxes. Many at once would each cost more, and all be ready last.
+
+A host is given runs at this pace, so they seldom wait here: only when they arrive late and
+together, as after an outage of Temporal.
+"""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from midwatch.model.slots import LONGEST_START
+
 _PER_CORE = 2  # Enough to keep it busy.
-_LONGEST = 5.0  # Seconds. A slower start is stuck or throttled, and must not hold up the others.
+_LONGEST = LONGEST_START.total_seconds()
+
+
+def at_once() -> int:
+    return _PER_CORE * len(os.sched_getaffinity(0))
 
 
 class Turns:
     def __init__(self) -> None:
-        self._free = threading.Semaphore(_PER_CORE * len(os.sched_getaffinity(0)))
+        self._free = threading.Semaphore(at_once())
 
     @contextmanager
     def one(self) -> Iterator[None]:

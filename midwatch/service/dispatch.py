@@ -40,9 +40,9 @@ def launch(site: Site, run: Run) -> None:
         _log.warning("launch left to the reaper", run_id=run.id, error=str(error))
 
 
-def send_owed(site: Site) -> None:
+def send_owed(site: Site, *only: sa.ColumnElement[bool]) -> None:
     with site.db.read() as tx:
-        owed = runs.where(tx, runs.runs.c.wake_at <= site.now(), limit=_BATCH)
+        owed = runs.where(tx, runs.runs.c.wake_at <= site.now(), *only, limit=_BATCH)
     for run in owed:
         word, me = (run.id, run.wake_at), threading.get_ident()
         if _senders.setdefault(word, me) != me:

@@ -7,7 +7,7 @@ from functools import cache
 import sqlalchemy as sa
 
 from midwatch.model.run import ACTIVE, Attempt, Status
-from midwatch.model.slots import Slot, Waiter, next_to_start
+from midwatch.model.slots import LONGEST_START, Slot, Waiter, next_to_start
 from midwatch.records import attempts, hosts, runs, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.statements import Query
@@ -17,7 +17,6 @@ from midwatch.service.site import Site
 HEARTBEAT = timedelta(seconds=5)
 
 _SCOPE = "slots"
-_LONGEST_START = timedelta(seconds=5)  # A slower one is stuck or throttled, and holds up no other.
 _column, _attempt = runs.runs.c, attempts.attempts.c
 _STARTING = sa.exists().where(
     _attempt.run_id == _column.id,
@@ -31,7 +30,7 @@ _TAKEN = sa.select(_column.tenant_id, _column.host_id, _column.memory, _STARTING
 
 
 def follow_up(site: Site, awake: str | None = None) -> None:
-    """What comes after any transaction that frees a slot, asks for one, or ends a start or a wait.
+    """What comes after any transaction that frees a slot, asks for one or ends a wait.
 
     `awake` is a run whose workflow is the caller, and so needs no signal.
     """
@@ -39,12 +38,21 @@ def follow_up(site: Site, awake: str | None = None) -> None:
     dispatch.send_owed(site)
 
 
-def promote(site: Site, awake: str | None = None) -> None:
+def hand_on(site: Site) -> None:
+    """A sandbox has started, so the next may. Its job is waiting, so this does nothing else."""
+    if placed := promote(site):
+        dispatch.send_owed(site, _column.id.in_(placed))
+
+
+def promote(site: Site, awake: str | None = None) -> list[str]:
+    placed = []
     while _has_work(site):
         # One run to a transaction: with two rows locked it could deadlock with their tenant's.
         with site.db.write(_SCOPE) as tx:
             if chosen := _next(site, tx):
                 _give_slot(site, tx, *chosen, awake)
+                placed.append(chosen[0].run_id)
+    return placed
 
 
 def wake_stranded(site: Site) -> None:
@@ -89,7 +97,7 @@ def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:
     waiters = list(_oldest_of_each_tenant(tx))
     if not waiters:
         return None
-    taken = [Slot(*row) for row in tx.execute(_TAKEN, {"since": site.now() - _LONGEST_START})]
+    taken = [Slot(*row) for row in tx.execute(_TAKEN, {"since": site.now() - LONGEST_START})]
     limits = {}
     for waiter, tier_name in waiters:
         tier = tiers.find(site, tier_name)

@@ -58,7 +58,7 @@ def provision(host: LocalHost, attempt: Attempt) -> dict[str, str]:
                 attempts.update(tx, attempt, sandbox_id=sandbox.id)
                 runs.update(tx, attempt.run_id, image_id=sandbox.image_id)
         taken.detail = {"host": host.id, "sandbox": sandbox.id, "image": sandbox.image_id}
-    slots.follow_up(host.site)
+    slots.hand_on(host.site)
     return taken.detail
 
 

@@ -41,8 +41,12 @@ def test_a_run_in_flight_under_schema_0009_goes_on(temporal, site, acme):
             tx.exec_driver_sql(f"DROP INDEX {'_'.join(['ix', table, *columns])}")
         tx.exec_driver_sql("UPDATE alembic_version SET version_num = '0009'")
     migrate(site.db)
+    floor.slots, floor.starts = 2, 1
+    floor.pass_time(0)
+    floor.ask_again(acme, waiting)
+    assert floor.running() == [running, waiting]
     floor.settle(running)
-    assert (floor[running].status, floor.running()) == ("succeeded", [waiting])
+    assert floor[running].status == "succeeded"
 
 
 def test_only_the_books_of_account_outlive_a_tenant():

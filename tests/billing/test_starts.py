@@ -43,7 +43,7 @@ def test_each_sandbox_that_is_ready_lets_the_next_run_in(floor, busy):
 
 
 @on_both_databases
-def test_starts_that_hang_hold_up_the_others_for_five_seconds(floor, busy, site):
+def test_starts_that_hang_stop_counting_after_five_seconds(floor, busy, site):
     asked = [floor.ask(busy) for _ in range(5)]
     for seconds, running in [(4, 2), (1, 4), (5, 5)]:
         floor.pass_time(seconds)
@@ -56,7 +56,19 @@ def test_another_tenant_goes_before_the_rest_of_a_burst(floor, busy, site, opera
     floor.task(quiet := tenants.create(site, operator, "quiet", "power"))
     single = floor.ask(quiet)
     provision(floor, first)
-    assert floor[single].status is Status.RUNNING
+    assert (floor[single].status, floor[single].wake_at) == (Status.RUNNING, None)
+
+
+def test_a_tenant_with_many_long_runs_takes_turns_with_a_burst(floor, busy, site, operator):
+    floor.task(steady := tenants.create(site, operator, "steady", "power"))
+    for _ in range(12):
+        floor.ask(steady)
+        floor.pass_time(5)
+    first, *_ = [floor.ask(busy) for _ in range(10)]
+    thirteenth = floor.ask(steady)
+    assert floor[thirteenth].status is Status.QUEUED
+    floor.finish(first)
+    assert floor[thirteenth].status is Status.RUNNING
 
 
 def test_a_run_that_waits_to_start_is_cancelled_at_once(floor, busy):

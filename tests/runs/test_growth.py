@@ -1,6 +1,7 @@
 """One more run or task costs the database the same, however many there are already.
 
-The cost is counted in SQLite's own instructions, so no clock and no noise come into it.
+The cost is counted in SQLite's own instructions, so no clock and no noise come into it. The
+tenant's tier has no limits; what checking them adds up is in docs/performance.md.
 """
 
 import re
@@ -138,7 +139,8 @@ def work(floor, tenant, new):
     schedules.due_soon(site, timedelta(minutes=1))
     with site.db.read() as tx:
         notices.ready(tx, site.now(), 5)
-        runs.waiting(tx, next(iter(runs.waiting(tx, None, 5)), None), 5)
+        for first in runs.waiting(tx, site.now(), None, 1):
+            runs.waiting(tx, site.now(), first, 5)
 
 
 def grown(floor, tenant, crowd, action):

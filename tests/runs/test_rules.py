@@ -24,6 +24,9 @@ def waiter(tenant, waited=0, memory=1, image="default", served=None):
     return Waiter(tenant, tenant, NOW - timedelta(seconds=waited), image, memory, served_at)
 
 
+BOTH = [waiter("a", served=9), waiter("b", served=1)]
+
+
 @pytest.mark.parametrize(
     ("waiters", "taken", "hosts", "chosen"),
     [
@@ -37,6 +40,9 @@ def waiter(tenant, waited=0, memory=1, image="default", served=None):
         ([waiter("a", 9, memory=4), waiter("b")], [Slot("c", "h", 1)], [host("h")], None),
         ([waiter("a")], [Slot("b", "h", 1, starting=True)], [host("h", starts=1)], None),
         ([waiter("a")], [Slot("b", "h", 1)], [host("h", starts=1)], ("a", "h")),
+        (BOTH, [Slot("a", "h", 1)], [host("h", starts=1)], ("a", "h")),
+        (BOTH, [Slot("a", "h", 1)], [host("h", starts=1, slots=2)], ("b", "h")),
+        (BOTH, [Slot("a", "h", 3)], [host("h", starts=1)], ("b", "h")),
     ],
     ids=[
         "oldest first",
@@ -49,6 +55,9 @@ def waiter(tenant, waited=0, memory=1, image="default", served=None):
         "small runs do not starve a large one",
         "no host that is busy starting sandboxes",
         "a sandbox that has started is in nobody's way",
+        "with room for all, starts go round in turn",
+        "but the last slot goes to the fewest running",
+        "and so does the last memory",
     ],
 )
 def test_who_starts_next(waiters, taken, hosts, chosen):
