@@ -1,7 +1,7 @@
 """One more run or task costs the database the same, however many there are already.
 
 The cost is counted in SQLite's own instructions, so no clock and no noise come into it. The
-tenant's tier has no limits; what checking them adds up is in docs/performance.md.
+tenant's tier limits neither runs nor storage; what those limits add up is in docs/performance.md.
 """
 
 import re
