@@ -5,9 +5,9 @@ from datetime import timedelta
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from midwatch.model.billing import STEP
-from midwatch.service import billing
-from midwatch.service.site import Site
+from midwatch.model.billing.export import STEP
+from midwatch.service.billing import export
+from midwatch.service.context import Site
 
 
 class BillingSteps:
@@ -17,7 +17,7 @@ class BillingSteps:
     @activity.defn(name=STEP)
     def push_events(self) -> bool:
         """True if more events wait."""
-        done = billing.push_round(self._site)
+        done = export.push_round(self._site)
         if done.trouble:
             # While some events get through, this is a rate limit: no cause to back off further.
             wait = done.wait or (timedelta(seconds=1) if done.sent else None)

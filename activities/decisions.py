@@ -6,10 +6,10 @@ from typing import Any
 from temporalio import activity
 
 from midwatch.activities.threads import blocking, this_workflow
-from midwatch.model.steps import Order, Request, Settlement, Verdict
-from midwatch.service import admission, orders, settlement
-from midwatch.service.site import Site
-from midwatch.service.workflows import owned_run
+from midwatch.model.runs.activity_io import Order, Request, Settlement, Verdict
+from midwatch.service.context import Site
+from midwatch.service.runs import admission, settlement, temporal_updates
+from midwatch.service.runs.ownership import owned_run
 
 
 class Decisions:
@@ -39,4 +39,6 @@ class Decisions:
     @activity.defn
     async def control(self, order: Order) -> Any:
         workflow = this_workflow()
-        return await blocking(lambda: orders.obey(self._site, workflow, order), order.run_id)
+        return await blocking(
+            lambda: temporal_updates.obey(self._site, workflow, order), order.run_id
+        )

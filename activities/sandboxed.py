@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 from temporalio import activity
 
 from midwatch.activities.threads import blocking, joined, this_workflow
-from midwatch.model.run import Attempt
-from midwatch.model.steps import Execution
-from midwatch.service import execution, steps
-from midwatch.service.host import LocalHost
-from midwatch.service.workflows import owned_run
+from midwatch.model.runs.activity_io import Execution
+from midwatch.model.runs.run import Attempt
+from midwatch.service.attempts import execution, steps
+from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.runs.ownership import owned_run
 
 T = TypeVar("T")
 

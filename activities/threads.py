@@ -10,8 +10,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from midwatch.model.errors import MidwatchError, Unavailable
+from midwatch.service.runs.ownership import Workflow
 from midwatch.service.threads import in_thread
-from midwatch.service.workflows import Workflow
 
 T = TypeVar("T")
 

@@ -18,9 +18,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks._bench import stack_on
-from midwatch.gateway.door import listen
+from midwatch.gateway.listener import listen
 from midwatch.model.units import MiB
-from midwatch.sandbox.host import Sandboxes
+from midwatch.sandbox.registry import Sandboxes
 from midwatch.sandbox.types import Shape
 from midwatch.sandbox_image.network import greeting, pipes
 from midwatch.settings import Settings

@@ -12,12 +12,14 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from midwatch.model.run import Status
+from midwatch.model.runs.run import Status
 from midwatch.records.ledger import feed, ledger
 from midwatch.records.runs import runs
-from midwatch.service import setup, tenants, usage
-from midwatch.service.keys import INSTALLATION
-from midwatch.service.site import open_site
+from midwatch.service.admin import setup
+from midwatch.service.billing import usage
+from midwatch.service.context import open_site
+from midwatch.service.tenants import accounts
+from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.settings import Settings
 from midwatch.storage.keyring import new_master_key
 from tests.support import services
@@ -36,7 +38,7 @@ def prepare(exits, home, rows, **values):
     site = exits.enter_context(open_site(settings))
     site.now = Clock()
     setup.prepare(site)
-    tenant, floor = tenants.create(site, INSTALLATION, "acme", "big"), Floor(site)
+    tenant, floor = accounts.create(site, INSTALLATION, "acme", "big"), Floor(site)
     floor.task(tenant)
     floor.finish(floor.ask(tenant))
     with site.db.write(tenant.id) as tx:

@@ -13,7 +13,7 @@ from functools import partial
 
 from midwatch.model.task import Gates
 from midwatch.sandbox import engine, image, runtime
-from midwatch.sandbox.host import Sandboxes
+from midwatch.sandbox.registry import Sandboxes
 from midwatch.settings import Settings
 from tests.sandbox.jobs import SHAPE, run
 from tests.support import services

@@ -17,8 +17,8 @@ from pydantic_settings import (
 from midwatch.home import default_home
 from midwatch.model.errors import Invalid
 from midwatch.model.fields import Duration, Size
-from midwatch.model.rates import ModelRate
-from midwatch.model.text import decode_file
+from midwatch.model.llm.price_overrides import ModelRate
+from midwatch.model.text.escape import decode_file
 from midwatch.model.units import MiB
 
 

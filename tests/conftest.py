@@ -10,9 +10,10 @@ import pytest
 
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
-from midwatch.service import setup, tenants
-from midwatch.service.keys import INSTALLATION
-from midwatch.service.site import open_site
+from midwatch.service.admin import setup
+from midwatch.service.context import open_site
+from midwatch.service.tenants import accounts
+from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.settings import Settings
 from midwatch.storage.keyring import new_master_key
 from tests.support import postgres as postgres_server
@@ -126,7 +127,7 @@ def operator():
 
 @pytest.fixture
 def tenant(site, operator):
-    return tenants.create(site, operator, "acme", "power")
+    return accounts.create(site, operator, "acme", "power")
 
 
 @pytest.fixture(scope="session")

@@ -17,21 +17,22 @@ from midwatch.activities.billing import BillingSteps
 from midwatch.activities.decisions import Decisions
 from midwatch.activities.sandboxed import Sandboxed
 from midwatch.model.errors import Unavailable
-from midwatch.model.run import Status
-from midwatch.model.workflow import TASK_QUEUE, host_queue
+from midwatch.model.runs.run import Status
+from midwatch.model.runs.temporal_names import TASK_QUEUE, host_queue
 from midwatch.records import runs
-from midwatch.sandbox.host import Sandboxes
-from midwatch.service import setup, temporal
-from midwatch.service.egress import HostGateway
-from midwatch.service.host import LocalHost
-from midwatch.service.site import open_site
+from midwatch.sandbox.registry import Sandboxes
+from midwatch.service import temporal_client
+from midwatch.service.admin import setup
+from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.attempts.gateway_host import HostGateway
+from midwatch.service.context import open_site
 from midwatch.settings import Settings
 from midwatch.telemetry import metrics
 from midwatch.telemetry.steps import ObservedSteps
-from midwatch.worker.chores import doing_chores
+from midwatch.worker.host_heartbeat import Presence
 from midwatch.worker.identity import claimed_host_id
+from midwatch.worker.periodic import doing_chores
 from midwatch.worker.pool import Pool
-from midwatch.worker.presence import Presence
 from midwatch.worker.reaper import Reaper
 from midwatch.workflows.billing import PushLedger
 from midwatch.workflows.run_task import RunTask
@@ -74,7 +75,7 @@ async def _serve(host: LocalHost, presence: Presence) -> None:
     settings, signals = host.site.settings, asyncio.Queue[None]()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-    shared, own = _workers(await temporal.connect(settings, host.site.keyring), host)
+    shared, own = _workers(await temporal_client.connect(settings, host.site.keyring), host)
     async with shared, own:
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)

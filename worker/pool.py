@@ -12,7 +12,7 @@ import structlog
 
 from midwatch.model.errors import MidwatchError
 from midwatch.sandbox.guest import Sandbox
-from midwatch.sandbox.host import Sandboxes
+from midwatch.sandbox.registry import Sandboxes
 from midwatch.sandbox.types import Shape
 from midwatch.settings import Settings
 from midwatch.telemetry import metrics

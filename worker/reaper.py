@@ -15,11 +15,13 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.errors import Fenced
-from midwatch.model.run import ACTIVE, Outcome, Reason, Status
+from midwatch.model.runs.run import ACTIVE, Outcome, Reason, Status
 from midwatch.records import attempts, hosts, runs
 from midwatch.records.runs import Run
-from midwatch.service import audit, control, execution, settlement, slots, steps
-from midwatch.service.host import LocalHost
+from midwatch.service.attempts import execution, steps
+from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.audit import audit_log
+from midwatch.service.runs import control, scheduler, settlement
 
 _log = structlog.get_logger()
 
@@ -61,7 +63,7 @@ class Reaper:
             for run in filter(lambda run: run.status in ACTIVE, stopped):
                 self._settle(run)
             if gone:
-                slots.follow_up(self._site)
+                scheduler.follow_up(self._site)
 
     def remove_sandboxes(self, patience: float = _STRAY_SECONDS) -> None:
         found, spare, now = self._host.sandboxes.ids(), self._spare_ids(), time.monotonic()
@@ -82,7 +84,7 @@ class Reaper:
 
     def _active(self) -> list[Run]:
         """This host's runs, and those of dead hosts. A live host sees to its own."""
-        since = self._site.now() - min(self._site.settings.host_grace, 6 * slots.HEARTBEAT)
+        since = self._site.now() - min(self._site.settings.host_grace, 6 * scheduler.HEARTBEAT)
         with self._site.db.read() as tx:
             others = {host.id for host in hosts.seen_since(tx, since)} - {self._host.id}
             return runs.where(tx, _column.status.in_(ACTIVE), _column.host_id.not_in(others))
@@ -98,7 +100,9 @@ class Reaper:
 
     def _stop(self, seen: Run) -> Run:
         with self._site.db.write(seen.tenant_id) as tx:
-            return control.stop(self._site, tx, runs.get(tx, seen.id), audit.SYSTEM, _TERMINATED)
+            return control.stop(
+                self._site, tx, runs.get(tx, seen.id), audit_log.SYSTEM, _TERMINATED
+            )
 
     def _settle(self, run: Run) -> None:
         _log.info("ending a run whose workflow is gone", run_id=run.id)

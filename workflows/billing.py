@@ -6,7 +6,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 with workflow.unsafe.imports_passed_through():
-    from midwatch.model.billing import STEP, WORKFLOW
+    from midwatch.model.billing.export import STEP, WORKFLOW
 
 _ROUNDS_PER_HISTORY = 500
 

@@ -4,7 +4,7 @@ from textwrap import indent
 
 from temporalio import workflow
 
-from midwatch.model.steps import Verdict
+from midwatch.model.runs.activity_io import Verdict
 
 
 class Display:

@@ -12,9 +12,16 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from midwatch.model.run import Outcome, Status
-from midwatch.model.steps import Execution, Order, Placement, Request, Settlement, Verdict
-from midwatch.model.workflow import WAKE, WORKFLOW
+from midwatch.model.runs.activity_io import (
+    Execution,
+    Order,
+    Placement,
+    Request,
+    Settlement,
+    Verdict,
+)
+from midwatch.model.runs.run import Outcome, Status
+from midwatch.model.runs.temporal_names import WAKE, WORKFLOW
 from midwatch.workflows import steps
 from midwatch.workflows.display import Display
 from midwatch.workflows.start import read_start

@@ -7,10 +7,10 @@ from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import ApplicationError
 
 from midwatch.model.errors import Invalid
-from midwatch.model.steps import Request
+from midwatch.model.runs.activity_io import Request
+from midwatch.model.runs.temporal_names import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
+from midwatch.model.runs.workflow_input import parse_request
 from midwatch.model.units import format_time
-from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
-from midwatch.model.workflow_input import parse_request
 
 _SCHEDULE = SearchAttributeKey.for_keyword("TemporalScheduledById")
 _NOMINAL_TIME = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")

@@ -9,9 +9,9 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from midwatch.model.errors import SandboxLost
-from midwatch.model.run import Outcome
-from midwatch.model.steps import Execution, Placement, Verdict, fault
-from midwatch.model.workflow import host_queue
+from midwatch.model.runs.activity_io import Execution, Placement, Verdict, fault
+from midwatch.model.runs.run import Outcome
+from midwatch.model.runs.temporal_names import host_queue
 
 _HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # How long a step of a killed worker waits for the next.
 _UNTIL_IT_WORKS = 0

@@ -24,7 +24,7 @@ from midwatch.api import (
     usage,
 )
 from midwatch.console import install as install_console
-from midwatch.service.site import Site
+from midwatch.service.context import Site
 
 _AREAS = (
     tasks,

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
-from midwatch.model.audit import Entry, Verification
+from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.fields import Instant
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.service import trail
+from midwatch.service.audit import verification
 
 router = APIRouter(prefix=TENANT, tags=["audit"])
 
@@ -25,7 +25,7 @@ def list_audit_entries(
     limit: Limit = PAGE_SIZE,
 ) -> Page[Entry]:
     """Oldest first. `after` is an entry's `seq`."""
-    return trail.listing(
+    return verification.listing(
         site, caller, tenant, run=run, kind=kind, since=since, after=after, limit=limit
     )
 
@@ -38,4 +38,4 @@ def verify_audit_trail(
     head: Annotated[str | None, Query(description="`head` of an earlier verification.")] = None,
 ) -> Verification:
     """Find entries that were altered, moved, removed or cut off the end."""
-    return trail.verify(site, caller, tenant, head)
+    return verification.verify(site, caller, tenant, head)

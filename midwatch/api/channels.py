@@ -4,9 +4,9 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, SecretStr
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
-from midwatch.model.notices import ChannelInfo
+from midwatch.model.notifications import ChannelInfo
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.service import channels
+from midwatch.service.notifications import channels
 
 router = APIRouter(prefix=f"{TENANT}/channels", tags=["channels"])
 

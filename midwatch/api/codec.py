@@ -10,13 +10,13 @@ from temporalio.api.common.v1 import Payloads
 
 from midwatch.api import errors
 from midwatch.api.limits import body_limit
-from midwatch.console.visit import Browser
+from midwatch.console.request_context import Browser
 from midwatch.model.access import Right
 from midwatch.model.errors import Damaged, Invalid
 from midwatch.model.units import MiB
-from midwatch.service import keys, sign_in
-from midwatch.service.codec import SealingCodec
-from midwatch.service.site import Site
+from midwatch.service.context import Site
+from midwatch.service.temporal_codec import SealingCodec
+from midwatch.service.tenants import api_keys, sessions
 
 
 def install(app: FastAPI, site: Site) -> None:
@@ -50,7 +50,7 @@ def install(app: FastAPI, site: Site) -> None:
 def _require_operator(site: Site, request: Request) -> None:
     # Temporal's UI can send a key only if it has a sign-in of its own, but always a cookie.
     if key := request.headers.get("Authorization", "").partition(" ")[2]:
-        caller = keys.authenticate(site, key)
+        caller = api_keys.authenticate(site, key)
     else:
-        caller = sign_in.caller_of(site, Browser(request).token)
+        caller = sessions.caller_of(site, Browser(request).token)
     caller.require(Right.OPERATE)

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from typing_extensions import TypedDict
 
 from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
-from midwatch.service import sign_in
+from midwatch.service.tenants import sessions
 
 router = APIRouter(prefix=TENANT, tags=["console"])
 
@@ -19,4 +19,4 @@ def create_console_link(
 ) -> SignInLink:
     """A link that signs one browser in as this key, if it is opened within ten minutes."""
     base = (site.settings.public_url or str(request.base_url)).rstrip("/")
-    return {"url": f"{base}/sign-in/{sign_in.new_link(site, caller, tenant)}"}
+    return {"url": f"{base}/sign-in/{sessions.new_link(site, caller, tenant)}"}

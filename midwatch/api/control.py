@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.fields import Text
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.model.run import GateView, Record, Restriction
-from midwatch.service import control, gates
+from midwatch.model.runs.run import GateView, Record, Restriction
+from midwatch.service.runs import control, gates
 
 router = APIRouter(prefix=TENANT, tags=["control"])
 

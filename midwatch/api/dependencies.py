@@ -7,7 +7,7 @@ from fastapi.security import HTTPBearer
 
 from midwatch.model.access import Caller
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.service.site import Site
+from midwatch.service.context import Site
 
 TENANT = "/v1/tenants/{tenant}"
 

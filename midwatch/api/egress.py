@@ -3,12 +3,12 @@
 from fastapi import APIRouter
 
 from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
-from midwatch.model.decisions import Denial
-from midwatch.service import egress
+from midwatch.model.network.egress_log import Denial
+from midwatch.service.attempts import gateway_host
 
 router = APIRouter(tags=["runs"])
 
 
 @router.get(TENANT + "/runs/{run_id}/denials")
 def list_denials(site: SiteDep, caller: CallerDep, tenant: str, run_id: str) -> list[Denial]:
-    return egress.denials(site, caller, tenant, run_id)
+    return gateway_host.denials(site, caller, tenant, run_id)

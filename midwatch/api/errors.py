@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from midwatch.console.routing import no_such_page
 from midwatch.model import errors
 from midwatch.model.errors import MidwatchError
-from midwatch.model.text import visible
+from midwatch.model.text.escape import visible
 
 _STATUS: dict[type, int] = {
     errors.Unauthenticated: 401,

@@ -11,10 +11,10 @@ from starlette.requests import ClientDisconnect
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.api.limits import body_limit
-from midwatch.model import transfer
 from midwatch.model.access import Caller
 from midwatch.model.errors import Invalid
-from midwatch.model.files import (
+from midwatch.model.files import transfer
+from midwatch.model.files.types import (
     FileChange,
     FileInfo,
     Patch,
@@ -26,8 +26,8 @@ from midwatch.model.files import (
 )
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.units import MiB, parse_duration
-from midwatch.service import edits, files, history, prune, verify
-from midwatch.service.site import Site
+from midwatch.service.context import Site
+from midwatch.service.workspaces import edits, history, prune, reads, verify
 
 router = APIRouter(prefix=TENANT, tags=["files"])
 
@@ -78,12 +78,12 @@ def _gives(media_type: str) -> dict[str, Any]:
 def list_workspaces(
     site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[WorkspaceInfo]:
-    return files.workspaces(site, caller, tenant, after, limit)
+    return reads.workspaces(site, caller, tenant, after, limit)
 
 
 @router.get(_ONE)
 def get_workspace(where: _Where) -> WorkspaceInfo:
-    return files.workspace(*where)
+    return reads.workspace(*where)
 
 
 @router.get(_ONE + "/files")
@@ -95,14 +95,14 @@ def list_folder(
     after: After = None,
     limit: Limit = PAGE_SIZE,
 ) -> Page[FileInfo]:
-    return files.folder(*where, path, version=version, run=run, after=after, limit=limit)
+    return reads.folder(*where, path, version=version, run=run, after=after, limit=limit)
 
 
 @router.get(_ONE + "/content", **_gives(_BYTES))
 def read_file(
     where: _Where, path: _Path, version: _Version = None, run: _Run = None
 ) -> StreamingResponse:
-    info, content = files.read(*where, path, version=version, run=run)
+    info, content = reads.read(*where, path, version=version, run=run)
     first = next(content, b"")  # While an error can still be told.
     headers = {"Content-Length": str(info["size"]), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(chain([first], content), media_type=_BYTES, headers=headers)
@@ -118,7 +118,7 @@ def get_manifest(
     where: _Where, path: _Path = "", version: _Version = None, run: _Run = None
 ) -> StreamingResponse:
     """Every entry at or below a path, in the transfer format of docs/storage.md."""
-    body = files.manifest(*where, path, version=version, run=run)
+    body = reads.manifest(*where, path, version=version, run=run)
     return StreamingResponse(body, media_type=transfer.MEDIA_TYPE)
 
 
@@ -130,7 +130,7 @@ def download_files(
     run: _Run = None,
 ) -> StreamingResponse:
     """These paths with their content, in the transfer format of docs/storage.md."""
-    body = files.download(*where, paths, version=version, run=run)
+    body = reads.download(*where, paths, version=version, run=run)
     return StreamingResponse(body, media_type=transfer.MEDIA_TYPE)
 
 

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily as Gauge
 
 from midwatch.api.dependencies import SiteDep
-from midwatch.service import health
+from midwatch.service.admin import health
 
 router = APIRouter(include_in_schema=False)
 

@@ -13,10 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from midwatch.api.errors import reply
 from midwatch.model.access import Caller
 from midwatch.model.errors import MidwatchError, OverLimit, RateLimited, Unauthenticated
-from midwatch.model.rate import Rates
+from midwatch.model.rate_limit import Rates
 from midwatch.model.units import MiB, format_size
-from midwatch.service import keys
-from midwatch.service.site import Site
+from midwatch.service.context import Site
+from midwatch.service.tenants import api_keys
 
 MAX_BODY = 1 * MiB
 
@@ -67,7 +67,7 @@ class _Limits:
         scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
         if scheme.lower() != "bearer" or not key:
             raise Unauthenticated("No API key came with the request; send it as a bearer token.")
-        caller = await run_in_threadpool(keys.authenticate, self._site, key)
+        caller = await run_in_threadpool(api_keys.authenticate, self._site, key)
         # By tenant, or an owner could make more keys to go faster.
         if not self._rates.allows(caller.tenant or caller.actor, time.monotonic()):
             raise RateLimited(

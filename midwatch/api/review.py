@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
-from midwatch.model.review import Review
-from midwatch.service import review
+from midwatch.model.review.types import Review
+from midwatch.service.tasks import review
 
 router = APIRouter(prefix=TENANT, tags=["tasks"])
 

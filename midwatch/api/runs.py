@@ -12,8 +12,8 @@ from starlette.concurrency import run_in_threadpool
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.fields import Instant, Text
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.model.run import OPEN, LogPage, Record, Status
-from midwatch.service import logs, runs
+from midwatch.model.runs.run import OPEN, LogPage, Record, Status
+from midwatch.service.runs import logs, requests
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class RunRequest(BaseModel):
 @router.post("/runs")
 def start_run(site: SiteDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
     """Queue a run. If it is then refused, its record says why."""
-    return runs.start(site, caller, tenant, body.task, body.params, key=body.id, at=body.at)
+    return requests.start(site, caller, tenant, body.task, body.params, key=body.id, at=body.at)
 
 
 @router.get("/runs")
@@ -52,7 +52,7 @@ def list_runs(
     limit: Limit = PAGE_SIZE,
 ) -> Page[Record]:
     """Records, newest first."""
-    return runs.listing(
+    return requests.listing(
         site, caller, tenant, task=task, status=status, since=since, after=after, limit=limit
     )
 
@@ -63,7 +63,7 @@ async def get_run(
 ) -> Record:
     """The record. With `wait`, as soon as the run is over."""
     return await _until(
-        lambda: runs.get(site, caller, tenant, run),
+        lambda: requests.get(site, caller, tenant, run),
         lambda record: record["status"] not in OPEN,
         wait,
     )

@@ -4,9 +4,10 @@ from fastapi import APIRouter
 
 from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
 from midwatch.model.fields import Instant
-from midwatch.model.overnight import Overnight
-from midwatch.model.upcoming import Upcoming
-from midwatch.service import overnight, schedules
+from midwatch.model.reports.overnight import Overnight
+from midwatch.model.schedules.upcoming import Upcoming
+from midwatch.service.reports import overnight
+from midwatch.service.schedules import schedule_state
 
 router = APIRouter(prefix=TENANT, tags=["schedules"])
 
@@ -14,13 +15,13 @@ router = APIRouter(prefix=TENANT, tags=["schedules"])
 @router.post("/tasks/{task}/schedule/pause")
 def pause_schedule(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> Upcoming:
     """Stop the task's schedule. Times that pass meanwhile are not due, and leave no record."""
-    return schedules.set_paused(site, caller, tenant, task, True)
+    return schedule_state.set_paused(site, caller, tenant, task, True)
 
 
 @router.post("/tasks/{task}/schedule/resume")
 def resume_schedule(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> Upcoming:
     """Go on with the schedule from its next time."""
-    return schedules.set_paused(site, caller, tenant, task, False)
+    return schedule_state.set_paused(site, caller, tenant, task, False)
 
 
 @router.get("/overnight")

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.model.secrets import EnvFile, Imported, NewSecret, SecretInfo, TaskInventory
-from midwatch.service import inventory, secrets
+from midwatch.model.secrets.types import EnvFile, Imported, NewSecret, SecretInfo, TaskInventory
+from midwatch.service.secrets import inventory, secret_store
 
 router = APIRouter(prefix=TENANT, tags=["secrets"])
 
@@ -15,13 +15,13 @@ def list_secrets(
     site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[SecretInfo]:
     """The tenant's secrets and the shared ones, without their values."""
-    return secrets.listed(site, caller, tenant, after, limit)
+    return secret_store.listed(site, caller, tenant, after, limit)
 
 
 @router.post("/secrets")
 def import_secrets(site: SiteDep, caller: CallerDep, tenant: str, file: EnvFile) -> Imported:
     """Set the secrets of a `.env` file, all or none."""
-    return secrets.import_env(site, caller, tenant, file)
+    return secret_store.import_env(site, caller, tenant, file)
 
 
 @router.put("/secrets/{name}")
@@ -29,7 +29,7 @@ def set_secret(
     site: SiteDep, caller: CallerDep, tenant: str, name: str, secret: NewSecret
 ) -> SecretInfo:
     """Set or replace a secret. Live runs use the new value from their next request."""
-    return secrets.put(site, caller, tenant, name, secret)
+    return secret_store.put(site, caller, tenant, name, secret)
 
 
 @router.delete("/secrets/{name}", status_code=204)
@@ -37,7 +37,7 @@ def remove_secret(
     site: SiteDep, caller: CallerDep, tenant: str, name: str, shared: bool = False
 ) -> None:
     """Remove a secret. Live runs lose it too."""
-    secrets.remove(site, caller, tenant, name, shared=shared)
+    secret_store.remove(site, caller, tenant, name, shared=shared)
 
 
 @router.get("/inventory")

@@ -4,8 +4,8 @@ import uvicorn
 
 from midwatch.api.app import create_app
 from midwatch.model.errors import Invalid
-from midwatch.service.setup import prepare
-from midwatch.service.site import open_site
+from midwatch.service.admin.setup import prepare
+from midwatch.service.context import open_site
 from midwatch.settings import Settings
 
 

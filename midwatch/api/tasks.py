@@ -6,10 +6,10 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.api.limits import body_limit
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.model.run import TaskView
+from midwatch.model.runs.run import TaskView
 from midwatch.model.skill import MAX_SKILL_BYTES, SkillFile
 from midwatch.model.task import TaskSpec
-from midwatch.service import tasks
+from midwatch.service.tasks import revisions
 
 router = APIRouter(prefix=TENANT, tags=["tasks"])
 
@@ -28,9 +28,9 @@ class TaskUpload(_Body):
     spec: TaskSpec
     skill: list[SkillUpload] | None = None
 
-    def draft(self) -> tasks.Draft:
+    def draft(self) -> revisions.Draft:
         files = [SkillFile(file.path, file.data, file.executable) for file in self.skill or ()]
-        return tasks.Draft(self.spec, None if self.skill is None else files)
+        return revisions.Draft(self.spec, None if self.skill is None else files)
 
 
 class Application(_Body):
@@ -49,7 +49,7 @@ class Approval(_Body):
 @router.post("/tasks", openapi_extra=body_limit(2 * MAX_SKILL_BYTES))
 def apply_tasks(site: SiteDep, caller: CallerDep, tenant: str, body: Application) -> list[TaskView]:
     """Create or update tasks, all or none. A new revision runs only once it is approved."""
-    return tasks.apply(
+    return revisions.apply(
         site, caller, tenant, {name: task.draft() for name, task in body.tasks.items()}
     )
 
@@ -57,25 +57,25 @@ def apply_tasks(site: SiteDep, caller: CallerDep, tenant: str, body: Application
 @router.post("/one-offs")
 def apply_one_off(site: SiteDep, caller: CallerDep, tenant: str, body: OneOff) -> TaskView:
     """Create a task that is not listed, to run once."""
-    return tasks.apply_one_off(site, caller, tenant, body.spec, approved=body.approve)
+    return revisions.apply_one_off(site, caller, tenant, body.spec, approved=body.approve)
 
 
 @router.get("/tasks")
 def list_tasks(
     site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[TaskView]:
-    return tasks.listing(site, caller, tenant, after, limit)
+    return revisions.listing(site, caller, tenant, after, limit)
 
 
 @router.get("/tasks/{task}")
 def get_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
-    return tasks.get(site, caller, tenant, task)
+    return revisions.get(site, caller, tenant, task)
 
 
 @router.delete("/tasks/{task}", status_code=204)
 def remove_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> None:
     """Remove a task and end its live runs. Its records and files stay."""
-    tasks.remove(site, caller, tenant, task)
+    revisions.remove(site, caller, tenant, task)
 
 
 @router.put("/tasks/{task}/approval")
@@ -83,10 +83,10 @@ def approve_task(
     site: SiteDep, caller: CallerDep, tenant: str, task: str, body: Approval
 ) -> TaskView:
     """Approve the newest revision, if it has this digest."""
-    return tasks.approve(site, caller, tenant, task, body.digest)
+    return revisions.approve(site, caller, tenant, task, body.digest)
 
 
 @router.delete("/tasks/{task}/approval")
 def revoke_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
     """Withdraw approval, and end the task's live runs."""
-    return tasks.revoke(site, caller, tenant, task)
+    return revisions.revoke(site, caller, tenant, task)

@@ -7,7 +7,8 @@ from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.access import Role
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.tenants import KeyInfo, NewKey, TenantInfo, TierInfo
-from midwatch.service import keys, standing, tenants, tiers
+from midwatch.service.billing import tiers
+from midwatch.service.tenants import accounts, api_keys, suspension
 
 router = APIRouter(tags=["tenants"])
 
@@ -37,44 +38,44 @@ class KeyRequest(_Body):
 
 @router.post("/v1/tenants", status_code=201)
 def create_tenant(site: SiteDep, caller: CallerDep, body: TenantRequest) -> TenantInfo:
-    return tenants.describe(tenants.create(site, caller, body.name, body.tier, body.billing_id))
+    return accounts.describe(accounts.create(site, caller, body.name, body.tier, body.billing_id))
 
 
 @router.get("/v1/tenants")
 def list_tenants(
     site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[TenantInfo]:
-    return tenants.page(site, caller, after, limit)
+    return accounts.page(site, caller, after, limit)
 
 
 @router.put(f"{TENANT}/tier")
 def set_tier(site: SiteDep, caller: CallerDep, tenant: str, body: TierRequest) -> TenantInfo:
     """The new tier applies from the next run."""
-    return tenants.describe(tenants.set_tier(site, caller, tenant, body.tier))
+    return accounts.describe(accounts.set_tier(site, caller, tenant, body.tier))
 
 
 @router.put(f"{TENANT}/billing-id")
 def set_billing_id(
     site: SiteDep, caller: CallerDep, tenant: str, body: BillingIdRequest
 ) -> TenantInfo:
-    return tenants.describe(tenants.set_billing_id(site, caller, tenant, body.billing_id))
+    return accounts.describe(accounts.set_billing_id(site, caller, tenant, body.billing_id))
 
 
 @router.post(f"{TENANT}/suspend")
 def suspend_tenant(site: SiteDep, caller: CallerDep, tenant: str) -> TenantInfo:
     """Cancel its runs, and refuse new ones until it is resumed."""
-    return tenants.describe(standing.suspend(site, caller, tenant))
+    return accounts.describe(suspension.suspend(site, caller, tenant))
 
 
 @router.post(f"{TENANT}/resume")
 def resume_tenant(site: SiteDep, caller: CallerDep, tenant: str) -> TenantInfo:
-    return tenants.describe(standing.resume(site, caller, tenant))
+    return accounts.describe(suspension.resume(site, caller, tenant))
 
 
 @router.delete(TENANT)
 def remove_tenant(site: SiteDep, caller: CallerDep, tenant: str) -> TenantInfo:
     """Cancel its runs, then erase for good everything but its usage."""
-    return tenants.describe(standing.remove(site, caller, tenant))
+    return accounts.describe(suspension.remove(site, caller, tenant))
 
 
 @router.get("/v1/tiers")
@@ -87,30 +88,30 @@ def list_tiers(
 @router.post(f"{TENANT}/keys", status_code=201)
 def create_tenant_key(site: SiteDep, caller: CallerDep, tenant: str, body: KeyRequest) -> NewKey:
     """A key with the role owner or developer. It is shown this once."""
-    return keys.create(site, caller, tenant, body.role, body.label)
+    return api_keys.create(site, caller, tenant, body.role, body.label)
 
 
 @router.get(f"{TENANT}/keys")
 def list_tenant_keys(
     site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[KeyInfo]:
-    return keys.page(site, caller, tenant, after, limit)
+    return api_keys.page(site, caller, tenant, after, limit)
 
 
 @router.post("/v1/keys", status_code=201)
 def create_key(site: SiteDep, caller: CallerDep, body: KeyRequest) -> NewKey:
     """A key with the role operator or billing, which span all tenants. It is shown this once."""
-    return keys.create(site, caller, None, body.role, body.label)
+    return api_keys.create(site, caller, None, body.role, body.label)
 
 
 @router.get("/v1/keys")
 def list_keys(
     site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[KeyInfo]:
-    return keys.page(site, caller, None, after, limit)
+    return api_keys.page(site, caller, None, after, limit)
 
 
 @router.delete("/v1/keys/{key_id}")
 def revoke_key(site: SiteDep, caller: CallerDep, key_id: str) -> KeyInfo:
     """An owner revokes its tenant's keys, and an operator any."""
-    return keys.revoke(site, caller, key_id)
+    return api_keys.revoke(site, caller, key_id)

@@ -5,9 +5,16 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.model.billing.usage import (
+    Allowance,
+    EventPage,
+    Grouping,
+    PushStatus,
+    SetAside,
+    UsageRow,
+)
 from midwatch.model.page import MAX_PAGE_SIZE, PAGE_SIZE, Page
-from midwatch.model.usage import Allowance, EventPage, Grouping, PushStatus, SetAside, UsageRow
-from midwatch.service import billing, feed, meter, usage
+from midwatch.service.billing import export, feed, storage_meter, usage
 
 router = APIRouter(tags=["usage"])
 
@@ -33,7 +40,7 @@ def get_usage(
 @router.get(f"{TENANT}/usage/allowance")
 def get_allowance(site: SiteDep, caller: CallerDep, tenant: str) -> Allowance:
     """The tenant's tier, and how much of it is taken now."""
-    return meter.allowance(site, caller, tenant)
+    return storage_meter.allowance(site, caller, tenant)
 
 
 @router.get("/v1/usage")
@@ -60,7 +67,7 @@ def list_usage_events(
 @router.get("/v1/billing")
 def get_push_status(site: SiteDep, caller: CallerDep) -> PushStatus:
     """How far the ledger has been pushed to the billing system."""
-    return billing.status(site, caller)
+    return export.status(site, caller)
 
 
 @router.get("/v1/billing/set-aside")
@@ -68,10 +75,10 @@ def list_set_aside(
     site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[SetAside]:
     """What the billing system refused, or may have taken without saying so."""
-    return billing.set_aside(site, caller, after, limit)
+    return export.set_aside(site, caller, after, limit)
 
 
 @router.post("/v1/billing/retry")
 def retry_set_aside(site: SiteDep, caller: CallerDep) -> PushStatus:
     """Send again all that was set aside, to the billing ids that the tenants have now."""
-    return billing.retry(site, caller)
+    return export.retry(site, caller)

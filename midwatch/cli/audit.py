@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.plumbing import Invocation, command, listing, local_time
-from midwatch.model.audit import Entry, Verification
-from midwatch.model.story import tell
+from midwatch.model.audit.entry import Entry, Verification
+from midwatch.model.reports.audit_text import tell
 from midwatch.model.units import parse_moment
 
 app = typer.Typer()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
-from midwatch.model.text import decode_file
+from midwatch.model.text.escape import decode_file
 
 app = typer.Typer()
 channel = group(

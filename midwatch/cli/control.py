@@ -8,7 +8,7 @@ import typer
 from midwatch.cli.plumbing import Invocation, command, listing, local_time, say, table
 from midwatch.cli.record import state
 from midwatch.cli.runs import RunId
-from midwatch.model.run import OPEN, GateView, Record, Restriction
+from midwatch.model.runs.run import OPEN, GateView, Record, Restriction
 
 app = typer.Typer()
 

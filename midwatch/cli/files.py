@@ -13,11 +13,11 @@ import typer
 
 from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
 from midwatch.model.errors import Damaged
-from midwatch.model.text import visible
+from midwatch.model.text.escape import visible
 from midwatch.model.units import rough_size
 
 if TYPE_CHECKING:
-    from midwatch.model.files import FileInfo, Progress, Pulled, Pushed, VersionInfo
+    from midwatch.model.files.types import FileInfo, Progress, Pulled, Pushed, VersionInfo
 
 app = typer.Typer()
 files = group(app, "files", "Workspaces and their versions.", example="midwatch files push ./data")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from midwatch.cli.plumbing import local_time, table
-from midwatch.model.notices import count
-from midwatch.model.overnight import Overnight, Tally
-from midwatch.model.run import Record, Status
+from midwatch.model.notifications import count
+from midwatch.model.reports.overnight import Overnight, Tally
+from midwatch.model.runs.run import Record, Status
 
 _COLUMNS = ("task", "runs", "last", "files", "blocked", "sandbox", "models")
 

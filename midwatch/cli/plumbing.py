@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from midwatch.model.errors import MidwatchError
-from midwatch.model.text import visible
+from midwatch.model.text.escape import visible
 
 if TYPE_CHECKING:
     from midwatch.client import Client

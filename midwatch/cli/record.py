@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from midwatch.cli.plumbing import Invocation, local_time, table
-from midwatch.model.run import Reason, Record, Status
+from midwatch.model.runs.run import Reason, Record, Status
 
 FAILURE = 125  # Midwatch refused or failed, as against the job.
 _TIMEOUT = 124

@@ -8,8 +8,8 @@ import typer
 from midwatch.cli.plumbing import Invocation, command, say
 from midwatch.cli.review_sheet import rows
 from midwatch.model.errors import Invalid
-from midwatch.model.review import Review
-from midwatch.model.text import visible
+from midwatch.model.review.types import Review
+from midwatch.model.text.escape import visible
 
 app = typer.Typer()
 

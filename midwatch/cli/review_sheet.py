@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from midwatch.model.review import Review, Source, standing
+from midwatch.model.review.types import Review, Source, standing
 from midwatch.model.units import rough_size
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", None: " "}

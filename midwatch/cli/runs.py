@@ -11,8 +11,8 @@ from midwatch.cli import record as records
 from midwatch.cli.plumbing import Invocation, command, local_time, say, table
 from midwatch.cli.review import offer
 from midwatch.cli.watching import Terminal, narrating
-from midwatch.model.run import Record, Status
-from midwatch.model.text import visible
+from midwatch.model.runs.run import Record, Status
+from midwatch.model.text.escape import visible
 from midwatch.model.units import parse_moment
 
 app = typer.Typer()

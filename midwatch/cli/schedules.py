@@ -12,7 +12,7 @@ import typer
 
 from midwatch.cli.plumbing import Invocation, command, group, say, table
 from midwatch.model.errors import Invalid
-from midwatch.model.text import decode_file
+from midwatch.model.text.escape import decode_file
 from midwatch.model.units import parse_moment
 
 app = typer.Typer()
@@ -42,7 +42,7 @@ def next_times(
     count: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000)] = 5,
 ) -> None:
     """Show the times at which a schedule would fire. This needs no server."""
-    from midwatch.model.schedule import Schedule
+    from midwatch.model.schedules.cron import Schedule
 
     cron = Schedule.read(expression, timezone or _machine_zone())
     now = datetime.now(cron.zone)
@@ -88,9 +88,9 @@ def import_(
     ] = None,
 ) -> None:
     """Print a task file for a crontab, and name each line that does not carry over."""
-    from midwatch.model.cronimport import import_crontab
-    from midwatch.model.crontab import has_user_field
-    from midwatch.model.schedule import read_timezone
+    from midwatch.model.crontab.importer import import_crontab
+    from midwatch.model.crontab.parse import has_user_field
+    from midwatch.model.schedules.cron import read_timezone
 
     name = "stdin" if file == "-" else file
     text = decode_file(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), name)
@@ -123,7 +123,7 @@ def overnight(
     from tzlocal import get_localzone
 
     from midwatch.cli.overnight import report
-    from midwatch.model.overnight import yesterday_evening
+    from midwatch.model.reports.overnight import yesterday_evening
 
     now = datetime.now(get_localzone())
     start = parse_moment(since, now, ahead=False) if since else yesterday_evening(now)

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
-from midwatch.model.secrets import Hash, Kind, Place, SecretInfo, TaskInventory
-from midwatch.model.text import decode_file
+from midwatch.model.secrets.types import Hash, Kind, Place, SecretInfo, TaskInventory
+from midwatch.model.text.escape import decode_file
 
 app = typer.Typer()
 secret = group(

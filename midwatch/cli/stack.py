@@ -10,7 +10,7 @@ import typer
 from midwatch.cli.plumbing import Invocation, command, group, say, table
 from midwatch.home import default_home
 from midwatch.model.errors import Invalid, Unavailable
-from midwatch.model.text import decode_file
+from midwatch.model.text.escape import decode_file
 
 if TYPE_CHECKING:
     from midwatch.settings import Settings

@@ -13,8 +13,8 @@ from midwatch.model.errors import Conflict, Damaged
 from midwatch.model.units import rough_size
 
 if TYPE_CHECKING:
-    from midwatch.model.files import Copied
-    from midwatch.service.site import Site
+    from midwatch.model.files.types import Copied
+    from midwatch.service.context import Site
 
 app = typer.Typer()
 
@@ -27,7 +27,7 @@ _Key = Annotated[
 @command(app, example="midwatch backup /mnt/backups/midwatch")
 def backup(cli: Invocation, folder: _Folder) -> None:
     """Copy all records and stored objects to a folder, or bring that copy up to date."""
-    from midwatch.service.backup import back_up
+    from midwatch.service.admin.backup import back_up
 
     with _site() as site:
         copied = back_up(site, folder)
@@ -40,7 +40,7 @@ def backup(cli: Invocation, folder: _Folder) -> None:
 @command(app, example="midwatch restore /mnt/backups/midwatch --master-key ./master.key")
 def restore(cli: Invocation, folder: _Folder, master_key: _Key = None) -> None:
     """Fill a new installation from a backup."""
-    from midwatch.service import backup
+    from midwatch.service.admin import backup
 
     with _site(down=True, master_key=master_key) as site:
         copied = backup.restore(site, folder)
@@ -54,7 +54,7 @@ def recover(
     tier: Annotated[str, typer.Option(metavar="NAME", help="For the tenants it finds.")] = "power",
 ) -> None:
     """Get every workspace back from the bucket and the master key, when the database is lost."""
-    from midwatch.service import recovery
+    from midwatch.service.admin import recovery
 
     with _site(down=True, master_key=master_key) as site:
         found = recovery.recover(site, tier)
@@ -67,7 +67,7 @@ def recover(
 @command(app, "rotate-key", example="midwatch rotate-key")
 def rotate_key(cli: Invocation) -> None:
     """Replace the master key. No file is rewritten, and the stack may be up."""
-    from midwatch.service.recovery import rotate_master_key
+    from midwatch.service.admin.recovery import rotate_master_key
 
     with _site() as site:
         count, path = rotate_master_key(site), site.settings.master_key_path
@@ -78,7 +78,7 @@ def rotate_key(cli: Invocation) -> None:
 @contextmanager
 def _site(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Site]":
     """`master_key` is put in place only once it has been seen to be the right one."""
-    from midwatch.service.site import open_site
+    from midwatch.service.context import open_site
     from midwatch.stack import lifecycle, state
 
     if down and state.supervisor_pid(default_home()):

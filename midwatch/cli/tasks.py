@@ -8,7 +8,7 @@ import typer
 
 from midwatch.cli.plumbing import Invocation, command, listing, say, table
 from midwatch.cli.review import offer
-from midwatch.model.run import TaskView
+from midwatch.model.runs.run import TaskView
 
 app = typer.Typer()
 

@@ -9,7 +9,7 @@ import typer
 from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
 
 if TYPE_CHECKING:
-    from midwatch.model.usage import PushStatus, SetAside, UsageRow
+    from midwatch.model.billing.usage import PushStatus, SetAside, UsageRow
 
 app = typer.Typer()
 
@@ -35,7 +35,7 @@ def usage(
         raise typer.BadParameter("--all-tenants and --tenant rule each other out; choose one.")
     rows = cli.client.usage.list(month, by=by, all_tenants=all_tenants)
     if csv:
-        from midwatch.model.spreadsheet import usage_csv
+        from midwatch.model.billing.usage_csv import usage_csv
 
         # As bytes, or Windows would double each carriage return.
         sys.stdout.buffer.write(usage_csv(rows, by).encode())

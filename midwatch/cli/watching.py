@@ -9,7 +9,7 @@ from typing import TextIO
 
 from midwatch.cli.plumbing import Invocation, local_time, say
 from midwatch.model.errors import MidwatchError
-from midwatch.model.run import WANTS, Status
+from midwatch.model.runs.run import WANTS, Status
 
 # All controls but tab, newline, return, backspace and colours. The rest can retitle a window,
 # write to the clipboard, or paint over what Midwatch itself has said.

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.audit import Entry, Verification
+from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.page import MAX_PAGE_SIZE
 from midwatch.model.units import format_time
 

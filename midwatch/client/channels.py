@@ -3,7 +3,7 @@
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.notices import ChannelInfo
+from midwatch.model.notifications import ChannelInfo
 
 
 class Channels(Namespace):

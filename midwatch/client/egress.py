@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from midwatch.client.connection import Namespace
 
 if TYPE_CHECKING:
-    from midwatch.model.decisions import Denial
+    from midwatch.model.network.egress_log import Denial
 
 
 class Egress(Namespace):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model import paths
-from midwatch.model.entry import Kind
-from midwatch.model.files import (
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Kind
+from midwatch.model.files.types import (
     DEFAULT_WORKSPACE,
     FileChange,
     FileInfo,
@@ -104,7 +104,7 @@ class Files(Namespace):
         run: str | None = None,
     ) -> Iterator[bytes]:
         """A file's content, piece by piece."""
-        from midwatch.model.tree import check_file
+        from midwatch.model.files.tree import check_file
 
         wanted = [paths.from_text(path)]
         for entry, content in self._remote(workspace).download(wanted, version=version, run=run):

@@ -3,7 +3,7 @@
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.run import GateView
+from midwatch.model.runs.run import GateView
 
 
 class Gates(Namespace):

@@ -8,7 +8,7 @@ from typing import Any
 
 from midwatch.home import default_home, write_private
 from midwatch.model.errors import Invalid, Unauthenticated
-from midwatch.model.text import decode_file
+from midwatch.model.text.escape import decode_file
 
 
 def save(url: str, key: str, home: Path | None = None) -> None:

@@ -3,7 +3,7 @@
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.review import Review
+from midwatch.model.review.types import Review
 
 
 class Reviews(Namespace):

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, cast
 from midwatch.client.connection import Namespace
 from midwatch.model.errors import Unavailable
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.model.run import OPEN, LogPage, Record, Restriction
+from midwatch.model.runs.run import OPEN, LogPage, Record, Restriction
 from midwatch.model.units import format_time
 
 _LONG_POLL_SECONDS = 25

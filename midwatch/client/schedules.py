@@ -4,9 +4,9 @@ from datetime import datetime
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.overnight import Overnight
+from midwatch.model.reports.overnight import Overnight
+from midwatch.model.schedules.upcoming import Upcoming
 from midwatch.model.units import format_time
-from midwatch.model.upcoming import Upcoming
 
 
 class Schedules(Namespace):

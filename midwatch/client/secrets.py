@@ -7,8 +7,8 @@ from pathlib import Path
 
 from midwatch.client.connection import Namespace
 from midwatch.model.names import check_variable
-from midwatch.model.secrets import Imported, SecretInfo, TaskInventory
-from midwatch.model.text import decode_file
+from midwatch.model.secrets.types import Imported, SecretInfo, TaskInventory
+from midwatch.model.text.escape import decode_file
 
 
 class Secrets(Namespace):

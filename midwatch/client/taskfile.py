@@ -11,8 +11,8 @@ from pathspec import GitIgnoreSpec
 
 from midwatch.model.errors import Invalid, MidwatchError
 from midwatch.model.skill import SkillFile, check_skill, check_skill_size
-from midwatch.model.taskfile import parse_task_file
-from midwatch.model.text import decode_file
+from midwatch.model.taskfile.parse import parse_task_file
+from midwatch.model.text.escape import decode_file
 
 # Litter that would change the digest, and so ask for a new approval, with no change to the code.
 _LITTER = (".git", "__pycache__/", ".DS_Store", "Thumbs.db", ".*.sw?", "*~")

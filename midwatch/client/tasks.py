@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.run import TaskView
+from midwatch.model.runs.run import TaskView
 
 
 class Tasks(Namespace):

@@ -4,7 +4,14 @@ import builtins
 from typing import cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.usage import Allowance, EventPage, Grouping, PushStatus, SetAside, UsageRow
+from midwatch.model.billing.usage import (
+    Allowance,
+    EventPage,
+    Grouping,
+    PushStatus,
+    SetAside,
+    UsageRow,
+)
 
 
 class Usage(Namespace):

@@ -15,9 +15,9 @@ from midwatch.console.pages import (
     usage,
 )
 from midwatch.console.rendering import STATIC
-from midwatch.console.visit import Premises
-from midwatch.model.rate import Rates
-from midwatch.service.site import Site
+from midwatch.console.request_context import Premises
+from midwatch.model.rate_limit import Rates
+from midwatch.service.context import Site
 
 
 def install(app: FastAPI, site: Site) -> None:

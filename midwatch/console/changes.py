@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from midwatch.console.code import DiffRow, diff_rows
-from midwatch.console.visit import Visit
-from midwatch.model.files import FileChange
-from midwatch.model.reveal import lines_of
-from midwatch.service import history
+from midwatch.console.request_context import Visit
+from midwatch.model.files.types import FileChange
+from midwatch.model.text.hidden_chars import lines_of
+from midwatch.service.workspaces import history
 
 _LISTED = 100
 _UNFOLDED, _UNFOLDED_ROWS = 8, 60  # Where there are several. One file alone is shown whole.

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
 from midwatch.console.wording import span, tone
-from midwatch.model.run import Record
-from midwatch.service.inspection import Step
+from midwatch.model.runs.run import Record
+from midwatch.service.reports.details import Step
 
 _HOURS_PER_TICK = (1, 2, 3, 4, 6, 12, 24)
 _MOST_TICKS = 9

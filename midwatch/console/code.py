@@ -11,7 +11,7 @@ from pygments import token
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
-from midwatch.model.reveal import SPELLED
+from midwatch.model.text.hidden_chars import SPELLED
 
 # Few languages, short lines and a deadline: a lexer is regular expressions over hostile text.
 _LANGUAGES = {

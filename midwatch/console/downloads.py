@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
 
-from midwatch.model.text import visible
+from midwatch.model.text.escape import visible
 
 # By content and not by name, and never SVG, which can hold a script.
 _PICTURES = {

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from typing_extensions import TypedDict
 
-from midwatch.model.reveal import reveal
-from midwatch.model.run import LogPage
+from midwatch.model.runs.run import LogPage
+from midwatch.model.text.hidden_chars import reveal
 from midwatch.model.units import KiB
 
 WINDOW = 64 * KiB

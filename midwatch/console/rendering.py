@@ -10,10 +10,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from midwatch.console import charts, wording
-from midwatch.model import story
-from midwatch.model.reveal import reveal, reveal_line
-from midwatch.model.revision import short
-from midwatch.model.run import OPEN, WANTS
+from midwatch.model.reports import audit_text
+from midwatch.model.runs.run import OPEN, WANTS
+from midwatch.model.taskfile.validate import short
+from midwatch.model.text.hidden_chars import reveal, reveal_line
 
 STATIC = Path(__file__).with_name("static")
 
@@ -36,10 +36,10 @@ _templates.filters.update(
     name=reveal_line,
     short=short,
     share=charts.share,
-    tell=story.tell,
+    tell=audit_text.tell,
     **{each.__name__: each for each in wording.FILTERS},
 )
-_templates.tests.update(alarming=story.is_alarming, open=lambda run: run["status"] in OPEN)
+_templates.tests.update(alarming=audit_text.is_alarming, open=lambda run: run["status"] in OPEN)
 _templates.globals.update(
     WANTS=WANTS,
     DONE=wording.DONE,

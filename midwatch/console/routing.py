@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from midwatch.console.rendering import render
-from midwatch.console.visit import own_form, signed_in
+from midwatch.console.request_context import own_form, signed_in
 from midwatch.model.errors import MidwatchError, NotFound, Unauthenticated
 
 _log = structlog.get_logger()

@@ -5,8 +5,8 @@ from decimal import Decimal
 
 from markupsafe import Markup, escape
 
-from midwatch.model.reveal import reveal
-from midwatch.model.run import Record
+from midwatch.model.runs.run import Record
+from midwatch.model.text.hidden_chars import reveal
 from midwatch.model.units import rough_size
 
 # What a page says after a form. The address carries only the key, so nobody else can write here.

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from midwatch.model.errors import Invalid
-from midwatch.model.hosts import normal_host
+from midwatch.model.network.hostnames import normal_host
 
 _PEM = serialization.Encoding.PEM
 _NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Midwatch gateway")])

@@ -11,9 +11,9 @@ from pathlib import Path
 import certifi
 
 from midwatch.gateway.messages import PIECE, Destination, Refusal
-from midwatch.model.addresses import Endpoint, is_public
 from midwatch.model.errors import Invalid
-from midwatch.model.text import decode_file
+from midwatch.model.network.addresses import Endpoint, is_public
+from midwatch.model.text.escape import decode_file
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from typing import Literal
 
-from midwatch.gateway.journal import Flow, Journal
+from midwatch.gateway.decision_log import Flow, Journal
+from midwatch.gateway.live_policy import Keeper, unrecorded
 from midwatch.gateway.messages import Refusal, Response
-from midwatch.gateway.permit import Keeper, unrecorded
 from midwatch.model.errors import MidwatchError
 from midwatch.model.task import Policy
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from midwatch.gateway.credentials.decoding import decoded
 from midwatch.gateway.messages import Body, Refusal, Request
-from midwatch.model.leaks import FREE_TO_UNPACK, GREATEST_RATIO, Detector, Scan, spellings
-from midwatch.model.rules import Rule
+from midwatch.model.network.rules import Rule
+from midwatch.model.secrets.leaks import FREE_TO_UNPACK, GREATEST_RATIO, Detector, Scan, spellings
 from midwatch.model.units import KiB, MiB, format_size
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import IO
 
-from midwatch.model.hosts import Destination
+from midwatch.model.network.hostnames import Destination
 from midwatch.model.units import GiB, KiB, format_size
 
 __all__ = ["Body", "Destination", "Headers", "Refusal", "Request", "Response", "Send"]

@@ -6,10 +6,10 @@ from functools import lru_cache
 from midwatch.gateway.messages import Body, Destination, Refusal, Response
 from midwatch.gateway.wire import LARGEST_HEAD, Head, Malformed, Oversized
 from midwatch.model.errors import Invalid
-from midwatch.model.hosts import normal_host, split_port
-from midwatch.model.rules import Call
+from midwatch.model.network.hostnames import normal_host, split_port
+from midwatch.model.network.rules import Call
+from midwatch.model.network.urlpaths import read_path
 from midwatch.model.units import format_size
-from midwatch.model.urlpaths import read_path
 
 # Many frameworks let these stand in for the method.
 _OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")

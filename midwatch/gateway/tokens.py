@@ -10,7 +10,7 @@ from functools import lru_cache
 import jwt
 
 from midwatch.gateway.messages import Refusal
-from midwatch.model.run import Attempt
+from midwatch.model.runs.run import Attempt
 
 _ISSUER, _AUDIENCE, _ALGORITHM = "midwatch", "midwatch-gateway", "HS256"
 _HEADER = {"kid": "midwatch-1"}

@@ -4,12 +4,12 @@ import asyncio
 import math
 from functools import partial
 
+from midwatch.gateway.client_connection import Link, splice
+from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialling import Streams
-from midwatch.gateway.journal import Flow
-from midwatch.gateway.link import Link, splice
 from midwatch.gateway.messages import Refusal
-from midwatch.gateway.post import Post
-from midwatch.model.traffic import is_dns
+from midwatch.gateway.session import Post
+from midwatch.model.network.traffic import is_dns
 
 
 async def tunnel(post: Post, link: Link, job: Streams, flow: Flow) -> None:

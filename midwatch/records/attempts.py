@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.run import Attempt, Outcome
+from midwatch.model.runs.run import Attempt, Outcome
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs

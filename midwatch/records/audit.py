@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.audit import Entry
-from midwatch.model.chain import Head, Linked
+from midwatch.model.audit.chain import Head, Linked
+from midwatch.model.audit.entry import Entry
 from midwatch.model.units import format_time
 from midwatch.records import statements
 from midwatch.records.database import Transaction

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.decisions import MOST_KINDS, OTHERS, Denial, DenialKind
+from midwatch.model.network.egress_log import MOST_KINDS, OTHERS, Denial, DenialKind
 from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.runs import Run, runs

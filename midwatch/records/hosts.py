@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from midwatch.model.slots import Host
+from midwatch.model.runs.placement import Host
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Time, metadata, tenant_column

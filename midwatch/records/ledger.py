@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.ledger import Amounts, Event
+from midwatch.model.billing.ledger import Amounts, Event
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Time, metadata
 

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.errors import Fenced
-from midwatch.model.run import (
+from midwatch.model.runs.run import (
     ACTIVE,
     OPEN,
     Attempt,

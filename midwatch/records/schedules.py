@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.schedule import Schedule
+from midwatch.model.schedules.cron import Schedule
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Serial, Time, metadata, tenant_column
 

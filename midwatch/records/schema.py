@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.run import Outcome, Reason, Status
+from midwatch.model.runs.run import Outcome, Reason, Status
 
 metadata = sa.MetaData(
     naming_convention={

@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.ledger import Amounts
-from midwatch.model.months import end_of, start_of
-from midwatch.model.run import OPEN
-from midwatch.model.usage import Grouping
+from midwatch.model.billing.ledger import Amounts
+from midwatch.model.billing.months import end_of, start_of
+from midwatch.model.billing.usage import Grouping
+from midwatch.model.runs.run import OPEN
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.records.schema import metadata

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from midwatch.model.tree import Node
-from midwatch.model.version import Version
+from midwatch.model.files.tree import Node
+from midwatch.model.files.version import Version
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Time, metadata, tenant_column

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from midwatch.model.entry import Entry, Kind
-from midwatch.model.text import visible
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.text.escape import visible
 from midwatch.sandbox.types import Ask, Unsupported
 from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import Item, Message, Skipped

@@ -10,8 +10,8 @@ from pathlib import Path
 from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.sandbox import claims, runtime
 from midwatch.sandbox.container import Container
-from midwatch.sandbox.line import BEAT, Line, as_lost
-from midwatch.sandbox.trace.story import Note
+from midwatch.sandbox.control_channel import BEAT, Line, as_lost
+from midwatch.sandbox.trace.summary import Note
 from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import Event, Exited, Job, Output, Tick

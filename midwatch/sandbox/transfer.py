@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Damaged
+from midwatch.model.files.entry import Entry, Kind
 from midwatch.sandbox import claims
-from midwatch.sandbox.line import Line, as_lost, outcome, reply
+from midwatch.sandbox.control_channel import Line, as_lost, outcome, reply
 from midwatch.sandbox.types import FileChanged, Unsupported
 from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import CHUNK, Data, Done, End, Finished, Item, Message

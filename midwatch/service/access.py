@@ -4,7 +4,7 @@ from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Forbidden, NotFound
 from midwatch.model.names import DEFAULT_TENANT, OWN_TENANT, check_name
 from midwatch.records import tenants
-from midwatch.service.site import Site
+from midwatch.service.context import Site
 
 
 def tenant(site: Site, caller: Caller, name: str, right: Right) -> Tenant:

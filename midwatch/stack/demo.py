@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from midwatch.model.errors import Unavailable
-from midwatch.model.run import Record
+from midwatch.model.runs.run import Record
 from midwatch.settings import load_settings
 from midwatch.stack import installation, samples
 from midwatch.stack.part import MIDWATCH

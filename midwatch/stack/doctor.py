@@ -12,8 +12,9 @@ from midwatch.model.errors import Invalid, MidwatchError, Unavailable
 from midwatch.model.units import GiB
 from midwatch.sandbox import image, runtime
 from midwatch.sandbox.engine import asking, connect
-from midwatch.service import health, tiers
-from midwatch.service.site import Site, open_site
+from midwatch.service.admin import health
+from midwatch.service.billing import tiers
+from midwatch.service.context import Site, open_site
 from midwatch.settings import Settings, load_settings
 from midwatch.stack import layout, state, system
 from midwatch.stack.part import answers, last_line

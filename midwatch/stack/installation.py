@@ -8,8 +8,9 @@ from midwatch.client import login
 from midwatch.model.access import Role
 from midwatch.model.errors import Damaged, Unauthenticated
 from midwatch.model.names import DEFAULT_TENANT
-from midwatch.service import keys, setup, tenants
-from midwatch.service.site import Site, open_site
+from midwatch.service.admin import setup
+from midwatch.service.context import Site, open_site
+from midwatch.service.tenants import accounts, api_keys
 from midwatch.settings import Settings
 from midwatch.stack.layout import local_url
 from midwatch.storage.keyring import new_master_key
@@ -18,7 +19,7 @@ from midwatch.storage.keyring import new_master_key
 def set_up(settings: Settings, *, new_key: bool = False) -> str | None:
     """Safe to repeat. Gives an operator key if there was none yet, or if one is asked for."""
     with open_site(settings) as site:
-        return _prepare(site) or (tenants.new_operator_key(site) if new_key else None)
+        return _prepare(site) or (accounts.new_operator_key(site) if new_key else None)
 
 
 def set_up_and_log_in(settings: Settings) -> None:
@@ -31,11 +32,11 @@ def set_up_and_log_in(settings: Settings) -> None:
 def demo_key(settings: Settings) -> Iterator[str]:
     """A key of the tenant `default` that is revoked afterwards."""
     with open_site(settings) as site:
-        made = keys.create(site, keys.INSTALLATION, DEFAULT_TENANT, Role.OWNER, "demo")
+        made = api_keys.create(site, api_keys.INSTALLATION, DEFAULT_TENANT, Role.OWNER, "demo")
         try:
             yield made["key"]
         finally:
-            keys.revoke(site, keys.INSTALLATION, made["id"])
+            api_keys.revoke(site, api_keys.INSTALLATION, made["id"])
 
 
 def _prepare(site: Site) -> str | None:
@@ -50,7 +51,7 @@ def _prepare(site: Site) -> str | None:
         new_master_key(path)
     setup.prepare(site)
     setup.prepare_temporal(site)
-    return tenants.bootstrap(site)
+    return accounts.bootstrap(site)
 
 
 def _own_key(site: Site) -> str | None:
@@ -58,8 +59,8 @@ def _own_key(site: Site) -> str | None:
     try:
         key: str = json.loads((site.settings.home / "login.json").read_bytes())["api_key"]
     except (FileNotFoundError, ValueError, KeyError):
-        return tenants.new_operator_key(site)
+        return accounts.new_operator_key(site)
     with suppress(Unauthenticated):
-        keys.authenticate(site, key)
+        api_keys.authenticate(site, key)
         return key
     return None

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from midwatch.home import write_private
 from midwatch.model.errors import Invalid, Unavailable
-from midwatch.model.text import decode_file
+from midwatch.model.text.escape import decode_file
 from midwatch.settings import Settings
 from midwatch.stack.dockerd import Dockerd
 from midwatch.stack.ports import LOOPBACK, free_port, is_free, port_of

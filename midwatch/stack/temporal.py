@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from midwatch.model.workflow import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
+from midwatch.model.runs.temporal_names import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
 from midwatch.stack.part import Part, answers
 from midwatch.stack.ports import LOOPBACK, port_of
 from midwatch.stack.programs import TEMPORAL

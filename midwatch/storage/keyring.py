@@ -13,7 +13,7 @@ import msgspec
 
 from midwatch.home import write_private
 from midwatch.model.errors import Damaged, NotFound, Unavailable
-from midwatch.model.text import decode_file
+from midwatch.model.text.escape import decode_file
 from midwatch.storage import layout
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.sealing import KEY_SIZE, TenantKey, key_id

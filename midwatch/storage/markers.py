@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from midwatch.model.version import Version
+from midwatch.model.files.version import Version
 from midwatch.storage import layout
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.sealing import TenantKey

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Damaged, NotFound
-from midwatch.model.tree import Node
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.tree import Node
 from midwatch.model.units import MiB
 from midwatch.storage.packs import Packs, Span
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from midwatch.model import paths
-from midwatch.model.tree import Node, is_folder
+from midwatch.model.files import paths
+from midwatch.model.files.tree import Node, is_folder
 from midwatch.storage.reader import Reader
 from midwatch.storage.trees import decode
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from midwatch.model.tree import Folder, Node
+from midwatch.model.files.tree import Folder, Node
 from midwatch.storage.reader import Reader
 from midwatch.storage.writer import Writer
 

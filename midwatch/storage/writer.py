@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from midwatch.model import paths
 from midwatch.model.errors import MidwatchError
-from midwatch.model.tree import Node
+from midwatch.model.files import paths
+from midwatch.model.files.tree import Node
 from midwatch.storage.packs import Pack, Packs
 from midwatch.storage.reader import BATCH_COUNT, BATCH_SIZE, CHUNK_SIZE, Locate
 

@@ -4,7 +4,8 @@ import sqlalchemy as sa
 from midwatch.model.errors import Invalid
 from midwatch.records.audit import audit as entries
 from midwatch.records.audit import heads
-from midwatch.service import audit, tenants, trail
+from midwatch.service.audit import audit_log, verification
+from midwatch.service.tenants import accounts
 from midwatch.storage import layout
 
 
@@ -13,13 +14,13 @@ class Trail:
 
     def __init__(self, site, operator, name):
         self.site, self.operator = site, operator
-        self.tenant = tenants.create(site, operator, name, "power")
+        self.tenant = accounts.create(site, operator, name, "power")
         self.grow(9)
 
     def grow(self, count=1):
         odd = {"text": "é\0\n\U0001f600", "numbers": {10: 0.1, 9: (1, None)}}
         with self.site.db.write(self.tenant.id) as tx:
-            audit.record_many(self.site, tx, self.tenant.id, "ada", [("note", odd)] * count)
+            audit_log.record_many(self.site, tx, self.tenant.id, "ada", [("note", odd)] * count)
 
     def sql(self, *statements):
         with self.site.db.write(self.tenant.id) as tx:
@@ -41,7 +42,7 @@ class Trail:
         return put_back
 
     def verify(self, head=None):
-        return trail.verify(self.site, self.operator, self.tenant.name, head)
+        return verification.verify(self.site, self.operator, self.tenant.name, head)
 
     def problems(self, head=None):
         result = self.verify(head)
@@ -110,7 +111,7 @@ class TestOnPostgres:
 def test_a_mangled_row_is_reported_and_can_still_be_listed(chain, site, operator):
     chain.sql("UPDATE audit SET detail = '{', time = 'never' WHERE seq = 2")
     assert chain.problems() == altered(2)
-    assert trail.listing(site, operator, "acme")["items"][1]["detail"] == {"unreadable": "{"}
+    assert verification.listing(site, operator, "acme")["items"][1]["detail"] == {"unreadable": "{"}
 
 
 def test_an_emptied_trail_is_found(chain):
@@ -121,20 +122,20 @@ def test_an_emptied_trail_is_found(chain):
 def test_the_anchor_finds_a_database_that_was_put_back_and_never_forgets_it(chain, site):
     put_back = chain.copy()
     chain.grow(2)
-    trail.anchor(site)
+    verification.anchor(site)
     assert (chain.verify()["anchored"], chain.problems()) == (12, [])
     put_back()
     assert chain.problems() == ["Entries 11 to 12 were cut off the end."]
     chain.grow(3)
     assert chain.problems() == ["Entry 12 is not the one that the anchor in the bucket names."]
-    trail.anchor(site)
+    verification.anchor(site)
     assert chain.problems() == ["Before entry 14, a trail of 12 entries was cut or replaced."]
 
 
 def test_only_a_head_kept_elsewhere_finds_database_and_bucket_put_back_together(chain, site):
     put_back = chain.copy()
     chain.grow(2)
-    trail.anchor(site)
+    verification.anchor(site)
     head = chain.verify()["head"]
     chain.grow()
     assert chain.problems(head) == []
@@ -147,11 +148,11 @@ def test_only_a_head_kept_elsewhere_finds_database_and_bucket_put_back_together(
 
 
 def test_a_damaged_anchor_is_reported_and_not_written_over(chain, site):
-    trail.anchor(site)
+    verification.anchor(site)
     [anchor] = site.bucket.list(layout.tenant(chain.tenant.id))
     site.bucket.put(anchor.name, site.bucket.get(anchor.name)[:-1])
     chain.grow()
-    trail.anchor(site)
+    verification.anchor(site)
     assert chain.problems() == ["The trail's anchor in the bucket is damaged."]
 
 
@@ -159,7 +160,7 @@ def test_a_long_trail_is_checked_to_its_end_and_read_in_pages(chain, site, opera
     chain.grow(2500)
     chain.sql("UPDATE audit SET kind = 'gate.asked' WHERE seq = 2400")
     assert chain.problems() == altered(2400)
-    page = trail.listing(site, operator, "acme", after="7", limit=2)
+    page = verification.listing(site, operator, "acme", after="7", limit=2)
     assert ([entry["seq"] for entry in page["items"]], page["next"]) == ([8, 9], "9")
     for kind, count in (("gate", 1), ("gate.asked", 1), ("gat", 0), ("g_te", 0)):
-        assert len(trail.listing(site, operator, "acme", kind=kind)["items"]) == count
+        assert len(verification.listing(site, operator, "acme", kind=kind)["items"]) == count

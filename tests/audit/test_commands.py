@@ -3,7 +3,7 @@ import re
 
 import sqlalchemy as sa
 
-from midwatch.model.story import tell
+from midwatch.model.reports.audit_text import tell
 from midwatch.records.audit import audit
 from tests.support import eventually
 

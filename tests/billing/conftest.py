@@ -3,7 +3,7 @@ import pytest
 from midwatch import Client
 from midwatch.api.app import create_app
 from midwatch.model.access import Role
-from midwatch.service import keys, tenants
+from midwatch.service.tenants import accounts, api_keys
 from tests.support.clock import Clock
 from tests.support.serving import serving
 
@@ -35,20 +35,20 @@ def clock(site):
 
 @pytest.fixture
 def acme(site, operator, clock):
-    return tenants.create(site, operator, "acme", "small", "cus_acme")
+    return accounts.create(site, operator, "acme", "small", "cus_acme")
 
 
 @pytest.fixture
 def url(site):
     """The API on loopback, in this process, so that it shares the test's clock."""
-    tenants.bootstrap(site)
+    accounts.bootstrap(site)
     with serving(create_app(site)) as url:
         yield url
 
 
 @pytest.fixture
 def operator_key(site, operator, url):
-    return keys.create(site, operator, None, Role.OPERATOR)["key"]
+    return api_keys.create(site, operator, None, Role.OPERATOR)["key"]
 
 
 @pytest.fixture

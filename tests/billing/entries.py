@@ -2,10 +2,10 @@
 
 import pytest
 
-from midwatch.model.run import Status
+from midwatch.model.runs.run import Status
 from midwatch.model.units import MiB
 from midwatch.records import runs, tenants
-from midwatch.service import ledger, quota
+from midwatch.service.billing import ledger, quota
 
 on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 

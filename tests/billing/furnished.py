@@ -4,8 +4,10 @@ import sqlalchemy as sa
 
 from midwatch.model.access import Role
 from midwatch.records.schema import metadata
-from midwatch.service import gates, keys, secrets, tenants
-from midwatch.service.keys import INSTALLATION
+from midwatch.service.runs import gates
+from midwatch.service.secrets import secret_store
+from midwatch.service.tenants import accounts, api_keys
+from midwatch.service.tenants.api_keys import INSTALLATION
 from tests.files.desk import Desk
 from tests.support.floor import Floor
 
@@ -15,11 +17,11 @@ def furnish(site, name):
 
     It has no channel, so that no route can send anything anywhere.
     """
-    tenant, floor = tenants.create(site, INSTALLATION, name, "power"), Floor(site)
+    tenant, floor = accounts.create(site, INSTALLATION, name, "power"), Floor(site)
     task, workspace, secret = f"{name}-task", f"{name}-files", f"{name.upper()}_TOKEN"
     floor.task(tenant, task, workspace=workspace)
     Desk(site, tenant, workspace).push({"notes.txt": f"What {name} wrote.".encode()})
-    secrets.put(site, INSTALLATION, name, secret, {"value": "x" * 20, "hosts": ["api.test"]})
+    secret_store.put(site, INSTALLATION, name, secret, {"value": "x" * 20, "hosts": ["api.test"]})
     run = floor.ask(tenant, task)
     floor.work(run, 1)
     gate = gates.ask(site, floor[run].current, "request", "DELETE https://api.test/", "key").id
@@ -33,7 +35,7 @@ def furnish(site, name):
         "run_id": run,
         "gate": gate,
         "digest": floor[run].digest,
-        "key_id": keys.create(site, INSTALLATION, name, Role.DEVELOPER)["id"],
+        "key_id": api_keys.create(site, INSTALLATION, name, Role.DEVELOPER)["id"],
     }
 
 

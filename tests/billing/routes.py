@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
-from midwatch.model import transfer
+from midwatch.model.files import transfer
 
 # Values by the name of a parameter or field, where its schema alone does not give a sound one.
 SOUND = {"tier": "small", "command": "true"}

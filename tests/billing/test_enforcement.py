@@ -5,10 +5,12 @@ import pytest
 import sqlalchemy as sa
 
 from midwatch.model.errors import OverLimit
-from midwatch.model.run import Reason, Status
+from midwatch.model.runs.run import Reason, Status
 from midwatch.records import runs
-from midwatch.service import feed, gates, settlement, standing, tenants, usage
-from midwatch.service.site import open_site
+from midwatch.service.billing import feed, usage
+from midwatch.service.context import open_site
+from midwatch.service.runs import gates, settlement
+from midwatch.service.tenants import accounts, suspension
 from tests.billing.entries import on_both_databases
 from tests.support.floor import BROKEN, FAILED, LOST, SUCCEEDED, Floor
 
@@ -135,7 +137,7 @@ def test_runs_over_the_concurrency_limit_start_in_order_of_arrival(acme, floor, 
 def test_a_thousand_waiting_runs_delay_another_tenant_by_one_free_slot(
     site, operator, floor, slots
 ):
-    busy, quiet = (tenants.create(site, operator, name, "power") for name in ("busy", "quiet"))
+    busy, quiet = (accounts.create(site, operator, name, "power") for name in ("busy", "quiet"))
     floor.slots = slots
     floor.pass_time(0)
     floor.task(busy)
@@ -162,10 +164,10 @@ def test_a_task_over_its_tier_is_refused_at_apply_and_after_a_downgrade(
     with pytest.raises(OverLimit, match="small tier's max_memory of 1GiB"):
         floor.task(acme, memory="2GiB")
 
-    tenants.set_tier(site, operator, "acme", "large")
+    accounts.set_tier(site, operator, "acme", "large")
     floor.task(acme, memory="2GiB")
     under_way = floor.ask(acme)
-    tenants.set_tier(site, operator, "acme", "small")
+    accounts.set_tier(site, operator, "acme", "small")
     refused = floor[floor.ask(acme)]
     assert (refused.status, refused.reason) == (Status.REFUSED, Reason.TIER)
     assert "max_memory of 1GiB" in refused.message
@@ -177,13 +179,13 @@ def test_a_task_over_its_tier_is_refused_at_apply_and_after_a_downgrade(
 def test_a_suspended_tenant_runs_nothing_until_it_is_resumed(site, operator, acme, floor):
     live = floor.ask(acme)
     floor.work(live, 3)
-    standing.suspend(site, operator, "acme")
+    suspension.suspend(site, operator, "acme")
     floor.settle(live)
     assert floor[live].status is Status.CANCELLED
     refused = floor[floor.ask(acme)]
     assert refused.status is Status.REFUSED
     assert "midwatch tenant resume acme" in refused.message
 
-    standing.resume(site, operator, "acme")
+    suspension.resume(site, operator, "acme")
     floor.finish(floor.ask(acme))
     assert floor.billed(acme) == (2, "4.000")

@@ -6,7 +6,8 @@ import pytest
 from cloudevents.core.bindings.http import HTTPMessage, from_structured_event
 
 from midwatch.model.errors import Conflict, Invalid
-from midwatch.service import feed, tenants
+from midwatch.service.billing import feed
+from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, on_both_databases, settle_in
 
 
@@ -39,7 +40,7 @@ def test_an_event_is_a_cloud_event_and_never_changes(site, operator, acme, clock
     }
 
     clock.set("2025-03-01T00:00")
-    tenants.set_tier(site, operator, "acme", "large")
+    accounts.set_tier(site, operator, "acme", "large")
     assert client.usage.events() == page
     assert client.usage.events(page["next"]) == {"events": [], "next": page["next"]}
     with pytest.raises(Invalid, match="not a cursor"):
@@ -50,7 +51,7 @@ def test_an_event_is_a_cloud_event_and_never_changes(site, operator, acme, clock
 
 @pytest.mark.parametrize("database", ["postgresql"])
 def test_an_event_that_commits_after_a_later_one_is_not_skipped(site, operator, acme):
-    bolt = tenants.create(site, operator, "bolt", "small")
+    bolt = accounts.create(site, operator, "bolt", "small")
     slow = admit(site, acme)
     with site.db.write(acme.id) as tx:
         settle_in(site, tx, slow)
@@ -65,7 +66,7 @@ def test_an_event_that_commits_after_a_later_one_is_not_skipped(site, operator, 
 
 @on_both_databases
 def test_readers_among_writers_each_get_every_event_once_in_one_order(site, operator):
-    owners = [tenants.create(site, operator, f"t{n}", "power") for n in range(4)]
+    owners = [accounts.create(site, operator, f"t{n}", "power") for n in range(4)]
 
     def write(tenant):
         return [finished(site, tenant).id for _ in range(15)]

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from hypothesis import strategies
 
 from midwatch.api.dependencies import TENANT
-from midwatch.model import transfer
-from midwatch.records.notices import channels
-from midwatch.service import standing
+from midwatch.model.files import transfer
+from midwatch.records.notifications import channels
+from midwatch.service.tenants import suspension
 from tests.billing.furnished import furnish
 from tests.billing.routes import routes_of
 
@@ -30,7 +30,7 @@ def database():
 
 @pytest.fixture
 def names(temporal, site, clock, monkeypatch):
-    monkeypatch.setattr(standing, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
+    monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
     return furnish(site, "fuzzed")[1]
 
 

@@ -13,7 +13,7 @@ from fastapi.routing import iter_route_contexts
 from midwatch.api.app import create_app
 from midwatch.api.dependencies import TENANT, CallerDep
 from midwatch.model.access import Role
-from midwatch.service import keys, tenants
+from midwatch.service.tenants import accounts, api_keys
 from tests.billing.furnished import furnish, rows_of
 from tests.billing.routes import routes_of
 from tests.support.serving import serving
@@ -71,12 +71,14 @@ class Walk:
     def __init__(self, site, operator, url):
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=120)
         self.routes = routes_of(self.http.get("/openapi.json").json())
-        tenants.bootstrap(site)
+        accounts.bootstrap(site)
         self.tenant, self.names = furnish(site, "victim")
         furnish(site, "other")
 
         def key(role, tenant):
-            return keys.create(site, operator, None if role.spans_tenants else tenant, role)["key"]
+            return api_keys.create(site, operator, None if role.spans_tenants else tenant, role)[
+                "key"
+            ]
 
         self.keys = {role: key(role, "victim") for role in Role}
         self.foreign = {role: key(role, "other") for role in (Role.OWNER, Role.DEVELOPER)}

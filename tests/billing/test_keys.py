@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from midwatch import Client
 from midwatch.model.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
 from midwatch.records.audit import audit
-from midwatch.service import keys, tenants
+from midwatch.service.tenants import accounts, api_keys
 from tests.billing.entries import on_both_databases
 
 
@@ -45,20 +45,20 @@ def test_an_owner_can_neither_make_nor_end_a_key_beyond_its_tenant(acme, url, cl
 
 
 def test_the_first_start_makes_one_operator_key_and_the_last_cannot_be_revoked(site):
-    first = keys.authenticate(site, tenants.bootstrap(site))
-    assert tenants.bootstrap(site) is None
+    first = api_keys.authenticate(site, accounts.bootstrap(site))
+    assert accounts.bootstrap(site) is None
     with pytest.raises(Conflict, match="last operator key"):
-        keys.revoke(site, first, first.key_id)
-    second = keys.authenticate(site, tenants.new_operator_key(site))
-    keys.revoke(site, second, first.key_id)
+        api_keys.revoke(site, first, first.key_id)
+    second = api_keys.authenticate(site, accounts.new_operator_key(site))
+    api_keys.revoke(site, second, first.key_id)
     with pytest.raises(Unauthenticated):
-        keys.caller_of(site, first.key_id)
+        api_keys.caller_of(site, first.key_id)
 
 
 @on_both_databases
 def test_of_those_who_create_a_tenant_at_once_one_wins(site, operator):
     with ThreadPoolExecutor(4) as pool:
-        tries = [pool.submit(tenants.create, site, operator, "acme", "small") for _ in range(4)]
+        tries = [pool.submit(accounts.create, site, operator, "acme", "small") for _ in range(4)]
     assert sorted(type(each.exception()).__name__ for each in tries) == [
         *["Conflict"] * 3,
         "NoneType",

@@ -5,14 +5,15 @@ from decimal import Decimal
 import pytest
 import sqlalchemy as sa
 
+from midwatch.model.billing.ledger import gib_seconds
+from midwatch.model.billing.months import check_month
+from midwatch.model.billing.usage import Quantities
 from midwatch.model.errors import Invalid, OverLimit
-from midwatch.model.ledger import gib_seconds
-from midwatch.model.months import check_month
 from midwatch.model.units import MiB
-from midwatch.model.usage import Quantities
 from midwatch.records import runs
 from midwatch.records.ledger import ledger
-from midwatch.service import feed, quota, tenants, usage
+from midwatch.service.billing import feed, quota, usage
+from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, on_both_databases, settle
 
 
@@ -29,10 +30,10 @@ def test_memory_time_is_exact_for_any_whole_number_of_mebibytes():
 @on_both_databases
 def test_usage_is_the_sum_of_the_events_by_month_day_and_task(site, operator, clock):
     chance = random.Random(8)
-    owners = [tenants.create(site, operator, name, "large") for name in ("acme", "bolt")]
+    owners = [accounts.create(site, operator, name, "large") for name in ("acme", "bolt")]
     for when in ("01-30T23:59", "01-31T00:00", "01-31T23:59", "02-01T00:00"):
         clock.set(f"2025-{when}")
-        tenants.set_tier(site, operator, "acme", chance.choice(["large", "power"]))
+        accounts.set_tier(site, operator, "acme", chance.choice(["large", "power"]))
         for _ in range(10):
             run = admit(site, chance.choice(owners), chance.choice("abc"), memory=333 * MiB)
             counts = ("sandbox_ms", "egress_bytes", "input_tokens", "output_tokens")
@@ -88,17 +89,17 @@ def test_a_month_is_final_once_its_last_run_has_settled(site, operator, acme, cl
     assert f"{behind.admitted_at:%F %T}" == "2025-02-01 00:00:00"
     settle(site, late)
     tiers_file.write_text("[small]\nruns_per_month = 7\n[large]\n")
-    tenants.set_billing_id(site, operator, "acme", "cus_other")
-    tenants.set_tier(site, operator, "acme", "large")
+    accounts.set_billing_id(site, operator, "acme", "cus_other")
+    accounts.set_tier(site, operator, "acme", "large")
     assert usage.rows(site, operator, None, "2025-01") == january
     assert summary(site, operator) == [("large", 0, None, False), ("small", 1, 7, False)]
 
 
 def test_usage_keeps_the_tier_that_each_run_had(site, operator, acme):
-    tenants.set_tier(site, operator, "acme", "large")
+    accounts.set_tier(site, operator, "acme", "large")
     assert summary(site, operator) == [("large", 0, 500, False)]
     under_way = admit(site, acme)
-    tenants.set_tier(site, operator, "acme", "small")
+    accounts.set_tier(site, operator, "acme", "small")
     settle(site, under_way)
     for _ in range(4):
         finished(site, acme)
@@ -127,7 +128,7 @@ def test_spend_on_shared_keys_counts_while_a_run_is_live(site, operator, acme, t
 @on_both_databases
 def test_pages_of_usage_join_up(site, operator, clock):
     for name in ("b", "a-1", "A", "a"):
-        tenant = tenants.create(site, operator, name, "large")
+        tenant = accounts.create(site, operator, name, "large")
         for task in ("x", "Y", "x.1"):
             finished(site, tenant, task)
     for scope, count in ((None, 12), ("a", 3)):

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from midwatch.api.limits import MAX_BODY
-from midwatch.model.rate import Rates
+from midwatch.model.rate_limit import Rates
 
 
 def bearer(key):

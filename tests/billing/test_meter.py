@@ -5,8 +5,9 @@ import pytest
 import sqlalchemy as sa
 
 from midwatch.model.errors import OverLimit
-from midwatch.records import notices
-from midwatch.service import feed, meter, tenants, usage
+from midwatch.records import notifications
+from midwatch.service.billing import feed, storage_meter, usage
+from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, on_both_databases, settle
 from tests.files.desk import Desk
 
@@ -15,12 +16,12 @@ from tests.files.desk import Desk
 def heard(site, acme):
     """The notices that the tenant has been sent since the last look."""
     with site.db.write(acme.id) as tx:
-        notices.put_channel(tx, acme.id, "ops", "test", b"")
+        notifications.put_channel(tx, acme.id, "ops", "test", b"")
 
     def heard():
         with site.db.write(acme.id) as tx:
-            posted = notices.where(tx, sa.true())
-            notices.remove(tx, sa.true())
+            posted = notifications.where(tx, sa.true())
+            notifications.remove(tx, sa.true())
         return [f"{notice.title}. {notice.body}" for notice in posted]
 
     return heard
@@ -28,14 +29,14 @@ def heard(site, acme):
 
 @on_both_databases
 def test_storage_is_entered_once_a_day_and_a_month_shows_its_peak(site, operator, acme, clock):
-    meter.read_storage(site)
+    storage_meter.read_storage(site)
     readings = {}
     for day in ("01-30", "01-31", "02-01"):
         clock.set(f"2025-{day}T00:01")
         Desk(site, acme).push({day: os.urandom(10_000)})
-        readings[f"2025-{day}"] = meter.allowance(site, operator, "acme")["storage_bytes"]
-        meter.read_storage(site)
-        meter.read_storage(site)
+        readings[f"2025-{day}"] = storage_meter.allowance(site, operator, "acme")["storage_bytes"]
+        storage_meter.read_storage(site)
+        storage_meter.read_storage(site)
 
     events = feed.events(site, operator)["events"]
     assert [event["type"] for event in events] == ["midwatch.storage"] * 3
@@ -61,7 +62,7 @@ def test_a_tenant_hears_once_at_80_and_once_at_100_percent_of_its_runs(
     assert ["100%" in notice for notice in heard()] == [True]
 
     tiers_file.write_text("[small]\nruns_per_month = 5\n[large]\nruns_per_month = 6\n")
-    tenants.set_tier(site, operator, "acme", "large")
+    accounts.set_tier(site, operator, "acme", "large")
     finished(site, acme)
     assert ["6 of the 6" in notice for notice in heard()] == [True]
     clock.set("2025-02-01T00:00")
@@ -81,7 +82,7 @@ def test_a_tenant_hears_when_shared_spend_or_storage_is_near_its_limit(
     desk = Desk(site, acme)
     for name, size, news in (("a", 1000, []), ("b", 85_000, [True]), ("c", 10, [])):
         desk.push({name: os.urandom(size)})
-        meter.read_storage(site)
+        storage_meter.read_storage(site)
         assert ["80% of its storage" in notice for notice in heard()] == news
     with pytest.raises(OverLimit, match="100"):
         desk.push({"d": os.urandom(30_000)})

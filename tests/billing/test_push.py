@@ -6,10 +6,11 @@ import pytest
 from temporalio.worker import Worker
 
 from midwatch.activities.billing import BillingSteps
-from midwatch.model.billing import wait_asked
+from midwatch.model.billing.export import wait_asked
 from midwatch.model.errors import Invalid
-from midwatch.model.workflow import TASK_QUEUE
-from midwatch.service import billing, billing_courier, feed, tenants
+from midwatch.model.runs.temporal_names import TASK_QUEUE
+from midwatch.service.billing import export, export_http, feed
+from midwatch.service.tenants import accounts
 from midwatch.stack.ports import free_port
 from midwatch.workflows.billing import PushLedger
 from tests.billing.entries import finished, on_both_databases
@@ -38,7 +39,7 @@ def openmeter(site):
 
 
 def push_all(site):
-    assert any(not billing.push_round(site).more for _ in range(20))
+    assert any(not export.push_round(site).more for _ in range(20))
 
 
 def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
@@ -46,7 +47,7 @@ def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
 ):
     meters = ("runs", "sandbox_milliseconds", "mib_milliseconds", "shared_model_microdollars")
     configure(site, billing_meters=meters)
-    unbilled = tenants.create(site, operator, "free-rider", "small")
+    unbilled = accounts.create(site, operator, "free-rider", "small")
     for tenant in (acme, acme, acme, unbilled):
         finished(site, tenant, sandbox_ms=4213, shared_model_cost=Decimal("0.0012345"))
     stripe.faults = [None, 503, HANG_UP, None, None, 429]
@@ -57,12 +58,12 @@ def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
             # Debug mode lifts the limit of 2 s on a task, which a garbage collection can exceed.
             flows = {"workflows": [PushLedger], "debug_mode": True}
             async with Worker(client, task_queue=TASK_QUEUE, **flows, **steps):
-                handle = client.get_workflow_handle(billing.WORKFLOW_ID)
+                handle = client.get_workflow_handle(export.WORKFLOW_ID)
                 await handle.result()
                 return (await handle.fetch_history()).to_json()
 
-    billing.start_push(site)
-    billing.start_push(site)
+    export.start_push(site)
+    export.start_push(site)
     history = site.temporal.call(work, timeout=120)
 
     assert stripe.totals == {
@@ -73,7 +74,7 @@ def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
     }
     assert "did not take every event" in history
     assert KEY not in history
-    assert billing.status(site, operator) == {
+    assert export.status(site, operator) == {
         "format": "stripe",
         "sent": 12,
         "waiting": 0,
@@ -86,21 +87,21 @@ def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
 def test_an_endpoint_gets_the_feeds_events_once_across_an_outage_and_a_move(
     site, operator, acme, openmeter, monkeypatch
 ):
-    monkeypatch.setattr(billing, "_ROUND", 2)
+    monkeypatch.setattr(export, "_ROUND", 2)
     finished(site, acme)
     push_all(site)
     for _ in range(4):
         finished(site, acme)
 
     configure(site, billing_url=f"http://127.0.0.1:{free_port()}/")
-    assert billing.push_round(site).trouble == "no answer (ConnectError)"
+    assert export.push_round(site).trouble == "no answer (ConnectError)"
     configure(site, billing_url=openmeter.url, billing_key="stale")
-    assert billing.push_round(site).trouble == "HTTP 401 Not now, Bearer [key]"
+    assert export.push_round(site).trouble == "HTTP 401 Not now, Bearer [key]"
     configure(site, billing_key=KEY)
     openmeter.faults, asked = [429], openmeter.requests
-    assert billing.push_round(site).wait == timedelta(seconds=2)
+    assert export.push_round(site).wait == timedelta(seconds=2)
     assert openmeter.requests == asked + 1
-    assert billing.status(site, operator)["waiting"] == 4
+    assert export.status(site, operator)["waiting"] == 4
 
     push_all(site)
     events = feed.events(site, operator)["events"]
@@ -111,16 +112,16 @@ def test_an_endpoint_gets_the_feeds_events_once_across_an_outage_and_a_move(
 def test_a_refused_event_is_set_aside_holds_up_no_other_and_can_be_sent_again(
     site, operator, acme, stripe
 ):
-    finished(site, tenants.create(site, operator, "bolt", "small", "cus_blot"))
+    finished(site, accounts.create(site, operator, "bolt", "small", "cus_blot"))
     finished(site, acme)
     push_all(site)
     assert stripe.totals == {RUNS: 1}
-    (aside,) = billing.set_aside(site, operator)["items"]
+    (aside,) = export.set_aside(site, operator)["items"]
     assert aside["tenant"] == "bolt"
     assert "No such customer: 'cus_blot'" in aside["why"]
 
-    tenants.set_billing_id(site, operator, "bolt", "cus_bolt")
-    assert billing.retry(site, operator)["waiting"] == 1
+    accounts.set_billing_id(site, operator, "bolt", "cus_bolt")
+    assert export.retry(site, operator)["waiting"] == 1
     push_all(site)
     assert stripe.totals == {RUNS: 1, ("cus_bolt", "midwatch_runs"): 1}
 
@@ -129,25 +130,25 @@ def test_a_refused_event_is_set_aside_holds_up_no_other_and_can_be_sent_again(
 def test_a_crash_after_sending_counts_nothing_twice_however_long_it_lasts(
     site, operator, acme, stripe, clock, monkeypatch, hours, set_aside
 ):
-    def die_before_noting(site, parcels, deliver=billing_courier.deliver):
+    def die_before_noting(site, parcels, deliver=export_http.deliver):
         deliver(site, parcels)
         raise SystemExit
 
     finished(site, acme)
     with monkeypatch.context() as patch:
-        patch.setattr(billing_courier, "deliver", die_before_noting)
+        patch.setattr(export_http, "deliver", die_before_noting)
         with pytest.raises(SystemExit):
-            billing.push_round(site)
+            export.push_round(site)
     clock.time += timedelta(hours=hours)
     push_all(site)
     assert stripe.totals == {RUNS: 1}
-    assert billing.status(site, operator)["set_aside"] == set_aside
+    assert export.status(site, operator)["set_aside"] == set_aside
 
 
 def test_days_of_clear_refusals_leave_no_doubt(site, acme, stripe, clock):
     finished(site, acme)
     stripe.faults = [429]
-    billing.push_round(site)
+    export.push_round(site)
     clock.time += timedelta(days=3)
     push_all(site)
     assert stripe.totals == {RUNS: 1}
@@ -159,9 +160,9 @@ def test_a_misspelt_meter_stops_the_push_before_any_event_is_passed_over(
     finished(site, acme)
     configure(site, billing_meters=("run",))
     with pytest.raises(Invalid, match="names 'run'; use only runs, "):
-        billing.push_round(site)
+        export.push_round(site)
     with pytest.raises(Invalid, match="names 'run'"):
-        billing.status(site, operator)
+        export.status(site, operator)
     configure(site, billing_meters=("runs",))
     push_all(site)
     assert stripe.totals == {RUNS: 1}

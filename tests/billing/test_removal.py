@@ -2,7 +2,8 @@ import pytest
 
 from midwatch import Client
 from midwatch.model.errors import Conflict, NotFound, Unauthenticated
-from midwatch.service import meter, standing
+from midwatch.service.billing import storage_meter
+from midwatch.service.tenants import suspension
 from tests.billing.entries import admit, finished, on_both_databases, settle
 from tests.billing.furnished import rows_of
 from tests.files.desk import Desk
@@ -13,7 +14,7 @@ def test_a_removed_tenant_leaves_only_its_usage(site, acme, clock, url, client):
     key = client.for_tenant("acme").keys.create("owner")["key"]
     Desk(site, acme).push({"report.txt": b"figures"})
     finished(site, acme, sandbox_ms=1500)
-    meter.read_storage(site)
+    storage_meter.read_storage(site)
     events = client.usage.events()
     assert any(acme.id in found.name for found in site.bucket.list(""))
 
@@ -38,7 +39,7 @@ def test_a_removed_tenant_leaves_only_its_usage(site, acme, clock, url, client):
 
 
 def test_a_tenant_is_not_removed_before_its_last_run_is_billed(site, acme, client, monkeypatch):
-    monkeypatch.setattr(standing, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)
     live = admit(site, acme)
     with pytest.raises(Conflict, match="suspended, but some of its runs have not ended"):
         client.tenants.remove("acme")

@@ -6,10 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from midwatch.model.run import Status
+from midwatch.model.runs.run import Status
 from midwatch.records import hosts
-from midwatch.service import slots, steps, tenants
-from midwatch.service.host import LocalHost
+from midwatch.service.attempts import steps
+from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.runs import scheduler
+from midwatch.service.tenants import accounts
 from tests.billing.entries import on_both_databases
 from tests.support.floor import Floor
 
@@ -24,7 +26,7 @@ def floor(temporal, site, clock):
 
 @pytest.fixture
 def busy(site, operator, floor):
-    floor.task(tenant := tenants.create(site, operator, "busy", "power"))
+    floor.task(tenant := accounts.create(site, operator, "busy", "power"))
     return tenant
 
 
@@ -47,20 +49,20 @@ def test_starts_that_hang_stop_counting_after_five_seconds(floor, busy, site):
     asked = [floor.ask(busy) for _ in range(5)]
     for seconds, running in [(4, 2), (1, 4), (5, 5)]:
         floor.pass_time(seconds)
-        slots.follow_up(site)
+        scheduler.follow_up(site)
         assert floor.running() == asked[:running]
 
 
 def test_another_tenant_goes_before_the_rest_of_a_burst(floor, busy, site, operator):
     first, *_ = [floor.ask(busy) for _ in range(10)]
-    floor.task(quiet := tenants.create(site, operator, "quiet", "power"))
+    floor.task(quiet := accounts.create(site, operator, "quiet", "power"))
     single = floor.ask(quiet)
     provision(floor, first)
     assert (floor[single].status, floor[single].wake_at) == (Status.RUNNING, None)
 
 
 def test_a_tenant_with_many_long_runs_takes_turns_with_a_burst(floor, busy, site, operator):
-    floor.task(steady := tenants.create(site, operator, "steady", "power"))
+    floor.task(steady := accounts.create(site, operator, "steady", "power"))
     for _ in range(12):
         floor.ask(steady)
         floor.pass_time(5)

@@ -3,11 +3,12 @@ from decimal import Decimal
 
 import pytest
 
+from midwatch.model.billing.tiers import BUILT_IN, Tier, check_task, parse_tiers
 from midwatch.model.errors import Invalid, OverLimit
 from midwatch.model.task import TaskSpec
-from midwatch.model.tiers import BUILT_IN, Tier, check_task, parse_tiers
 from midwatch.model.units import GiB
-from midwatch.service import tenants, tiers
+from midwatch.service.billing import tiers
+from midwatch.service.tenants import accounts
 
 TEAM = """\
 [team]
@@ -80,9 +81,9 @@ def test_an_edit_applies_at_once_and_a_broken_one_changes_nothing(site, operator
         tiers.tier_named(site, "large")
     assert tiers.tier_named(site, "power") == BUILT_IN["power"]
     with pytest.raises(Invalid, match="no tier 'power'; use one of small"):
-        tenants.create(site, operator, "acme", "power")
+        accounts.create(site, operator, "acme", "power")
 
     tiers_file.write_text("[small\n")
     assert tiers.tier_named(site, "small").runs_per_month == 6
     with pytest.raises(Invalid, match="not valid TOML"):
-        tenants.create(site, operator, "acme", "small")
+        accounts.create(site, operator, "acme", "small")

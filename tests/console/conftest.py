@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from midwatch.model.access import Role
-from midwatch.service import keys
+from midwatch.service.tenants import api_keys
 from tests.console.visitor import Visitor
 from tests.support.browser import browser
 from tests.support.served import owner, url
@@ -20,7 +20,7 @@ def visitor(site, operator, tenant, url):
             new = visitors.enter_context(Visitor(url))
             if role:
                 home = None if Role(role).spans_tenants else tenant_name
-                new.key = keys.create(site, operator, home, Role(role))
+                new.key = api_keys.create(site, operator, home, Role(role))
                 assert new.submit("/sign-in", key=new.key["key"]).status_code == 303
             return new
 

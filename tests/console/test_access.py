@@ -7,7 +7,7 @@ from fastapi.routing import iter_route_contexts
 
 from midwatch import Client
 from midwatch.api.app import create_app
-from midwatch.service import keys, tenants
+from midwatch.service.tenants import accounts, api_keys
 from tests.console.visitor import Page, add_run
 
 OPEN_TO_ALL = {"/sign-in", "/sign-in/{token}", "/openapi.json", "/healthz", "/readyz", "/metrics"}
@@ -41,7 +41,7 @@ def ask(visitor, method, address):
 def test_no_route_serves_a_stranger_a_forged_form_or_another_tenant(
     site, operator, visitor, routes
 ):
-    tenants.create(site, operator, "rival", "free")
+    accounts.create(site, operator, "rival", "free")
     stranger, owner, rival = visitor(None), visitor(), visitor("owner", "rival")
     for method, address in routes:
         assert ask(stranger, method, address).headers["Location"].startswith("/sign-in"), address
@@ -115,7 +115,7 @@ def test_a_link_that_another_site_opens_asks_before_it_signs_in(owner, visitor):
 def test_a_session_ends_with_its_key_or_on_signing_out(site, operator, visitor, url):
     revoked, leaving = visitor(), visitor()
     cookies = dict(leaving.cookies)
-    keys.revoke(site, operator, revoked.key["id"])
+    api_keys.revoke(site, operator, revoked.key["id"])
     leaving.submit("/sign-out")
     assert revoked.get("/runs").headers["Location"] == "/sign-in?next=%2Fruns"
     assert httpx.get(f"{url}/runs", cookies=cookies, trust_env=False).status_code == 303
@@ -139,7 +139,7 @@ def test_sign_in_leads_back_only_to_this_site(visitor):
 def test_an_operator_opens_any_run_but_a_link_for_one_tenant_opens_no_other(
     site, operator, tenant, owner, visitor, url
 ):
-    tenants.create(site, operator, "rival", "free")
+    accounts.create(site, operator, "rival", "free")
     owner.client.tasks.apply({"nightly": {"command": "true"}})
     run, chief, guest = add_run(site, tenant, "nightly"), visitor("operator"), visitor(None)
     assert "/tasks/nightly?tenant=acme" in chief.page(f"/runs/{run.id}").links

@@ -6,11 +6,12 @@ import pytest
 
 from midwatch.console import charts, wording
 from midwatch.console.code import Highlighter
-from midwatch.model.entry import Entry, Kind
-from midwatch.model.run import Reason, Status
-from midwatch.model.transfer import Item
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.transfer import Item
+from midwatch.model.runs.run import Reason, Status
 from midwatch.model.units import KiB, MiB
-from midwatch.service import edits, logs
+from midwatch.service.runs import logs
+from midwatch.service.workspaces import edits
 from tests.console.visitor import Page, add_run
 
 HOSTILE = "\"'></pre></title><img src=x onerror=alert(1)><script>alert(1)<\\script>\u202e"

@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 
 import httpx
 
-from midwatch.model.run import Status, Trigger
+from midwatch.model.runs.run import Status, Trigger
 from midwatch.records import attempts
 from midwatch.records import runs as rows
-from midwatch.service import runs
+from midwatch.service.runs import requests
 
 
 class Visitor(httpx.Client):
@@ -45,7 +45,7 @@ class Page(HTMLParser):
 def add_run(site, tenant, task, **columns):
     """A run's row, as a worker would have it. Nothing runs."""
     with site.db.write(tenant.id) as tx:
-        run = runs.enqueue(site, tx, tenant.id, task, Trigger.API, "key:test")
+        run = requests.enqueue(site, tx, tenant.id, task, Trigger.API, "key:test")
         run = rows.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)
         attempts.insert(tx, run.current, "host", site.now())
         return run

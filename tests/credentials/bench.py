@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from midwatch.gateway.messages import Body, Destination, Request, Response
-from midwatch.model.hosts import DEFAULT_PORTS
-from midwatch.model.run import Attempt, Status, Trigger
+from midwatch.model.network.hostnames import DEFAULT_PORTS
+from midwatch.model.runs.run import Attempt, Status, Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import runs, tasks
-from midwatch.service import secrets
+from midwatch.service.secrets import secret_store
 
 TOKEN = "eyJhbGciOiJIUzI1NiJ9.eyJydW4iOiIxIn0.c2lnbmF0dXJl"
 
@@ -53,7 +53,7 @@ class Bench:
 
     def set(self, name, value, **options):
         given = {"value": value, **options}
-        return secrets.put(self.site, self.operator, self.tenant.name, name, given)
+        return secret_store.put(self.site, self.operator, self.tenant.name, name, given)
 
     def job(self, *names, tenant=None, **keys):
         tenant, now = tenant or self.tenant, self.site.now()
@@ -80,7 +80,7 @@ class Bench:
 class Job:
     def __init__(self, bench, attempt):
         self.bench, self.attempt = bench, attempt
-        self.credentials = secrets.credentials_for(bench.site, attempt)
+        self.credentials = secret_store.credentials_for(bench.site, attempt)
         self.env = self.credentials.environment
         self.sent = []
         self.used = set()

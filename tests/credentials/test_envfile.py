@@ -1,8 +1,8 @@
 import pytest
 
-from midwatch.model.envfile import read_env, secret_part, secret_values
 from midwatch.model.errors import Invalid
-from midwatch.model.keyshapes import find_keys
+from midwatch.model.secrets.envfile import read_env, secret_part, secret_values
+from midwatch.model.secrets.key_patterns import find_keys
 
 HEX = "9f86d081884c7d659a2feaa0c55ad015"
 RANDOM = "Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"

@@ -9,7 +9,7 @@ import pytest
 from midwatch.gateway.credentials import broker, call
 from midwatch.gateway.credentials.meter import CALLS_UNDER_A_LIMIT
 from midwatch.gateway.messages import Refusal
-from midwatch.service import tenants
+from midwatch.service.tenants import accounts
 from tests.credentials import providers
 from tests.credentials.bench import reply
 from tests.credentials.providers import INPUT, OUTPUT
@@ -225,7 +225,7 @@ def test_a_prediction_is_charged_once_whether_or_not_the_job_asks(bench, start, 
 
 def test_the_tiers_spend_on_shared_keys_holds_across_runs(bench, start, site, operator):
     bench.set("OPENAI_API_KEY", "sk-operators", shared=True)
-    small = tenants.create(site, operator, "small", "free")
+    small = accounts.create(site, operator, "small", "free")
     first, second = (start("OPENAI_API_KEY", tenant=small) for _ in range(2))
     dear = MINI | {"model": "dear-7b"}
 
@@ -286,7 +286,7 @@ def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
 def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, site, operator):
     bench.set("KEY", "sk-operators", hosts=["api.openai.com", "api.replicate.com"], shared=True)
     maker, later = start("KEY"), start("KEY")
-    stranger = start("KEY", tenant=tenants.create(site, operator, "other", "pro"))
+    stranger = start("KEY", tenant=accounts.create(site, operator, "other", "pro"))
     maker(f"{OPENAI}/responses", maker.key, MINI | STREAM)
     maker(f"{REPLICATE}/predictions", maker.key, {"input": {}})
 

@@ -10,7 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from midwatch.gateway.messages import Refusal
-from midwatch.service import secrets
+from midwatch.service.secrets import secret_store
 from tests.credentials.bench import reply
 
 KEY_ID, SECRET = "AKIAQ3EGRT5ZK7MW2XYB", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY0123456789"
@@ -83,7 +83,7 @@ def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(bench, site, 
     request = signed(auth.SigV4Auth, "sqs", fake_key(job), "POST", "https://aws.test/", BODY)
 
     async def slowly():
-        secrets.remove(site, operator, "acme", "AWS")
+        secret_store.remove(site, operator, "acme", "AWS")
         yield BODY.encode()
 
     with pytest.raises(Refusal, match="changed while"):

@@ -5,10 +5,11 @@ import sqlalchemy as sa
 
 from midwatch.model.access import Caller, Role
 from midwatch.model.errors import Damaged, Forbidden, Invalid, NotFound
-from midwatch.model.secret_setting import define
+from midwatch.model.secrets.parse import define
 from midwatch.records.audit import audit
 from midwatch.records.secrets import secrets as table
-from midwatch.service import inventory, keys, secrets, tenants
+from midwatch.service.secrets import inventory, secret_store
+from midwatch.service.tenants import accounts, api_keys
 from tests.files.desk import Desk
 
 VALUE = "hunter2-Zq3vT8mKd2Lx"
@@ -66,34 +67,34 @@ def test_a_value_is_stored_sealed_and_never_shown(bench, site, operator, tenant)
     bench.set("KEY", VALUE)
     bench.set("OPENAI_API_KEY", VALUE, shared=True)
 
-    page = secrets.listed(site, operator, "acme", limit=1)
+    page = secret_store.listed(site, operator, "acme", limit=1)
     assert [(s["name"], s["hosts"], s["places"]) for s in page["items"]] == [
         ("KEY", ["a.test"], ["body"])
     ]
-    assert secrets.listed(site, operator, "acme", page["next"])["items"][0]["shared"]
+    assert secret_store.listed(site, operator, "acme", page["next"])["items"][0]["shared"]
     assert not any(VALUE.encode() in f.read_bytes() for f in site.settings.home.rglob("*.db*"))
     with site.db.read() as tx:
-        assert secrets.missing(tx, tenant.id, ["NO", "KEY", "OPENAI_API_KEY"]) == ["NO"]
+        assert secret_store.missing(tx, tenant.id, ["NO", "KEY", "OPENAI_API_KEY"]) == ["NO"]
         assert list(tx.scalars(sa.select(audit.c.kind))).count("secret.set") == 3
 
 
 def test_tenants_and_roles_are_kept_apart(bench, site, operator):
-    other = tenants.create(site, operator, "other", "free")
+    other = accounts.create(site, operator, "other", "free")
     owner, developer = Caller("o", Role.OWNER, "other"), Caller("d", Role.DEVELOPER, "acme")
     bench.set("GITHUB_TOKEN", VALUE)
     bench.set("OPENAI_API_KEY", VALUE, shared=True)
 
     assert bench.job("GITHUB_TOKEN", tenant=other).env == {}
     for forbidden in (
-        lambda: secrets.put(site, developer, "-", "GH_TOKEN", {"value": VALUE}),
-        lambda: secrets.put(site, owner, "-", "GH_TOKEN", {"value": VALUE, "shared": True}),
-        lambda: secrets.remove(site, owner, "-", "OPENAI_API_KEY", shared=True),
-        lambda: secrets.listed(site, owner, "acme"),
+        lambda: secret_store.put(site, developer, "-", "GH_TOKEN", {"value": VALUE}),
+        lambda: secret_store.put(site, owner, "-", "GH_TOKEN", {"value": VALUE, "shared": True}),
+        lambda: secret_store.remove(site, owner, "-", "OPENAI_API_KEY", shared=True),
+        lambda: secret_store.listed(site, owner, "acme"),
     ):
         with pytest.raises(Forbidden):
             forbidden()
     with pytest.raises(NotFound, match="is a shared key"):
-        secrets.remove(site, owner, "-", "OPENAI_API_KEY")
+        secret_store.remove(site, owner, "-", "OPENAI_API_KEY")
 
     with site.db.write(other.id) as tx:
         tx.execute(sa.update(table).filter_by(name="GITHUB_TOKEN").values(owner=other.id))
@@ -119,11 +120,13 @@ bad-key={VALUE}
 
 def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, site, operator):
     def load(**more):
-        return secrets.import_env(site, operator, "acme", {"name": ".env", "text": ENV, **more})
+        return secret_store.import_env(
+            site, operator, "acme", {"name": ".env", "text": ENV, **more}
+        )
 
     with pytest.raises(Invalid, match=r"\.env, bad-key: "):
         load(only=["GITHUB_TOKEN", "bad-key"])
-    assert secrets.listed(site, operator, "acme")["items"] == []
+    assert secret_store.listed(site, operator, "acme")["items"] == []
 
     result = load()
     skipped = " ".join(s["name"] for s in result["skipped"])
@@ -179,7 +182,7 @@ def test_the_commands_import_a_file_as_windows_saves_it(owner, bench, tmp_path, 
 def test_only_an_operator_sets_a_shared_key(site, operator, owner):
     share = ("secret", "set", "OPENAI_API_KEY", "--shared")
     owner(*share, input=VALUE, code=1)
-    key = keys.create(site, operator, None, Role.OPERATOR)["key"]
+    key = api_keys.create(site, operator, None, Role.OPERATOR)["key"]
     owner(*share, input=VALUE, env={"MIDWATCH_API_KEY": key})
     assert [(s["name"], s["shared"]) for s in owner("secret", "ls", json=True)] == [
         ("OPENAI_API_KEY", True)

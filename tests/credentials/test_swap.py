@@ -7,8 +7,9 @@ import pytest
 
 from midwatch.gateway.gates import shown_query
 from midwatch.gateway.messages import Refusal
-from midwatch.model.keyshapes import find_keys
-from midwatch.service import secrets, tenants
+from midwatch.model.secrets.key_patterns import find_keys
+from midwatch.service.secrets import secret_store
+from midwatch.service.tenants import accounts
 from tests.credentials.bench import TOKEN, reply
 
 KEY = "sk-proj-Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"
@@ -33,7 +34,7 @@ def test_a_placeholder_is_shaped_like_the_key_and_the_same_each_night(bench, sit
 
     bench.set("OPENAI_API_KEY", KEY + "longer", shared=True)
     assert bench.job("OPENAI_API_KEY").env == {"OPENAI_API_KEY": placeholder}
-    other = tenants.create(site, operator, "other", "free")
+    other = accounts.create(site, operator, "other", "free")
     assert bench.job("OPENAI_API_KEY", tenant=other).env["OPENAI_API_KEY"] != placeholder
 
 
@@ -147,7 +148,7 @@ def test_no_request_uses_a_value_once_it_was_replaced_or_removed(bench, site, op
     assert bench.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
     assert refusal(job, API, headers, revoked={"KEY"}).reason == "secret_revoked"
 
-    secrets.remove(site, operator, "acme", "KEY")
+    secret_store.remove(site, operator, "acme", "KEY")
     assert refusal(job, API, headers).reason == "secret_revoked"
     assert not bench.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
     assert len(job.sent) == 2

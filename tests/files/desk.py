@@ -3,14 +3,15 @@
 import secrets
 from dataclasses import dataclass
 
-from midwatch.model import paths
-from midwatch.model.entry import Kind
-from midwatch.model.run import Attempt, Status, Trigger
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Kind
+from midwatch.model.files.transfer import Decoder, Item
+from midwatch.model.runs.run import Attempt, Status, Trigger
 from midwatch.model.task import TaskSpec
-from midwatch.model.transfer import Decoder, Item
 from midwatch.records import runs, tasks
-from midwatch.service import edits, files, sync
-from midwatch.service.keys import INSTALLATION
+from midwatch.service.sync import transfer
+from midwatch.service.tenants.api_keys import INSTALLATION
+from midwatch.service.workspaces import edits, reads
 from tests.files.guests import LawlessGuest, file_entry
 
 
@@ -20,13 +21,13 @@ class Desk:
         self.at = (site, INSTALLATION, tenant.name, workspace)
 
     def entries(self, **which):
-        items = Decoder(files.manifest(*self.at, **which))
+        items = Decoder(reads.manifest(*self.at, **which))
         return {item.after.path: item.after for item, _ in items if item.after}
 
     def files(self, **which):
-        which = which or {"version": files.workspace(*self.at)["version"] or 0}
+        which = which or {"version": reads.workspace(*self.at)["version"] or 0}
         found = [paths.to_text(p) for p, e in self.entries(**which).items() if e.kind is Kind.FILE]
-        body = files.download(*self.at, found, **which)
+        body = reads.download(*self.at, found, **which)
         return {paths.to_text(item.after.path): b"".join(data) for item, data in Decoder(body)}
 
     def push(self, contents, seen=None):
@@ -59,7 +60,7 @@ class Desk:
                 queued_at=self.site.now(),
             )
         job = Job(self.site, run, guest or LawlessGuest())
-        sync.sync_in(self.site, job.attempt, job.guest)
+        transfer.sync_in(self.site, job.attempt, job.guest)
         return job
 
 
@@ -74,7 +75,7 @@ class Job:
         return Attempt(self.run.tenant_id, self.run.id, self.run.attempt)
 
     def sync_out(self):
-        return sync.sync_out(self.site, self.attempt, self.guest)
+        return transfer.sync_out(self.site, self.attempt, self.guest)
 
     def settle(self, keep=True):
         def finish(tx, committed):
@@ -83,7 +84,7 @@ class Job:
             runs.update(tx, self.run.id, status=status, version=committed.version, finished_at=now)
             return committed
 
-        return sync.commit(self.site, self.run, keep=keep, finish=finish)
+        return transfer.commit(self.site, self.run, keep=keep, finish=finish)
 
     def is_settled(self):
         with self.site.db.read() as tx:

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from midwatch.model import paths
-from midwatch.model.entry import Entry, Kind
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Entry, Kind
 
 MTIME = 1_600_000_000_123_456_789
 

@@ -2,14 +2,14 @@ from contextlib import closing, contextmanager
 
 from midwatch.api.app import create_app
 from midwatch.model.access import Role
-from midwatch.service import keys
+from midwatch.service.tenants import api_keys
 from tests.support import serving as api
 from tests.support.cli import Cli
 
 
 @contextmanager
 def serving(site, tenant, folder):
-    key = keys.create(site, keys.INSTALLATION, tenant.name, Role.OWNER)["key"]
+    key = api_keys.create(site, api_keys.INSTALLATION, tenant.name, Role.OWNER)["key"]
     with (
         api.serving(create_app(site)) as url,
         closing(Cli(folder, {"MIDWATCH_URL": url, "MIDWATCH_API_KEY": key})) as cli,

@@ -12,8 +12,12 @@ from midwatch.model.errors import Conflict, Damaged, Invalid
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
 from midwatch.records.schema import metadata
-from midwatch.service import backup, history, logs, prune, recovery, tasks, tenants, verify
-from midwatch.service.site import open_site
+from midwatch.service.admin import backup, recovery
+from midwatch.service.context import open_site
+from midwatch.service.runs import logs
+from midwatch.service.tasks import revisions
+from midwatch.service.tenants import accounts
+from midwatch.service.workspaces import history, prune, verify
 from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring
@@ -133,7 +137,7 @@ def test_rotation_rewrites_only_keys_and_retires_the_old_one(
     assert server_cli(settings, settings.home, settings.s3_bucket)("rotate-key", json=True) == {
         "keys": 2
     }
-    later = tenants.create(site, operator, "later", "power")  # By a process that ran all along.
+    later = accounts.create(site, operator, "later", "power")  # By a process that ran all along.
     with open_site(settings) as restarted:
         assert Desk(restarted, filled.tenant).files() == {"a": b"two"}
         assert restarted.keyring.of(later.id)
@@ -173,8 +177,8 @@ def test_a_backup_keeps_the_last_copy_of_a_key(filled, site, tmp_path, owner):
 def test_a_backup_keeps_the_last_copy_of_a_log_and_a_skill(
     site, settings, operator, tenant, tmp_path
 ):
-    draft = tasks.Draft(TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)])
-    tasks.apply(site, operator, tenant.name, {"nightly": draft})
+    draft = revisions.Draft(TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)])
+    revisions.apply(site, operator, tenant.name, {"nightly": draft})
     log = logs.LogWriter(site, add_run(site, tenant, "nightly").current)
     log.write(logs.STDOUT, b"output", 6)
     log.flush()

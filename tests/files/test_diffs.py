@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from midwatch.model.diffs import hunks
+from midwatch.model.text.diffs import hunks
 
 texts = st.lists(st.sampled_from("abcdefg"), max_size=30)
 

@@ -13,14 +13,15 @@ from msgspec.structs import replace
 from midwatch.client.folder import disk
 from midwatch.client.folder.digests import Digests
 from midwatch.client.folder.disk import fits
-from midwatch.client.folder.lanes import LARGE
+from midwatch.client.folder.parallel import LARGE
 from midwatch.client.folder.remote import Remote
-from midwatch.model import paths
 from midwatch.model.errors import Conflict, Damaged, Invalid, OverLimit, Unavailable
+from midwatch.model.files import paths
 from midwatch.model.units import MiB
-from midwatch.service import backup, prune
-from midwatch.service.site import open_site
-from midwatch.service.views import open_store, view
+from midwatch.service.admin import backup
+from midwatch.service.context import open_site
+from midwatch.service.workspaces import prune
+from midwatch.service.workspaces.views import open_store, view
 from midwatch.storage.reader import Reader
 from tests.files.desk import Desk
 from tests.files.folders import describe, make, read

@@ -3,11 +3,12 @@ from datetime import timedelta
 import pytest
 
 from midwatch.model.access import Caller, Role
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Forbidden, Invalid, NotFound
-from midwatch.model.transfer import Item, encode
-from midwatch.service import edits, history, prune, tenants
-from midwatch.service import files as reading
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.transfer import Item, encode
+from midwatch.service.tenants import accounts
+from midwatch.service.workspaces import edits, history, prune
+from midwatch.service.workspaces import reads as reading
 from midwatch.storage.packs import Packs
 from tests.files.desk import Desk
 from tests.files.folders import make, read
@@ -108,7 +109,7 @@ def test_files_are_their_tenants_alone(desk, site, operator):
     job = desk.start()
     job.guest.write("a", b"1")
     job.end()
-    other = Desk(site, tenants.create(site, operator, "other", "power"))
+    other = Desk(site, accounts.create(site, operator, "other", "power"))
     assert other.files() == {}
     with pytest.raises(NotFound):
         other.files(run=job.run.id)

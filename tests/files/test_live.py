@@ -4,8 +4,8 @@ import pytest
 
 from midwatch.model.errors import Fenced
 from midwatch.records.audit import audit
-from midwatch.service import live
-from midwatch.service.live import LiveSync
+from midwatch.service.sync import live
+from midwatch.service.sync.live import LiveSync
 
 
 def start(desk, **spec):

@@ -21,8 +21,8 @@ from hypothesis.stateful import (
 
 from midwatch.model.errors import MidwatchError
 from midwatch.records.database import Database
-from midwatch.service import history, prune, verify
-from midwatch.service.versions import repair_markers
+from midwatch.service.workspaces import history, prune, verify
+from midwatch.service.workspaces.commit import repair_markers
 from midwatch.storage.bucket import Bucket
 from tests.files.desk import Desk
 from tests.files.folders import make, read

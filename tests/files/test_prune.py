@@ -6,10 +6,10 @@ from datetime import timedelta
 import pytest
 
 from midwatch.model.errors import NotFound, Unavailable
-from midwatch.model.transfer import Item
+from midwatch.model.files.transfer import Item
 from midwatch.model.units import MiB
-from midwatch.service import edits, files, history, prune, store, verify
-from midwatch.service.store import Store
+from midwatch.service.workspaces import edits, history, prune, reads, store, verify
+from midwatch.service.workspaces.store import Store
 from tests.files.desk import Desk
 from tests.files.guests import file_entry
 
@@ -93,7 +93,7 @@ def test_a_reader_follows_chunks_that_a_prune_moves(desk, monkeypatch):
     content, real = os.urandom(5000), store._locate
     desk.push({"kept": content, "dropped": os.urandom(5000)})
     desk.push({"dropped": None})
-    _, reading = files.read(*desk.at, "kept")
+    _, reading = reads.read(*desk.at, "kept")
 
     def locate_then_prune(site, chunks):
         monkeypatch.undo()
@@ -171,7 +171,7 @@ def test_the_version_that_was_the_head_at_the_cutoff_stays(desk, monkeypatch):
     desk.push({"a": b"2"})
     later = desk.site.now() + timedelta(days=60)
     with monkeypatch.context() as patch:
-        patch.setattr("midwatch.service.store.LONGEST_WRITE", timedelta(days=61))
+        patch.setattr("midwatch.service.workspaces.store.LONGEST_WRITE", timedelta(days=61))
         patch.setattr(desk.site, "now", lambda: later)
         desk.push({"a": b"last night"})
         assert prune.prune(*desk.at, timedelta(days=30))["versions"] == 1

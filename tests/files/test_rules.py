@@ -8,13 +8,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from midwatch.model import guardrails, paths
-from midwatch.model.entry import Kind
 from midwatch.model.errors import Invalid
-from midwatch.model.ignore import Ignore
-from midwatch.model.scope import Scope, check_task, is_protected
+from midwatch.model.files import guardrails, paths
+from midwatch.model.files.entry import Kind
+from midwatch.model.files.ignore import Ignore
+from midwatch.model.files.scope import Scope, check_task, is_protected
+from midwatch.model.files.tree import Node
 from midwatch.model.task import TaskSpec
-from midwatch.model.tree import Node
 
 PIECES = st.sampled_from([b"\\", b"x", b"5c", b"ff", b"\xff", b"\xc3", b"\xa9", b"\n"])
 

@@ -6,11 +6,11 @@ import hashlib
 import pytest
 from msgspec.structs import replace
 
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Fenced, NotFound
+from midwatch.model.files.entry import Entry, Kind
 from midwatch.records import runs
 from midwatch.records.audit import audit
-from midwatch.service import sync
+from midwatch.service.sync import transfer
 from midwatch.storage.trees import StoredTrees
 from tests.files.guests import file_entry
 
@@ -67,12 +67,12 @@ def test_each_step_can_be_repeated_and_a_failed_finish_moves_nothing(desk):
     desk.push({"a": b"1"})
     job = desk.start()
     desk.push({"late": b"2"})
-    sync.sync_in(desk.site, job.attempt, job.guest)
+    transfer.sync_in(desk.site, job.attempt, job.guest)
     assert job.guest.files() == {"a": b"1"}
     job.guest.write("b", b"3")
     assert job.sync_out() == job.sync_out()
     with pytest.raises(ZeroDivisionError):
-        sync.commit(desk.site, job.run, keep=True, finish=lambda *_: 1 / 0)
+        transfer.commit(desk.site, job.run, keep=True, finish=lambda *_: 1 / 0)
     assert "b" not in desk.files()
     assert job.settle().version == job.settle().version == 3
 
@@ -226,7 +226,7 @@ def test_a_bulk_delete_is_twenty_files_and_over_half(desk, files, deleted, moved
         job.guest.remove(f"f{n}")
     for n in range(moved):
         job.guest.write(f"archive/f{n}", b"%d" % n)
-    assert job.sync_out() == sync.Changes(*expected)
+    assert job.sync_out() == transfer.Changes(*expected)
 
 
 @pytest.mark.parametrize("level", ["off", "warn", "enforce"])

@@ -8,8 +8,9 @@ import pytest
 
 from midwatch.model.errors import Damaged, NotFound, OverLimit, Unavailable
 from midwatch.model.units import MiB
-from midwatch.service import prune, tenants, verify, workspaces
-from midwatch.service.versions import repair_markers
+from midwatch.service.tenants import accounts
+from midwatch.service.workspaces import protected, prune, verify
+from midwatch.service.workspaces.commit import repair_markers
 from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring, new_master_key
@@ -97,7 +98,7 @@ def test_damage_is_named_and_never_read_as_content(desk):
 
 
 def test_an_object_opens_only_for_its_tenant_and_master_key(site, tenant, operator, tmp_path):
-    other = tenants.create(site, operator, "other", "power")
+    other = accounts.create(site, operator, "other", "power")
     new_master_key(tmp_path / "wrong")
     stranger = Keyring(site.bucket, tmp_path / "wrong")
     for attempt in (
@@ -117,7 +118,7 @@ def test_the_storage_limit_refuses_whole_and_leaves_a_way_out(site, operator, tm
     site = replace(
         site, settings=site.settings.model_copy(update={"tiers_file": tmp_path / "tiers.toml"})
     )
-    desk = Desk(site, tenants.create(site, operator, "small", "tiny"))
+    desk = Desk(site, accounts.create(site, operator, "small", "tiny"))
     kept = {"kept": os.urandom(2 * MiB)}
     desk.push(kept)
     before, job = packs_of(desk), desk.start()
@@ -152,11 +153,11 @@ def test_a_marker_that_an_outage_left_out_is_written_later(desk, monkeypatch):
 
 
 def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(desk, site, operator):
-    other = Desk(site, tenants.create(site, operator, "other", "power"))
+    other = Desk(site, accounts.create(site, operator, "other", "power"))
     for each in (desk, other):
         each.push({"a": b"1"})
     for _ in range(2):
-        workspaces.erase(site, desk.tenant.id)
+        protected.erase(site, desk.tenant.id)
     assert not [found for found in site.bucket.list() if desk.tenant.id in found.name]
     with pytest.raises(NotFound):
         site.keyring.of(desk.tenant.id)

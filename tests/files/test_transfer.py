@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Invalid
-from midwatch.model.transfer import BLOCK, Decoder, Item, encode
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.transfer import BLOCK, Decoder, Item, encode
 
 ITEMS = [
     (Item(Entry(name, Kind.FILE, 0o644, 0)), content)

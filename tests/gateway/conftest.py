@@ -7,9 +7,10 @@ from secrets import token_hex
 
 import pytest
 
-from midwatch.records import notices
-from midwatch.service import channels, secrets
-from midwatch.service.egress import HostGateway
+from midwatch.records import notifications
+from midwatch.service.attempts.gateway_host import HostGateway
+from midwatch.service.notifications import channels
+from midwatch.service.secrets import secret_store
 from tests.files.desk import Desk
 from tests.gateway.guest import Guest, running
 from tests.support.authority import Authority
@@ -69,7 +70,7 @@ def secret(site, operator, tenant):
 
     def put(name, host):
         value = f"real-{token_hex(16)}"
-        secrets.put(site, operator, tenant.name, name, {"value": value, "hosts": [host]})
+        secret_store.put(site, operator, tenant.name, name, {"value": value, "hosts": [host]})
         return value
 
     return put
@@ -87,7 +88,7 @@ def told(site, operator, tenant, other):
 
     def waiting(kind):
         with site.db.read() as tx:
-            return notices.where(tx, notices.notices.c.kind == kind)
+            return notifications.where(tx, notifications.notices.c.kind == kind)
 
     return waiting
 

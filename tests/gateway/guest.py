@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from midwatch.model.run import Attempt, Status, Trigger
+from midwatch.model.runs.run import Attempt, Status, Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks
 from midwatch.records.audit import audit
 from midwatch.sandbox_image.network.greeting import Greeting
-from midwatch.service import sync
+from midwatch.service.sync import transfer
 from tests.files.guests import LawlessGuest
 
 PATIENCE = 60
@@ -63,7 +63,7 @@ def next_attempt(site, before):
     with site.db.write(attempt.tenant_id) as tx:
         runs.update(tx, attempt.run_id, attempt=attempt.number)
         attempts.insert(tx, attempt, "host", site.now())
-    sync.sync_in(site, attempt, LawlessGuest())
+    transfer.sync_in(site, attempt, LawlessGuest())
     return attempt
 
 

@@ -12,11 +12,12 @@ import pytest
 import sqlalchemy as sa
 import zstandard
 
-from midwatch.model.decisions import ENTRIES, MOST_KINDS
 from midwatch.model.errors import NotFound, Unavailable
+from midwatch.model.network.egress_log import ENTRIES, MOST_KINDS
 from midwatch.model.units import MiB
 from midwatch.records.schema import metadata
-from midwatch.service import egress, tenants
+from midwatch.service.attempts import gateway_host
+from midwatch.service.tenants import accounts
 from tests.gateway.guest import read_all
 from tests.support import eventually
 
@@ -45,7 +46,9 @@ def test_a_denial_says_why_and_which_line_would_permit_it(site, operator, job, a
 
     eventually(lambda: guest.run.egress_denied == 4)  # While the job still runs.
     assert guest.finish().egress_allowed == 1
-    assert [tuple(d.values()) for d in egress.denials(site, operator, "acme", guest.run_id)] == [
+    assert [
+        tuple(d.values()) for d in gateway_host.denials(site, operator, "acme", guest.run_id)
+    ] == [
         ("GET https://other.test/", "not_allowed", 2, "other.test"),
         (f"POST {api.url}/v1/a", "not_allowed", 1, f"POST {api.url}/v1/a"),
         (f"GET {api.url}/v1/admin", "denied", 1, None),
@@ -56,9 +59,9 @@ def test_a_denial_says_why_and_which_line_would_permit_it(site, operator, job, a
         "status": 200,
         "rule": f"GET {api.url}/v1/**",
     }
-    tenants.create(site, operator, "zed", "free")
+    accounts.create(site, operator, "zed", "free")
     with pytest.raises(NotFound):
-        egress.denials(site, operator, "zed", guest.run_id)
+        gateway_host.denials(site, operator, "zed", guest.run_id)
 
 
 def test_a_request_cannot_pass_under_one_name_and_arrive_under_another(job, api, other):

@@ -9,13 +9,13 @@ from urllib.parse import unquote
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from midwatch.model.egress import Policy
 from midwatch.model.errors import Invalid
-from midwatch.model.hosts import Destination, normal_host
-from midwatch.model.leaks import Detector, Scan
-from midwatch.model.rules import Call, parse_rule
+from midwatch.model.network.hostnames import Destination, normal_host
+from midwatch.model.network.policy import Policy
+from midwatch.model.network.rules import Call, parse_rule
+from midwatch.model.network.urlpaths import read_path
+from midwatch.model.secrets.leaks import Detector, Scan
 from midwatch.model.task import BodyRule, TaskSpec
-from midwatch.model.urlpaths import read_path
 from midwatch.sandbox_image.network import greeting
 from midwatch.sandbox_image.network.names import Names
 

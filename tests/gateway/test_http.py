@@ -10,7 +10,7 @@ import tracemalloc
 import pytest
 from websockets.sync.client import connect
 
-from midwatch.gateway.post import Limits
+from midwatch.gateway.session import Limits
 from midwatch.model.units import MiB
 from tests.gateway.guest import PATIENCE, read_all
 from tests.gateway.servers import echoing_websocket

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from midwatch.model.leaks import Detector, Scan
+from midwatch.model.secrets.leaks import Detector, Scan
 
 PASSWORD = 'co/rr+ect "hörse" \\ b&ttery>>>???'
 KEY = "ghp_" + "Zq3xT9vLm2Kd8RwYb5Nc7HfJ1sPa4UeG6oXi"

@@ -7,10 +7,12 @@ from datetime import timedelta
 
 import pytest
 
-from midwatch.gateway.post import Limits
-from midwatch.model.run import Outcome, Reason, Status
-from midwatch.service import channels, control, gates, secrets
-from midwatch.service.egress import HostGateway
+from midwatch.gateway.session import Limits
+from midwatch.model.runs.run import Outcome, Reason, Status
+from midwatch.service.attempts.gateway_host import HostGateway
+from midwatch.service.notifications import channels
+from midwatch.service.runs import control, gates
+from midwatch.service.secrets import secret_store
 from tests.gateway.guest import PATIENCE, bearer, next_attempt, read_all
 from tests.support import eventually
 
@@ -174,7 +176,7 @@ def test_a_withdrawn_secret_takes_its_connections_with_it(
     if change == "revoke":
         person.restrict(guest, revoke=["API_KEY"])
     elif change == "remove":
-        secrets.remove(site, operator, "acme", "API_KEY")
+        secret_store.remove(site, operator, "acme", "API_KEY")
     else:
         secret("API_KEY", api.name)
     again = guest.begin("GET", api.url, None, bearer(guest.env["API_KEY"]))

@@ -2,14 +2,14 @@
 
 import pytest
 
-from midwatch.model.addresses import is_public, mapped_hosts
-from midwatch.model.egress import Policy, check_task
 from midwatch.model.errors import Invalid
-from midwatch.model.hosts import DEFAULT_PORTS, Destination, normal_host, split_port
-from midwatch.model.rules import Call
+from midwatch.model.network.addresses import is_public, mapped_hosts
+from midwatch.model.network.hostnames import DEFAULT_PORTS, Destination, normal_host, split_port
+from midwatch.model.network.policy import Policy, check_task
+from midwatch.model.network.rules import Call
+from midwatch.model.network.traffic import is_dns, is_install
+from midwatch.model.network.urlpaths import read_path
 from midwatch.model.task import TaskSpec
-from midwatch.model.traffic import is_dns, is_install
-from midwatch.model.urlpaths import read_path
 from midwatch.settings import MappedHost
 
 

@@ -7,7 +7,7 @@ import jwt
 import pytest
 
 from midwatch.model.errors import Fenced
-from midwatch.service.egress import HostGateway
+from midwatch.service.attempts.gateway_host import HostGateway
 from tests.gateway.guest import bearer, next_attempt, read_all
 from tests.support import eventually
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from midwatch.records import notices
-from midwatch.service import channels
+from midwatch.records import notifications
+from midwatch.service.notifications import channels
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def channel(site, tenant):
     def store(name, url="jsons://unused.test"):
         sealed = site.keyring.of(tenant.id).seal(channels._label(name), url.encode())
         with site.db.write(tenant.id) as tx:
-            notices.put_channel(tx, tenant.id, name, "JSON", sealed)
+            notifications.put_channel(tx, tenant.id, name, "JSON", sealed)
 
     return store
 

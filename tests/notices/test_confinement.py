@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from midwatch.service.courier.confinement import Confinement
+from midwatch.service.notifications.sender.confinement import Confinement
 
 
 def answers(*addresses):

@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 import pytest
 
-from midwatch.model.addresses import mapped_hosts
 from midwatch.model.errors import Conflict, Invalid, NotFound, RateLimited
-from midwatch.service import channels, courier, notices
-from midwatch.service.courier.parcels import Message, Parcel
-from midwatch.service.delivery import deliver
+from midwatch.model.network.addresses import mapped_hosts
+from midwatch.service.notifications import channels, outbox, sender
+from midwatch.service.notifications.delivery import deliver
+from midwatch.service.notifications.sender.messages import Message, Parcel
 from tests.support import eventually
 
 HOSTILE = "@channel <b>bold</b> [ok](https://x.test)\r\n.\r\nBcc: x@x.test"
@@ -23,7 +23,7 @@ HOSTILE = "@channel <b>bold</b> [ok](https://x.test)\r\n.\r\nBcc: x@x.test"
 def post(site, tenant):
     def post(title="report failed", body="why"):
         with site.db.write(tenant.id) as tx:
-            notices.post(site, tx, tenant.id, kind="failed", title=title, body=body)
+            outbox.post(site, tx, tenant.id, kind="failed", title=title, body=body)
 
     return post
 
@@ -35,7 +35,7 @@ def carry(site, tenant):
     def carry(urls, message=None):
         mapped = list(mapped_hosts(site.settings.egress_hosts, tenant.name).items())
         parcels = [Parcel(url, mapped, message) for url in urls]
-        return [r.error for r in courier.carry(parcels, site.settings.egress_ca_file)]
+        return [r.error for r in sender.carry(parcels, site.settings.egress_ca_file)]
 
     return carry
 

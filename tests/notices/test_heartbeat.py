@@ -2,8 +2,8 @@ import pytest
 from pydantic import SecretStr
 
 from midwatch.model.task import TaskSpec
-from midwatch.service import tasks
-from midwatch.service.heartbeat import ping
+from midwatch.service.admin.monitor_ping import ping
+from midwatch.service.tasks import revisions
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def test_the_ping_stops_when_a_due_time_goes_without_a_record(
     temporal, site, owner, monitor, later
 ):
     spec = TaskSpec(command="true", schedule="@yearly", timezone="UTC")
-    tasks.apply(*owner, {"heartbeat": tasks.Draft(spec)})
+    revisions.apply(*owner, {"heartbeat": revisions.Draft(spec)})
     ping(site)
     assert [request.target for request in monitor.requests] == ["/ping/abc"]
     later(days=367)

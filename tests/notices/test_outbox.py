@@ -2,13 +2,15 @@
 
 import pytest
 
-from midwatch.model.notices import inert, last_lines
-from midwatch.model.run import Outcome, Reason, Status, Trigger
-from midwatch.model.schedule import Schedule
+from midwatch.model.notifications import inert, last_lines
+from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
+from midwatch.model.schedules.cron import Schedule
 from midwatch.model.task import TaskSpec
-from midwatch.records import notices as outbox
-from midwatch.service import alarms, notices, runs, tasks
-from midwatch.service.closing import close
+from midwatch.records import notifications as outbox
+from midwatch.service.notifications import outbox as notices
+from midwatch.service.runs import requests, scheduled
+from midwatch.service.runs.finalize import close
+from midwatch.service.tasks import revisions
 
 FAILED = Outcome(Status.FAILED, Reason.EXIT_CODE, "It exited with 3.")
 REFUSED = Outcome(Status.REFUSED, Reason.QUOTA, "No runs are left.")
@@ -18,7 +20,9 @@ SUCCEEDED = Outcome(Status.SUCCEEDED)
 @pytest.fixture
 def apply(owner):
     def apply(**keys):
-        return tasks.apply(*owner, {"report": tasks.Draft(TaskSpec(command="true", **keys))})[0]
+        return revisions.apply(
+            *owner, {"report": revisions.Draft(TaskSpec(command="true", **keys))}
+        )[0]
 
     return apply
 
@@ -28,7 +32,7 @@ def end(site, tenant, later):
     def end(outcome, trigger=Trigger.SCHEDULE, **columns):
         later(seconds=1)
         with site.db.write(tenant.id) as tx:
-            run = runs.enqueue(site, tx, tenant.id, "report", trigger, "test")
+            run = requests.enqueue(site, tx, tenant.id, "report", trigger, "test")
             return close(site, tx, run, outcome, **columns)
 
     return end
@@ -99,7 +103,7 @@ def test_missed_times_are_one_notice(site, tenant, apply, channel, sent, later):
     first = nightly.next_after(site.now())
     with site.db.write(tenant.id) as tx:
         times = [first, nightly.next_after(first)]
-        alarms.record_missed(site, tx, tenant.id, "report", nightly, times)
+        scheduled.record_missed(site, tx, tenant.id, "report", nightly, times)
     assert sent() == ["report missed 2 due times"]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from midwatch.model.review_revision import Contents, red_flags
+from midwatch.model.review.comparison import Contents, red_flags
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
 

@@ -3,11 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from midwatch.cli.review_sheet import rows
-from midwatch.model import review_revision as layout
-from midwatch.model.reveal import lines_of, read
-from midwatch.model.review_revision import Contents
+from midwatch.model.review import comparison as layout
+from midwatch.model.review.comparison import Contents
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
+from midwatch.model.text.hidden_chars import lines_of, read
 
 
 def contents(files=None, **keys):

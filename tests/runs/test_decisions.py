@@ -8,14 +8,16 @@ from datetime import timedelta
 import pytest
 
 from midwatch.model.errors import Invalid
-from midwatch.model.run import Trigger
-from midwatch.model.slots import Host
-from midwatch.model.steps import Request
+from midwatch.model.runs.activity_io import Request
+from midwatch.model.runs.placement import Host
+from midwatch.model.runs.run import Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import hosts, runs
-from midwatch.service import admission, dispatch, logs, slots, sync, tasks
-from midwatch.service.runs import enqueue, start
-from midwatch.service.workflows import Workflow
+from midwatch.service.runs import admission, logs, scheduler, workflow_outbox
+from midwatch.service.runs.ownership import Workflow
+from midwatch.service.runs.requests import enqueue, start
+from midwatch.service.sync import transfer
+from midwatch.service.tasks import revisions
 from tests.files.desk import Desk
 from tests.files.guests import LawlessGuest
 from tests.support.clock import Clock
@@ -81,9 +83,9 @@ def test_a_paused_run_neither_commits_nor_retries_until_it_is_resumed(floor, ten
 def test_the_approval_of_a_one_off_is_good_for_one_run_with_its_retries(
     floor, site, operator, tenant
 ):
-    name = tasks.apply_one_off(site, operator, tenant.name, TaskSpec(command="x"), approved=True)[
-        "name"
-    ]
+    name = revisions.apply_one_off(
+        site, operator, tenant.name, TaskSpec(command="x"), approved=True
+    )["name"]
     first, meanwhile = floor.ask(tenant, name), floor.ask(tenant, name)
     floor.finish(first, outcome=LOST)
     floor.ask_again(tenant, first)
@@ -100,8 +102,8 @@ def test_a_circle_is_refused_among_new_revisions_and_among_approved_ones(
     floor, site, operator, tenant
 ):
     def apply(**links):
-        drafts = {n: tasks.Draft(TaskSpec(command="true", after=a)) for n, a in links.items()}
-        return tasks.apply(site, operator, tenant.name, drafts)
+        drafts = {n: revisions.Draft(TaskSpec(command="true", after=a)) for n, a in links.items()}
+        return revisions.apply(site, operator, tenant.name, drafts)
 
     floor.task(tenant, "second", after="report")
     floor.task(tenant, "third", after="second")
@@ -109,12 +111,12 @@ def test_a_circle_is_refused_among_new_revisions_and_among_approved_ones(
         apply(tail="third", report="third")
     _, turned = apply(second=None, report="third")
     with pytest.raises(Invalid, match=r"\(report -> third -> second -> report\)"):
-        tasks.approve(site, operator, tenant.name, "report", turned["digest"])
+        revisions.approve(site, operator, tenant.name, "report", turned["digest"])
 
 
 def test_a_run_revoked_just_as_it_gets_its_slot_is_cancelled(floor, site, operator, tenant):
     run = floor.ask(tenant)
-    tasks.revoke(site, operator, tenant.name, "report")
+    revisions.revoke(site, operator, tenant.name, "report")
     floor.ask_again(tenant, run)
     assert (floor[run].status, floor[run].reason) == ("cancelled", "revoked")
 
@@ -126,7 +128,7 @@ def test_a_run_that_no_host_suits_any_more_is_refused_rather_than_left_waiting(f
     site.now.time += timedelta(seconds=1)
     with site.db.write("hosts") as tx:
         hosts.beat(tx, Host("host", 1, 1, ["default"], False, site.now()))
-    slots.wake_stranded(site)
+    scheduler.wake_stranded(site)
     assert floor[stranded].wake_at == site.now()
     floor.ask_again(tenant, stranded)
     assert "No host has 512MiB" in floor[stranded].message
@@ -150,7 +152,7 @@ def test_a_run_that_temporal_will_not_take_holds_up_no_other(floor, site, operat
             )
             for n, params in enumerate([{"A": "x" * 3_000_000}, {}])
         )
-    dispatch.send_owed(site)
+    workflow_outbox.send_owed(site)
     with site.db.read() as tx:
         assert [runs.get(tx, run.id).wake_at is None for run in (huge, plain)] == [False, True]
 
@@ -168,11 +170,11 @@ def test_threads_that_meet_wake_each_run_once(floor, site, tenant, monkeypatch):
             sending.set()
             await asyncio.to_thread(go_on.wait, 10)
 
-    monkeypatch.setattr(dispatch, "_wake", wake)
+    monkeypatch.setattr(workflow_outbox, "_wake", wake)
     with ThreadPoolExecutor() as threads:
-        slow = threads.submit(dispatch.send_owed, site)
+        slow = threads.submit(workflow_outbox.send_owed, site)
         assert sending.wait(10)
-        dispatch.send_owed(site)
+        workflow_outbox.send_owed(site)
         go_on.set()
         slow.result()
     assert woken == owed
@@ -192,8 +194,8 @@ def test_a_run_that_is_removed_while_owed_a_word_holds_up_no_other(
         with site.db.write(tenant.id) as tx:
             tx.execute(runs.runs.delete().filter_by(id=removed))
 
-    monkeypatch.setattr(dispatch, "_wake", wake)
-    dispatch.send_owed(site)
+    monkeypatch.setattr(workflow_outbox, "_wake", wake)
+    workflow_outbox.send_owed(site)
     assert woken == [first, last]
 
 
@@ -215,14 +217,14 @@ def test_a_new_log_writer_goes_on_after_output_that_was_dropped(floor, site, ten
 def test_a_follower_that_waits_starts_from_what_the_run_before_it_left(floor, site, tenant):
     floor.task(tenant, "follower", after="report")
     desk, first, guest = Desk(site, tenant), floor.ask(tenant), LawlessGuest()
-    sync.sync_in(site, floor[first].current, guest)
+    transfer.sync_in(site, floor[first].current, guest)
     guest.write("word", b"left")
-    sync.sync_out(site, floor[first].current, guest)
+    transfer.sync_out(site, floor[first].current, guest)
     floor.finish(first)
     desk.push({"word": b"newer"})
 
     with site.db.read() as tx:
         follower = runs.find(tx, task="follower")
     admission.admit(site, Workflow(follower.workflow_id, "1"), Request(tenant.name, "follower"))
-    sync.sync_in(site, floor[follower.id].current, guest := LawlessGuest())
+    transfer.sync_in(site, floor[follower.id].current, guest := LawlessGuest())
     assert [b"".join(content) for _, content in guest.read_files([b"word"])] == [b"left"]

@@ -12,15 +12,18 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from midwatch.model.run import Trigger
-from midwatch.model.steps import Request
-from midwatch.records import notices, runs, totals
+from midwatch.model.runs.activity_io import Request
+from midwatch.model.runs.run import Trigger
+from midwatch.records import notifications, runs, totals
 from midwatch.records.schedules import alarms, spans
 from midwatch.records.tasks import tasks as task_rows
-from midwatch.service import admission, control, gates, overnight, schedules, slots, sweep, tasks
-from midwatch.service.keys import INSTALLATION
-from midwatch.service.runs import enqueue, listing
-from midwatch.service.workflows import Workflow
+from midwatch.service.reports import overnight
+from midwatch.service.runs import admission, catch_up, control, gates, scheduler
+from midwatch.service.runs.ownership import Workflow
+from midwatch.service.runs.requests import enqueue, listing
+from midwatch.service.schedules import schedule_state
+from midwatch.service.tasks import revisions
+from midwatch.service.tenants.api_keys import INSTALLATION
 from tests.support.clock import Clock
 from tests.support.floor import FAILED, Floor
 
@@ -32,7 +35,7 @@ RARELY = {"schedule": "0 3 29 2 *", "timezone": "UTC"}
 def floor(temporal, site, tenant):
     site.now = Clock()
     with site.db.write(tenant.id) as tx:
-        notices.put_channel(tx, tenant.id, "phone", "ntfy", b"")
+        notifications.put_channel(tx, tenant.id, "phone", "ntfy", b"")
     floor = Floor(site, slots=1)
     floor.task(tenant)
     floor.task(tenant, "nightly")
@@ -97,7 +100,7 @@ def runs_for_later(floor, tenant, count):
 def sent_notices(floor, tenant, count):
     floor.finish(floor.ask(tenant), outcome=FAILED)
     sent = {"send_at": None, "sent_at": floor.site.now(), "fold": None}
-    copy(floor.site, count, notices.notices, lambda n: sent | {"id": 10_000 * count + n})
+    copy(floor.site, count, notifications.notices, lambda n: sent | {"id": 10_000 * count + n})
 
 
 def other_tasks(floor, tenant, count):
@@ -126,19 +129,19 @@ def work(floor, tenant, new):
     floor.ask_again(tenant, *floor.running())
     floor.finish(*floor.running())
     for task in (f"{new}-next", new, "nightly"):
-        tasks.remove(*owner, task)
+        revisions.remove(*owner, task)
     floor.task(tenant, "nightly")
 
     listing(*owner, limit=5)
     listing(*owner, task="nightly", limit=5)
-    tasks.listing(*owner, None, 5)
+    revisions.listing(*owner, None, 5)
 
-    for chore in (sweep.sweep, slots.wake_stranded, gates.remind_and_expire):
+    for chore in (catch_up.sweep, scheduler.wake_stranded, gates.remind_and_expire):
         chore(site)
     control.end_long_pauses(site)
-    schedules.due_soon(site, timedelta(minutes=1))
+    schedule_state.due_soon(site, timedelta(minutes=1))
     with site.db.read() as tx:
-        notices.ready(tx, site.now(), 5)
+        notifications.ready(tx, site.now(), 5)
         for first in runs.waiting(tx, site.now(), None, 1):
             runs.waiting(tx, site.now(), first, 5)
 

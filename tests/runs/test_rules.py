@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from midwatch.model.endings import last_lines
 from midwatch.model.errors import Invalid
-from midwatch.model.restriction import narrowed
-from midwatch.model.retries import retry_delay
-from midwatch.model.run import Outcome, Reason, Status
-from midwatch.model.slots import Host, Slot, Waiter, next_to_start
+from midwatch.model.runs.outcomes import last_lines
+from midwatch.model.runs.placement import Host, Slot, Waiter, next_to_start
+from midwatch.model.runs.restriction import narrowed
+from midwatch.model.runs.retries import retry_delay
+from midwatch.model.runs.run import Outcome, Reason, Status
 from midwatch.model.task import TaskSpec
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)

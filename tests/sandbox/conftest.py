@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from midwatch.sandbox import image
-from midwatch.sandbox.host import Sandboxes
+from midwatch.sandbox.registry import Sandboxes
 from midwatch.settings import Settings
 from tests.sandbox.jobs import SHAPE
 

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from midwatch.model.entry import Entry, Kind
+from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.units import MiB
 from midwatch.sandbox.types import Ask, Exited, Job, Output, Shape
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from midwatch.model.entry import Entry, Kind
+from midwatch.model.files.entry import Entry, Kind
 from midwatch.sandbox.types import FileChanged, Unsupported
 from tests.sandbox.jobs import MTIME, contents, file, folder, follow, link, run, sha256, start
 

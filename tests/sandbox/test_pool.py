@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from midwatch.model.units import GiB, MiB
-from midwatch.sandbox import turns
+from midwatch.sandbox import start_limiter
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Shape
@@ -56,7 +56,7 @@ def test_one_core_keeps_two_warm_whatever_the_size(sandboxes, host_settings, mon
 
 def test_a_burst_of_sandboxes_starts_two_to_a_core(open_host, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: {0})
-    monkeypatch.setattr(turns, "_LONGEST", 600)
+    monkeypatch.setattr(start_limiter, "_LONGEST", 600)
     starting, counts, start, wait_ready = set(), [], Container.start, Sandbox.wait_ready
 
     def begin(container, *arguments):
@@ -77,7 +77,7 @@ def test_a_burst_of_sandboxes_starts_two_to_a_core(open_host, monkeypatch):
 
 def test_starts_that_hang_do_not_keep_their_turns(open_host, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: {0})
-    monkeypatch.setattr(turns, "_LONGEST", 0.1)
+    monkeypatch.setattr(start_limiter, "_LONGEST", 0.1)
     with closing(open_host()) as sandboxes, ThreadPoolExecutor() as threads, ExitStack() as hung:
         for _ in range(2):
             hung.enter_context(sandboxes._turns.one())

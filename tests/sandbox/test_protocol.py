@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from midwatch.model.entry import Entry
 from midwatch.model.errors import SandboxLost
-from midwatch.sandbox import line
+from midwatch.model.files.entry import Entry
+from midwatch.sandbox import control_channel
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Ask, FileChanged
 from midwatch.sandbox_image import layout, protocol
@@ -118,13 +118,13 @@ def test_another_version_is_refused(guest):
 
 @pytest.mark.parametrize("hello", [HELLO, b""])
 def test_a_silent_guest_is_given_up(guest, monkeypatch, hello):
-    monkeypatch.setattr(line, "_SILENCE", 0.2)
+    monkeypatch.setattr(control_channel, "_SILENCE", 0.2)
     with guest(b"", hello, hang_up=False) as sandbox, pytest.raises(SandboxLost, match="silent"):
         listing(sandbox)
 
 
 def test_a_guest_cannot_put_off_a_stop_by_seeming_busy(guest, monkeypatch):
-    monkeypatch.setattr(line, "_SILENCE", 0)
+    monkeypatch.setattr(control_channel, "_SILENCE", 0)
     busy = [*[protocol.Busy()] * 1000, Done()]
     with guest(busy) as sandbox, pytest.raises(SandboxLost, match="silent"):
         sandbox.stop_job(0)

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from midwatch.sandbox.trace import story
+from midwatch.sandbox.trace import summary
 from midwatch.sandbox.trace.arguments import outline
 from tests.sandbox.jobs import file, run
 
@@ -48,7 +48,7 @@ def test_the_trace_tells_what_the_job_did_and_nothing_of_its_environment(sandbox
 def test_a_chatty_job_is_counted_and_not_listed(sandbox):
     assert run(sandbox, "for n in {1..2000}; do : > $n; done").code == 0
     *notes, (_, totals) = sandbox.trace(last=True)
-    most = story.MOST["workspace"]
+    most = summary.MOST["workspace"]
     assert len(notes) == 1 + most
     assert (totals["writes"], totals["unlisted"], totals["dropped"]) == (2000, 2000 - most, 0)
 

@@ -3,12 +3,14 @@ from functools import partial
 
 import pytest
 
-from midwatch.model.steps import Request
+from midwatch.model.runs.activity_io import Request
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
 from midwatch.records import runs
-from midwatch.service import admission, tasks, temporal_schedules
-from midwatch.service.workflows import Workflow
+from midwatch.service.runs import admission
+from midwatch.service.runs.ownership import Workflow
+from midwatch.service.schedules import temporal_schedules
+from midwatch.service.tasks import revisions
 
 
 class Bench:
@@ -32,8 +34,8 @@ class Bench:
 
     def apply(self, schedule, approve=True, **keys):
         spec = TaskSpec(command="true", schedule=schedule, timezone="UTC", **keys)
-        [view] = tasks.apply(*self.caller, {self.name: tasks.Draft(spec)})
-        return tasks.approve(*self.caller, self.name, view["digest"]) if approve else view
+        [view] = revisions.apply(*self.caller, {self.name: revisions.Draft(spec)})
+        return revisions.approve(*self.caller, self.name, view["digest"]) if approve else view
 
     def ring(self, **since_start):
         """Admit a workflow as if the alarm had started it for that time."""

@@ -14,10 +14,12 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import MiB
 from midwatch.records import schedules as rows
 from midwatch.sandbox.types import Shape
-from midwatch.service import schedules, standing, tasks, temporal_schedules, tenants
-from midwatch.service.sweep import patrol, sweep
-from midwatch.service.temporal import Temporal
-from midwatch.worker import chores
+from midwatch.service.runs.catch_up import patrol, sweep
+from midwatch.service.schedules import schedule_state, temporal_schedules
+from midwatch.service.tasks import revisions
+from midwatch.service.temporal_client import Temporal
+from midwatch.service.tenants import accounts, suspension
+from midwatch.worker import periodic
 from tests.support import eventually
 
 
@@ -27,7 +29,7 @@ def hours(bench):
 
 
 def shown(bench):
-    return tasks.get(*bench.caller, bench.name)
+    return revisions.get(*bench.caller, bench.name)
 
 
 def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(bench):
@@ -39,17 +41,17 @@ def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(bench):
 
     pending = bench.apply("0 4 * * *", approve=False)
     assert (hours(bench), pending["schedule"]) == ([3], "0 3 * * *")
-    tasks.approve(*bench.caller, bench.name, pending["digest"])
+    revisions.approve(*bench.caller, bench.name, pending["digest"])
     assert hours(bench) == [4]
 
     assert bench.apply(None)["next_run"] is None
     assert bench.alarm() is None
     with pytest.raises(Conflict, match="no schedule"):
-        schedules.set_paused(*bench.caller, bench.name, True)
+        schedule_state.set_paused(*bench.caller, bench.name, True)
 
     bench.apply("0 5 * * *")
     assert hours(bench) == [5]
-    tasks.remove(*bench.caller, bench.name)
+    revisions.remove(*bench.caller, bench.name)
     assert bench.alarm() is None
 
 
@@ -65,7 +67,7 @@ def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, site):
 
 
 def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypatch):
-    sent, set_alarms = [], schedules.set_alarms
+    sent, set_alarms = [], schedule_state.set_alarms
 
     def set_then_sweep(*arguments):
         set_alarms(*arguments)
@@ -76,9 +78,9 @@ def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypat
         return False
 
     monkeypatch.setattr(temporal_schedules, "put", put)
-    monkeypatch.setattr(schedules, "set_alarms", set_then_sweep)
-    draft = tasks.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
-    tasks.apply(*bench.caller, dict.fromkeys(ascii_lowercase, draft))
+    monkeypatch.setattr(schedule_state, "set_alarms", set_then_sweep)
+    draft = revisions.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
+    revisions.apply(*bench.caller, dict.fromkeys(ascii_lowercase, draft))
     assert sorted(sent) == list(ascii_lowercase)
 
 
@@ -91,8 +93,8 @@ def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(bench, sit
         return await put(client, tenant, task, *rest, **named)
 
     monkeypatch.setattr(temporal_schedules, "put", refuse_one)
-    draft = tasks.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
-    tasks.apply(*bench.caller, dict.fromkeys(["refused", bench.name], draft))
+    draft = revisions.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
+    revisions.apply(*bench.caller, dict.fromkeys(["refused", bench.name], draft))
     assert hours(bench) == [3]
     with site.db.read() as tx:
         assert rows.alarm(tx, bench.tenant.id, bench.name).set_at
@@ -104,7 +106,7 @@ def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
     with site.db.read() as tx:
         stale = replace(rows.alarm(tx, bench.tenant.id, bench.name), set_at=None)
     bench.apply("0 4 * * *")
-    schedules.set_alarms(site, bench.tenant.id, [stale])
+    schedule_state.set_alarms(site, bench.tenant.id, [stale])
     assert hours(bench) == [3]
     sweep(site)
     assert hours(bench) == [4]
@@ -112,7 +114,7 @@ def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
 
 def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(bench, site):
     bench.apply("0 3 * * *")
-    assert schedules.set_paused(*bench.caller, bench.name, True)["next_run"] is None
+    assert schedule_state.set_paused(*bench.caller, bench.name, True)["next_run"] is None
     assert bench.alarm().state.paused
 
     bench.in_ui("unpause")
@@ -122,7 +124,7 @@ def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(bench, 
     assert bench.apply("0 4 * * *")["paused"]
     assert bench.alarm().state.paused
 
-    schedules.set_paused(*bench.caller, bench.name, False)
+    schedule_state.set_paused(*bench.caller, bench.name, False)
     assert not bench.alarm().state.paused
 
 
@@ -131,8 +133,8 @@ def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(b
     bench.in_ui("delete")
     eventually(lambda: patrol(site) or sweep(site) or bench.alarm())
 
-    tenants.bootstrap(site)
-    standing.remove(*bench.caller)
+    accounts.bootstrap(site)
+    suspension.remove(*bench.caller)
     eventually(lambda: patrol(site) or bench.alarm() is None)
 
 
@@ -149,9 +151,9 @@ def test_an_alarm_edited_by_hand_is_restored_once_it_fails_to_ring(bench, site):
 
 def test_an_alarm_is_set_anew_before_its_clock_changes_run_out(bench, site):
     spec = TaskSpec(command="true", schedule="30 2 * * *", timezone="Europe/Berlin")
-    tasks.apply(*bench.caller, {bench.name: tasks.Draft(spec)})
+    revisions.apply(*bench.caller, {bench.name: revisions.Draft(spec)})
     last = max(interval.every for interval in bench.alarm().spec.intervals)
-    schedules.set_paused(*bench.caller, bench.name, True)
+    schedule_state.set_paused(*bench.caller, bench.name, True)
     bench.set_clock(days=300)
     patrol(site)
     sweep(site)
@@ -162,11 +164,11 @@ def test_only_approved_tasks_that_are_nearly_due_warm_the_pool(bench, site):
     minute = bench.at(minutes=1) - bench.start
     bench.apply("0 3 * * *", approve=False)
     bench.set_clock(hours=2, minutes=59, seconds=30)
-    assert schedules.due_soon(site, minute) == []
+    assert schedule_state.due_soon(site, minute) == []
     bench.apply("0 3 * * *")
-    assert [tenant for tenant, _ in schedules.due_soon(site, minute)] == [bench.tenant.id]
-    assert schedules.due_soon(site, minute / 6) == []
+    assert [tenant for tenant, _ in schedule_state.due_soon(site, minute)] == [bench.tenant.id]
+    assert schedule_state.due_soon(site, minute / 6) == []
 
     expected = []
-    chores.warm(SimpleNamespace(site=site), SimpleNamespace(expect=expected.extend))
+    periodic.warm(SimpleNamespace(site=site), SimpleNamespace(expect=expected.extend))
     assert expected == [Shape("default", 512 * MiB, 4)]

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from midwatch.service import schedules, tasks
-from midwatch.service.sweep import sweep
+from midwatch.service.runs.catch_up import sweep
+from midwatch.service.schedules import schedule_state
+from midwatch.service.tasks import revisions
 
 
 def missed(*minutes):
@@ -56,12 +57,12 @@ def test_times_owed_under_an_old_schedule_keep_their_records(bench, site):
 def test_a_task_that_is_removed_or_paused_is_not_caught_up(bench, site):
     bench.apply("*/10 * * * *")
     bench.set_clock(minutes=15)
-    schedules.set_paused(*bench.caller, bench.name, True)
+    schedule_state.set_paused(*bench.caller, bench.name, True)
     bench.set_clock(minutes=45)
     sweep(site)
-    schedules.set_paused(*bench.caller, bench.name, False)
+    schedule_state.set_paused(*bench.caller, bench.name, False)
     bench.set_clock(minutes=55)
-    tasks.remove(*bench.caller, bench.name)
+    revisions.remove(*bench.caller, bench.name)
     bench.set_clock(minutes=95)
     sweep(site)
     assert bench.records() == missed(10, 50)
@@ -103,7 +104,7 @@ def test_without_approval_each_due_time_is_a_refusal(bench, site):
     bench.set_clock(minutes=10)
     bench.ring(minutes=10)
     bench.apply("*/10 * * * *")
-    tasks.revoke(*bench.caller, bench.name)
+    revisions.revoke(*bench.caller, bench.name)
     bench.set_clock(minutes=20)
     bench.ring(minutes=20)
     bench.set_clock(minutes=21)

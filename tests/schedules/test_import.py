@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from midwatch.cli.main import app
-from midwatch.model.taskfile import parse_task_file
+from midwatch.model.taskfile.parse import parse_task_file
 
 CRONTAB = """\
 # m h dom mon dow command

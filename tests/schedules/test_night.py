@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from midwatch.records import tenants
 from midwatch.records.schedules import spans
-from midwatch.service.temporal_schedules import alarm_id
+from midwatch.service.schedules.temporal_schedules import alarm_id
 from tests.support import eventually
 
 MINUTE = timedelta(minutes=1)

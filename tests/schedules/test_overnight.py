@@ -3,10 +3,11 @@ from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 from midwatch.cli.overnight import report
-from midwatch.model.overnight import yesterday_evening
-from midwatch.model.run import no_files
+from midwatch.model.reports.overnight import yesterday_evening
+from midwatch.model.runs.run import no_files
 from midwatch.records import runs
-from midwatch.service import overnight, tenants
+from midwatch.service.reports import overnight
+from midwatch.service.tenants import accounts
 
 HOUR = timedelta(hours=1)
 
@@ -14,7 +15,7 @@ HOUR = timedelta(hours=1)
 def test_the_night_is_summed_up_by_task_with_its_trouble_first(site, operator, tenant, monkeypatch):
     monkeypatch.setattr(overnight, "_PAGE", 2)
     monkeypatch.setattr(overnight, "MAX_LISTED", 3)
-    now, other = site.now(), tenants.create(site, operator, "other", "free")
+    now, other = site.now(), accounts.create(site, operator, "other", "free")
     wrote = no_files() | {"added": 2, "deleted": 1}
 
     def add(task, status, hours_ago, owner=tenant, **columns):

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from midwatch.cli.main import app
 from midwatch.model.errors import Invalid
-from midwatch.model.schedule import Schedule, check_task
+from midwatch.model.schedules.cron import Schedule, check_task
 from midwatch.model.task import TaskSpec
 
 

@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 
-from midwatch.model.alarm import is_spare
-from midwatch.model.clocks import clock_changes
-from midwatch.model.schedule import Schedule
-from midwatch.service import temporal_schedules
+from midwatch.model.schedules.cron import Schedule
+from midwatch.model.schedules.dst import clock_changes
+from midwatch.model.schedules.temporal_spec import is_spare
+from midwatch.service.schedules import temporal_schedules
 
 # Changes at midnight, by half an hour and by two hours, backwards in winter and around Ramadan.
 ZONES = """

@@ -7,7 +7,7 @@ import pytest
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest
 
 from midwatch.model.errors import Unavailable
-from midwatch.service.temporal import Temporal
+from midwatch.service.temporal_client import Temporal
 from midwatch.settings import Settings
 from midwatch.stack.ports import port_of
 from midwatch.storage.bucket import Bucket

@@ -4,15 +4,17 @@ import itertools
 import secrets
 from datetime import timedelta
 
-from midwatch.model.run import ACTIVE, Outcome, Reason, Status
-from midwatch.model.slots import Host
-from midwatch.model.steps import Request
+from midwatch.model.runs.activity_io import Request
+from midwatch.model.runs.placement import Host
+from midwatch.model.runs.run import ACTIVE, Outcome, Reason, Status
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import TiB
 from midwatch.records import attempts, hosts, runs
-from midwatch.service import admission, control, settlement, tasks, usage
-from midwatch.service.keys import INSTALLATION
-from midwatch.service.workflows import Workflow
+from midwatch.service.billing import usage
+from midwatch.service.runs import admission, control, settlement
+from midwatch.service.runs.ownership import Workflow
+from midwatch.service.tasks import revisions
+from midwatch.service.tenants.api_keys import INSTALLATION
 
 SUCCEEDED = Outcome(Status.SUCCEEDED, exit_code=0)
 FAILED = Outcome(Status.FAILED, Reason.EXIT_CODE, "It exited with 1.", 1)
@@ -33,9 +35,9 @@ class Floor:
             hosts.beat(tx, Host("host", TiB, self.slots, ["default"], False, now, self.starts))
 
     def task(self, tenant, name="report", **keys):
-        draft = tasks.Draft(TaskSpec(command="true", **keys))
-        (view,) = tasks.apply(self.site, INSTALLATION, tenant.name, {name: draft})
-        tasks.approve(self.site, INSTALLATION, tenant.name, name, view["digest"])
+        draft = revisions.Draft(TaskSpec(command="true", **keys))
+        (view,) = revisions.apply(self.site, INSTALLATION, tenant.name, {name: draft})
+        revisions.approve(self.site, INSTALLATION, tenant.name, name, view["digest"])
 
     def ask(self, tenant, task="report", site=None):
         """Admit a new run, and give its id."""

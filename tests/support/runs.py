@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from midwatch.model.run import ACTIVE
+from midwatch.model.runs.run import ACTIVE
 from midwatch.records import attempts, runs
 from midwatch.sandbox.engine import connect
 from tests.support.waiting import eventually

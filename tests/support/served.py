@@ -6,14 +6,14 @@ import pytest
 
 from midwatch.api.app import create_app
 from midwatch.model.access import Role
-from midwatch.service import keys, tenants
+from midwatch.service.tenants import accounts, api_keys
 from tests.support.cli import Cli
 from tests.support.serving import serving
 
 
 @pytest.fixture
 def url(site):
-    tenants.bootstrap(site)
+    accounts.bootstrap(site)
     with serving(create_app(site)) as url:
         yield url
 
@@ -21,6 +21,6 @@ def url(site):
 @pytest.fixture
 def owner(site, operator, tenant, url, tmp_path):
     """The CLI, as the owner of `tenant`."""
-    key = keys.create(site, operator, tenant.name, Role.OWNER)["key"]
+    key = api_keys.create(site, operator, tenant.name, Role.OWNER)["key"]
     with closing(Cli(tmp_path, {"MIDWATCH_URL": url, "MIDWATCH_API_KEY": key}, tenant.name)) as cli:
         yield cli

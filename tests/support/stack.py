@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from midwatch.model.access import Role
-from midwatch.service import keys, tenants
-from midwatch.service.site import open_site
+from midwatch.service.context import open_site
+from midwatch.service.tenants import accounts, api_keys
 from midwatch.settings import Settings
 from midwatch.stack import layout, state, system
 from tests.support.cli import Cli
@@ -74,11 +74,11 @@ class Stack:
 
     def new_tenant(self, folder, tier="power", role=Role.OWNER):
         name = f"tenant-{secrets.token_hex(4)}"
-        tenants.create(self.site, keys.INSTALLATION, name, tier)
+        accounts.create(self.site, api_keys.INSTALLATION, name, tier)
         return self.cli_for(role, name, folder)
 
     def cli_for(self, role, tenant=None, folder=None):
-        key = keys.create(self.site, keys.INSTALLATION, tenant, Role(role))["key"]
+        key = api_keys.create(self.site, api_keys.INSTALLATION, tenant, Role(role))["key"]
         env = {"MIDWATCH_URL": self.status["api_url"], "MIDWATCH_API_KEY": key}
         return Cli(folder or self.home, env, tenant)
 

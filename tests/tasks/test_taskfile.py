@@ -8,9 +8,9 @@ import pytest
 
 from midwatch.client.taskfile import read_skill, read_task_file
 from midwatch.model.errors import Invalid, OverLimit
-from midwatch.model.revision import digest_of
 from midwatch.model.task import TaskSpec
-from midwatch.model.taskfile import parse_task_file
+from midwatch.model.taskfile.parse import parse_task_file
+from midwatch.model.taskfile.validate import digest_of
 
 CLEAN = """\
 tasks:

@@ -11,11 +11,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from midwatch.client.folder.digests import Digests
-from midwatch.model import paths
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Damaged
-from midwatch.model.ignore import IGNORE_FILE, MAX_SIZE, Ignore
-from midwatch.model.transfer import BLOCK
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.ignore import IGNORE_FILE, MAX_SIZE, Ignore
+from midwatch.model.files.transfer import BLOCK
 
 _WINDOWS = os.name == "nt"
 _NOT_ON_WINDOWS = re.compile(

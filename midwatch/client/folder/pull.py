@@ -11,15 +11,15 @@ from itertools import count
 from msgspec.structs import replace
 
 from midwatch.client.folder.disk import Disk, fits
-from midwatch.client.folder.lanes import Lanes
+from midwatch.client.folder.parallel import Lanes
 from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
-from midwatch.model import paths
-from midwatch.model.entry import Entry, Kind
-from midwatch.model.files import Progress, Pulled
-from midwatch.model.ignore import is_reserved
-from midwatch.model.merge import describe_conflicts
-from midwatch.model.tree import alike, fault, is_folder, same_content
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.ignore import is_reserved
+from midwatch.model.files.merge import describe_conflicts
+from midwatch.model.files.tree import alike, fault, is_folder, same_content
+from midwatch.model.files.types import Progress, Pulled
 
 # What a file system answers to a name, or a kind of file, that it cannot hold.
 _UNFIT = (errno.EILSEQ, errno.EINVAL, errno.ENAMETOOLONG, errno.EPERM)

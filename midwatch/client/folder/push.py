@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from midwatch.client.folder.disk import Disk
 from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
-from midwatch.model import paths
-from midwatch.model.entry import Entry, Kind
 from midwatch.model.errors import Invalid, NotFound, RateLimited, Unavailable
-from midwatch.model.files import Progress, Pushed
-from midwatch.model.ignore import IGNORE_FILE, Ignore
-from midwatch.model.transfer import Item, Items
-from midwatch.model.tree import alike, is_folder, same_content
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.ignore import IGNORE_FILE, Ignore
+from midwatch.model.files.transfer import Item, Items
+from midwatch.model.files.tree import alike, is_folder, same_content
+from midwatch.model.files.types import Progress, Pushed
 
 _TRIES = 3
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from midwatch.client.connection import Connection
-from midwatch.model import paths, transfer
-from midwatch.model.entry import Entry
 from midwatch.model.errors import Unavailable
-from midwatch.model.files import Pushed, WorkspaceInfo
+from midwatch.model.files import paths, transfer
+from midwatch.model.files.entry import Entry
+from midwatch.model.files.types import Pushed, WorkspaceInfo
 
 _PATHS_AT_ONCE, _PATH_BYTES_AT_ONCE = 20_000, 2_000_000
 

@@ -8,9 +8,9 @@ import msgspec
 from midwatch.client.folder.disk import Disk
 from midwatch.client.folder.remote import Remote
 from midwatch.home import write_private
-from midwatch.model.entry import Entry
 from midwatch.model.errors import Invalid, RateLimited, Unavailable
-from midwatch.model.ignore import STATE_FOLDER
+from midwatch.model.files.entry import Entry
+from midwatch.model.files.ignore import STATE_FOLDER
 
 _FORMAT = 1
 

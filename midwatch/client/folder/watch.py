@@ -14,10 +14,10 @@ from midwatch.client.folder.push import Push
 from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
 from midwatch.model.errors import Conflict, Invalid, OverLimit, Unavailable
-from midwatch.model.files import Pulled, Pushed, Synced
-from midwatch.model.ignore import is_reserved
-from midwatch.model.merge import is_bulk_delete
-from midwatch.model.tree import is_folder
+from midwatch.model.files.ignore import is_reserved
+from midwatch.model.files.merge import is_bulk_delete
+from midwatch.model.files.tree import is_folder
+from midwatch.model.files.types import Pulled, Pushed, Synced
 
 _POLL_MS = 500
 _RETRY_SECONDS = 3

@@ -11,16 +11,16 @@ from fastapi import Depends, Query, Response
 from midwatch.console.changes import changes_between
 from midwatch.console.code import Highlighter
 from midwatch.console.downloads import attachment, picture_type
+from midwatch.console.request_context import After, FormDep, Visit, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import After, FormDep, Visit, VisitDep
-from midwatch.model import paths
 from midwatch.model.access import Caller
 from midwatch.model.errors import Invalid
-from midwatch.model.files import DEFAULT_WORKSPACE, FileInfo, Pushed
-from midwatch.model.reveal import lines_of, read
+from midwatch.model.files import paths
+from midwatch.model.files.types import DEFAULT_WORKSPACE, FileInfo, Pushed
+from midwatch.model.text.hidden_chars import lines_of, read
 from midwatch.model.units import KiB, MiB
-from midwatch.service import edits, files, history
-from midwatch.service.site import Site
+from midwatch.service.context import Site
+from midwatch.service.workspaces import edits, history, reads
 
 router = Pages()
 
@@ -51,7 +51,7 @@ class Place:
         return [(name, "/".join(names[: n + 1])) for n, name in enumerate(names)]
 
     def open(self) -> tuple[FileInfo, Iterator[bytes]]:
-        return files.read(*self.asking, self.path, version=self.version, run=self.run)
+        return reads.read(*self.asking, self.path, version=self.version, run=self.run)
 
     @property
     def asking(self) -> tuple[Site, Caller, str, str]:
@@ -63,7 +63,7 @@ PlaceDep = Annotated[Place, Depends()]
 
 @router.get("/files")
 def list_workspaces(visit: VisitDep, after: After = None) -> Response:
-    found = files.workspaces(*visit.asking, after)
+    found = reads.workspaces(*visit.asking, after)
     if len(found["items"]) < 2 and after is None:
         return visit.go("files", next((w["name"] for w in found["items"]), DEFAULT_WORKSPACE))
     return visit.page("workspaces.html", found=found)
@@ -73,12 +73,12 @@ def list_workspaces(visit: VisitDep, after: After = None) -> Response:
 def browse(visit: VisitDep, place: PlaceDep, after: After = None, start: str = "") -> Response:
     if start:  # A page begins after a name, so this is one that comes just before it.
         after = f"{place.path}/{start[:-1]}{chr(max(1, ord(start[-1]) - 1))}\U0010ffff"
-    found = files.folder(
+    found = reads.folder(
         *place.asking, place.path, version=place.version, run=place.run, after=after
     )
     values = {
         "place": place,
-        "head": files.workspace(*place.asking),
+        "head": reads.workspace(*place.asking),
         "versions": history.log(*place.asking, place.path, limit=_RECENT),
     }
     if [file["path"] for file in found["items"]] != [place.path]:
@@ -102,7 +102,7 @@ def show_changes(
 ) -> Response:
     """What a run or a version changed, or with `old`, what has changed since that version."""
     if place.run is None:
-        place.version = place.version or files.workspace(*place.asking)["version"] or 1
+        place.version = place.version or reads.workspace(*place.asking)["version"] or 1
         old = place.version - 1 if old is None else old
     changes = changes_between(
         visit, place.workspace, old, place.version, place.path, place.run, after
@@ -130,7 +130,7 @@ def upload(visit: VisitDep, place: PlaceDep, form: FormDep) -> Response:
     chosen = [file for file in form.files("file") if file.filename]
     if not chosen:
         raise Invalid("No file was chosen; choose one.")
-    before = files.workspace(*place.asking)["version"]
+    before = reads.workspace(*place.asking)["version"]
     for file in chosen:
         content = iter(partial(file.file.read, MiB), b"")
         result = edits.upload(*place.asking, f"{place.path}/{file.filename}", content)
@@ -141,7 +141,7 @@ def upload(visit: VisitDep, place: PlaceDep, form: FormDep) -> Response:
 def restore(visit: VisitDep, place: PlaceDep) -> Response:
     if place.version is None:
         raise Invalid("No version is named; choose one from the history.")
-    before = files.workspace(*place.asking)["version"]
+    before = reads.workspace(*place.asking)["version"]
     result = edits.restore(*place.asking, place.version, place.path)
     return _at_head(visit, place, result, before, "restored")
 

@@ -4,10 +4,10 @@ from typing import Literal
 
 from fastapi import Response
 
+from midwatch.console.request_context import After, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import After, VisitDep
 from midwatch.model.page import PAGE_SIZE
-from midwatch.service import gates
+from midwatch.service.runs import gates
 
 router = Pages()
 

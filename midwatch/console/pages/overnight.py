@@ -7,14 +7,15 @@ from typing import Literal, NamedTuple
 from fastapi import Response
 
 from midwatch.console import charts
+from midwatch.console.request_context import VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import VisitDep
 from midwatch.model.names import ONE_OFF_PREFIX
-from midwatch.model.overnight import yesterday_evening
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.model.run import Record, TaskView
-from midwatch.service import gates, runs, tasks
-from midwatch.service.overnight import overnight
+from midwatch.model.reports.overnight import yesterday_evening
+from midwatch.model.runs.run import Record, TaskView
+from midwatch.service.reports.overnight import overnight
+from midwatch.service.runs import gates, requests
+from midwatch.service.tasks import revisions
 
 router = Pages()
 
@@ -37,9 +38,9 @@ def home(visit: VisitDep, period: Literal["night", "week"] = "night") -> Respons
     now = visit.now
     since = yesterday_evening(now - timedelta(days=6 if period == "week" else 0))
     night = overnight(*visit.asking, since)
-    drawn = runs.listing(*visit.asking, since=since, limit=_MOST_DRAWN)
-    known = tasks.listing(*visit.asking, None, MAX_PAGE_SIZE)["items"]
-    if not known and not runs.listing(*visit.asking, limit=1)["items"]:
+    drawn = requests.listing(*visit.asking, since=since, limit=_MOST_DRAWN)
+    known = revisions.listing(*visit.asking, None, MAX_PAGE_SIZE)["items"]
+    if not known and not requests.listing(*visit.asking, limit=1)["items"]:
         return visit.page("welcome.html")
     axis = charts.Axis(since, now)
     everything = {run["id"]: run for run in [*drawn["items"], *night["trouble"], *night["held"]]}

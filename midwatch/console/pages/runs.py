@@ -11,12 +11,15 @@ from fastapi.responses import JSONResponse
 from midwatch.console import charts, output
 from midwatch.console.changes import changes_between
 from midwatch.console.downloads import attachment
+from midwatch.console.request_context import After, FormDep, Visit, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import After, FormDep, Visit, VisitDep
 from midwatch.model.errors import NotFound
-from midwatch.model.run import OPEN, LogPage, Restriction, Status
-from midwatch.service import control, egress, gates, inspection, logs, runs, trail
-from midwatch.service.inspection import RunDetail
+from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
+from midwatch.service.attempts import gateway_host
+from midwatch.service.audit import verification
+from midwatch.service.reports import details
+from midwatch.service.reports.details import RunDetail
+from midwatch.service.runs import control, gates, logs, requests
 
 router = Pages()
 
@@ -30,15 +33,15 @@ _MOST_GATES = 1000
 def list_runs(
     visit: VisitDep, task: str | None = None, status: Status | None = None, after: After = None
 ) -> Response:
-    found = runs.listing(*visit.asking, task=task, status=status, after=after, limit=_LISTED)
+    found = requests.listing(*visit.asking, task=task, status=status, after=after, limit=_LISTED)
     return visit.page("runs.html", found=found, task=task, status=status)
 
 
 @router.get("/runs/{run_id}")
 def show_run(visit: VisitDep, run_id: str, offset: _Offset | None = None) -> Response:
     if visit.may("operate"):  # A notification's link names no tenant.
-        visit.tenant = inspection.tenant_of_run(visit.site, visit.caller, run_id) or visit.tenant
-    detail = inspection.run(*visit.asking, run_id)
+        visit.tenant = details.tenant_of_run(visit.site, visit.caller, run_id) or visit.tenant
+    detail = details.run(*visit.asking, run_id)
     run = detail.record
     log = logs.read(*visit.asking, run_id, -output.WINDOW if offset is None else offset)
     try:
@@ -57,9 +60,9 @@ def show_run(visit: VisitDep, run_id: str, offset: _Offset | None = None) -> Res
         window_size=output.WINDOW,
         following=offset is None,
         changes=changes,
-        denials=egress.denials(*visit.asking, run_id),
-        requests=trail.listing(*visit.asking, run=run_id, kind="request", limit=_LISTED),
-        story=trail.listing(*visit.asking, run=run_id, limit=_STORY),
+        denials=gateway_host.denials(*visit.asking, run_id),
+        requests=verification.listing(*visit.asking, run=run_id, kind="request", limit=_LISTED),
+        story=verification.listing(*visit.asking, run=run_id, limit=_STORY),
         temporal_url=_temporal_url(visit, detail),
     )
 
@@ -70,7 +73,7 @@ def news(visit: VisitDep, run_id: str, offset: _Offset, attempt: int = 0) -> Res
     log = logs.read(*visit.asking, run_id, offset)
     if log["size"] - offset > 4 * output.WINDOW:  # The job prints faster than anyone reads.
         log = logs.read(*visit.asking, run_id, -output.WINDOW)
-    stamp = _stamp(inspection.run(*visit.asking, run_id))
+    stamp = _stamp(details.run(*visit.asking, run_id))
     return JSONResponse({**output.window(log, attempt), "stamp": stamp})
 
 
@@ -87,8 +90,8 @@ def download_log(visit: VisitDep, run_id: str) -> Response:
 
 @router.form("/runs/{run_id}/again")
 def run_again(visit: VisitDep, form: FormDep, run_id: str) -> Response:
-    before = inspection.run(*visit.asking, run_id)
-    record = runs.start(*visit.asking, before.record["task"], before.params, key=form.once)
+    before = details.run(*visit.asking, run_id)
+    record = requests.start(*visit.asking, before.record["task"], before.params, key=form.once)
     return visit.go("runs", record["id"])
 
 

@@ -7,10 +7,10 @@ from fastapi import Query, Response
 from fastapi.responses import RedirectResponse
 
 from midwatch.console.rendering import render
+from midwatch.console.request_context import Browser, BrowserDep, FormDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import Browser, BrowserDep, FormDep
 from midwatch.model.errors import Unauthenticated
-from midwatch.service import sign_in
+from midwatch.service.tenants import sessions
 
 router = Pages()
 
@@ -27,7 +27,7 @@ def ask_for_key(browser: BrowserDep, wanted: _Next = "/") -> Response:
 @router.post("/sign-in")
 def with_key(browser: BrowserDep, form: FormDep, wanted: _Next = "/") -> Response:
     try:
-        return _enter(browser, sign_in.with_key(browser.site, form.text("key")), wanted)
+        return _enter(browser, sessions.with_key(browser.site, form.text("key")), wanted)
     except Unauthenticated:
         return _door(browser, wanted, "That key is unknown or was revoked; check it.")
 
@@ -47,14 +47,14 @@ def confirm_link(browser: BrowserDep, _checked: FormDep, token: str) -> Response
 
 def _with_link(browser: Browser, token: str) -> Response:
     try:
-        return _enter(browser, sign_in.with_link(browser.site, token), "/")
+        return _enter(browser, sessions.with_link(browser.site, token), "/")
     except Unauthenticated as error:
         return _door(browser, "/", str(error))
 
 
 @router.form("/sign-out")
 def sign_out(browser: BrowserDep) -> Response:
-    sign_in.sign_out(browser.site, browser.token)
+    sessions.sign_out(browser.site, browser.token)
     return RedirectResponse("/sign-in", 303)
 
 
@@ -72,6 +72,6 @@ def _door(browser: Browser, wanted: str, refusal: str | None = None, link: str =
 
 
 def _enter(browser: Browser, token: str, wanted: str) -> Response:
-    sign_in.sign_out(browser.site, browser.token)
+    sessions.sign_out(browser.site, browser.token)
     browser.token = token
     return browser.remember(RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303))

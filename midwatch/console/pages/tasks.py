@@ -7,13 +7,16 @@ from fastapi import Response
 
 from midwatch.console import charts
 from midwatch.console.code import Highlighter, diff_rows
+from midwatch.console.request_context import After, FormDep, Visit, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import After, FormDep, Visit, VisitDep
 from midwatch.model.page import PAGE_SIZE
-from midwatch.model.review import standing
-from midwatch.model.schedule import Schedule
-from midwatch.service import inspection, runs, schedules, tasks
-from midwatch.service.review import review
+from midwatch.model.review.types import standing
+from midwatch.model.schedules.cron import Schedule
+from midwatch.service.reports import details
+from midwatch.service.runs import requests
+from midwatch.service.schedules import schedule_state
+from midwatch.service.tasks import revisions
+from midwatch.service.tasks.review import review
 
 router = Pages()
 
@@ -23,9 +26,9 @@ _TIMES_AHEAD = 5
 
 @router.get("/tasks")
 def list_tasks(visit: VisitDep, after: After = None) -> Response:
-    found = tasks.listing(*visit.asking, after, PAGE_SIZE)
+    found = revisions.listing(*visit.asking, after, PAGE_SIZE)
     latest = {
-        task["name"]: runs.listing(*visit.asking, task=task["name"], limit=1)["items"]
+        task["name"]: requests.listing(*visit.asking, task=task["name"], limit=1)["items"]
         for task in found["items"]
     }
     return visit.page("tasks.html", found=found, latest=latest)
@@ -51,32 +54,32 @@ def show_review(visit: VisitDep, name: str) -> Response:
 
 @router.form("/tasks/{name}/approve")
 def approve(visit: VisitDep, form: FormDep, name: str) -> Response:
-    tasks.approve(*visit.asking, name, form.text("digest"))
+    revisions.approve(*visit.asking, name, form.text("digest"))
     return visit.go("tasks", name, done="approved")
 
 
 @router.form("/tasks/{name}/revoke")
 def revoke(visit: VisitDep, name: str) -> Response:
-    tasks.revoke(*visit.asking, name)
+    revisions.revoke(*visit.asking, name)
     return visit.go("tasks", name, done="revoked")
 
 
 @router.form("/tasks/{name}/run")
 def run_now(visit: VisitDep, form: FormDep, name: str) -> Response:
     params = {param: value for param, value in form.below("param.").items() if value}
-    record = runs.start(*visit.asking, name, params, key=form.once)
+    record = requests.start(*visit.asking, name, params, key=form.once)
     return visit.go("runs", record["id"])
 
 
 @router.form("/tasks/{name}/schedule/{verb}")
 def steer_schedule(visit: VisitDep, name: str, verb: Literal["pause", "resume"]) -> Response:
-    schedules.set_paused(*visit.asking, name, verb == "pause")
+    schedule_state.set_paused(*visit.asking, name, verb == "pause")
     return visit.go("tasks", name, done=f"{verb}d")
 
 
 def _about(visit: Visit, name: str) -> dict[str, Any]:
-    detail = inspection.task(*visit.asking, name)
-    recent = runs.listing(*visit.asking, task=name, limit=_CHARTED)["items"]
+    detail = details.task(*visit.asking, name)
+    recent = requests.listing(*visit.asking, task=name, limit=_CHARTED)["items"]
     schedule = Schedule.of(detail.spec)
     ahead = islice(schedule.times_after(visit.now), _TIMES_AHEAD) if schedule else ()
     longest = max((float(run["usage"]["sandbox_seconds"]) for run in recent), default=0)

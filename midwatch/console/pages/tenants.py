@@ -2,13 +2,13 @@
 
 from fastapi import Response
 
+from midwatch.console.request_context import After, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import After, VisitDep
-from midwatch.service import tenants
+from midwatch.service.tenants import accounts
 
 router = Pages()
 
 
 @router.get("/tenants")
 def list_tenants(visit: VisitDep, after: After = None) -> Response:
-    return visit.page("tenants.html", found=tenants.page(visit.site, visit.caller, after))
+    return visit.page("tenants.html", found=accounts.page(visit.site, visit.caller, after))

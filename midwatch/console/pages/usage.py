@@ -10,13 +10,13 @@ from fastapi import Response
 
 from midwatch.console import charts, wording
 from midwatch.console.downloads import attachment
+from midwatch.console.request_context import After, Visit, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.console.visit import After, Visit, VisitDep
-from midwatch.model.months import check_month, day_of, end_of, month_of, start_of
-from midwatch.model.spreadsheet import usage_csv
+from midwatch.model.billing.months import check_month, day_of, end_of, month_of, start_of
+from midwatch.model.billing.usage import Allowance, Grouping, UsageRow
+from midwatch.model.billing.usage_csv import usage_csv
 from midwatch.model.units import parse_size
-from midwatch.model.usage import Allowance, Grouping, UsageRow
-from midwatch.service import meter, usage
+from midwatch.service.billing import storage_meter, usage
 
 router = Pages()
 
@@ -47,7 +47,7 @@ def show_usage(visit: VisitDep, month: str | None = None, measure: _Measure = "r
     days = [day_of(start + timedelta(days=n)) for n in range((end_of(month) - start).days)]
     by_day = _summed(usage.rows(*visit.asking, month, "day"), "day")
     by_task = _summed(usage.rows(*visit.asking, month, "task"), "task")
-    rows, allowance = usage.rows(*visit.asking, month), meter.allowance(*visit.asking)
+    rows, allowance = usage.rows(*visit.asking, month), storage_meter.allowance(*visit.asking)
     current = month == allowance["month"]
     values = [float(by_day[day][measure]) for day in days]
     limits = [allowance["tier"]["runs_per_month"]] if current else [r["runs_limit"] for r in rows]

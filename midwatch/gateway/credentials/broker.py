@@ -7,15 +7,15 @@ from functools import partial
 
 from midwatch.gateway.credentials.background import Background
 from midwatch.gateway.credentials.database_login import DatabaseLogin, database_grants
+from midwatch.gateway.credentials.injector import Context, Passage
 from midwatch.gateway.credentials.meter import Meter, Terms
-from midwatch.gateway.credentials.passage import Context, Passage
 from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.replies import FrameScrubber
 from midwatch.gateway.credentials.vault import Holdings, Vault, Warnings
+from midwatch.gateway.live_policy import unrecorded
 from midwatch.gateway.messages import Destination, Request, Response, Send
-from midwatch.gateway.permit import unrecorded
 from midwatch.model.errors import MidwatchError
-from midwatch.model.providers import endpoint_of
+from midwatch.model.llm.providers import endpoint_of
 
 _PATIENCE_AT_THE_END = 20  # Seconds, for replies that the job did not wait for.
 

@@ -19,9 +19,9 @@ from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.credentials.swap import KEY_HEADERS
 from midwatch.gateway.messages import PIECE, Body, Refusal, Request, Response
 from midwatch.model.errors import MidwatchError
-from midwatch.model.model_calls import MOST_NODES, Tally, parse, too_dense
-from midwatch.model.prices import Asked
-from midwatch.model.providers import Dialect
+from midwatch.model.llm.calls import MOST_NODES, Tally, parse, too_dense
+from midwatch.model.llm.prices import Asked
+from midwatch.model.llm.providers import Dialect
 from midwatch.model.units import MiB
 
 LARGEST_DOCUMENT = 32 * MiB

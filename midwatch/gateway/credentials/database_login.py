@@ -10,9 +10,9 @@ from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.refusals import check_usable
 from midwatch.gateway.credentials.vault import Holdings
 from midwatch.gateway.messages import Destination, Refusal
-from midwatch.model.placeholders import Grant
-from midwatch.model.secret_values import POSTGRES_PORT, PostgresLogin, postgres_login
-from midwatch.model.secrets import Kind
+from midwatch.model.secrets.placeholders import Grant
+from midwatch.model.secrets.types import Kind
+from midwatch.model.secrets.values import POSTGRES_PORT, PostgresLogin, postgres_login
 
 _PATIENCE = 60  # Seconds for all of a login, as PostgreSQL itself gives.
 

@@ -15,10 +15,10 @@ from midwatch.gateway.credentials.decoding import encodings
 from midwatch.gateway.credentials.refusals import beyond_shared
 from midwatch.gateway.credentials.vault import Vault, Warnings
 from midwatch.gateway.messages import Body, Refusal, Request, Response
-from midwatch.model import model_calls
-from midwatch.model.model_calls import Document, Tally
-from midwatch.model.prices import Asked, Prices
-from midwatch.model.providers import Dialect, Endpoint
+from midwatch.model.llm import calls
+from midwatch.model.llm.calls import Document, Tally
+from midwatch.model.llm.prices import Asked, Prices
+from midwatch.model.llm.providers import Dialect, Endpoint
 from midwatch.model.units import format_money, format_size
 
 # A call's cost is known only at its end. So this many calls are the most by which a run can
@@ -130,7 +130,7 @@ class Meter:
         self, content: bytes | None, endpoint: Endpoint, shared: bool, must_meter: bool
     ) -> _Gist | Refusal | None:
         """A refusal is returned, as its traceback would keep the document alive."""
-        document, dialect = model_calls.parse(content), endpoint.dialect
+        document, dialect = calls.parse(content), endpoint.dialect
         if not (shared or _is_model_call(endpoint, document)):
             return None
         if must_meter and (refusal := _unmeterable(document)):
@@ -141,7 +141,7 @@ class Meter:
         named = document.get("version" if dialect == Dialect.PREDICTION else "model")
         return _Gist(
             str(named or "")[:200],
-            frozenset(model_calls.references(dialect, document) if shared else ()),
+            frozenset(calls.references(dialect, document) if shared else ()),
             # Written anew, a key that is given twice cannot mean one thing here and another there.
             rewrite=shared or prepared is not document,
             hides_usage=_asks_usage(prepared) and not _asks_usage(document),
@@ -149,7 +149,7 @@ class Meter:
 
     async def _outgoing(self, request: Request, endpoint: Endpoint, gist: _Gist) -> Request:
         def written(content: bytes | None) -> bytes:
-            return json.dumps(self._prepared(endpoint, model_calls.parse(content) or {})).encode()
+            return json.dumps(self._prepared(endpoint, calls.parse(content) or {})).encode()
 
         if not gist.rewrite:
             return request
@@ -159,11 +159,11 @@ class Meter:
 
     def _prepared(self, endpoint: Endpoint, document: Document) -> Document:
         if zone := self._terms.note_zone:
-            note = model_calls.system_note(self._vault.now().astimezone(zone).date())
-            document = model_calls.with_note(endpoint.dialect, document, note)
+            note = calls.system_note(self._vault.now().astimezone(zone).date())
+            document = calls.with_note(endpoint.dialect, document, note)
         if endpoint.provider and endpoint.provider.always_reports_usage:
             return document
-        return model_calls.with_usage(endpoint.dialect, document)
+        return calls.with_usage(endpoint.dialect, document)
 
     async def _carry(
         self, call: Call, endpoint: Endpoint, gist: _Gist, budget: Decimal | None
@@ -257,7 +257,7 @@ def _unmeterable(document: Document | None) -> Refusal | None:
     if document is None:
         why = (
             f"is not a JSON object of at most {format_size(LARGEST_DOCUMENT)} and "
-            f"{model_calls.MOST_NODES:,} values; send it as one"
+            f"{calls.MOST_NODES:,} values; send it as one"
         )
     elif document.get("background"):
         why = "would run in the background; leave out `background`"

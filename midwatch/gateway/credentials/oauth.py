@@ -9,10 +9,10 @@ from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.swap import KEY_HEADERS, Draft
 from midwatch.gateway.credentials.vault import Holdings, Vault
 from midwatch.gateway.messages import Body, Refusal, Response, Send
-from midwatch.model.model_calls import Document, parse
-from midwatch.model.placeholders import Grant
-from midwatch.model.secret_values import oauth_grant
-from midwatch.model.secrets import Place
+from midwatch.model.llm.calls import Document, parse
+from midwatch.model.secrets.placeholders import Grant
+from midwatch.model.secrets.types import Place
+from midwatch.model.secrets.values import oauth_grant
 from midwatch.model.units import KiB
 
 _LARGEST_REPLY = 64 * KiB

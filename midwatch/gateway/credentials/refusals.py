@@ -1,7 +1,7 @@
 """Why a request may not have the secret that it asks for."""
 
 from midwatch.gateway.messages import Destination, Refusal
-from midwatch.model.placeholders import Grant
+from midwatch.model.secrets.placeholders import Grant
 
 
 def check_usable(grant: Grant, destination: Destination, *, bound: bool, withdrawn: bool) -> None:

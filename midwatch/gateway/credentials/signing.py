@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from midwatch.gateway.credentials.swap import Draft
 from midwatch.gateway.messages import Body, Destination, Refusal
-from midwatch.model.placeholders import Grant
-from midwatch.model.secret_values import AwsKey, aws_key
+from midwatch.model.secrets.placeholders import Grant
+from midwatch.model.secrets.values import AwsKey, aws_key
 from midwatch.model.units import KiB
 
 _SCOPE = r"[^/]+/(?P<scope>\d{8}/(?P<region>[\w-]*)/(?P<service>[\w.-]+)/aws4_request)"

@@ -13,10 +13,10 @@ from urllib.parse import quote
 import re2
 
 from midwatch.gateway.messages import Body, Refusal, Request
-from midwatch.model import model_calls, prompts
-from midwatch.model.placeholders import Grant
-from midwatch.model.secret_values import webhook_url
-from midwatch.model.secrets import Place
+from midwatch.model.llm import calls, prompts
+from midwatch.model.secrets.placeholders import Grant
+from midwatch.model.secrets.types import Place
+from midwatch.model.secrets.values import webhook_url
 
 # In any other header a provider might store a key, or echo it in a form that is not scrubbed.
 KEY_HEADERS = frozenset({b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key"})
@@ -97,7 +97,7 @@ class Draft:
         kind = (self.request.header(b"content-type") or b"").lower()
         if prompts.may_hold_one(body):
             body = prompts.swap_outside(body, fake, real)
-        elif b"json" in kind or model_calls.parse(body) is not None:
+        elif b"json" in kind or calls.parse(body) is not None:
             body = body.replace(mark, json.dumps(real)[1:-1].encode())
         elif b"x-www-form-urlencoded" in kind:
             body = body.replace(mark, quote(real, safe="").encode())

@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 
 from midwatch.gateway.credentials.scrubber import Scrubber, spellings
 from midwatch.gateway.messages import Destination
-from midwatch.model.lease import FRESHNESS
-from midwatch.model.placeholders import Grant, environment
-from midwatch.model.prices import Spend
-from midwatch.model.secrets import Kind
+from midwatch.model.llm.prices import Spend
+from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.secrets.placeholders import Grant, environment
+from midwatch.model.secrets.types import Kind
 
 _DESTINATIONS_REMEMBERED = 256
 _FORMER_KEPT = 16

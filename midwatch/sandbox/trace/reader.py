@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from midwatch.sandbox.trace import points
-from midwatch.sandbox.trace.story import Story
+from midwatch.sandbox.trace.summary import Story
 
 SINK, QUESTIONS = "trace-1.sock", "notes-1.sock"  # The number is that of the format of questions.
 

@@ -13,7 +13,7 @@ from typing import Any
 from midwatch.home import write_private
 from midwatch.model.errors import Unavailable
 from midwatch.sandbox.trace import points, reader
-from midwatch.sandbox.trace.story import Note
+from midwatch.sandbox.trace.summary import Note
 
 
 class Tracer:

@@ -1,0 +1,74 @@
+"""One connection from a sandbox."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+from midwatch.gateway.decision_log import Flow
+from midwatch.gateway.dialling import Streams
+from midwatch.gateway.messages import PIECE, Refusal
+from midwatch.gateway.session import Post
+
+
+class Link:
+    """The door looks at each of these in turn, and cuts those that are overdue or withdrawn."""
+
+    def __init__(self) -> None:
+        self.task: asyncio.Task[None] | None = None
+        self.writer: asyncio.StreamWriter | None = None
+        self.flow: Flow | None = None  # Set while something that was allowed is under way.
+        self.streaming = False  # A reply is being passed on, for which the job may stop waiting.
+        self.deadline = math.inf
+        self.cut_for: Refusal | None = None
+
+    def allow(self, seconds: float) -> None:
+        self.deadline = time.monotonic() + seconds
+
+    def cut(self, why: Refusal | None = None) -> None:
+        if self.task and not self.task.cancelling():
+            self.cut_for = why
+            self.task.cancel()
+
+
+async def splice(
+    post: Post,
+    link: Link,
+    job: Streams,
+    server: Streams,
+    scrub: Callable[[bytes], bytes] | None = None,
+) -> None:
+    """Copy both ways until both have ended, or either fails."""
+    flow = link.flow
+    assert flow is not None
+
+    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        outward = writer is server[1]
+        while data := await reader.read(PIECE):
+            link.allow(post.limits.idle_seconds)
+            if outward:
+                await post.permit.confirm(flow)
+            post.journal.count(*((len(data), 0) if outward else (0, len(data))))
+            write(writer, scrub(data) if scrub and not outward else data)
+            await writer.drain()
+        if writer.can_write_eof() and not writer.is_closing():
+            writer.write_eof()
+        else:
+            writer.close()  # TLS has no half-close.
+
+    copies = [
+        asyncio.create_task(copy(job[0], server[1])),
+        asyncio.create_task(copy(server[0], job[1])),
+    ]
+    try:
+        await asyncio.gather(*copies)
+    finally:
+        for task in copies:
+            task.cancel()
+        await asyncio.gather(*copies, return_exceptions=True)
+
+
+def write(writer: asyncio.StreamWriter, data: bytes) -> None:
+    if writer.is_closing():
+        raise ConnectionResetError
+    writer.write(data)

@@ -1,0 +1,1 @@
+"""Tiers, quotas, usage and the ledger's events."""

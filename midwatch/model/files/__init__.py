@@ -1,0 +1,1 @@
+"""Paths, trees, versions and merging."""

@@ -1,0 +1,88 @@
+"""What of a workspace a job may see and change."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from midwatch.model.errors import Invalid
+from midwatch.model.files import paths
+from midwatch.model.task import TaskSpec
+
+_PROTECTED = (b".env", b".ssh", b".aws", b".netrc")
+_SAMPLES = (b".example", b".sample", b".template")
+
+
+def is_protected(path: bytes) -> bool:
+    """Whether this is a file of credentials, or lies in a folder of them."""
+    if b"/." not in path and not path.startswith(b"."):
+        return False
+    # A Mac folds more than ASCII: to it, a long s makes the same name as an s.
+    folded = path.decode(errors="replace").casefold().encode()
+    return any(
+        name in _PROTECTED or (name.startswith(b".env.") and not name.endswith(_SAMPLES))
+        for name in folded.split(b"/")
+    )
+
+
+@dataclass(frozen=True)
+class Roots:
+    """Some files and folders, with all that is below them."""
+
+    roots: frozenset[bytes]
+    above: frozenset[bytes]  # The folders that lead to them.
+
+    @classmethod
+    def of(cls, key: str, listed: Iterable[str] | None) -> "Roots":
+        roots = frozenset(_root(key, text) for text in (["."] if listed is None else listed))
+        return cls(roots, frozenset(folder for root in roots for folder in paths.parents(root)))
+
+    def hold(self, path: bytes) -> bool:
+        roots = self.roots
+        return b"" in roots or path in roots or not roots.isdisjoint(paths.parents(path))
+
+
+class Scope:
+    def __init__(self, spec: TaskSpec) -> None:
+        self.read = Roots.of("read", spec.read)
+        self.write = Roots.of("write", spec.write)
+        self._write_as_typed = spec.write
+
+    def sees(self, path: bytes, *, folder: bool) -> bool:
+        return self.read.hold(path) or (folder and path in self.read.above)
+
+    def may_replace_unseen(self, path: bytes) -> bool:
+        """A task that lists where it writes means to replace what is there, seen or not."""
+        return self._write_as_typed is not None and self.write.hold(path)
+
+    def refusal(self, path: bytes) -> str | None:
+        """Why the job may not create, change or delete this path, if it may not."""
+        if is_protected(path):
+            return "protected"
+        return None if self.write.hold(path) else "not_writable"
+
+    def writable(self) -> list[bytes] | None:
+        """The roots for the guest; one that was typed as a folder ends in a slash. None is all."""
+        if self._write_as_typed is None or b"" in self.write.roots:
+            return None
+        return [_root("write", text) + b"/" * text.endswith("/") for text in self._write_as_typed]
+
+
+def check_task(spec: TaskSpec) -> None:
+    for root in Scope(spec).write.roots:
+        if is_protected(root):
+            raise Invalid(
+                f"write: {paths.to_text(root)} is protected, so no job may change it; remove it "
+                "from the list, and change it with `midwatch files push`."
+            )
+
+
+def _root(key: str, text: str) -> bytes:
+    relative = "." + text.removeprefix("/workspace") if _in_workspace(text) else text
+    if not text.strip() or relative.startswith(("/", "~")) or ".." in relative.split("/"):
+        raise Invalid(f"{key}: {text!r} is not in the workspace; give a path such as out/.")
+    if "*" in text:
+        raise Invalid(f"{key}: {text!r} is a pattern; name a file or a folder, such as out/.")
+    return paths.from_text(relative)
+
+
+def _in_workspace(text: str) -> bool:
+    return text == "/workspace" or text.startswith("/workspace/")

@@ -1,0 +1,1 @@
+"""Model providers, their request formats and their prices."""

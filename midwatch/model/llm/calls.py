@@ -1,0 +1,180 @@
+"""The JSON that goes to a model and comes back: what is added to it, and what it used."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from midwatch.model.llm.providers import Dialect
+
+Document = dict[str, Any]
+
+# Parsed, `[{},{},...]` takes 25 times its size, so a limit on bytes is not enough.
+MOST_NODES = 500_000
+BYTES_PER_TOKEN = 4  # For an estimate, where a provider reports nothing.
+
+# Fields that name something which the provider keeps under the key's account.
+_REFERENCE = re.compile(
+    r"(?:file|vector_store|previous_response|conversation|container|skill|approval_request)_ids?"
+    r"|conversation|container"
+)
+_STORED_FILE = re.compile(r"https?://[^/]*/v1/files/([^/?#]*)", re.IGNORECASE)
+_TEXT_FIELDS = {"content", "text", "delta", "arguments", "partial_json", "thinking", "reasoning"}
+_LAST_EVENTS = {"message_stop", "response.completed", "response.incomplete", "response.failed"}
+_TAIL = 4096
+_ENDED = {"succeeded", "failed", "canceled", "aborted"}
+
+
+def too_dense(data: bytes, most: int = MOST_NODES) -> bool:
+    """Whether JSON has more than `most` commas and opening brackets, told without parsing it."""
+    if _nodes(data) <= most:
+        return False
+    # Those in strings cost nothing. UTF-16, which has zeros, cannot be split by the byte.
+    bare = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if b"\0" in bare or bare.count(b'"') > 4 * most:
+        return True
+    return _nodes(b"".join(bare.split(b'"')[::2])) > most
+
+
+def parse(data: bytes | None, most: int = MOST_NODES) -> Document | None:
+    if not data or too_dense(data, most):
+        return None
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def system_note(today: date) -> str:
+    return (
+        f"Today is {today:%A}, {today.isoformat()}. Before you create a file, look for an "
+        "existing one that serves the purpose, and update that instead of making a copy."
+    )
+
+
+def with_note(dialect: Dialect, document: Document, note: str) -> Document:
+    """Add to the system prompt that is there, as some chat templates take only one."""
+    if dialect in (Dialect.MESSAGES, Dialect.RESPONSES):
+        key = "system" if dialect == Dialect.MESSAGES else "instructions"
+        return document | {key: _extended(document.get(key), note)}
+    messages = document.get("messages")
+    if dialect != Dialect.CHAT or not isinstance(messages, list):
+        return document
+    first = messages[0] if messages and isinstance(messages[0], dict) else {}
+    if first.get("role") in ("system", "developer"):
+        messages = [first | {"content": _extended(first.get("content"), note)}, *messages[1:]]
+    else:
+        messages = [{"role": "system", "content": note}, *messages]
+    return document | {"messages": messages}
+
+
+def with_usage(dialect: Dialect, document: Document) -> Document:
+    """OpenAI's chat streams tell what they used only if asked to."""
+    options = _object(document.get("stream_options"))
+    streams = dialect in (Dialect.CHAT, Dialect.COMPLETION) and document.get("stream")
+    if not streams or options.get("include_usage") is True:
+        return document
+    return document | {"stream_options": options | {"include_usage": True}}
+
+
+def references(dialect: Dialect, document: Document) -> set[str]:
+    """The ids of the stored objects that a request would read."""
+    found: list[Any] = [document.get("prompt")] if dialect == Dialect.RESPONSES else []
+    if dialect == Dialect.RESPONSES and isinstance(document.get("input"), list):
+        found += [item for item in document["input"] if isinstance(item, dict)]
+    read = {key: value for key, value in document.items() if key != "metadata"}
+    for key, value in _fields(read, tool_inputs=dialect != Dialect.MESSAGES):
+        if _REFERENCE.fullmatch(key) or (key == "audio" and isinstance(value, dict)):
+            found.append(value)
+        elif dialect == Dialect.PREDICTION and isinstance(value, str):
+            found += _STORED_FILE.findall(value)
+    ids = (item.get("id") if isinstance(item, dict) else item for item in found)
+    return {str(one) for one in ids if one is not None}
+
+
+@dataclass
+class Tally:
+    """What a reply has told of its call so far, be it one document or a stream of events."""
+
+    dialect: Dialect
+    model: str = ""
+    usage: Document = field(default_factory=dict)
+    service_tier: str = ""
+    ids: list[str] = field(default_factory=list)  # Of what the call made the provider store.
+    text_bytes: int = 0
+    ended: bool = False
+
+    def take(self, event: Document) -> None:
+        kind = str(event.get("type"))
+        inner = _object(event.get("response")) or _object(event.get("message")) or event
+        self.model = _text(inner.get("model")) or self.model
+        self.service_tier = _text(inner.get("service_tier")) or self.service_tier
+        reported = inner.get("metrics" if self.dialect == Dialect.PREDICTION else "usage")
+        # Anthropic's later counts are totals, and leave out or null what has not changed.
+        self.usage |= {key: n for key, n in _object(reported).items() if n is not None}
+        if self.dialect == Dialect.PREDICTION:
+            self.ended = str(inner.get("status")) in _ENDED
+        else:
+            self.ended = kind in _LAST_EVENTS
+        if self.dialect in (Dialect.PREDICTION, Dialect.RESPONSES, Dialect.MESSAGES):
+            self._take_ids(inner, _object(event.get("delta")))
+        if not (self.ended or kind.endswith(".done") or "data" in event):
+            texts = (v for k, v in _fields(event) if k in _TEXT_FIELDS and isinstance(v, str))
+            self.text_bytes += sum(map(len, texts))
+
+    def take_unread(self, reply: bytes) -> None:
+        """A reply too dense to parse is not free: it costs what its end says, or else its size."""
+        # In these two, the job's own fields are echoed, and could pass for the usage.
+        if self.dialect not in (Dialect.RESPONSES, Dialect.PREDICTION):
+            _, found, rest = reply[-_TAIL:].decode(errors="replace").rpartition('"usage":')
+            with suppress(ValueError, RecursionError):
+                if found and (usage := _object(json.JSONDecoder().raw_decode(rest.lstrip())[0])):
+                    self.usage |= usage
+                    return
+        self.text_bytes += len(reply)
+
+    def _take_ids(self, reply: Document, delta: Document) -> None:
+        made = [reply.get("container"), delta.get("container")]
+        if self.dialect != Dialect.MESSAGES:
+            made.append(reply)
+        if self.dialect == Dialect.RESPONSES and isinstance(reply.get("output"), list):
+            made += reply["output"]
+        fresh = (_text(_object(thing).get("id")) for thing in made)
+        self.ids = list(dict.fromkeys([*self.ids, *filter(None, fresh)]))
+
+
+def _nodes(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
+
+
+def _fields(document: Document, *, tool_inputs: bool = True) -> Iterator[tuple[str, Any]]:
+    """Every field at any depth, a list's items each under the list's name."""
+    waiting = list(document.items())
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, list):
+            waiting += [(key, item) for item in value]
+            continue
+        yield key, value
+        if isinstance(value, dict):
+            # Anthropic spells out the arguments of the job's own tools, which may have any name.
+            opaque = "input" if not tool_inputs and value.get("type") == "tool_use" else None
+            waiting += [pair for pair in value.items() if pair[0] != opaque]
+
+
+def _extended(prompt: Any, note: str) -> Any:
+    if isinstance(prompt, list):
+        return [*prompt, {"type": "text", "text": note}]
+    return f"{prompt}\n\n{note}" if prompt else note
+
+
+def _object(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) and len(value) <= 256 and value.isprintable() else ""

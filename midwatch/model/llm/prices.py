@@ -1,0 +1,163 @@
+"""What a call to a model cost: by the operator's rates, or else by the list in genai-prices.
+
+That list takes a good part of a second to load, so it is imported where it is first needed.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from midwatch.model.llm.calls import BYTES_PER_TOKEN, Tally
+from midwatch.model.llm.price_overrides import ModelRate
+from midwatch.model.llm.providers import Dialect
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider, Usage
+
+# Replicate's replies name neither the hardware nor a price.
+ASSUMED_RATE = ModelRate(second=Decimal("0.0015"))
+
+# More than any call uses. A server that a job controls must not overflow the run's counters.
+_MOST_TOKENS, _MOST_SECONDS, _MOST_DOLLARS = 10**9, 10**6, Decimal(1000)
+_EXTRACTORS = {
+    Dialect.CHAT: ("openai", "chat"),
+    Dialect.COMPLETION: ("openai", "chat"),
+    Dialect.RESPONSES: ("openai", "responses"),
+    Dialect.EMBEDDINGS: ("openai", "embeddings"),
+    Dialect.IMAGES: ("openai", "images"),
+    Dialect.MESSAGES: ("anthropic", "default"),
+}
+
+
+@dataclass(frozen=True)
+class Spend:
+    input_tokens: int
+    output_tokens: int
+    cost: Decimal
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What is known of a call from its request."""
+
+    host: str
+    model: str
+    size: int
+    time: datetime
+
+
+@dataclass(frozen=True)
+class Prices:
+    rates: Mapping[str, ModelRate]  # By a model's name, in which * stands for anything.
+
+    def knows(self, dialect: Dialect, asked: Asked) -> bool:
+        if dialect == Dialect.PREDICTION:
+            return True
+        return bool(self._rate(asked.model) or _listed(asked.host, asked.model))
+
+    def spend(self, asked: Asked, tally: Tally, *, complete: bool, now: datetime) -> Spend:
+        """`complete` says that the whole reply was seen, so that its counts are the last word."""
+        if tally.dialect == Dialect.PREDICTION:
+            return self._prediction(asked, tally, now)
+        usage, warnings = _usage(asked, tally, complete)
+        tokens = [min(int(n), _MOST_TOKENS) for n in (usage.input_tokens, usage.output_tokens)]
+        if rate := self._rate(asked.model) or self._rate(tally.model):
+            cost = rate.cost(tokens[0], tokens[1], Decimal())
+        elif listed := _listed(asked.host, tally.model) or _listed(asked.host, asked.model):
+            cost = _list_price(*listed, usage, asked, tally)
+        else:
+            cost = Decimal()
+            warnings += (
+                f"No price is known for the model {asked.model or tally.model!r}, so its tokens "
+                "count but cost nothing; the operator can set one in MIDWATCH_MODEL_PRICES.",
+            )
+        return Spend(tokens[0], tokens[1], min(cost, _MOST_DOLLARS), warnings)
+
+    def _prediction(self, asked: Asked, tally: Tally, now: datetime) -> Spend:
+        warnings: tuple[str, ...] = ()
+        seconds = _amount(tally.usage.get("predict_time"), _MOST_SECONDS)
+        if not tally.ended:
+            seconds = Decimal(f"{(now - asked.time).total_seconds():.3f}")
+            warnings += ("A prediction was not seen to end, so it counts for the time it had run.",)
+        rate = self._rate(tally.model) or self._rate(asked.model)
+        if rate is None:
+            warnings += (
+                f"No price is known for {tally.model or asked.model!r}, so it counts at "
+                f"${ASSUMED_RATE.second} a second; the operator can set one in "
+                "MIDWATCH_MODEL_PRICES.",
+            )
+        sent, made = (
+            int(_amount(tally.usage.get(f"{side}_token_count"), _MOST_TOKENS))
+            for side in ("input", "output")
+        )
+        cost = (rate or ASSUMED_RATE).cost(sent, made, seconds)
+        return Spend(sent, made, min(cost, _MOST_DOLLARS), warnings)
+
+    def _rate(self, model: str) -> ModelRate | None:
+        fitting = [pattern for pattern in self.rates if fnmatchcase(model, pattern)]
+        return self.rates[max(fitting, key=len)] if fitting else None
+
+
+def _usage(asked: Asked, tally: Tally, complete: bool) -> tuple["Usage", tuple[str, ...]]:
+    from genai_prices import Usage
+
+    provider, flavor = _EXTRACTORS[tally.dialect]
+    sent = -(-asked.size // BYTES_PER_TOKEN)
+    made = -(-tally.text_bytes // BYTES_PER_TOKEN)
+    with suppress(ValueError, TypeError, OverflowError):
+        _, usage = _providers()[provider].extract_usage({"usage": tally.usage}, api_flavor=flavor)
+        if complete:
+            return usage, ()
+        sent, made = int(usage.input_tokens), max(int(usage.output_tokens), made)
+    warning = f"{asked.host} did not say in full what a call used, so its tokens are an estimate."
+    return Usage(input_tokens=sent, output_tokens=made), (warning,)
+
+
+def _list_price(
+    provider: "Provider", model: "ModelInfo", usage: "Usage", asked: Asked, tally: Tally
+) -> Decimal:
+    from genai_prices import Usage
+
+    context = {key: value for key, value in tally.usage.items() if isinstance(value, str)}
+    if tally.service_tier:
+        context["service_tier"] = tally.service_tier
+
+    def price(counts: Usage) -> Decimal:
+        return model.calc_price(
+            counts, provider, genai_request_timestamp=asked.time, price_context=context
+        ).total_price
+
+    try:
+        return price(usage)
+    except ValueError:  # The details contradict the totals, as with more cached tokens than sent.
+        return price(Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens))
+
+
+def _listed(host: str, model: str) -> "tuple[Provider, ModelInfo] | None":
+    """A host that is not on the list may be a proxy for one of the two big providers."""
+    providers = _providers()
+    serving = [p for p in providers.values() if re.match(p.api_pattern, f"https://{host}/")]
+    for provider in serving or (providers["openai"], providers["anthropic"]):
+        if model and (found := provider.find_model(model, all_providers=[*providers.values()])):
+            return provider, found
+    return None
+
+
+def _providers() -> "dict[str, Provider]":
+    from genai_prices.data_snapshot import get_snapshot
+
+    return {provider.id: provider for provider in get_snapshot().providers}
+
+
+def _amount(value: object, most: int) -> Decimal:
+    return (
+        Decimal(str(min(value, most)))
+        if isinstance(value, int | float) and value > 0
+        else Decimal()
+    )

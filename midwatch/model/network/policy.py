@@ -1,0 +1,145 @@
+"""What a run may reach. Deciding is a pure function of its policy and the request."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
+
+from midwatch.model.errors import Invalid
+from midwatch.model.network.hostnames import DEFAULT_PORTS, host_matches, host_pattern
+from midwatch.model.network.rules import Call, Rule, parse_rule, rule_for
+from midwatch.model.task import BodyRule, TaskSpec
+
+# Mail, SSH and the like. No job can listen on these, so the guest may, and a try is recorded.
+_WELL_KNOWN_PORTS = (21, 22, 25, 110, 143, 465, 587, 853, 993, 995)
+_MOST_RULES = 1000
+_MOST_PORTS = 100
+
+
+class Verdict(NamedTuple):
+    action: Literal["allow", "ask", "deny"]
+    reason: str
+    rule: str | None = None  # The line that decided.
+
+
+class Subset(NamedTuple):
+    """An entry of `narrow`: once `secret` or `host` was used, only `allow` stays allowed."""
+
+    secret: str | None
+    host: str | None
+    allow: tuple[Rule, ...]
+
+    def set_off_by(self, host: str, secrets: Collection[str]) -> bool:
+        return self.secret in secrets or bool(self.host and host_matches(self.host, host))
+
+
+@dataclass(frozen=True)
+class Policy:
+    allow: tuple[Rule, ...]
+    deny: tuple[Rule, ...]
+    ask: tuple[Rule, ...]
+    narrow: tuple[Subset, ...]
+    unchecked: tuple[str, ...]  # Host patterns that the leak check skips.
+    withdrawn: tuple[Rule, ...] = ()  # By `restrict`.
+
+    @classmethod
+    def of(cls, spec: TaskSpec) -> Self:
+        return cls(
+            _rules(spec.allow),
+            _rules(spec.deny),
+            _rules(spec.ask),
+            tuple(
+                Subset(entry.secret, entry.host and host_pattern(entry.host), _rules(entry.allow))
+                for entry in spec.narrow
+            ),
+            tuple(parse_rule(host).host for host in spec.leak_check.skip),
+        )
+
+    def restricted(self, denied: Iterable[str]) -> Self:
+        return replace(self, withdrawn=_rules(denied))
+
+    @property
+    def ports(self) -> list[int]:
+        """Those on which the guest takes connections."""
+        named = {port for rule in self.allow + self.ask for _, port in rule.doors}
+        return sorted({*named, *DEFAULT_PORTS.values(), *_WELL_KNOWN_PORTS})
+
+    def carries_http(self, host: str, port: int) -> bool:
+        """Whether a connection is read as HTTP, with or without TLS, rather than as raw TCP."""
+        schemes = [
+            (scheme, host_matches(rule.host, host))
+            for rule in self.allow + self.ask
+            for scheme, door in rule.doors
+            if door == port
+        ]
+        if ("tcp", True) in schemes:
+            return False
+        return port in DEFAULT_PORTS.values() or any(scheme != "tcp" for scheme, _ in schemes)
+
+    def checks_leaks(self, host: str) -> bool:
+        return not any(host_matches(pattern, host) for pattern in self.unchecked)
+
+    def body_rules(self, call: Call) -> list[Rule]:
+        """The rules that cannot be applied to this call without its body."""
+        return [rule for rule in self.deny + self.ask if rule.body and rule.touches(call)]
+
+    def decide(
+        self, call: Call, in_body: Collection[Rule] = (), narrowed: Iterable[int] = ()
+    ) -> Verdict:
+        """`in_body` has the body rules that matched, and `narrowed` the subsets in force."""
+        for rule in self.withdrawn:
+            if rule.touches(call):
+                return Verdict("deny", "restricted", rule.text)
+        for rule in self.deny:
+            if (not rule.body or rule in in_body) and rule.touches(call):
+                return Verdict("deny", "denied", rule.text)
+        verdict = self._granted(call, in_body)
+        if verdict.action != "deny":
+            for subset in (self.narrow[index] for index in narrowed):
+                if not any(rule.grants(call) for rule in subset.allow):
+                    return Verdict("deny", "narrowed", subset.secret or subset.host)
+        return verdict
+
+    def remedy(self, call: Call) -> str:
+        """The `allow` line for a call that none covers: as narrow as those that the host has."""
+        host = call.destination.host
+        exact = any(host_matches(r.host, host) and (r.methods or r.path) for r in self.allow)
+        return rule_for(call, exact=exact)
+
+    def _granted(self, call: Call, in_body: Collection[Rule]) -> Verdict:
+        allowing = next((rule for rule in self.allow if rule.grants(call)), None)
+        for rule in self.ask:
+            asks = rule.touches(call) if allowing else rule.grants(call)
+            if asks and (not rule.body or rule in in_body):
+                return Verdict("ask", "asked", rule.text)
+        if allowing:
+            return Verdict("allow", "allowed", allowing.text)
+        return Verdict("deny", "ambiguous_path" if _is_ambiguous(call) else "not_allowed")
+
+
+def check_task(spec: TaskSpec) -> None:
+    """Raise Invalid unless every network rule of the task has a meaning."""
+    lists = [spec.allow, spec.deny, spec.ask, spec.narrow, *(entry.allow for entry in spec.narrow)]
+    if sum(map(len, lists)) > _MOST_RULES:
+        raise Invalid(f"A task may have {_MOST_RULES} network rules; join some with a wildcard.")
+    for entry in spec.narrow:
+        if bool(entry.secret) == bool(entry.host):
+            raise Invalid("An entry of `narrow` needs either `secret` or `host`; give it one.")
+        if entry.secret and entry.secret not in spec.secrets:
+            raise Invalid(
+                f"`narrow` names {entry.secret}, which the task does not have; add it to `secrets`."
+            )
+    for rule in _rules(spec.leak_check.skip):
+        if rule.methods or rule.path:
+            raise Invalid(f"`leak_check.skip` exempts whole hosts; write {rule.host} alone.")
+    if len(Policy.of(spec).ports) > _MOST_PORTS:
+        raise Invalid(f"A task may reach {_MOST_PORTS} different ports; remove some rules.")
+
+
+def _rules(entries: Iterable[str | BodyRule]) -> tuple[Rule, ...]:
+    return tuple(map(parse_rule, entries))
+
+
+def _is_ambiguous(call: Call) -> bool:
+    """No path rule could allow such a call, so it is of no use to suggest one."""
+    path = call.path
+    return path is not None and (path.lenient is None or b".." in path.strict.split(b"/"))

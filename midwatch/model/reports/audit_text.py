@@ -1,0 +1,169 @@
+"""Audit entries in words, so that a run's entries read as its story."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from midwatch.model.audit.entry import Entry
+from midwatch.model.runs.run import WANTS
+from midwatch.model.text.escape import visible
+
+Detail = Mapping[str, Any]
+
+_TRIGGERS = {
+    "api": "on request",
+    "schedule": "as it was due",
+    "after": "as the task before it succeeded",
+    "temporal": "on request from Temporal",
+}
+_STEPS = {
+    "provision": "Gave attempt {attempt} a fresh sandbox on the host {host}.",
+    "sync_in": "Put the skill and the workspace's files into the sandbox.",
+    "issue_token": "Issued the token {token_id}.",
+    "execute": "The job ended.",
+    "sync_out": "Took the job's changes out of the sandbox.",
+    "destroy": "Revoked the token and destroyed the sandbox.",
+}
+
+
+def tell(entry: Entry) -> str:
+    """One harmless line. A kind with no words of its own is shown as it is."""
+    words = _WORDS.get(entry["kind"], "")
+    try:
+        said = words(entry["detail"]) if callable(words) else words.format_map(entry["detail"])
+    except (LookupError, TypeError, AttributeError):  # Of another release, or tampered with.
+        said = ""
+    return visible(said or f"{entry['kind']} {json.dumps(entry['detail'], ensure_ascii=False)}")
+
+
+def is_alarming(entry: Entry) -> bool:
+    detail = entry["detail"]
+    return (
+        entry["kind"] in ("gate.denied", "files.rejected", "syscall.lost", "audit.broken")
+        or detail.get("decision") == "denied"
+        or detail.get("status") in ("failed", "refused")
+    )
+
+
+def _revision(detail: Detail) -> str:
+    return f"revision {detail['digest'].removeprefix('sha256:')[:12]} of {detail['task']}"
+
+
+def _if(detail: Detail, key: str, words: str) -> str:
+    """`words` with the value in it, or nothing if there is none."""
+    value = detail.get(key)
+    if value is None or value in ("", []):
+        return ""
+    return words.format(", ".join(value) if isinstance(value, list) else value)
+
+
+def _ended(detail: Detail) -> str:
+    verb = "" if detail["status"] in ("succeeded", "failed") else "was "
+    how = _if(detail, "exit_code", " with exit code {}") if detail["exit_code"] else ""
+    why = "" if detail["reason"] == "exit_code" else _if(detail, "reason", " ({})")
+    return f"The run {verb}{detail['status']}{how}{why}."
+
+
+def _restricted(detail: Detail) -> str:
+    parts = (
+        _if(detail, "deny", "denied {}"),
+        _if(detail, "revoke", "revoked {}"),
+        _if(detail, "budget", "set the budget to ${}"),
+    )
+    return f"Restricted the run: {'; '.join(filter(None, parts))}{_if(detail, 'why', ', as {}')}."
+
+
+def _request(detail: Detail) -> str:
+    rule = _if(detail, "rule", " by the rule {}")
+    if detail["decision"] == "denied":
+        return f"Was refused {detail['request']} ({detail['reason'].replace('_', ' ')}{rule})."
+    return (
+        f"Sent {detail['request']}{_if(detail, 'secrets', ' with {}')}, allowed{rule}"
+        f"{_if(detail, 'gate', ' and the {} gate')}{_if(detail, 'status', '; the answer was {}')}"
+        f"{_if(detail, 'reason', ' ({})')}."
+    )
+
+
+def _gate(opening: str) -> Callable[[Detail], str]:
+    return lambda detail: f"{opening} {WANTS[detail['kind']]}: {detail['detail']}"
+
+
+def _committed(detail: Detail) -> str:
+    more = detail["added"] + detail["changed"] + detail["deleted"] - len(detail["paths"])
+    return (
+        f"Saved version {detail['version']} of {detail['workspace']}{_if(detail, 'paths', ': {}')}"
+        + (f", and {more} more." if more > 0 else ".")
+    )
+
+
+def _call(deed: str) -> Callable[[Detail], str]:
+    def words(detail: Detail) -> str:
+        who = detail.get("program", "A process")
+        return f"{who} {deed.format_map(detail)}{_if(detail, 'error', ', which failed ({})')}"
+
+    return words
+
+
+def _totals(detail: Detail) -> str:
+    counts = ", ".join(
+        f"{n} {detail[n]}" for n in ("programs", "connections", "writes", "removals")
+    )
+    unlisted = f"; {detail['unlisted']} are not listed" if detail["unlisted"] else ""
+    dropped = f"; the tracer dropped {detail['dropped']} events" if detail["dropped"] else ""
+    return f"In all: {counts}{unlisted}{dropped}."
+
+
+def _pairs(detail: Detail) -> str:
+    return ", ".join(f"{name} ({value})" for name, value in detail.items())
+
+
+_WORDS: dict[str, str | Callable[[Detail], str]] = {
+    "task.applied": lambda d: f"Applied {_revision(d)}.",
+    "task.approved": lambda d: f"Approved {_revision(d)}.",
+    "task.revoked": "Withdrew the approval of {task}.",
+    "task.removed": "Removed the task {task}.",
+    "schedule.paused": "Paused the schedule of {task}.",
+    "schedule.resumed": "Resumed the schedule of {task}.",
+    "run.admitted": lambda d: (
+        f"Started {_revision(d)} {_TRIGGERS[d['trigger']]}; {d['approved_by']} had approved it."
+    ),
+    "run.step": lambda d: _STEPS[d["step"]].format_map(d),
+    "run.retried": "Attempt {attempt} failed ({reason}); the next follows in {delay}.",
+    "run.paused": lambda d: d.get("why") or "Paused the run.",
+    "run.resumed": "Resumed the run.",
+    "run.restricted": _restricted,
+    "run.narrowed": lambda d: (
+        f"After {d['after']}, allowed {_if(d, 'allow', 'only {}') or 'nothing'}."
+    ),
+    "run.stopped": lambda d: f"Stopped the run{_if(d, 'reason', ' ({})')}.",
+    "run.ended": _ended,
+    "gate.asked": _gate("Held the job, which wants to"),
+    "gate.allowed": _gate("Allowed the job to"),
+    "gate.denied": _gate("Did not allow the job to"),
+    "request": _request,
+    "request.summary": lambda d: f"More requests, only counted: {_pairs(d['counts'])}.",
+    "syscall.exec": "Ran {command}",
+    "syscall.write": _call("opened {path} for writing"),
+    "syscall.connect": _call("connected to {address}"),
+    "syscall.remove": lambda d: f"{d.get('program', 'A process')} removed files.",
+    "syscall.calls": lambda d: f"Made {len(d['calls'])} system calls, which --json lists.",
+    "syscall.totals": _totals,
+    "syscall.lost": "{message}",
+    "files.committed": _committed,
+    "files.rejected": lambda d: f"Had changes rejected ({d['count']}): {', '.join(d['paths'])}.",
+    "files.pruned": "Pruned {versions} versions older than {keep}.",
+    "secret.set": lambda d: f"Set the secret {d['name']}{_if(d, 'hosts', ' for {}')}.",
+    "secret.removed": "Removed the secret {name}.",
+    "secret.rotated": "Stored the new refresh token of {name}.",
+    "key.created": "Made the key {key}, with the role {role}.",
+    "key.revoked": "Revoked the key {key}.",
+    "channel.added": "Added the channel {channel} ({service}).",
+    "channel.removed": "Removed the channel {channel}.",
+    "tenant.created": "Created the tenant {name} on the tier {tier}.",
+    "tenant.changed": lambda d: f"Changed the tenant's {_pairs(d)}.",
+    "tenant.removed": "Removed the tenant {name}.",
+    "tenant.recovered": "Recovered the tenant {name} from the bucket.",
+    "master_key.rotated": "Rotated the master key.",
+    "console.signed_in": "Signed in to the console with a {by}.",
+    "audit.broken": "Found that this is no longer the trail of {anchored} entries that it was.",
+}

@@ -1,0 +1,156 @@
+"""Laying out a revision for its reviewer, beside the approved one."""
+
+import hashlib
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from midwatch.model.network.rules import parse_rule
+from midwatch.model.review.flags import flag, flags_in
+from midwatch.model.review.permissions import permissions
+from midwatch.model.review.types import Change, Flag, Permission, Source
+from midwatch.model.skill import SkillFile
+from midwatch.model.task import TaskSpec
+from midwatch.model.text.diffs import hunks
+from midwatch.model.text.hidden_chars import lines_of, read, reveal_line
+
+_LONGEST_FRONT_MATTER = 8192
+_LONGEST_DESCRIPTION = 1024
+_OF_CHARACTERS = ("invisible", "bidirectional", "lookalike")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a revision's digest covers."""
+
+    spec: TaskSpec
+    skill: Sequence[SkillFile] = ()
+
+    @property
+    def files(self) -> list[SkillFile]:
+        """The task's own text as two more files, so that it is shown and compared like code."""
+        said = self.spec.model_dump(mode="json", exclude_defaults=True)
+        command = said.pop("command")
+        settings = _yaml(said) if said else ""
+        own = {
+            "command": command if isinstance(command, str) else _yaml(command),
+            "settings": settings,
+        }
+        return [
+            *(SkillFile(place, text.encode()) for place, text in own.items() if text),
+            *(SkillFile(f"/skill/{f.path}", f.data, f.executable) for f in sorted(self.skill)),
+        ]
+
+
+def sources(new: Contents, old: Contents | None) -> list[Source]:
+    before = {file.path: file for file in old.files} if old else {}
+    shown = []
+    for file in new.files:
+        source, earlier = _source(file), before.pop(file.path, None)
+        if old and earlier != file:
+            source["change"] = "changed" if earlier else "added"
+            source["diff"] = list(
+                hunks(_source(earlier)["lines"] if earlier else [], source["lines"])
+            )
+        shown.append(source)
+    for source in map(_source, before.values()):
+        shown.append(
+            {**source, "change": "removed", "lines": [], "diff": [*hunks(source["lines"], [])]}
+        )
+    return shown
+
+
+def granted(new: Contents, old: Contents | None) -> list[Permission]:
+    now, before = permissions(new.spec), permissions((old or new).spec)
+    marked: list[tuple[tuple[str, str], Change | None]] = [
+        *((entry, None if entry in before else "added") for entry in now),
+        *((entry, "removed") for entry in before if entry not in now),
+    ]
+    order = [topic for topic, _ in now]
+    return [
+        {"topic": topic, "words": reveal_line(words), "change": change}
+        for (topic, words), change in sorted(marked, key=lambda mark: order.index(mark[0][0]))
+    ]
+
+
+def red_flags(contents: Contents) -> list[Flag]:
+    spec = contents.spec
+    hosts = [parse_rule(rule).host for rule in spec.allow + spec.ask]
+    flags = [*_wildcards(spec)]
+    command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
+    flags += flags_in("command", command, hosts, code=True)
+    for key, text in _texts(spec.model_dump(mode="json", exclude={"command"})):
+        # A variable can hold a script. A rule only names what is not to be done.
+        found = flags_in(key, text, hosts, code=True)
+        runnable = key.startswith(("env.", "params."))
+        flags += [{**f, "line": None} for f in found if runnable or f["kind"] in _OF_CHARACTERS]
+    for file in sorted(contents.skill):
+        place, reading = f"/skill/{file.path}", read(file.data)
+        if reveal_line(place) != place:
+            flags.append(flag("invisible", place, "Has characters in its name that do not show."))
+        if reading.binary:
+            flags.append(flag("binary", place, "Is not text, so it cannot be read here."))
+        else:
+            runs = file.executable and reading.text.startswith("#!")
+            flags += flags_in(place, reading.text, hosts, code=runs)
+    return flags
+
+
+def description(contents: Contents) -> str | None:
+    """What an Agent Skills folder says of itself."""
+    text = next((read(file.data).text for file in contents.skill if file.path == "SKILL.md"), "")
+    opening, _, rest = text[:_LONGEST_FRONT_MATTER].partition("\n")
+    try:
+        matter = yaml.load(rest.partition("\n---")[0], yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        return None
+    said = (
+        matter.get("description") if opening.strip() == "---" and isinstance(matter, dict) else None
+    )
+    return (
+        reveal_line(" ".join(said.split())[:_LONGEST_DESCRIPTION])
+        if isinstance(said, str)
+        else None
+    )
+
+
+def _wildcards(spec: TaskSpec) -> Iterator[Flag]:
+    for text in spec.allow:
+        host = parse_rule(text).host
+        if host.startswith("*") and host.count(".") < 2:
+            reach = "any public host" if host == "*" else f"any host under {host[1:]}"
+            yield flag("any_host", "allow", f"May send whatever it reads to {reach}.", text)
+
+
+def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, key)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _texts(name, key)
+            yield from _texts(item, f"{key}.{name}" if key else name)
+
+
+def _yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+
+
+def _source(file: SkillFile) -> Source:
+    reading = read(file.data)
+    return {
+        "place": reveal_line(file.path),
+        "size": len(file.data),
+        "executable": file.executable,
+        "sha256": hashlib.sha256(file.data).hexdigest(),
+        "binary": reading.binary,
+        "note": reading.note,
+        "lines": lines_of(reading.text),
+        "change": None,
+        "diff": [],
+    }

@@ -1,0 +1,110 @@
+"""What a task may do, in plain words."""
+
+from collections.abc import Iterable, Iterator
+
+from midwatch.model.network.rules import parse_rule
+from midwatch.model.schedules.cron import Schedule
+from midwatch.model.task import BodyRule, Policy, TaskSpec
+from midwatch.model.units import format_duration, format_money, format_size
+
+_GATED: dict[Policy, str] = {"allow": "May {}.", "ask": "Must ask to {}.", "deny": "May not {}."}
+_RESPONSES = {"revoke": "loses its secrets", "pause": "is paused"}
+
+
+def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
+    """Each is a topic and a sentence."""
+    topics = {
+        "network": _network,
+        "secrets": _secrets,
+        "files": _files,
+        "gates": _gates,
+        "limits": _limits,
+        "when": _when,
+    }
+    return [(topic, words) for topic, tell in topics.items() for words in dict.fromkeys(tell(spec))]
+
+
+def _network(spec: TaskSpec) -> Iterator[str]:
+    if not spec.allow and not spec.ask:
+        yield "Cannot reach any host."
+    yield from (f"May {_reach(rule)}." for rule in spec.allow)
+    yield from (f"Must ask to {_reach(rule)}." for rule in spec.ask)
+    yield from (f"May never send {parse_rule(rule).text}." for rule in spec.deny)
+    for entry in spec.narrow:
+        rest = f"only {_all(entry.allow)}" if entry.allow else "nothing"
+        yield f"Once it has used {entry.secret or entry.host}, it may reach {rest}."
+    for host in spec.leak_check.skip:
+        yield f"What it sends to {'any host' if host == '*' else host} is not checked for keys."
+    if response := _RESPONSES.get(spec.alarms.on_leak):
+        yield f"If it tries to send a key, it {response}."
+    if response := _RESPONSES.get(spec.alarms.on_denials):
+        yield f"After {spec.alarms.denials} refused requests in a minute, it {response}."
+
+
+def _reach(entry: str | BodyRule) -> str:
+    rule = parse_rule(entry)
+    host = "any public host" if rule.host == "*" else rule.host.replace("*.", "any host under ")
+    (scheme, port), *more = rule.doors
+    if scheme == "tcp":
+        return f"open raw connections to {host} on port {port}, which are not inspected"
+    if rule.methods or rule.path or rule.body:
+        return f"send {rule.text}"
+    where = "" if more or port in (80, 443) else f" on port {port}"
+    return f"send anything to {host}{where}" + (
+        ", unencrypted" if scheme == "http" and not more else ""
+    )
+
+
+def _secrets(spec: TaskSpec) -> Iterator[str]:
+    if not spec.secrets:
+        yield "Uses no secret."
+    yield from (f"May use {name}, without seeing its value." for name in spec.secrets)
+    if spec.budget is not None:
+        yield f"May spend ${format_money(spec.budget)} a run on models."
+    elif spec.secrets:
+        yield "Has no budget for model calls."
+
+
+def _files(spec: TaskSpec) -> Iterator[str]:
+    seen = "everything" if spec.read is None else _all(spec.read) or "nothing"
+    yield f"Reads {seen} in the workspace {spec.workspace}."
+    if spec.write is None:
+        yield "May change or delete any file there, except credentials such as .env."
+    else:
+        yield f"May change or delete {_all(spec.write) or 'nothing'} there."
+    if spec.sync == "live":
+        yield "What it writes is saved at once, even if the run then fails."
+    if spec.guardrails.files == "off":
+        yield "The files that it writes are not checked."
+
+
+def _gates(spec: TaskSpec) -> Iterator[str]:
+    yield _GATED[spec.gates.install].format("install packages")
+    yield _GATED[spec.gates.pipe_to_shell].format("run a download in a shell")
+    yield _GATED[spec.gates.bulk_delete].format("delete most of the workspace")
+    for pattern, policy in spec.gates.commands.items():
+        yield _GATED[policy].format(f"run `{pattern}`")
+
+
+def _limits(spec: TaskSpec) -> Iterator[str]:
+    time, memory = format_duration(spec.timeout), format_size(spec.memory)
+    yield f"Runs for up to {time} with {memory} of memory, in the image {spec.image}."
+    if spec.retries:
+        yield f"Is tried up to {spec.retries + 1} times if it fails."
+
+
+def _when(spec: TaskSpec) -> Iterator[str]:
+    if schedule := Schedule.of(spec):
+        yield f"{schedule.in_words} ({schedule.timezone}), and on request."
+    elif spec.after:
+        yield f"Each time {spec.after} has succeeded, and on request."
+    else:
+        yield "Only on request."
+    if spec.params:
+        yield f"Whoever starts it may set {_all(spec.params)}, with no new approval."
+    if spec.notify is not None:
+        yield f"Notifies {_all(spec.notify) or 'nobody'}."
+
+
+def _all(names: Iterable[str]) -> str:
+    return ", ".join(names)

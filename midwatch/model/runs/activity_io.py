@@ -1,0 +1,77 @@
+"""What passes between `RunTask` and its activities.
+
+These types are in histories that later releases must replay: add fields only with defaults.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from midwatch.model.runs.run import Attempt, Outcome, Reason, Status
+
+
+@dataclass(frozen=True)
+class Request:
+    """The input of `admit`."""
+
+    tenant: str
+    task: str
+    params: dict[str, str] = field(default_factory=dict)
+    queued_at: str | None = None  # When the workflow started.
+    alarm_time: str | None = None  # Set if the task's Temporal Schedule started the workflow.
+    run_id: str | None = None  # Set when the workflow asks again.
+
+
+@dataclass(frozen=True)
+class Placement:
+    attempt: Attempt
+    host_id: str
+    grace_seconds: float  # How long the host may be silent before it counts as dead.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What `admit` or `settle` tells the workflow to do next. With nothing else set: wait."""
+
+    run_id: str | None  # None for an alarm that rang at no due time, which leaves no run.
+    summary: str
+    placement: Placement | None = None
+    sleep_seconds: float | None = None
+    record: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The result of `execute`."""
+
+    outcome: Outcome
+    has_files: bool  # False if the job never started, or left no sandbox worth reading.
+    tail: str = ""
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """The input of `settle`."""
+
+    attempt: Attempt
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Order:
+    """A cancellation or an update that reached the workflow, to be written to the run's row."""
+
+    run_id: str
+    verb: str
+    argument: Any = None
+
+
+def fault(step: str, code: str | None, message: str) -> Outcome:
+    """The outcome of an attempt in which a step raised the error with this code."""
+    reasons = {
+        "sandbox_lost": Reason.SANDBOX_LOST,
+        "damaged": Reason.STORAGE,
+        "over_limit": Reason.STORAGE,
+    }
+    reason = reasons.get(code or "", Reason.PLATFORM)
+    words = f"The step {step} failed: {message}" if reason is Reason.PLATFORM else message
+    return Outcome(Status.FAILED, reason, words)

@@ -1,0 +1,31 @@
+"""What a job is told about its run."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from midwatch.model.files.guardrails import INDEX_PATH
+from midwatch.model.task import TaskSpec
+from midwatch.model.units import format_time
+
+
+def job_environment(
+    spec: TaskSpec,
+    run_id: str,
+    attempt: int,
+    params: Mapping[str, str],
+    scheduled_for: datetime | None,
+    queued_at: datetime,
+) -> dict[str, str]:
+    zone = spec.timezone or "UTC"
+    return {
+        "TZ": zone,
+        **({} if spec.guardrails.files == "off" else {"MIDWATCH_FILE_INDEX": INDEX_PATH}),
+        **spec.env,
+        # Only declared names, even if the run was asked for under a revision that had more.
+        **{name: params.get(name, default) for name, default in spec.params.items()},
+        "MIDWATCH_RUN_ID": run_id,
+        "MIDWATCH_ATTEMPT": str(attempt),
+        "MIDWATCH_SCHEDULED_FOR": format_time(scheduled_for) if scheduled_for else "",
+        "MIDWATCH_DATE": (scheduled_for or queued_at).astimezone(ZoneInfo(zone)).date().isoformat(),
+    }

@@ -1,0 +1,58 @@
+"""How a job's end is put into words, and what of its output Temporal may see."""
+
+import re
+from datetime import timedelta
+
+from midwatch.model.runs.run import Outcome, Reason, Status
+from midwatch.model.text.escape import visible
+from midwatch.model.units import KiB, format_duration, format_size
+
+_TAIL_BYTES = 1 * KiB
+_TAIL_LINES = 15
+_JWT = re.compile(r"eyJ[\w-]*(\.[\w-]*){0,2}", re.ASCII)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_HINTS = {126: "a command could not be run", 127: "a command was not found"}
+
+
+def exited(code: int, denied_gate: str | None = None) -> Outcome:
+    if code == 0:
+        return Outcome(Status.SUCCEEDED, exit_code=0)
+    if denied_gate:
+        message = f"The job exited with {code} after it was denied this step: {denied_gate[:300]}"
+        return Outcome(Status.FAILED, Reason.GATE_DENIED, message, code)
+    hint = f" ({_HINTS[code]})" if code in _HINTS else ""
+    message = f"The job exited with {code}{hint}; its log may say why."
+    return Outcome(Status.FAILED, Reason.EXIT_CODE, message, code)
+
+
+def timed_out(timeout: timedelta) -> Outcome:
+    message = (
+        f"The job was stopped at its `timeout` of {format_duration(timeout)}; "
+        "raise that if it needs longer."
+    )
+    return Outcome(Status.FAILED, Reason.TIMEOUT, message)
+
+
+def out_of_memory(memory: int) -> Outcome:
+    message = (
+        f"The job used more than its `memory` of {format_size(memory)}; "
+        "raise that if it needs more."
+    )
+    return Outcome(Status.FAILED, Reason.OUT_OF_MEMORY, message)
+
+
+def out_of_disk(disk: int) -> Outcome:
+    message = (
+        f"The job's files passed the tier's `disk` of {format_size(disk)}; write less, or narrow "
+        "what is synced in with `read`."
+    )
+    return Outcome(Status.FAILED, Reason.DISK_LIMIT, message)
+
+
+def last_lines(output: bytes) -> str:
+    """For a history, which is in the clear: short, and with no token that the job printed."""
+    text = _JWT.sub("[token]", _COLOUR.sub("", output[-16 * KiB :].decode(errors="replace")))
+    lines = (
+        visible(text.replace("\r\n", "\n").replace("\r", "\n"), keep="\n\t").rstrip().split("\n")
+    )
+    return "\n".join(lines[-_TAIL_LINES:]).encode()[-_TAIL_BYTES:].decode(errors="ignore")

@@ -1,0 +1,1 @@
+"""Kinds of secret, their placeholders and leak detection."""

@@ -1,0 +1,179 @@
+"""From what a user gives `secret set` or `secret import` to the secret that is stored."""
+
+import re
+from dataclasses import replace
+
+from midwatch.model.errors import Invalid
+from midwatch.model.llm.providers import PROVIDERS
+from midwatch.model.names import check_variable
+from midwatch.model.network.hostnames import host_pattern, split_port
+from midwatch.model.secrets import values
+from midwatch.model.secrets.envfile import is_webhook, secret_part
+from midwatch.model.secrets.key_patterns import is_placeholder, known_prefix
+from midwatch.model.secrets.types import Kind, NewSecret, Place, Skipped
+from midwatch.model.secrets.values import Secret, Signature
+from midwatch.model.units import KiB, format_size
+
+LONGEST_VALUE = 64 * KiB
+MOST_HOSTS = 50
+
+_GITHUB = ("github.com", "api.github.com", "uploads.github.com")
+_GOOGLE_AI = ("generativelanguage.googleapis.com",)
+_HOSTS: dict[str, tuple[str, ...]] = {
+    **{provider.variable: (provider.host,) for provider in PROVIDERS},
+    "DISCORD_TOKEN": ("discord.com",),
+    "GEMINI_API_KEY": _GOOGLE_AI,
+    "GH_TOKEN": _GITHUB,
+    "GITHUB_TOKEN": _GITHUB,
+    "GITLAB_TOKEN": ("gitlab.com",),
+    "HF_TOKEN": ("huggingface.co", "router.huggingface.co"),
+    "NOTION_TOKEN": ("api.notion.com",),
+    "RESEND_API_KEY": ("api.resend.com",),
+    "SENDGRID_API_KEY": ("api.sendgrid.com",),
+    "SLACK_BOT_TOKEN": ("slack.com",),
+    "SLACK_TOKEN": ("slack.com",),
+    "STRIPE_API_KEY": ("api.stripe.com",),
+    "STRIPE_KEY": ("api.stripe.com",),
+    "STRIPE_SECRET_KEY": ("api.stripe.com",),
+    "TELEGRAM_BOT_TOKEN": ("api.telegram.org",),
+}
+_PLACES: dict[str, tuple[Place, ...]] = {"TELEGRAM_BOT_TOKEN": (Place.PATH,)}
+_AWS_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# The job's own environment would break, or be fooled, if a placeholder stood in one of these.
+_RESERVED = re.compile(r"PATH|HOME|TZ|MIDWATCH_.*")
+_HEADER = re.compile(r"(?!(?:host|content-length|transfer-encoding)$)[\w-]{1,64}", re.I | re.A)
+# A number, a word or two, a path, a mail address, or a URL with no login and no query.
+_SETTING = re.compile(
+    r"[0-9.:]{1,15}|[A-Za-z][a-z ._-]{0,40}[0-9.]{0,4}|[A-Z]{1,8}|[~.]{0,2}/[\w./-]*"
+    r"|[\w.+-]+@[\w-]+\.[a-z.]+|[a-z+]+://[^@?\s]*"
+)
+_SETTING_NAME = re.compile(r"(?:^|_)(?:NAME|TITLE|HOST|REGION|MODEL|VERSION|TZ|LANG)$", re.I)
+_MAYBE_SECRET = re.compile(r"(?:SECRET|PASS(?:WORD|WD)?|PWD|PIN|KEY|TOKEN)$", re.IGNORECASE)
+
+
+def define(name: str, given: NewSecret, before: Secret | None = None) -> Secret:
+    """Check what was given, and fill in the rest. The result may be bound to no host yet."""
+    if _RESERVED.fullmatch(check_variable(name)):
+        raise Invalid(f"Midwatch sets {name} in every job; give the secret another name.")
+    value = _checked(given["value"])
+    kind = given.get("kind") or (before.kind if before else _likely_kind(name, value))
+    if before is None or before.kind != kind:
+        places = _PLACES.get(name, (Place.HEADER, Place.QUERY))
+        hosts = ("*.amazonaws.com",) if kind == Kind.AWS else _HOSTS.get(name, ())
+        before = Secret(name, kind, value, hosts, places, len(value))
+    secret = replace(
+        before,
+        value=value,
+        hosts=_hosts(kind, value, given.get("hosts") or [], before.hosts),
+        places=tuple(dict.fromkeys(given.get("places") or before.places)),
+        length=before.length if known_prefix(before.value) == known_prefix(value) else len(value),
+        signature=_signature(kind, given, before.signature),
+        shared=given.get("shared", False),
+        any_route=given.get("any_route", False) or (before.any_route and not given.get("hosts")),
+        access_token="",
+    )
+    if given.get("places") and kind != Kind.PLAIN:
+        raise Invalid(f"A secret of kind {kind} has its own place in a request; leave out --in.")
+    if secret.shared and kind != Kind.PLAIN:
+        raise Invalid(f"A secret of kind {kind} cannot be shared; set it for each tenant.")
+    if secret.any_route and not secret.shared:
+        raise Invalid("Only a shared key is held to certain routes; leave out --any-route.")
+    return secret
+
+
+def sort_out(
+    variables: dict[str, str], only: list[str]
+) -> tuple[dict[str, NewSecret], list[Skipped]]:
+    """Which variables of a `.env` become secrets, and why the others do not."""
+    if absent := [name for name in only if name not in variables]:
+        raise Invalid(f"The file does not set {absent[0][:128]!r}; check the name after --only.")
+    wanted = {name: value for name, value in variables.items() if not only or name in only}
+    chosen: dict[str, NewSecret] = {}
+    skipped: list[Skipped] = []
+    if set(wanted) & set(_AWS_VARIABLES) and all(map(variables.get, _AWS_VARIABLES[:2])):
+        parts = filter(None, map(variables.get, _AWS_VARIABLES))
+        chosen[_AWS_VARIABLES[0]] = {"value": ":".join(parts), "kind": Kind.AWS}
+        wanted = {name: value for name, value in wanted.items() if name not in _AWS_VARIABLES}
+    for name, value in wanted.items():
+        if not value.strip():
+            skipped.append({"name": name, "reason": "it is empty"})
+        elif not (only or _worth_hiding(name, value)):
+            skipped.append({"name": name, "reason": "it looks like an ordinary setting"})
+        elif not only and (fault := _fault(name, value)):
+            skipped.append({"name": name[:128], "reason": fault})
+        else:
+            chosen[name] = {"value": value}
+    return chosen, skipped
+
+
+def _fault(name: str, value: str) -> str | None:
+    """A `.env` also holds lines such as `PATH=...`, which must not stand in the others' way."""
+    try:
+        define(name, {"value": value})
+    except Invalid as error:
+        return str(error).removesuffix(".")
+    return None
+
+
+def _worth_hiding(name: str, value: str) -> bool:
+    """In doubt it is: a setting that is stored as a secret does no harm."""
+    if _MAYBE_SECRET.search(name) or is_webhook(name, value) or secret_part(name, value):
+        return True
+    return not (_SETTING_NAME.search(name) or _SETTING.fullmatch(value))
+
+
+def _checked(value: str) -> str:
+    if not value.strip():
+        raise Invalid("The value is empty; give it on standard input.")
+    if "\0" in value or value != value.encode(errors="replace").decode():
+        raise Invalid("The value is not text; store it in base64.")
+    if len(value.encode()) > LONGEST_VALUE:
+        raise Invalid(f"The value is over {format_size(LONGEST_VALUE)}; give only the key itself.")
+    if is_placeholder(value.encode()):
+        raise Invalid("The value is one of Midwatch's placeholders; give the real key.")
+    return value
+
+
+def _likely_kind(name: str, value: str) -> Kind:
+    if name == "PGPASSWORD" or values.POSTGRES_URL.match(value):
+        return Kind.POSTGRES
+    return Kind.URL if is_webhook(name, value) else Kind.PLAIN
+
+
+def _hosts(kind: Kind, value: str, given: list[str], otherwise: tuple[str, ...]) -> tuple[str, ...]:
+    """The hosts that a secret goes to. This also proves that the value suits its kind."""
+    if len(given) > MOST_HOSTS:
+        raise Invalid(f"A secret has at most {MOST_HOSTS} hosts; use a pattern like *.example.com.")
+    hosts = tuple(map(_binding, given)) or otherwise
+    if kind == Kind.AWS:
+        values.aws_key(value)
+    elif kind == Kind.URL:
+        hosts = (values.authority(values.webhook_url(value)),)
+    elif kind == Kind.POSTGRES and (url := values.postgres_login(value).url):
+        hosts = (values.authority(url, values.POSTGRES_PORT),)
+    elif kind == Kind.OAUTH and (url := values.oauth_grant(value).token_url):
+        google = ("*.googleapis.com",) if url.hostname == "oauth2.googleapis.com" else ()
+        hosts = (*(hosts or google), values.authority(url))
+    return tuple(dict.fromkeys(hosts))
+
+
+def _binding(text: str) -> str:
+    bare = re.sub(r"^(?:https?|tcp)://", "", text.strip(), flags=re.IGNORECASE).removesuffix("/")
+    name, port = split_port(bare)
+    pattern = host_pattern(name)
+    if pattern == "*":
+        raise Invalid("A job could send a secret that is bound to * anywhere; name its hosts.")
+    return (f"[{pattern}]" if ":" in pattern else pattern) + (f":{port}" if port else "")
+
+
+def _signature(kind: Kind, given: NewSecret, before: Signature) -> Signature:
+    header, hash_, prefix = given.get("header"), given.get("hash"), given.get("prefix")
+    if kind != Kind.HMAC and (header or hash_ or prefix):
+        raise Invalid("--header, --hash and --prefix describe a signature; add --kind hmac.")
+    if header and not _HEADER.fullmatch(header):
+        raise Invalid(f"{header[:80]!r} cannot carry a signature; name a header like X-Signature.")
+    if prefix and not re.fullmatch(r"[ -~]{1,64}", prefix):
+        raise Invalid("The prefix cannot stand in a header; write it like sha256=.")
+    return Signature(
+        header or before.header, hash_ or before.hash, before.prefix if prefix is None else prefix
+    )

@@ -1,0 +1,143 @@
+"""All the sandboxes of one host."""
+
+import os
+import re
+import secrets
+import shutil
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from docker import APIClient
+
+from midwatch.model.errors import SandboxLost, Unavailable
+from midwatch.sandbox import image, runtime
+from midwatch.sandbox.container import Container
+from midwatch.sandbox.engine import asking, connect
+from midwatch.sandbox.guest import Sandbox
+from midwatch.sandbox.start_limiter import Turns
+from midwatch.sandbox.trace.tracer import Tracer
+from midwatch.sandbox.types import Shape
+from midwatch.settings import Settings
+
+_INSTALLATION, _HOST, _SANDBOX = "midwatch.installation", "midwatch.host", "midwatch.sandbox"
+_ID = re.compile(r"[0-9a-f]{16}")
+_LONGEST_FOLDER = 70  # A socket's whole path has 107 bytes.
+
+
+class Sandboxes:
+    """It touches only containers whose labels name this installation and this host."""
+
+    def __init__(self, settings: Settings, installation_id: str, host_id: str) -> None:
+        self._settings = settings
+        self._labels = {_INSTALLATION: installation_id, _HOST: host_id}
+        self._lock = threading.RLock()
+        self._turns = Turns()
+        self._attached: dict[str, Sandbox] = {}
+        self._client: APIClient | None = None
+        self._checked = False
+        self._folder = (settings.socket_folder or settings.home / "sockets") / host_id[:16]
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._handle = os.open(self._folder, os.O_PATH)
+        self._short = self._folder
+        if len(os.fsencode(self._folder)) > _LONGEST_FOLDER:
+            self._short = Path(f"/proc/{os.getpid()}/fd/{self._handle}")
+        self._tracer = Tracer(settings.trace, self._short)
+        self._trace_file: Path | None = None
+
+    def check(self) -> None:
+        """Raise Unavailable unless dockerd answers, and has gVisor."""
+        with asking("answer"):
+            registered = self._api.info().get("Runtimes") or {}
+        self._trace_file = runtime.check(self._settings.runtime, registered)
+        self._tracer.check(self._trace_file)
+        self._checked = True
+
+    def images(self) -> list[str]:
+        return image.names(self._api)
+
+    def image_id(self, name: str) -> str:
+        """What a sandbox with that image would start from now."""
+        return image.resolve(self._api, self._settings, name)
+
+    def create(self, shape: Shape) -> Sandbox:
+        """Start a sandbox, and wait until its agent answers."""
+        if not self._checked:
+            self.check()
+        if self._trace_file:
+            self._tracer.prepare(self._trace_file)
+        image_id = self.image_id(shape.image)
+        sandbox_id = secrets.token_hex(8)
+        labels = self._labels | {_SANDBOX: sandbox_id}
+        try:
+            with self._turns.one():
+                sandbox = self._open(sandbox_id)
+                sockets = self._folder / sandbox_id
+                sandbox.container.start(self._settings, shape, image_id, sockets, labels)
+                sandbox.wait_ready()
+        except BaseException:
+            self._checked = False
+            with suppress(Unavailable):
+                self.remove(sandbox_id)
+            raise
+        return sandbox
+
+    def attach(self, sandbox_id: str) -> Sandbox:
+        """A sandbox that this process or an earlier one started. It may have ended since."""
+        with self._lock:
+            if sandbox_id not in self._attached:
+                if not self._owns(sandbox_id):
+                    raise SandboxLost("The sandbox is gone; the job needs a new one.")
+                try:
+                    self._open(sandbox_id).reattach()
+                except Unavailable:
+                    self._attached.pop(sandbox_id).detach()
+                    raise
+            return self._attached[sandbox_id]
+
+    def ids(self) -> list[str]:
+        """Every sandbox that has left a container or a folder, running or not."""
+        labels = [f"{name}={value}" for name, value in self._labels.items()]
+        with asking("list the sandboxes"):
+            found = self._api.containers(all=True, filters={"label": labels})
+        folders = filter(_ID.fullmatch, os.listdir(self._folder))
+        return sorted({*folders, *(container["Labels"][_SANDBOX] for container in found)})
+
+    def remove(self, sandbox_id: str) -> None:
+        with self._lock:
+            sandbox = self._attached.pop(sandbox_id, None)
+        if sandbox:
+            sandbox.detach()
+        if sandbox or self._owns(sandbox_id):
+            Container(self._api, sandbox_id).remove()
+        if _ID.fullmatch(sandbox_id):
+            shutil.rmtree(self._folder / sandbox_id, ignore_errors=True)
+
+    def close(self) -> None:
+        """Let go of every sandbox. They run on, for the next worker process to attach."""
+        with self._lock:
+            while self._attached:
+                self._attached.popitem()[1].detach()
+            self._tracer.close()
+            if self._client:
+                self._client.close()
+            if self._handle >= 0:
+                os.close(self._handle)
+            self._client, self._handle = None, -1
+
+    @property
+    def _api(self) -> APIClient:
+        with self._lock:
+            self._client = self._client or connect(self._settings)
+            return self._client
+
+    def _owns(self, sandbox_id: str) -> bool:
+        return self._labels.items() <= Container(self._api, sandbox_id).labels().items()
+
+    def _open(self, sandbox_id: str) -> Sandbox:
+        (self._folder / sandbox_id).mkdir(mode=0o700, exist_ok=True)
+        container = Container(self._api, sandbox_id)
+        sandbox = Sandbox(sandbox_id, container, self._short / sandbox_id, self._tracer)
+        with self._lock:
+            self._attached[sandbox_id] = sandbox
+        return sandbox

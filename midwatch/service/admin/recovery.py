@@ -1,0 +1,98 @@
+"""Looking after the master key, and getting workspaces back with nothing else but the bucket."""
+
+from midwatch.model.access import Tenant
+from midwatch.model.errors import Damaged, NotFound
+from midwatch.model.files.types import Recovered
+from midwatch.model.names import DEFAULT_TENANT
+from midwatch.records import packs, tenants, versions
+from midwatch.records.migrations import migrate
+from midwatch.service.audit import audit_log
+from midwatch.service.billing import ledger, tiers
+from midwatch.service.context import Site
+from midwatch.service.tenants import api_keys
+from midwatch.service.workspaces.commit import markers
+from midwatch.service.workspaces.store import Store
+
+
+def rotate_master_key(site: Site) -> int:
+    """Gives the number of data keys that were wrapped anew. No other object is rewritten."""
+    count = site.keyring.rotate()
+    with site.db.read() as tx:
+        home = tenants.find(tx, DEFAULT_TENANT)
+    if home:
+        with site.db.write(home.id) as tx:
+            actor = api_keys.INSTALLATION.actor
+            audit_log.record(site, tx, home.id, actor, "master_key.rotated", {"keys": count})
+    return count
+
+
+def recover(site: Site, tier: str) -> Recovered:
+    """Add to the records each tenant, pack and version that only the bucket knows of."""
+    tiers.check_offered(site, tier)
+    if not (names := site.keyring.tenants()):
+        raise NotFound(
+            f"The bucket {site.settings.s3_bucket} holds no tenant's key; check MIDWATCH_HOME and "
+            "the S3 settings."
+        )
+    migrate(site.db)
+    found: Recovered = {"tenants": [], "versions": 0, "problems": []}
+    for tenant_id, name in names.items():
+        found["tenants"].append(_admit(site, Tenant(tenant_id, name, tier)))
+        found["versions"] += catch_up(Store(site, tenant_id), found["problems"])
+    return found
+
+
+def catch_up(store: Store, problems: list[str]) -> int:
+    """Record a tenant's packs and versions that only the bucket has, and count the versions."""
+    _index(store, problems)
+    return _read_markers(store, problems)
+
+
+def _admit(site: Site, tenant: Tenant) -> str:
+    with site.db.write(tenant.id) as tx:
+        if known := next((t for t in tenants.every(tx) if t.id == tenant.id), None):
+            return known.name
+        if tenants.find(tx, tenant.name):  # A stack that started on empty records made another.
+            tenant = Tenant(tenant.id, f"{tenant.name[:50]}-{tenant.id[:8]}", tenant.tier)
+        tenants.insert(tx, tenant, site.now())
+        ledger.follow_tenant(site, tx, tenant)
+        detail = {"name": tenant.name, "tier": tenant.tier}
+        audit_log.record(
+            site, tx, tenant.id, api_keys.INSTALLATION.actor, "tenant.recovered", detail
+        )
+    return tenant.name
+
+
+def _index(store: Store, problems: list[str]) -> None:
+    db, tenant_id = store.site.db, store.tenant_id
+    with db.read() as tx:
+        known = packs.sizes(tx, tenant_id) | packs.sizes(tx, tenant_id, doomed=True)
+    for pack_id, size in store.packs.sizes().items():
+        if pack_id in known:
+            continue
+        try:
+            pack = store.packs.index(pack_id, size)
+        except Damaged as error:
+            problems.append(str(error))
+            continue
+        with db.write(tenant_id) as tx:
+            packs.add(tx, tenant_id, pack.id, pack.size, pack.spans)
+
+
+def _read_markers(store: Store, problems: list[str]) -> int:
+    db, kept = store.site.db, markers(store.site, store.tenant_id)
+    with db.read() as tx:
+        present = versions.where(tx, tenant_id=store.tenant_id)
+    known = {kept.name(version.workspace, version.number) for version in present}
+    added = 0
+    for name in set(kept.names()) - known:
+        try:
+            version = kept.get(name)
+            store.reader.fetch(version.root.chunks)
+        except Damaged as error:
+            problems.append(f"{name} is left out. {error}")
+            continue
+        with db.write(store.tenant_id) as tx:
+            versions.insert(tx, version, marked=True)
+        added += 1
+    return added

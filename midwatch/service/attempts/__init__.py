@@ -1,0 +1,1 @@
+"""The steps of one attempt, on the host that has its sandbox."""

@@ -1,0 +1,221 @@
+"""`execute`: starts the job, or finds it running, and stays with it until it ends."""
+
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from midwatch.model.errors import SandboxLost, Unavailable
+from midwatch.model.runs import outcomes
+from midwatch.model.runs.activity_io import Execution
+from midwatch.model.runs.environment import job_environment
+from midwatch.model.runs.run import Attempt, Outcome, Reason, Status
+from midwatch.records import attempts, runs, tasks
+from midwatch.records import gates as gate_rows
+from midwatch.sandbox.types import Ask, Exited, Job, Output
+from midwatch.service.attempts import syscalls
+from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.attempts.steps import Step, sandbox_of, step
+from midwatch.service.billing import tiers
+from midwatch.service.runs import gates
+from midwatch.service.runs.logs import LogWriter
+from midwatch.service.sync import transfer
+from midwatch.service.threads import in_thread
+from midwatch.telemetry import metrics
+
+_LOOK_SECONDS = 0.2  # How often the run's row is read for orders.
+_SEEN_EVERY = timedelta(seconds=5)
+_TERM_GRACE_SECONDS = 5
+_STOP_PATIENCE_SECONDS = 20
+# After a reattach: time to learn that the job has ended, before the hours that nobody watched
+# are held against it.
+_CATCH_UP_SECONDS = 1
+
+
+def execute(host: LocalHost, attempt: Attempt) -> Execution:
+    with step(host, attempt, "execute") as taken:
+        try:
+            return _Watch(host, attempt, taken).keep()
+        finally:
+            host.progress.pop(attempt, None)
+
+
+class _Watch:
+    def __init__(self, host: LocalHost, attempt: Attempt, taken: Step) -> None:
+        self._host, self._site, self._attempt = host, host.site, attempt
+        self._run, self._row = taken.run, taken.row
+        with self._site.db.read() as tx:
+            self._spec = tasks.spec_of(tx, taken.run)
+        self._disk = tiers.tier_named(self._site, taken.run.tier or "").disk
+        self._sandbox = sandbox_of(host, taken.row)
+        self._log = LogWriter(self._site, attempt)
+        self._asks: dict[int, str] = {}  # The gate at which each of the guest's questions waits.
+        reattached = taken.row.started_at is not None
+        self._catching_up_until = time.monotonic() + _CATCH_UP_SECONDS * reattached
+        self._renew_at = self._site.now() if reattached else self._first_renewal()
+        self._give_up_at: float | None = None
+
+    def keep(self) -> Execution:
+        try:
+            if not self._start():
+                return Execution(self._run.stop or Outcome(Status.CANCELLED), has_files=False)
+            with (
+                syscalls.recording(self._site, self._attempt, self._sandbox),
+                transfer.live(self._site, self._attempt, self._sandbox),
+            ):
+                self._sandbox.start(self._job)
+                outcome = self._follow()
+            has_files = outcome.reason is not Reason.DISK_LIMIT
+        except SandboxLost as error:
+            lost = Outcome(Status.FAILED, Reason.SANDBOX_LOST, str(error))
+            oom = self._sandbox.out_of_memory()
+            outcome = self._end(outcomes.out_of_memory(self._spec.memory) if oom else lost)
+            has_files = False
+            if outcome.status is Status.SUCCEEDED:  # It ended well, but its files went with it.
+                outcome = lost
+        self._log.finish()
+        return Execution(outcome, has_files, outcomes.last_lines(self._log.tail))
+
+    def _start(self) -> bool:
+        """Start the clock, unless the run was told to stop first. A pause holds it here."""
+        sandbox = self._sandbox
+        network = self._host.gateway.open(self._attempt, sandbox.id, sandbox.gateway_socket)
+        run, spec = self._run, self._spec
+        env = network.env | job_environment(
+            spec, run.id, self._attempt.number, run.params, run.scheduled_for, run.queued_at
+        )
+        self._job = Job(spec.argv, env, network.ca_pem, network.ports, spec.gates)
+        while self._row.started_at is None:
+            with self._site.db.write(run.tenant_id) as tx:
+                self._run, now = runs.fence(tx, self._attempt), self._site.now()
+                if self._run.stop:
+                    return False
+                if self._run.status is Status.RUNNING:
+                    self._row = attempts.update(tx, self._attempt, started_at=now, seen_at=now)
+                    if self._run.started_at is None:
+                        runs.update(tx, run.id, started_at=now)
+                        delay = now - (run.scheduled_for or run.queued_at)
+                        metrics.START_DELAY.observe(delay.total_seconds())
+                    break
+            time.sleep(5 * _LOOK_SECONDS)
+        self._renew()
+        return True
+
+    def _follow(self) -> Outcome:
+        looked = time.monotonic()
+        if self._log.stored_offset:  # The last worker may have died before it said so.
+            self._sandbox.acknowledge(self._log.stored_offset)
+        for event in self._sandbox.events(self._log.offset):
+            match event:
+                case Output():
+                    self._log.write(event.stream, event.data, event.end_offset)
+                case Ask():
+                    self._ask(event)
+                case Exited():
+                    return self._end(self._excess() or outcomes.exited(event.code, self._denied()))
+            if self._log.due:
+                self._store()
+            if time.monotonic() - looked >= _LOOK_SECONDS:
+                self._look()
+                looked = time.monotonic()
+        raise SandboxLost("The sandbox stopped answering; the job needs a new one.")
+
+    def _look(self) -> None:
+        """Do what the run's row and the limits call for."""
+        with self._site.db.read() as tx:
+            run, self._row = runs.fence(tx, self._attempt), attempts.get(tx, self._attempt)
+            decided = {
+                ask: gate
+                for ask, gate_id in self._asks.items()
+                for gate in gate_rows.matching(tx, id=gate_id)
+                if gate.decision
+            }
+        self._host.progress[self._attempt] = outcomes.last_lines(self._log.tail)
+        self._renew()
+        if time.monotonic() < self._catching_up_until:
+            return None
+        if ending := self._row.outcome or run.stop or self._excess() or self._overtime():
+            return self._stop(ending)
+        with suppress(Unavailable):  # With dockerd down, the next look tries again.
+            self._sandbox.resume() if run.status is Status.RUNNING else self._sandbox.pause()
+        for ask, gate in decided.items():
+            self._answer(ask, gate)
+        if (now := self._site.now()) - (self._row.seen_at or now) >= _SEEN_EVERY:
+            with self._site.db.write(run.tenant_id) as tx:
+                runs.fence(tx, self._attempt)
+                self._row = attempts.update(tx, self._attempt, seen_at=now)
+        return None
+
+    def _stop(self, outcome: Outcome) -> None:
+        if self._give_up_at is None:
+            self._end(outcome)
+            self._sandbox.resume()
+            grace = 0 if outcome.reason is Reason.DISK_LIMIT else _TERM_GRACE_SECONDS
+            # In a thread, so that what the job says as it ends is still read.
+            in_thread(lambda: self._sandbox.stop_job(grace))
+            self._give_up_at = time.monotonic() + _STOP_PATIENCE_SECONDS
+        elif time.monotonic() > self._give_up_at:
+            raise SandboxLost("The sandbox did not end its job when told to, and was removed.")
+
+    def _end(self, outcome: Outcome) -> Outcome:
+        """Stop the clock. The first outcome stands, such as a timeout before the exit it causes."""
+        unseen = time.monotonic() < self._catching_up_until
+        with self._site.db.write(self._attempt.tenant_id) as tx:
+            runs.fence(tx, self._attempt)
+            self._row = row = attempts.get(tx, self._attempt)
+            if row.outcome:
+                return row.outcome
+            ended_at = row.seen_at if unseen else self._site.now()
+            self._row = attempts.update(tx, self._attempt, outcome=outcome, ended_at=ended_at)
+        return outcome
+
+    def _store(self) -> None:
+        try:
+            self._log.flush()
+        except Unavailable:
+            # Nothing is acknowledged meanwhile, so an honest guest soon holds the job's writes.
+            if self._log.overflowing:
+                raise
+        else:
+            self._sandbox.acknowledge(self._log.stored_offset)
+
+    def _ask(self, ask: Ask) -> None:
+        gate = gates.ask(
+            self._site, self._attempt, ask.kind, ask.detail, f"guest {ask.id}", ask.patterns
+        )
+        self._asks[ask.id] = gate.id
+        if gate.decision:
+            self._answer(ask.id, gate)
+
+    def _answer(self, ask: int, gate: gate_rows.Gate) -> None:
+        message = f"the gate `{gate.kind}` was closed by {gate.decided_by}: {gate.detail}"
+        self._sandbox.answer(ask, gate.decision == "allow", message)
+        del self._asks[ask]
+
+    def _denied(self) -> str | None:
+        with self._site.db.read() as tx:
+            mine = {"run_id": self._attempt.run_id, "attempt": self._attempt.number}
+            denied = gate_rows.matching(tx, **mine, decision="deny")
+        return denied[-1].detail if denied else None
+
+    def _excess(self) -> Outcome | None:
+        over = self._disk is not None and self._sandbox.disk_used() > self._disk
+        return outcomes.out_of_disk(self._disk or 0) if over else None
+
+    def _overtime(self) -> Outcome | None:
+        over = self._row.worked(self._site.now()) >= self._spec.timeout
+        return outcomes.timed_out(self._spec.timeout) if over else None
+
+    def _renew(self) -> None:
+        if self._site.now() >= self._renew_at and self._row.outcome is None:
+            self._renew_at = self._site.now() + self._renewal_period
+            self._sandbox.set_token(self._host.gateway.issue(self._attempt).jwt)
+
+    def _first_renewal(self) -> datetime:
+        issued = self._row.steps.get("issue_token")
+        return (
+            datetime.fromisoformat(issued[0]) + self._renewal_period if issued else self._site.now()
+        )
+
+    @property
+    def _renewal_period(self) -> timedelta:
+        return timedelta(seconds=self._site.settings.token_ttl / 3)

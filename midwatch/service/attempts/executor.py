@@ -1,0 +1,48 @@
+"""The host on which a worker runs: its sandboxes, its gateway, and the steps under way there."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from midwatch.model.runs.run import Attempt
+from midwatch.sandbox.guest import Sandbox
+from midwatch.sandbox.registry import Sandboxes
+from midwatch.sandbox.types import Shape
+from midwatch.service.attempts.gateway_host import HostGateway
+from midwatch.service.context import Site
+from midwatch.service.threads import in_thread
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class LocalHost:
+    site: Site
+    id: str
+    sandboxes: Sandboxes
+    take: Callable[[Shape], Sandbox]  # Gives a sandbox that nothing has used.
+    gateway: HostGateway
+    progress: dict[Attempt, str] = field(default_factory=dict)  # The last output of each live job.
+    _running: dict[tuple[object, Attempt], Future[Any]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def once(self, step: Callable[["LocalHost", Attempt], T], attempt: Attempt) -> Future[T]:
+        """Begin a step, or join it: Temporal may send it again while the first is still at work."""
+
+        def take_step() -> T:
+            try:
+                return step(self, attempt)
+            finally:
+                with self._lock:
+                    del self._running[step, attempt]
+
+        with self._lock:
+            if (step, attempt) not in self._running:
+                self._running[step, attempt] = in_thread(take_step, attempt.run_id)
+            return self._running[step, attempt]
+
+    def under_way(self, attempt: Attempt) -> list[Future[Any]]:
+        with self._lock:
+            return [future for (_, of), future in self._running.items() if of == attempt]

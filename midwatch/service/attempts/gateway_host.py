@@ -1,0 +1,212 @@
+"""The gateway of one host, as its worker uses it."""
+
+import asyncio
+import contextlib
+import resource
+import threading
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import structlog
+import uvloop
+
+from midwatch.gateway.authority import Authority
+from midwatch.gateway.dialling import verifying_context
+from midwatch.gateway.listener import Door, listen
+from midwatch.gateway.session import Limits, Post, Shared
+from midwatch.gateway.tokens import Lease, Token
+from midwatch.model.access import Caller, Right
+from midwatch.model.errors import Fenced, NotFound
+from midwatch.model.network.addresses import mapped_hosts
+from midwatch.model.network.egress_log import Batch, Denial
+from midwatch.model.runs.run import Attempt
+from midwatch.model.task import TaskSpec
+from midwatch.records import attempts, egress, runs, tasks, tenants
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.service import access
+from midwatch.service.attempts.gateway_store import RunKeeper
+from midwatch.service.context import Site
+from midwatch.service.secrets.secret_store import credentials_for
+
+__all__ = ["HostGateway", "JobNetwork", "Token", "denials"]
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+_BATCH_SECONDS = 1.0
+# The guest adds the gateway's certificate to the first file, and writes it alone to the second.
+_ALL_AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
+_TRUST = {"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/midwatch.pem"} | dict.fromkeys(
+    (
+        "AWS_CA_BUNDLE",
+        "CARGO_HTTP_CAINFO",
+        "CURL_CA_BUNDLE",
+        "DENO_CERT",
+        "GIT_SSL_CAINFO",
+        "HTTPLIB2_CA_CERTS",
+        "PIP_CERT",
+        "REQUESTS_CA_BUNDLE",
+        "SSL_CERT_FILE",
+    ),
+    _ALL_AUTHORITIES,
+)
+
+
+class JobNetwork(NamedTuple):
+    env: dict[str, str]
+    ca_pem: str
+    ports: list[int]
+
+
+class HostGateway:
+    """It has a thread and a loop of its own, so no job's traffic delays the worker's heartbeats."""
+
+    def __init__(self, site: Site, limits: Limits | None = None) -> None:
+        self._site = site
+        installation = site.keyring.installation()
+        self._signing_key = installation.derive("gateway token")
+        self._shared = Shared(
+            Authority(installation.derive("gateway authority")),
+            verifying_context(site.settings.egress_ca_file),
+            limits or Limits(),
+        )
+        mapped_hosts(site.settings.egress_hosts, "")  # A wrong entry fails now, and not at 3 AM.
+        _allow_many_sockets()
+        self._served: dict[Attempt, _Served] = {}
+        self._opening = threading.Lock()
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
+        self._thread.start()
+
+    def open(self, attempt: Attempt, sandbox_id: str, socket_path: Path) -> JobNetwork:
+        """Serve the attempt on this socket, if that is not so already."""
+        if attempt not in self._served:
+            post, keeper = self._post(attempt, sandbox_id)
+            with self._opening, structlog.contextvars.bound_contextvars(run_id=attempt.run_id):
+                if attempt not in self._served:
+                    self._served[attempt] = self._call(_Served.start(post, keeper, socket_path))
+        post = self._served[attempt].post
+        environment = _TRUST | post.credentials.environment
+        return JobNetwork(environment, self._shared.authority.pem, post.permit.policy.ports)
+
+    def issue(self, attempt: Attempt) -> Token:
+        """A new token, for as long as the attempt is its run's current one. Open it first."""
+        site = self._site
+        with site.db.write(attempt.tenant_id) as tx:
+            run = _current(tx, attempt)
+            if (served := self._served.get(attempt)) is None:
+                raise Fenced(f"This host does not serve run {run.id}; start a new run.")
+            revoked = run.restrictions.get("revoke", ())
+            granted = [name for name in served.post.credentials.names if name not in revoked]
+            lease = served.post.permit.lease
+            token = lease.mint(granted, site.settings.token_ttl)
+            attempts.update(tx, attempt, token_id=token.id)
+        self._loop.call_soon_threadsafe(lease.present, token.jwt)
+        return token
+
+    def release(self, attempt: Attempt) -> None:
+        """Cut the attempt's connections, record what is left to, and revoke its token for good."""
+        if served := self._served.get(attempt):
+            self._call(served.stop(last=True))
+            self._served.pop(attempt, None)
+        else:
+            RunKeeper(self._site, attempt, TaskSpec(command=())).record(Batch(), last=True)
+
+    def close(self) -> None:
+        """Stop serving, but revoke nothing: the next worker on this host takes the runs over."""
+        if self._loop.is_closed():
+            return
+        self._call(self._stop_all())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _post(self, attempt: Attempt, sandbox_id: str) -> tuple[Post, RunKeeper]:
+        site = self._site
+        with site.db.read() as tx:
+            run = _current(tx, attempt)
+            spec = tasks.revision(tx, run.tenant_id, run.digest or "").spec
+            mapped = mapped_hosts(site.settings.egress_hosts, tenants.get(tx, run.tenant_id).name)
+            entries = egress.get(tx, run.id).entries
+        keeper = RunKeeper(site, attempt, spec)
+        lease = Lease(self._signing_key, attempt, sandbox_id)
+        credentials = credentials_for(site, attempt)
+        return Post(self._shared, spec, lease, keeper, credentials, mapped, entries), keeper
+
+    async def _stop_all(self) -> None:
+        stops = [served.stop(last=False) for served in list(self._served.values())]
+        await asyncio.gather(*stops, return_exceptions=True)
+        self._served.clear()
+        await self._loop.shutdown_asyncgens()
+        await self._loop.shutdown_default_executor()
+
+    def _call(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+class _Served:
+    """An attempt's open door, and the recording of what passes it."""
+
+    def __init__(self, post: Post, keeper: RunKeeper, door: Door) -> None:
+        self.post, self._keeper, self._door = post, keeper, door
+        self._unrecorded = Batch()
+        self._turn = asyncio.Lock()
+        self._stopping = asyncio.Event()
+        self._recorder = asyncio.create_task(self._record_often())
+
+    @classmethod
+    async def start(cls, post: Post, keeper: RunKeeper, socket_path: Path) -> "_Served":
+        return cls(post, keeper, Door(post, listen(socket_path)))
+
+    async def stop(self, *, last: bool) -> None:
+        async with self._turn:
+            if not self._stopping.is_set():
+                self._stopping.set()
+                await self._door.close()
+                await self.post.close()
+            await self._recorder
+            await self._record(last=last)
+
+    async def _record_often(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), _BATCH_SECONDS)
+                return
+            try:
+                await self.post.tidy()
+                await self._record(last=False)
+            except Exception:
+                log.exception("gateway.decisions_kept_back")
+
+    async def _record(self, *, last: bool) -> None:
+        """A batch that could not be stored goes first the next time."""
+        if self._unrecorded:
+            await asyncio.to_thread(self._keeper.record, self._unrecorded)
+        self._unrecorded = self.post.journal.take()
+        if self._unrecorded or last:
+            await asyncio.to_thread(self._keeper.record, self._unrecorded, last=last)
+        self._unrecorded = Batch()
+
+
+def denials(site: Site, caller: Caller, tenant_name: str, run_id: str) -> list[Denial]:
+    """What the gateway refused a run, in the order in which each kind first came."""
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        if not (run_id.isalnum() and runs.find(tx, tenant_id=tenant.id, id=run_id)):
+            raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
+        return egress.denials_of(tx, run_id)
+
+
+def _current(tx: Transaction, attempt: Attempt) -> Run:
+    run = runs.fence(tx, attempt)
+    if attempts.get(tx, attempt).revoked:
+        raise Fenced(f"The token of run {run.id} was revoked; start a new run.")
+    return run
+
+
+def _allow_many_sockets() -> None:
+    """The usual soft limit of 1,024 descriptors is less than two busy sandboxes may take."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

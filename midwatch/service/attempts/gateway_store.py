@@ -1,0 +1,165 @@
+"""The records that the gateway reads and writes for one attempt."""
+
+from collections import Counter
+from decimal import Decimal
+from functools import partial
+from typing import Literal
+
+from midwatch.gateway.live_policy import Standing
+from midwatch.model.errors import Fenced
+from midwatch.model.files.tree import EMPTY
+from midwatch.model.files.version import Version
+from midwatch.model.network.egress_log import MOST_KINDS, OTHERS, Batch, is_unusual
+from midwatch.model.runs.run import Attempt, Reason, Status
+from midwatch.model.secrets.envfile import secret_values
+from midwatch.model.task import TaskSpec
+from midwatch.model.text.escape import visible
+from midwatch.model.units import rough_size
+from midwatch.records import attempts, egress, runs, snapshots, versions
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.service.audit import audit_log
+from midwatch.service.context import Site
+from midwatch.service.notifications import outbox
+from midwatch.service.runs import control, gates
+from midwatch.service.workspaces import protected
+from midwatch.service.workspaces.store import Store
+
+_JOB = "job"  # The actor of a request.
+
+
+class RunKeeper:
+    def __init__(self, site: Site, attempt: Attempt, spec: TaskSpec) -> None:
+        self._site, self._attempt, self._spec = site, attempt, spec
+        self._secrets: dict[bytes, str] = {}
+        self._searched = EMPTY
+
+    def standing(self) -> Standing:
+        with self._site.db.read() as tx:
+            try:
+                run = runs.fence(tx, self._attempt)
+            except Fenced:
+                return Standing()
+            if run.stop and run.stop.reason is Reason.REVOKED:
+                return Standing()  # Code that is no longer approved gets no grace on the network.
+            budget, coming = run.restrictions.get("budget"), self._coming(tx)
+            return Standing(
+                current=not attempts.get(tx, self._attempt).revoked,
+                held=run.status is not Status.RUNNING,
+                denied=tuple(run.restrictions.get("deny", ())),
+                revoked=frozenset(run.restrictions.get("revoke", ())),
+                budget=None if budget is None else Decimal(budget),
+                narrowed=frozenset(egress.get(tx, run.id).narrowed if self._spec.narrow else ()),
+                version=coming.number if coming else 0,
+            )
+
+    def workspace_secrets(self) -> dict[bytes, str]:
+        """Those in the files that the job was given, and in any that live sync may bring it."""
+        attempt, store = self._attempt, Store(self._site, self._attempt.tenant_id)
+        with self._site.db.read() as tx:
+            snapshot = snapshots.find(tx, run_id=attempt.run_id, attempt=attempt.number)
+            coming = self._coming(tx)
+        given = snapshot.given if snapshot else EMPTY
+        for root in (given, coming.root if coming else given):
+            for path, content in protected.protected_files(store, root, since=self._searched):
+                for name, value in secret_values(path, content).items():
+                    words = f"the value of {name} in {path.decode(errors='replace')}"
+                    self._secrets[value.encode()] = visible(words)
+            self._searched = root
+        return self._secrets
+
+    def narrow(self, subsets: frozenset[int]) -> None:
+        with self._site.db.write(self._attempt.tenant_id) as tx:
+            run = runs.fence(tx, self._attempt)
+            before = set(egress.get(tx, run.id).narrowed)
+            egress.put(tx, run.id, narrowed=sorted(before | subsets))
+            for entry in (self._spec.narrow[index] for index in sorted(subsets - before)):
+                detail = {"after": entry.secret or entry.host, "allow": list(entry.allow)}
+                self._audit(tx, audit_log.SYSTEM, [("run.narrowed", detail)])
+
+    def sound_alarm(self, action: Literal["revoke", "pause"], why: str) -> None:
+        if action == "pause":
+            control.hold(self._site, self._attempt, f"The run was paused, as {why}.")
+            return
+        with self._site.db.write(self._attempt.tenant_id) as tx:
+            run = runs.fence(tx, self._attempt)
+            before = set(run.restrictions.get("revoke", ()))
+            if not (new := sorted(set(self._spec.secrets) - before)):
+                return
+            runs.update(tx, run.id, restrictions=run.restrictions | {"revoke": [*before, *new]})
+            self._audit(tx, audit_log.SYSTEM, [("run.restricted", {"revoke": new, "why": why})])
+            body = f"The run can no longer use {', '.join(new)}, as {why}."
+            self._notify(tx, run, "alarm", f"{run.task} lost its secrets", body)
+
+    def pass_gate(self, kind: Literal["request", "install"], detail: str) -> bool:
+        return gates.pass_gate(self._site, self._attempt, kind, detail)
+
+    def record(self, batch: Batch, *, last: bool = False) -> None:
+        """Store a batch, whole or not at all. The last one also revokes the attempt's token."""
+        with self._site.db.write(self._attempt.tenant_id) as tx:
+            if runs.find(tx, id=self._attempt.run_id) is None:
+                return  # It went with its tenant.
+            # What did leave belongs in the trail, even if the attempt no longer counts.
+            self._trail(tx, batch, last)
+            if last:
+                attempts.update(tx, self._attempt, revoked=True)
+            try:
+                run = runs.fence(tx, self._attempt)
+            except Fenced:
+                return
+            if batch:
+                self._count(tx, run, batch)
+
+    def _coming(self, tx: Transaction) -> Version | None:
+        """The head, if live sync brings it into the sandbox."""
+        live = self._spec.sync == "live"
+        return versions.head(tx, self._attempt.tenant_id, self._spec.workspace) if live else None
+
+    def _trail(self, tx: Transaction, batch: Batch, last: bool) -> None:
+        kept = egress.get(tx, self._attempt.run_id)
+        summary = Counter(kept.summary)
+        for line, count in batch.summary.items():
+            has_room = line in summary or len(summary) < MOST_KINDS
+            summary[line if has_room else f"{line.partition(':')[0]}: {OTHERS}"] += count
+        entries: list[tuple[str, audit_log.Detail]] = [
+            ("request", entry) for entry in batch.entries
+        ]
+        if last and summary:
+            entries.append(("request.summary", {"counts": dict(summary)}))
+        if entries or batch.summary:
+            self._audit(tx, _JOB, entries)
+            counts = Counter(kept.entries) + Counter(entry["decision"] for entry in batch.entries)
+            egress.put(tx, kept.run_id, entries=counts, summary={} if last else summary)
+
+    def _count(self, tx: Transaction, run: Run, batch: Batch) -> None:
+        runs.add(
+            tx,
+            run.id,
+            egress_allowed=batch.allowed,
+            egress_denied=batch.denied,
+            egress_bytes=batch.sent + batch.received,
+        )
+        if batch.denials:
+            egress.add_denials(tx, run.id, batch.denials)
+        kept = egress.get(tx, run.id)
+        sent = kept.sent + batch.sent
+        tell = not kept.upload_told and is_unusual(sent, partial(egress.sent_before, tx, run))
+        egress.put(tx, run.id, sent=sent, upload_told=kept.upload_told or tell)
+        if tell:
+            body = (
+                f"The run has sent {rough_size(sent)} so far, far more than the task did before. "
+                f"`midwatch audit --run {run.id}` shows where to."
+            )
+            self._notify(tx, run, "upload", f"{run.task} is uploading unusually much", body)
+
+    def _audit(
+        self, tx: Transaction, actor: str, entries: list[tuple[str, audit_log.Detail]]
+    ) -> None:
+        attempt = self._attempt
+        audit_log.record_many(self._site, tx, attempt.tenant_id, actor, entries, attempt.run_id)
+
+    def _notify(self, tx: Transaction, run: Run, kind: str, title: str, body: str) -> None:
+        fold = f"{kind}:{run.task}"
+        outbox.post(
+            self._site, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold
+        )

@@ -1,0 +1,125 @@
+"""The steps around a job, on its host. Each can be repeated, by this process or the next."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from midwatch.model.errors import SandboxLost
+from midwatch.model.runs.run import Attempt, Status
+from midwatch.model.task import TaskSpec
+from midwatch.model.units import format_time
+from midwatch.records import attempts, runs, tasks
+from midwatch.records.attempts import AttemptRow
+from midwatch.records.runs import Run
+from midwatch.sandbox.guest import Sandbox
+from midwatch.sandbox.types import Shape
+from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.audit import audit_log
+from midwatch.service.billing import tiers
+from midwatch.service.runs import gates, scheduler
+from midwatch.service.sync import transfer
+from midwatch.service.workspaces import skills
+
+
+@dataclass
+class Step:
+    run: Run
+    row: AttemptRow
+    detail: dict[str, Any] = field(default_factory=dict)  # For the audit trail.
+
+
+@contextmanager
+def step(host: LocalHost, attempt: Attempt, name: str) -> Iterator[Step]:
+    """Take a step only for a current attempt, and note it in the trail once it is done."""
+    site, began = host.site, host.site.now()
+    with site.db.read() as tx:
+        taken = Step(runs.fence(tx, attempt), attempts.get(tx, attempt))
+    yield taken
+    with site.db.write(attempt.tenant_id) as tx:
+        runs.fence(tx, attempt)
+        times = attempts.get(tx, attempt).steps
+        if name not in times:
+            span = [format_time(began), format_time(site.now())]
+            attempts.update(tx, attempt, steps=times | {name: span})
+            detail = {"step": name, "attempt": attempt.number, **taken.detail}
+            audit_log.record(
+                site, tx, attempt.tenant_id, audit_log.SYSTEM, "run.step", detail, attempt.run_id
+            )
+
+
+def provision(host: LocalHost, attempt: Attempt) -> dict[str, str]:
+    with step(host, attempt, "provision") as taken:
+        if taken.row.sandbox_id:
+            sandbox = sandbox_of(host, taken.row)
+        else:
+            with host.site.db.read() as tx:
+                spec = tasks.spec_of(tx, taken.run)
+            sandbox = host.take(shape_of(host, spec, taken.run.tier or ""))
+            # If this fails, the sandbox belongs to nobody, and the reaper removes it.
+            with host.site.db.write(attempt.tenant_id) as tx:
+                runs.fence(tx, attempt)
+                attempts.update(tx, attempt, sandbox_id=sandbox.id)
+                runs.update(tx, attempt.run_id, image_id=sandbox.image_id)
+        taken.detail = {"host": host.id, "sandbox": sandbox.id, "image": sandbox.image_id}
+    scheduler.hand_on(host.site)
+    return taken.detail
+
+
+def sync_in(host: LocalHost, attempt: Attempt) -> None:
+    site = host.site
+    with step(host, attempt, "sync_in") as taken:
+        if "sync_in" in taken.row.steps or taken.run.stop:
+            return
+        sandbox = sandbox_of(host, taken.row)
+        with site.db.read() as tx:
+            revision = tasks.revision(tx, attempt.tenant_id, taken.run.digest or "")
+        if files := skills.load(site, attempt.tenant_id, revision.skill):
+            sandbox.send_files("skill", skills.entries(files))
+        transfer.sync_in(site, attempt, sandbox)
+
+
+def issue_token(host: LocalHost, attempt: Attempt) -> dict[str, str]:
+    """Returns the token's id and expiry. The token itself goes only to the sandbox."""
+    with step(host, attempt, "issue_token") as taken:
+        sandbox = sandbox_of(host, taken.row)
+        host.gateway.open(attempt, sandbox.id, sandbox.gateway_socket)
+        token = host.gateway.issue(attempt)
+        sandbox.set_token(token.jwt)
+        taken.detail = {"token_id": token.id, "expires_at": format_time(token.expires_at)}
+    return taken.detail
+
+
+def sync_out(host: LocalHost, attempt: Attempt) -> None:
+    with step(host, attempt, "sync_out") as taken:
+        sandbox = sandbox_of(host, taken.row)
+        sandbox.stop_job()
+        changes = transfer.sync_out(host.site, attempt, sandbox)
+        outcome = taken.row.outcome
+        if changes.bulk_delete and outcome and outcome.status is Status.SUCCEEDED:
+            detail = f"{changes.deleted} files, over half of the workspace {taken.run.workspace}"
+            gates.ask(host.site, attempt, "bulk_delete", detail, key="bulk_delete")
+
+
+def destroy(host: LocalHost, attempt: Attempt) -> None:
+    with step(host, attempt, "destroy") as taken:
+        discard(host, attempt, taken.row.sandbox_id)
+
+
+def discard(host: LocalHost, attempt: Attempt, sandbox_id: str | None) -> None:
+    """Needs no fence: it takes things away, which is right for a stale attempt too."""
+    try:
+        host.gateway.release(attempt)
+    finally:
+        if sandbox_id:
+            host.sandboxes.remove(sandbox_id)
+
+
+def shape_of(host: LocalHost, spec: TaskSpec, tier: str) -> Shape:
+    return Shape(spec.image, spec.memory, tiers.tier_named(host.site, tier).cpus)
+
+
+def sandbox_of(host: LocalHost, row: AttemptRow) -> Sandbox:
+    if row.sandbox_id is None:
+        raise SandboxLost("The attempt has no sandbox; it needs a new one.")
+    return host.sandboxes.attach(row.sandbox_id)

@@ -1,0 +1,74 @@
+"""A job's system calls, on their way into the audit trail."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+from sqlalchemy.exc import SQLAlchemyError
+
+from midwatch.model.errors import Fenced, MidwatchError
+from midwatch.model.runs.run import Attempt
+from midwatch.records import runs
+from midwatch.sandbox.guest import Sandbox
+from midwatch.sandbox.trace.summary import Note
+from midwatch.service.audit import audit_log
+from midwatch.service.context import Site
+
+log = structlog.get_logger()
+
+_ACTOR = "job"
+_EVERY = 1.0
+_LOST: Note = ("syscall.lost", {"message": "The rest of this attempt's calls went unrecorded."})
+
+
+@contextmanager
+def recording(site: Site, attempt: Attempt, sandbox: Sandbox) -> Iterator[None]:
+    """Record what the job does while this is open, and end with the totals."""
+    if site.settings.trace == "off":
+        yield
+        return
+    recorder, over = _Recorder(site, attempt, sandbox), threading.Event()
+
+    def keep_up() -> None:
+        while not over.wait(_EVERY):
+            recorder.store(last=False)
+
+    thread = threading.Thread(target=keep_up, name="syscalls", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+        recorder.store(last=True)
+
+
+class _Recorder:
+    def __init__(self, site: Site, attempt: Attempt, sandbox: Sandbox) -> None:
+        self._site = site
+        self._attempt = attempt
+        self._sandbox = sandbox
+        self._done = False
+
+    def store(self, last: bool) -> None:
+        """What cannot be stored now stays with the reader for the next time."""
+        if self._done:
+            return
+        notes = self._sandbox.trace(last=last)
+        if notes == []:
+            return
+        attempt = self._attempt
+        try:
+            with self._site.db.write(attempt.tenant_id) as tx:
+                runs.fence(tx, attempt)
+                audit_log.record_many(
+                    self._site, tx, attempt.tenant_id, _ACTOR, notes or [_LOST], attempt.run_id
+                )
+        except Fenced:
+            self._done = True
+        except (MidwatchError, SQLAlchemyError) as error:
+            log.warning("syscalls_not_stored", run_id=attempt.run_id, error=str(error))
+        else:
+            self._done = notes is None
+            self._sandbox.trace(stored=len(notes or ()))

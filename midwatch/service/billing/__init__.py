@@ -1,0 +1,1 @@
+"""Tiers, quotas, the ledger and its export."""

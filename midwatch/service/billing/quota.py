@@ -1,0 +1,36 @@
+"""The monthly limits of a tier.
+
+What a tenant has used is its totals plus its admitted runs that have not settled. So an admitted
+run's row is the reservation, and there is no counter that a crash could leave wrong.
+"""
+
+from datetime import datetime
+from decimal import Decimal
+
+from midwatch.model.access import Tenant
+from midwatch.model.billing.months import month_of
+from midwatch.model.billing.quota import out_of_runs
+from midwatch.model.errors import OverLimit
+from midwatch.records import tenants, totals
+from midwatch.records.database import Transaction
+from midwatch.service.billing import ledger
+from midwatch.service.billing.tiers import tier_named
+from midwatch.service.context import Site
+
+
+def reserve(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
+    """Let one more run in. The caller stores the result as its `admitted_at`, in `tx`."""
+    admitted_at = ledger.open_month(site, tx, tenant, now)
+    month, tier = month_of(admitted_at), tier_named(site, tenant.tier)
+    if tier.runs_per_month is not None:
+        runs = totals.used(tx, tenant.id, month).runs + 1
+        if runs > tier.runs_per_month:
+            raise OverLimit(out_of_runs(tier, month))
+        ledger.announce(site, tx, tenant, month, "runs_per_month", runs)
+    return admitted_at
+
+
+def shared_spend_left(site: Site, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:
+    """Dollars that the tenant may still spend on shared keys, live runs included. None is any."""
+    limit = tier_named(site, tenants.get(tx, tenant_id).tier).shared_spend_per_month
+    return None if limit is None else limit - totals.used(tx, tenant_id, month).shared_model_cost

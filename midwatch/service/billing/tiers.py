@@ -1,0 +1,80 @@
+"""The tiers in force. The operator's file is read again whenever it changes."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import cast
+
+import structlog
+
+from midwatch.model.access import Caller, Right
+from midwatch.model.billing.tiers import BUILT_IN, Tier, parse_tiers
+from midwatch.model.errors import Invalid, OverLimit
+from midwatch.model.page import PAGE_SIZE, Page, page_of
+from midwatch.model.tenants import TierInfo
+from midwatch.model.text.escape import decode_file
+from midwatch.service.context import Site
+from midwatch.settings import Settings
+
+_log = structlog.get_logger()
+_last_sound: dict[Path, dict[str, Tier]] = {}
+
+
+def load(settings: Settings) -> dict[str, Tier]:
+    """The tiers that a tenant can be given. Raises Invalid if the file is wrong."""
+    path = settings.tiers_file
+    if path is None:
+        return BUILT_IN
+    try:
+        _last_sound[path] = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise Invalid(
+            f"The tiers file {path} cannot be read ({error.strerror}); check MIDWATCH_TIERS_FILE."
+        ) from None
+    return _last_sound[path]
+
+
+def find(site: Site, name: str) -> Tier | None:
+    try:
+        defined = load(site.settings)
+    except Invalid as error:
+        # A slip in the evening's edit must not refuse the night's runs.
+        if site.settings.tiers_file not in _last_sound:
+            raise
+        _log.error("tiers_file_ignored", cause=str(error))
+        defined = _last_sound[site.settings.tiers_file]
+    # Tenants from before the file, `default` among them, keep their built-in tier.
+    return defined.get(name) or BUILT_IN.get(name)
+
+
+def tier_named(site: Site, name: str) -> Tier:
+    if (tier := find(site, name)) is None:
+        raise OverLimit(
+            f"The tier {name} is no longer in the tiers file; the operator can put it back, or "
+            "move the tenant with `midwatch tenant set-tier`."
+        )
+    return tier
+
+
+def check_offered(site: Site, name: str) -> str:
+    defined = load(site.settings)
+    if name not in defined:
+        raise Invalid(f"There is no tier {name[:80]!r}; use one of {', '.join(defined)}.")
+    return name
+
+
+def page(
+    site: Site, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
+) -> Page[TierInfo]:
+    caller.require(Right.OPERATE)
+    defined = load(site.settings)
+    found = [describe(defined[name]) for name in sorted(defined) if name > (after or "")]
+    return page_of(found, limit, lambda tier: tier["name"])
+
+
+def describe(tier: Tier) -> TierInfo:
+    return cast(TierInfo, tier.model_dump(mode="json"))
+
+
+@lru_cache(maxsize=4)
+def _parse(data: bytes, source: str) -> dict[str, Tier]:
+    return parse_tiers(decode_file(data, source), source)

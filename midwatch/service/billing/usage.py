@@ -1,0 +1,108 @@
+"""Usage: the ledger's totals, by month, day or task."""
+
+from contextlib import suppress
+
+from midwatch.model.access import Caller, Right, Role
+from midwatch.model.billing.months import check_month, month_of
+from midwatch.model.billing.usage import Grouping, UsageRow
+from midwatch.model.errors import Forbidden, Invalid, NotFound
+from midwatch.model.names import OWN_TENANT
+from midwatch.model.page import MAX_PAGE_SIZE, PAGE_SIZE, Page, page_of
+from midwatch.records import billing_periods, tenants, totals
+from midwatch.records.totals import Total
+from midwatch.service import access
+from midwatch.service.billing import ledger
+from midwatch.service.context import Site
+
+
+def page(
+    site: Site,
+    caller: Caller,
+    tenant_name: str | None,
+    month: str | None = None,
+    by: Grouping = "month",
+    after: str | None = None,
+    limit: int = PAGE_SIZE,
+) -> Page[UsageRow]:
+    """One tenant's rows, or with None those of all, removed ones too. The default is this month."""
+    tenant_id = _scope(site, caller, tenant_name)
+    this_month = month_of(site.now())
+    month = this_month if month is None else check_month(month)
+    _close_earlier_months(site, this_month, tenant_id)
+    with site.db.read() as tx:
+        found = totals.page(tx, month, by, tenant_id, _place(after), limit + 1)
+        busy = totals.unsettled_tenants(tx, month, {total.tenant_id for total in found})
+    over = month < this_month
+    # A month that is over keeps the limit that it had, whatever becomes of the tiers file.
+    limits = {} if over else {t: ledger.runs_limit(site, t) for t in {t.tier for t in found}}
+    shown = page_of(found, limit, lambda t: "/".join(getattr(t, name) for name in totals.ORDER))
+    items = [
+        _row(total, over and total.tenant_id not in busy, limits.get(total.tier, total.runs_limit))
+        for total in shown["items"]
+    ]
+    return {"items": items, "next": shown["next"]}
+
+
+def rows(
+    site: Site,
+    caller: Caller,
+    tenant_name: str | None,
+    month: str | None = None,
+    by: Grouping = "month",
+) -> list[UsageRow]:
+    """Every page."""
+    month = month_of(site.now()) if month is None else month
+    found: list[UsageRow] = []
+    after = None
+    while True:
+        part = page(site, caller, tenant_name, month, by, after, MAX_PAGE_SIZE)
+        found += part["items"]
+        if (after := part["next"]) is None:
+            return found
+
+
+def require_all_tenants(caller: Caller) -> None:
+    caller.require(Right.USAGE)
+    if not caller.sees_all_tenants:
+        raise Forbidden(
+            f"This key sees only the usage of the tenant {caller.tenant}; "
+            "use one with the role operator or billing."
+        )
+
+
+def _scope(site: Site, caller: Caller, name: str | None) -> str | None:
+    if name is None or (name == OWN_TENANT and caller.role is Role.BILLING):
+        require_all_tenants(caller)
+        return None
+    return access.tenant(site, caller, name, Right.USAGE).id
+
+
+def _close_earlier_months(site: Site, month: str, tenant_id: str | None) -> None:
+    """Before a month is called final, wait for any admission under way and bar later ones."""
+    with site.db.read() as tx:
+        behind = billing_periods.behind(tx, month, tenant_id)
+    for each in behind:
+        with suppress(NotFound), site.db.write(each) as tx:
+            ledger.open_month(site, tx, tenants.get(tx, each), site.now())
+
+
+def _place(after: str | None) -> list[str] | None:
+    place = after.split("/") if after else None
+    if place and len(place) != len(totals.ORDER):
+        raise Invalid("That is not a cursor of this list; pass `next` of the page before.")
+    return place
+
+
+def _row(total: Total, final: bool, runs_limit: int | None) -> UsageRow:
+    return {
+        "tenant": total.tenant,
+        "tier": total.tier,
+        "month": total.month,
+        "day": total.item if total.grouping == "day" else None,
+        "task": total.item if total.grouping == "task" else None,
+        "final": final,
+        "runs_limit": runs_limit,
+        **total.amounts.dump(),
+        "billing_id": total.billing_id,
+        "tenant_id": total.tenant_id,
+    }

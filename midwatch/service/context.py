@@ -1,0 +1,32 @@
+"""One installation, as a process that is connected to it sees it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from midwatch.records.database import Database
+from midwatch.service.temporal_client import Temporal
+from midwatch.settings import Settings
+from midwatch.storage.bucket import Bucket
+from midwatch.storage.keyring import Keyring
+
+
+@dataclass(eq=False)
+class Site:
+    settings: Settings
+    db: Database
+    bucket: Bucket
+    keyring: Keyring
+    temporal: Temporal
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+
+@contextmanager
+def open_site(settings: Settings) -> Iterator[Site]:
+    with closing(Database(settings.records_url)) as db, closing(Bucket(settings)) as bucket:
+        keyring = Keyring(bucket, settings.master_key_path)
+        with closing(Temporal(settings, keyring)) as temporal:
+            yield Site(settings, db, bucket, keyring, temporal)

@@ -1,0 +1,1 @@
+"""Channels, the notification outbox and its delivery."""

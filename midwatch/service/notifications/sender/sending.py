@@ -1,0 +1,121 @@
+"""One delivery through Apprise. It confines the process that it runs in."""
+
+import ipaddress
+import logging
+import re
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from apprise import (
+    Apprise,
+    AppriseAsset,
+    AppriseAttachment,
+    NotifyBase,
+    NotifyFormat,
+    NotifyType,
+)
+from apprise.plugins import N_MGR, url_to_dict
+from apprise.plugins.custom_form import NotifyForm
+from apprise.plugins.custom_json import NotifyJSON
+from apprise.plugins.custom_xml import NotifyXML
+from apprise.plugins.email import NotifyEmail
+from apprise.plugins.ntfy import NotifyNtfy
+
+from midwatch.model.errors import Invalid
+from midwatch.model.network.addresses import is_public
+from midwatch.model.notifications import inert
+from midwatch.service.notifications.sender.confinement import Confinement, not_public
+from midwatch.service.notifications.sender.messages import Message, Parcel, Receipt
+
+# These show text as it is. Any other may be a chat, which finds mentions and links in it.
+_LITERAL = (NotifyEmail, NotifyForm, NotifyJSON, NotifyNtfy, NotifyXML)
+_TYPES = {
+    "failed": NotifyType.FAILURE,
+    "refused": NotifyType.FAILURE,
+    "missed": NotifyType.FAILURE,
+    "recovered": NotifyType.SUCCESS,
+    "test": NotifyType.INFO,
+}
+_CAUSES = {
+    r"\berror=([1-5][0-9]{2})\b": r"the service answered with status \1",
+    r"Exception: .*?\(([45][0-9]{2}), b": r"the mail server answered with code \1",
+    r"CERTIFICATE_VERIFY_FAILED": "the service's certificate is not trusted",
+    r"STARTTLS extension not supported|\[SSL": "the service does not speak TLS on that port",
+    r"\[Errno -[0-9]\]": "the host's name does not resolve",
+    r"Connection refused": "the connection was refused",
+    r"timed out": "the service did not answer in time",
+}
+
+
+def send(parcel: Parcel) -> Receipt:
+    confinement = Confinement(dict(parcel.mapped))
+    confinement.impose()
+    try:
+        plugin = _plugin(parcel)
+    except Invalid as error:
+        return Receipt(error=str(error))
+    cause = _notify(plugin, parcel.message) if parcel.message else None
+    return Receipt(str(plugin.service_name), cause and (confinement.refusal or cause))
+
+
+def _plugin(parcel: Parcel) -> NotifyBase:
+    # Every option that names a template or a key file loads it through this.
+    AppriseAttachment.add = _refuse_files  # type: ignore[method-assign]
+    asset = AppriseAsset(async_mode=False, pgp_autogen=False, pem_autogen=False)
+    asset.app_id = asset.app_desc = "Midwatch"
+    try:
+        parts = url_to_dict(parcel.url)  # type: ignore[no-untyped-call]
+        _check_kind(N_MGR[parts["schema"]])  # Before any of its code sets anything up.
+        plugin = Apprise.instantiate(parts, asset=asset, suppress_exceptions=False)
+    except Invalid:
+        raise
+    except Exception:  # Each plugin has its own way to fail, and its message may hold a token.
+        plugin = None
+    if plugin is None:
+        raise Invalid("Apprise knows no such service, or the URL lacks a part that it needs")
+    host = getattr(plugin, "smtp_host", None) or plugin.host or ""
+    if _is_plainly_local(host) and not any(host == name for (name, _), _ in parcel.mapped):
+        raise Invalid(not_public(host))
+    return plugin
+
+
+def _notify(plugin: NotifyBase, message: Message) -> str | None:
+    """Why it failed, if it did."""
+    title, body = message.title, message.body
+    if not isinstance(plugin, _LITERAL):
+        title, body = inert(title), inert(body)
+    apprise = Apprise(plugin)
+    logging.getLogger("apprise").setLevel(logging.DEBUG)  # Only there does it give the cause.
+    kind = _TYPES.get(message.kind, NotifyType.WARNING)
+    result = apprise.notify(body, title, kind, NotifyFormat.TEXT, log_level=logging.DEBUG)
+    if result:
+        return None
+    # The log also has the payload, in which a job's output could pose as a cause.
+    log = "\n".join(
+        entry.message
+        for entry in result.logs()
+        if entry.message.startswith(("Failed", "Socket Exception"))
+    )
+    for pattern, cause in _CAUSES.items():
+        if found := re.search(pattern, log):
+            return found.expand(cause)
+    return "the service did not take the message"
+
+
+def _check_kind(kind: type[NotifyBase]) -> None:
+    """Leave out what acts on the server itself, and what dials from C, past the confinement."""
+    own = [sys.modules[base.__module__] for base in kind.__mro__ if base not in NotifyBase.__mro__]
+    if not (issubclass(kind, NotifyEmail) or any(hasattr(module, "requests") for module in own)):
+        raise Invalid(f"{kind.service_name} is reached by neither mail nor HTTP")
+
+
+def _is_plainly_local(host: str) -> bool:
+    """Only so that `channel add` can say so at once. The confinement is the check that counts."""
+    with suppress(ValueError):
+        return not is_public(str(ipaddress.ip_address(host.strip("[]"))))
+    return host.lower() == "localhost"
+
+
+def _refuse_files(*_: Any, **__: Any) -> NoReturn:
+    raise Invalid("it names a template or a key file, and a channel may not read files")

@@ -1,0 +1,99 @@
+"""What a page about one run or one task shows beyond its record."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from midwatch.model.access import Caller, Right
+from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView
+from midwatch.model.task import TaskSpec
+from midwatch.records import attempts, tasks, tenants
+from midwatch.records import runs as rows
+from midwatch.records.attempts import AttemptRow
+from midwatch.records.runs import Run
+from midwatch.service import access
+from midwatch.service.context import Site
+from midwatch.service.runs import requests
+from midwatch.service.schedules import schedule_state
+from midwatch.service.tasks import revisions as task_views
+
+_ON_A_HOST = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
+
+
+class Step(NamedTuple):
+    name: str
+    attempt: int | None
+    start: datetime
+    end: datetime | None  # None while it lasts.
+
+
+@dataclass(frozen=True)
+class RunDetail:
+    record: Record
+    actor: str
+    params: dict[str, str]
+    secrets: tuple[str, ...]
+    restrictions: Restriction
+    steps: list[Step]
+    workflow_run_id: str | None
+
+
+@dataclass(frozen=True)
+class TaskDetail:
+    view: TaskView
+    spec: TaskSpec  # The approved revision, or else the newest.
+
+
+def run(site: Site, caller: Caller, tenant_name: str, run_id: str) -> RunDetail:
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        found = requests.named(tx, tenant.id, run_id)
+        return RunDetail(
+            requests.record(tx, found),
+            found.actor,
+            found.params,
+            tasks.spec_of(tx, found).secrets if found.digest else (),
+            found.restrictions,
+            _steps(found, attempts.of_run(tx, found.id), site.now()),
+            found.workflow_run_id,
+        )
+
+
+def task(site: Site, caller: Caller, tenant_name: str, name: str) -> TaskDetail:
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        found = tasks.named(tx, tenant.id, name)
+        return TaskDetail(task_views.view(site, tx, found), schedule_state.spec_in_force(tx, found))
+
+
+def tenant_of_run(site: Site, caller: Caller, run_id: str) -> str | None:
+    """For an operator, who may follow a link to any tenant's run."""
+    caller.require(Right.OPERATE)
+    with site.db.read() as tx:
+        found = rows.find(tx, id=run_id) if run_id.isalnum() else None
+        return tenants.get(tx, found.tenant_id).name if found else None
+
+
+def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[Step]:
+    taken = [
+        Step(name, row.number, *map(datetime.fromisoformat, row.steps[name]))
+        for row in tried
+        for name in _ON_A_HOST
+        if name in row.steps
+    ]
+    began = max(run.queued_at, run.scheduled_for or run.queued_at)
+    if not tried:
+        return (
+            [Step("admit", None, began, run.finished_at)]
+            if began <= (run.finished_at or now)
+            else []
+        )
+    admitted = taken[0].start if taken else run.admitted_at or began
+    steps = [Step("admit", None, min(began, admitted), admitted), *taken]
+    latest = steps[-1].end or began
+    if run.finished_at:
+        steps.append(Step("settle", None, min(latest, run.finished_at), run.finished_at))
+    elif run.status in ACTIVE:
+        following = (name for name in _ON_A_HOST if name not in tried[-1].steps)
+        steps.append(Step(next(following, "settle"), tried[-1].number, latest, None))
+    return steps

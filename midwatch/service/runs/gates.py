@@ -1,0 +1,205 @@
+"""Gates: a run stops before a dangerous step, and its task's policy or a person decides."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from midwatch.model.access import Caller, Right
+from midwatch.model.errors import Conflict, NotFound
+from midwatch.model.page import Page, page_of
+from midwatch.model.runs.gates import policy_for
+from midwatch.model.runs.run import WANTS, Attempt, GateView
+from midwatch.model.text.escape import visible
+from midwatch.model.units import format_time
+from midwatch.records import gates, runs, tasks
+from midwatch.records.database import Transaction
+from midwatch.records.gates import Gate
+from midwatch.records.runs import Run
+from midwatch.service import access
+from midwatch.service.audit import audit_log
+from midwatch.service.context import Site
+from midwatch.service.notifications import outbox
+from midwatch.service.runs import scheduler
+from midwatch.service.runs.control import refresh_hold
+
+_POLICY = "policy"
+_LONGEST_DETAIL = 4000
+_MOST_PER_ATTEMPT = 200  # Beyond this all are denied unseen, so a job cannot fill disk or inbox.
+_POLL_SECONDS = 0.25
+
+
+def ask(
+    site: Site, attempt: Attempt, kind: str, detail: str, key: str, patterns: Sequence[str] = ()
+) -> Gate:
+    """The gate for this question, opened now unless it was asked before under the same key."""
+    with site.db.write(attempt.tenant_id) as tx:
+        run, now = runs.fence(tx, attempt), site.now()
+        earlier = gates.matching(tx, run_id=run.id, attempt=attempt.number)
+        if same := next((gate for gate in earlier if gate.key == key), None):
+            return same
+        spec = tasks.spec_of(tx, run)
+        policy = policy_for(spec.gates, kind, patterns)
+        if len(earlier) >= _MOST_PER_ATTEMPT and kind != "bulk_delete":
+            decision = "allow" if policy == "allow" else "deny"
+            return replace(earlier[-1], kind=kind, decision=decision, decided_by=_POLICY)
+        gate = gates.insert(
+            tx,
+            tenant_id=run.tenant_id,
+            run_id=run.id,
+            attempt=attempt.number,
+            key=key,
+            kind=kind,
+            detail=_shown(detail),
+            asked_at=now,
+            expires_at=now + spec.gate_timeout,
+        )
+        if policy != "ask":
+            return _decide(site, tx, gate, _POLICY, allow=policy == "allow")
+        refresh_hold(site, tx, run)
+        audit_log.record(
+            site, tx, run.tenant_id, audit_log.SYSTEM, "gate.asked", _about(gate), run.id
+        )
+        _notify(site, tx, run, gate, reminder=False)
+        return gate
+
+
+def pass_gate(site: Site, attempt: Attempt, kind: str, detail: str) -> bool:
+    """Wait, in the gateway, until a request is allowed or denied."""
+    if kind == "install":
+        # One install is many requests, and its command may have been allowed already.
+        with site.db.read() as tx:
+            if gates.matching(
+                tx, run_id=attempt.run_id, attempt=attempt.number, kind=kind, decision="allow"
+            ):
+                return True
+    key = kind if kind == "install" else hashlib.sha256(detail.encode(errors="replace")).hexdigest()
+    gate = ask(site, attempt, kind, detail, key)
+    while gate.decision is None:
+        time.sleep(_POLL_SECONDS)
+        with site.db.read() as tx:
+            runs.fence(tx, attempt)
+            (gate,) = gates.matching(tx, id=gate.id)
+    if kind == "install" or gate.decision != "allow":
+        return gate.decision == "allow"
+    # A person allowed one request. Of several alike that waited here, the others ask anew.
+    with site.db.write(attempt.tenant_id) as tx:
+        if gates.matching(tx, id=gate.id, key=key):
+            gates.update(tx, gate.id, key=None)
+            return True
+    return pass_gate(site, attempt, kind, detail)
+
+
+def waiting(
+    site: Site, caller: Caller, tenant_name: str, after: str | None, limit: int
+) -> Page[GateView]:
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        views = [_view(tx, gate) for gate in gates.matching(tx, tenant_id=tenant.id, decision=None)]
+    return page_of([view for view in views if _cursor(view) > (after or "")], limit, _cursor)
+
+
+def get(site: Site, caller: Caller, tenant_name: str, gate_id: str) -> GateView:
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        return _view(tx, _named(tx, tenant.id, gate_id))
+
+
+def decide(site: Site, caller: Caller, tenant_name: str, gate_id: str, *, allow: bool) -> GateView:
+    tenant = access.tenant(site, caller, tenant_name, Right.APPROVE)
+    with site.db.write(tenant.id) as tx:
+        gate = _named(tx, tenant.id, gate_id)
+        if gate.decision is None:
+            gate = _decide(site, tx, gate, caller.actor, allow=allow)
+        elif gate.decision != ("allow" if allow else "deny"):
+            why = (
+                f"{gate.decided_by} said {gate.decision}"
+                if gate.decided_by
+                else "its attempt ended"
+            )
+            raise Conflict(
+                f"Gate {gate.id} is closed, as {why}; `midwatch gates` lists the open ones."
+            )
+        view = _view(tx, gate)
+    scheduler.follow_up(site)
+    return view
+
+
+def remind_and_expire(site: Site) -> None:
+    """Halfway through a wait, tell every channel once. At its end, deny."""
+    with site.db.read() as tx:
+        unanswered = gates.matching(tx, decision=None)
+    now = site.now()
+    for seen in unanswered:
+        halfway = seen.asked_at + (seen.expires_at - seen.asked_at) / 2
+        if now < (seen.expires_at if seen.reminded else halfway):
+            continue
+        with site.db.write(seen.tenant_id) as tx:
+            for gate in gates.matching(tx, id=seen.id, decision=None):
+                if now >= gate.expires_at:
+                    _decide(site, tx, gate, "gate_timeout", allow=False)
+                elif not gate.reminded:
+                    gates.update(tx, gate.id, reminded=True)
+                    _notify(site, tx, runs.get(tx, gate.run_id), gate, reminder=True)
+
+
+def _decide(site: Site, tx: Transaction, gate: Gate, actor: str, *, allow: bool) -> Gate:
+    gate = gates.update(tx, gate.id, decision="allow" if allow else "deny", decided_by=actor)
+    run = runs.get(tx, gate.run_id)
+    refresh_hold(site, tx, run)
+    if gate.kind == "bulk_delete" and actor != _POLICY:  # Here it is the workflow that waits.
+        runs.update(tx, run.id, wake_at=site.now())
+    kind = "gate.allowed" if allow else "gate.denied"
+    audit_log.record(site, tx, gate.tenant_id, actor, kind, _about(gate), run.id)
+    return gate
+
+
+def _notify(site: Site, tx: Transaction, run: Run, gate: Gate, *, reminder: bool) -> None:
+    outbox.post(
+        site,
+        tx,
+        run.tenant_id,
+        kind="gate",
+        title=f"{run.task} {'still ' if reminder else ''}waits for your decision",
+        body=(
+            f"It wants to {WANTS[gate.kind]}: {gate.detail[:500]}\n"
+            f"Run `midwatch gates allow {gate.id}` or `midwatch gates deny {gate.id}`. "
+            f"With no answer by {gate.expires_at:%Y-%m-%d %H:%M} UTC it is denied."
+        ),
+        run=run,
+        everyone=reminder,
+    )
+
+
+def _shown(detail: str) -> str:
+    cut = len(detail) - _LONGEST_DETAIL
+    return visible(detail[:_LONGEST_DETAIL]) + (f" [and {cut} more characters]" if cut > 0 else "")
+
+
+def _about(gate: Gate) -> dict[str, str]:
+    return {"gate": gate.id, "kind": gate.kind, "detail": gate.detail}
+
+
+def _named(tx: Transaction, tenant_id: str, gate_id: str) -> Gate:
+    found = gates.matching(tx, tenant_id=tenant_id, id=gate_id) if gate_id.isalnum() else []
+    if not found:
+        raise NotFound(f"There is no gate {gate_id[:40]!r}; `midwatch gates` lists them.")
+    return found[0]
+
+
+def _cursor(view: GateView) -> str:
+    return f"{view['asked_at']}_{view['id']}"
+
+
+def _view(tx: Transaction, gate: Gate) -> GateView:
+    return {
+        "id": gate.id,
+        "run": gate.run_id,
+        "task": runs.get(tx, gate.run_id).task,
+        "kind": gate.kind,
+        "detail": gate.detail,
+        "asked_at": format_time(gate.asked_at),
+        "expires_at": format_time(gate.expires_at),
+        "decision": gate.decision,
+        "decided_by": gate.decided_by,
+    }

@@ -1,0 +1,179 @@
+"""Runs as users meet them: asking for one, and reading its record."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from midwatch.model.access import Caller, Right, Tenant
+from midwatch.model.errors import Conflict, Invalid, NotFound
+from midwatch.model.names import ONE_OFF_PREFIX, check_name
+from midwatch.model.page import Page, page_of
+from midwatch.model.runs.run import Record, Status, Trigger, no_files
+from midwatch.model.taskfile.validate import check_params
+from midwatch.model.units import format_money, format_seconds, format_time
+from midwatch.records import runs, tasks, tenants
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.service import access
+from midwatch.service.context import Site
+from midwatch.service.runs.workflow_outbox import launch
+from midwatch.service.schedules.schedule_state import spec_in_force
+
+__all__ = ["enqueue", "get", "launch", "listing", "named", "record", "start"]
+
+_LAUNCH_PATIENCE = timedelta(seconds=5)  # After this, the reaper starts the workflow instead.
+
+
+def start(
+    site: Site,
+    caller: Caller,
+    tenant_name: str,
+    task_name: str,
+    params: Mapping[str, str],
+    *,
+    key: str | None = None,
+    at: datetime | None = None,
+) -> Record:
+    arrived = site.now()
+    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
+    if at and at > arrived + timedelta(days=3660):
+        raise Invalid("That time is over ten years away; check its year.")
+    with site.db.write(tenant.id) as tx:
+        if key is not None and (first := runs.find(tx, tenant_id=tenant.id, request_key=key)):
+            return _repeated(first, task_name, params, tenant)
+        if at and at < arrived - timedelta(minutes=1):
+            raise Invalid(f"{format_time(at)} is in the past; give a later time, or none for now.")
+        task = tasks.named(tx, tenant.id, task_name)
+        check_params(spec_in_force(tx, task), params)
+        run = enqueue(
+            site, tx, tenant.id, task.name, Trigger.API, caller.actor,
+            params=dict(params), request_key=key, scheduled_for=at, queued_at=arrived,
+        )  # fmt: skip
+    launch(site, run)
+    return _record(run, tenant.name)
+
+
+def enqueue(
+    site: Site,
+    tx: Transaction,
+    tenant_id: str,
+    task: str,
+    trigger: Trigger,
+    actor: str,
+    **columns: Any,
+) -> Run:
+    """Write a new run's row. `launch` it after the commit; if that is lost, the reaper does."""
+    run_id, now, known = runs.new_id(), site.now(), tasks.named(tx, tenant_id, task)
+    defaults = {
+        "workflow_id": f"{tenants.get(tx, tenant_id).name}:{task}:{run_id}",
+        "queued_at": now,
+        "wake_at": now + _LAUNCH_PATIENCE,
+    }
+    return runs.insert(
+        tx,
+        id=run_id,
+        tenant_id=tenant_id,
+        task=task,
+        workspace=spec_in_force(tx, known).workspace,
+        digest=known.approved_digest,
+        pending_digest=known.pending_digest,
+        trigger=trigger,
+        actor=actor,
+        status=Status.QUEUED,
+        **defaults | columns,
+    )
+
+
+def get(site: Site, caller: Caller, tenant_name: str, run_id: str) -> Record:
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        return _record(named(tx, tenant.id, run_id), tenant.name)
+
+
+def listing(
+    site: Site,
+    caller: Caller,
+    tenant_name: str,
+    *,
+    task: str | None = None,
+    status: Status | None = None,
+    since: datetime | None = None,
+    after: str | None = None,
+    limit: int,
+) -> Page[Record]:
+    """Newest first."""
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    column = runs.runs.c
+    conditions = [column.tenant_id == tenant.id]
+    if task is not None:
+        conditions.append(column.task == check_name("task", task))
+    if status is not None:
+        conditions.append(column.status == status)
+    if since is not None:
+        conditions.append(column.queued_at >= since)
+    with site.db.read() as tx:
+        if after is not None:
+            last = named(tx, tenant.id, after)
+            conditions.append(column.queued_at <= last.queued_at)
+            conditions.append((column.queued_at < last.queued_at) | (column.id < last.id))
+        found = runs.where(tx, *conditions, limit=limit + 1, newest_first=True)
+    return page_of([_record(run, tenant.name) for run in found], limit, lambda run: run["id"])
+
+
+def named(tx: Transaction, tenant_id: str, run_id: str) -> Run:
+    """The run that a user asked for by its id."""
+    run = runs.find(tx, tenant_id=tenant_id, id=run_id) if run_id.isalnum() else None
+    if run is None:
+        raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
+    return run
+
+
+def record(tx: Transaction, run: Run) -> Record:
+    return _record(run, tenants.get(tx, run.tenant_id).name)
+
+
+def _repeated(first: Run, task: str, params: Mapping[str, str], tenant: Tenant) -> Record:
+    # One-off tasks are named anew for each request.
+    same_task = first.task == task or all(n.startswith(ONE_OFF_PREFIX) for n in (first.task, task))
+    if not same_task or first.params != params:
+        raise Conflict(
+            f"That id already started run {first.id}, of {first.task} and with its own "
+            "parameters; choose another id."
+        )
+    return _record(first, tenant.name)
+
+
+def _record(run: Run, tenant: str) -> Record:
+    def time(moment: datetime | None) -> str | None:
+        return format_time(moment) if moment else None
+
+    return {
+        "id": run.id,
+        "workflow_id": run.workflow_id,
+        "tenant": tenant,
+        "task": run.task,
+        "workspace": run.workspace,
+        "digest": run.digest,
+        "pending_digest": run.pending_digest,
+        "trigger": run.trigger.value,
+        "status": run.status.value,
+        "reason": run.reason.value if run.reason else None,
+        "message": run.message,
+        "exit_code": run.exit_code,
+        "attempts": run.attempt,
+        "scheduled_for": time(run.scheduled_for),
+        "queued_at": format_time(run.queued_at),
+        "started_at": time(run.started_at),
+        "finished_at": time(run.finished_at),
+        "version": run.version,
+        "image_id": run.image_id,
+        "files": run.files or no_files(),
+        "egress": {"allowed": run.egress_allowed, "denied": run.egress_denied},
+        "warnings": run.warnings,
+        "usage": {
+            "sandbox_seconds": format_seconds(run.sandbox_ms),
+            "input_tokens": run.input_tokens,
+            "output_tokens": run.output_tokens,
+            "model_cost_usd": format_money(run.model_cost),
+        },
+    }

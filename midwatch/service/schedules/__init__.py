@@ -1,0 +1,1 @@
+"""Keeping each task's Temporal Schedule in step with the database."""

@@ -1,0 +1,120 @@
+"""Alarms as Temporal Schedules: setting, reading and deleting them."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from temporalio import client as temporal
+from temporalio.service import RPCError, RPCStatusCode
+
+from midwatch.model.runs.temporal_names import TASK_QUEUE, WORKFLOW
+from midwatch.model.schedules.cron import PUNCTUAL, Schedule
+from midwatch.model.schedules.temporal_spec import Alarm, alarm_for
+from midwatch.service.temporal_client import search_attributes
+
+PREFIX = "midwatch:"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def alarm_id(tenant: str, task: str) -> str:
+    return f"{PREFIX}{tenant}:{task}"
+
+
+async def put(
+    client: temporal.Client,
+    tenant: str,
+    task: str,
+    schedule: Schedule,
+    now: datetime,
+    *,
+    paused: bool,
+    overrule: bool,
+) -> bool:
+    """Create or update the alarm, and say whether it is paused.
+
+    One that exists stays as paused as it is, unless `overrule`.
+    """
+    # A new alarm overrules, so the usual one is created without a look first.
+    standing = None if overrule else await describe(client, alarm_id(tenant, task))
+    if standing:
+        paused = standing.schedule.state.paused
+    wanted = temporal.Schedule(
+        action=_action(tenant, task),
+        spec=spec_of(alarm_for(schedule, now)),
+        # Admission applies `overlap`, and the sweep `catch_up`: both leave records, as Temporal
+        # would not.
+        policy=temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.ALLOW_ALL, PUNCTUAL),
+        state=temporal.ScheduleState(f"{schedule.in_words} ({schedule.timezone})", paused),
+    )
+    if standing is None:
+        try:
+            await client.create_schedule(alarm_id(tenant, task), wanted)
+            return paused
+        except temporal.ScheduleAlreadyRunningError:
+            pass  # It was there already, or another process was quicker.
+    handle = client.get_schedule_handle(alarm_id(tenant, task))
+    await handle.update(lambda _: temporal.ScheduleUpdate(wanted))
+    return paused
+
+
+async def describe(client: temporal.Client, name: str) -> temporal.ScheduleDescription | None:
+    try:
+        return await client.get_schedule_handle(name).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+
+
+async def delete(client: temporal.Client, name: str) -> None:
+    try:
+        await client.get_schedule_handle(name).delete()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
+async def listed(client: temporal.Client) -> dict[str, bool]:
+    """Whether each alarm is paused, by id. Temporal's list runs a little behind the truth."""
+    return {
+        entry.id: bool(entry.schedule and entry.schedule.state.paused)
+        async for entry in await client.list_schedules()
+        if entry.id.startswith(PREFIX)
+    }
+
+
+def spec_of(alarm: Alarm) -> temporal.ScheduleSpec:
+    return temporal.ScheduleSpec(
+        time_zone_name=alarm.timezone,
+        calendars=[
+            temporal.ScheduleCalendarSpec(
+                minute=_ranges(calendar.minutes),
+                hour=_ranges(calendar.hours),
+                day_of_month=_ranges(calendar.days),
+                month=_ranges(calendar.months),
+                day_of_week=_ranges(calendar.weekdays),
+            )
+            for calendar in alarm.calendars
+        ],
+        # A calendar cannot name a time that the local clock skips or repeats. An interval counts
+        # from the epoch, so one that is as long as the time since then names that instant.
+        intervals=[temporal.ScheduleIntervalSpec(time - _EPOCH) for time in alarm.instants],
+    )
+
+
+def _action(tenant: str, task: str) -> temporal.ScheduleActionStartWorkflow:
+    return temporal.ScheduleActionStartWorkflow(
+        WORKFLOW,
+        {"tenant": tenant, "task": task, "params": {}},
+        id=f"{tenant}:{task}",  # Temporal appends the time.
+        task_queue=TASK_QUEUE,
+        typed_search_attributes=search_attributes(tenant, task),
+    )
+
+
+def _ranges(values: Iterable[int]) -> list[temporal.ScheduleRange]:
+    ranges: list[temporal.ScheduleRange] = []
+    for value in sorted(values):
+        start = ranges.pop().start if ranges and ranges[-1].end == value - 1 else value
+        ranges.append(temporal.ScheduleRange(start, value))
+    return ranges

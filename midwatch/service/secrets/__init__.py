@@ -1,0 +1,1 @@
+"""Storing secrets, and giving them to the gateway."""

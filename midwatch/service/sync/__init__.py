@@ -1,0 +1,1 @@
+"""Moving a run's files between its workspace and its sandbox."""

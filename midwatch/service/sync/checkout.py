@@ -1,0 +1,136 @@
+"""An attempt's copy of its workspace, and the rules that hold for it."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
+
+from midwatch.model.billing.tiers import Tier
+from midwatch.model.errors import Conflict, Invalid, OverLimit
+from midwatch.model.files import guardrails, ignore, paths
+from midwatch.model.files.entry import Kind
+from midwatch.model.files.ignore import Ignore
+from midwatch.model.files.merge import Merged, merge
+from midwatch.model.files.scope import Scope
+from midwatch.model.files.tree import Change, Node, diff, find, is_folder, same_content, walk
+from midwatch.model.files.tree_editor import Draft
+from midwatch.model.runs.run import Attempt
+from midwatch.model.task import TaskSpec
+from midwatch.model.units import format_size
+from midwatch.records import runs, snapshots, tasks
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.records.snapshots import Snapshot
+from midwatch.sandbox.transfer import Files
+from midwatch.sandbox.types import FileChanged
+from midwatch.service.billing import tiers
+from midwatch.service.context import Site
+from midwatch.service.workspaces.commit import Author
+from midwatch.service.workspaces.store import Store
+
+
+def spec_of(tx: Transaction, run: Run) -> TaskSpec:
+    assert run.digest, "A run is admitted before it has an attempt."
+    return tasks.revision(tx, run.tenant_id, run.digest).spec
+
+
+def author_of(run_id: str) -> Author:
+    return Author(f"run:{run_id}", "run", run_id)
+
+
+@dataclass(frozen=True)
+class Checkout:
+    store: Store
+    spec: TaskSpec
+    scope: Scope
+    tier: Tier
+    snapshot: Snapshot
+
+    @classmethod
+    def of(cls, site: Site, attempt: Attempt) -> "Checkout":
+        with site.db.read() as tx:
+            run = runs.fence(tx, attempt)
+            spec = spec_of(tx, run)
+            snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number)
+        if snapshot is None or run.tier is None:
+            raise Conflict(f"Run {run.id} was never given its files; start a new run.")
+        tier = tiers.tier_named(site, run.tier)
+        return cls(Store(site, run.tenant_id, tier.storage), spec, Scope(spec), tier, snapshot)
+
+    def ignore(self) -> tuple[Ignore, list[str]]:
+        """The rules that the run was given, not those that the job wrote, and any warning."""
+        node = find(self.store.trees, self.snapshot.given, ignore.IGNORE_FILE)
+        if node is None or node.kind is not Kind.FILE:
+            return Ignore(), []
+        try:
+            return Ignore(next(self.store.reader.content(node), b"")), []
+        except Invalid as error:
+            return Ignore(), [str(error)]
+
+    def receive(self, sandbox: Files, changes: list[Change]) -> list[Change]:
+        """Store the content of these changes. A file that does not come whole is left out."""
+        wanted: dict[bytes, Change] = {}
+        received = []
+        for change in changes:
+            _, before, after = change
+            if after is None or after.kind is not Kind.FILE:
+                received.append(change)
+            elif before and same_content(before, after):
+                kept = replace(before, mode=after.mode, mtime_ns=after.mtime_ns)
+                received.append(change._replace(after=kept))
+            else:
+                wanted[change.path] = change
+        changes.clear()  # With many files, a second list of them is much of a worker's memory.
+        size = 0
+        for entry, content in sandbox.read_files(list(wanted)):
+            self._check_size(size := size + entry.size)
+            paths.check_size(entry.path, entry.size)
+            node = Node.of(entry)
+            with suppress(FileChanged):
+                if entry.kind is Kind.FILE:
+                    node = self.store.writer.file(entry.path, node, content)
+                received.append(wanted.pop(entry.path)._replace(after=node))
+        return received
+
+    def apply(self, root: Node, changes: Iterable[Change]) -> tuple[Node, Merged]:
+        draft = Draft(self.store.trees, root)
+        merged = merge(draft, changes, self.snapshot.run_id)
+        return (draft.save() if merged.tally.any else root), merged
+
+    def flags(self, result: Node) -> list[guardrails.Flag]:
+        """What the guardrails make of the files that the job has added."""
+        if self.spec.guardrails.files == "off":
+            return []
+        trees, given = self.store.trees, self.snapshot.given
+        new, gone = {}, set()
+        for path, before, after in diff(trees, given, result):
+            if after and not before:
+                new[path] = after
+            elif before and not after:
+                gone.add(before.sha256)
+        if not new:
+            return []
+        old = {
+            path: node
+            for path, node in walk(trees, result)
+            if path not in new and self.scope.sees(path, folder=is_folder(node))
+        }
+        now = self.store.site.now().astimezone(ZoneInfo(self.spec.timezone or "UTC"))
+        flags = guardrails.review(new, old, now, self._read)
+        # A file that only moved repeats nothing that it did not repeat before.
+        return [f for f in flags if f.reason != "duplicate" or new[f.path].sha256 not in gone]
+
+    def _read(self, nodes: list[Node]) -> list[bytes]:
+        self.store.writer.flush()
+        files = self.store.reader.files([(b"", node) for node in nodes])
+        return [b"".join(content) for _, content in files]
+
+    def _check_size(self, size: int) -> None:
+        # A sparse file costs the job no disk, and could keep the host reading for ever.
+        if self.tier.disk is not None and size > self.tier.disk:
+            raise OverLimit(
+                f"The job's changed files are larger than the tier's disk limit of "
+                f"{format_size(self.tier.disk)}; write less, or list them in .midwatchignore."
+            )

@@ -1,0 +1,195 @@
+"""Live sync: while a job runs, its finished files go to the workspace and others' come to it."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import replace
+
+import structlog
+
+from midwatch.model.errors import Fenced, MidwatchError, OverLimit
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Kind
+from midwatch.model.files.merge import describe_conflicts
+from midwatch.model.files.scope import is_protected
+from midwatch.model.files.tree import Change, Node, diff, is_folder
+from midwatch.model.files.tree_editor import Draft
+from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.runs.run import Attempt
+from midwatch.records import runs, snapshots, versions
+from midwatch.records.database import Transaction
+from midwatch.sandbox.transfer import Files
+from midwatch.service.context import Site
+from midwatch.service.sync.checkout import Checkout, author_of, spec_of
+from midwatch.service.workspaces.commit import Advance, advance
+
+_log = structlog.get_logger()
+
+_PACE = 0.5  # Seconds between rounds, so that a burst of files makes one version.
+_MOST_AUDITED = 200  # A chatty job's later versions are only in `files log`.
+# A job that is killed leaves these, and in the head they would stop or roll back the next one.
+_LOCK_OR_JOURNAL = re.compile(rb"\.git/.*\.lock$|\.(?:db|sqlite3?)-journal$")
+
+
+@contextmanager
+def live(site: Site, attempt: Attempt, sandbox: Files) -> Iterator[None]:
+    """Keep the sandbox and the workspace in step during the block, if the task asks for that."""
+    with site.db.read() as tx:
+        wanted = spec_of(tx, runs.fence(tx, attempt)).sync == "live"
+    if not wanted:
+        yield
+        return
+    sync = LiveSync(site, attempt, sandbox)
+    thread = threading.Thread(target=copy_context().run, args=[sync.run], name="live", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        sync.stop.set()
+        thread.join()
+
+
+class LiveSync:
+    """Whatever this misses or fails at is still found by `sync_out`, which looks at everything."""
+
+    def __init__(self, site: Site, attempt: Attempt, sandbox: Files) -> None:
+        self.stop = threading.Event()
+        self._site = site
+        self._attempt = attempt
+        self._sandbox = sandbox
+        self._finished: set[bytes] = set()
+        self._head_seen: int | None = None
+        self._commits = 0
+
+    def run(self) -> None:
+        while not self.stop.is_set():
+            try:
+                self._follow()
+            except (Fenced, OverLimit) as error:
+                _log.info("live sync ended", error=str(error))
+                return
+            except MidwatchError as error:
+                _log.warning("live sync failed", error=str(error))
+                self.stop.wait(1)
+
+    def _follow(self) -> None:
+        due = 0.0
+        for batch in self._sandbox.watch():
+            if self.stop.is_set():
+                return
+            self._finished.update(batch)
+            paths.check_count(len(self._finished))
+            if time.monotonic() >= due:
+                if self._finished:
+                    self.commit(sorted(self._finished, key=paths.order))
+                    self._finished.clear()
+                self.bring_in()
+                due = time.monotonic() + _PACE
+
+    def commit(self, finished: list[bytes]) -> None:
+        """Commit these files and links. Anything that would remove one waits for the job's end."""
+        checkout = Checkout.of(self._site, self._attempt)
+        with checkout.store as store:
+            snapshot = checkout.snapshot
+            changes = list(self._read(checkout, finished))
+            synced, _ = checkout.apply(snapshot.synced, changes)
+            if checkout.spec.guardrails.files == "enforce" and (flags := checkout.flags(synced)):
+                held = {flag.path for flag in flags}
+                changes = [change for change in changes if change.path not in held]
+                synced, _ = checkout.apply(snapshot.synced, changes)
+            if synced == snapshot.synced:
+                return
+            paths.check_count(synced.files + synced.folders)
+
+            def note(tx: Transaction, step: Advance) -> None:
+                runs.fence(tx, self._attempt)
+                conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
+                snapshots.put(tx, replace(snapshot, synced=synced, conflicts=conflicts))
+
+            author = replace(author_of(snapshot.run_id), audited=self._commits < _MOST_AUDITED)
+            advance(store, snapshot.workspace, author, lambda _: changes, note)
+            self._commits += 1
+
+    def bring_in(self) -> None:
+        """Give the job what others have committed, wherever it has not made changes of its own."""
+        with self._site.db.read() as tx:
+            run = runs.fence(tx, self._attempt)
+            newest = versions.head(tx, run.tenant_id, run.workspace)
+        if newest is None or newest.number == self._head_seen:
+            return
+        checkout = Checkout.of(self._site, self._attempt)
+        with checkout.store as store:
+            store.room.limit = None
+            snapshot = checkout.snapshot
+            if taken := self._deliver(checkout, newest.root):
+                given = Draft(store.trees, snapshot.given)
+                as_given = [Change(path, given.get(path), after) for path, _, after in taken]
+                snapshot = replace(
+                    snapshot,
+                    given=checkout.apply(snapshot.given, as_given)[0],
+                    synced=checkout.apply(snapshot.synced, taken)[0],
+                )
+                with store.recording() as tx:
+                    runs.fence(tx, self._attempt)
+                    if not versions.newest(
+                        tx, tenant_id=run.tenant_id, workspace=run.workspace, number=newest.number
+                    ):
+                        return  # It was pruned meanwhile; the next round takes its successor.
+                    snapshots.put(tx, snapshot)
+        self._head_seen = newest.number
+
+    def _read(self, checkout: Checkout, finished: list[bytes]) -> Iterator[Change]:
+        scope, (ignore, _) = checkout.scope, checkout.ignore()
+        synced = Draft(checkout.store.trees, checkout.snapshot.synced)
+
+        def may_go(path: bytes) -> bool:
+            above = (synced.get(folder) for folder in paths.parents(path))
+            return (
+                not (paths.fault(path) or scope.refusal(path) or ignore.covers(path, folder=False))
+                and not _LOCK_OR_JOURNAL.search(path)
+                and all(node is None or is_folder(node) for node in above)
+                and not is_folder(synced.get(path))
+                and (
+                    synced.get(path) is None
+                    or scope.sees(path, folder=False)
+                    or scope.may_replace_unseen(path)
+                )
+            )
+
+        unread = Node(Kind.FILE)
+        asked = [Change(path, synced.get(path), unread) for path in finished if may_go(path)]
+        for change in checkout.receive(self._sandbox, asked):
+            if not is_folder(change.after):
+                yield change
+
+    def _deliver(self, checkout: Checkout, root: Node) -> list[Change]:
+        """The changes that the guest took. It refuses those to a file that the job has changed."""
+        store, sandbox = checkout.store, self._sandbox
+        contested = checkout.snapshot.conflicts
+        taken, coming = [], {}
+        for change in diff(store.trees, checkout.snapshot.synced, root):
+            path, before, after = change
+            if not checkout.scope.sees(path, folder=is_folder(after)):
+                continue
+            # Given the other side of a conflict, the job would overwrite it with its next write.
+            if any(paths.to_text(p) in contested for p in (path, *paths.parents(path))):
+                continue
+            if after and (before is None or (before.kind is Kind.FILE and not is_folder(after))):
+                coming[path] = change
+            elif before and before.kind is Kind.FILE and sandbox.remove_file(path, before.sha256):
+                taken.append(Change(path, before, None))
+                if after:
+                    coming[path] = Change(path, None, after)
+        nodes = [(path, after) for path, _, after in coming.values() if after]
+        if any(is_protected(path) for path, _ in nodes):
+            self.stop.wait(FRESHNESS)  # By then the leak check knows of their values.
+        for entry, content in store.reader.files(nodes):
+            if self.stop.is_set():
+                break
+            before = coming[entry.path].before
+            if sandbox.replace_file(entry, content, before.sha256 if before else None):
+                taken.append(coming[entry.path])
+        return taken

@@ -1,0 +1,231 @@
+"""A run's files: into its sandbox, out of it, and into the workspace. Each step can be repeated."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from midwatch.model.files import guardrails, paths
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.guest_changes import Rejections, Vetting
+from midwatch.model.files.ignore import IGNORE_FILE
+from midwatch.model.files.merge import (
+    Tally,
+    describe_conflicts,
+    is_bulk_delete,
+    merge,
+    only_removes,
+    verb,
+)
+from midwatch.model.files.scope import Scope, is_protected
+from midwatch.model.files.tree import EMPTY, Change, Node, diff, find, is_folder, same_content, walk
+from midwatch.model.files.tree_editor import Draft
+from midwatch.model.runs.run import Attempt, RunFiles, no_files
+from midwatch.records import runs, snapshots, versions
+from midwatch.records.database import Transaction
+from midwatch.records.runs import Run
+from midwatch.records.snapshots import Snapshot
+from midwatch.sandbox.transfer import Files
+from midwatch.sandbox.types import Unsupported
+from midwatch.service.audit import audit_log
+from midwatch.service.context import Site
+from midwatch.service.sync.checkout import Checkout, author_of, spec_of
+from midwatch.service.sync.live import live
+from midwatch.service.workspaces.commit import Advance, advance
+from midwatch.service.workspaces.store import Store
+
+__all__ = ["Changes", "Committed", "commit", "live", "sync_in", "sync_out"]
+
+T = TypeVar("T")
+
+_MOST_NAMED = 50  # Warnings of one kind in a record, and paths in an audit entry.
+_MOST_CONFLICTS = 300  # The record travels in one Temporal payload.
+
+
+@dataclass(frozen=True)
+class Changes:
+    deleted: int
+    bulk_delete: bool
+
+
+@dataclass(frozen=True)
+class Committed:
+    version: int | None
+    files: RunFiles
+    warnings: list[str]
+
+
+def sync_in(site: Site, attempt: Attempt, sandbox: Files) -> None:
+    with site.db.write(attempt.tenant_id) as tx:
+        run = runs.fence(tx, attempt)
+        spec = spec_of(tx, run)
+        snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number) or _begin(tx, run)
+    store, scope = Store(site, run.tenant_id), Scope(spec)
+    seen = [
+        (path, node)
+        for path, node in walk(store.trees, snapshot.given)
+        if scope.sees(path, folder=is_folder(node))
+    ]
+    if seen:
+        sandbox.send_files("workspace", store.reader.files(seen))
+    if spec.guardrails.files != "off":
+        index = guardrails.index(seen)
+        entry = Entry(b"files.txt", Kind.FILE, 0o444, 0, len(index))
+        sandbox.send_files("notes", [(entry, [index])])
+    guarded = (p for p, _ in seen if is_protected(p) and not is_protected(paths.split(p)[0]))
+    sandbox.protect(list(guarded), scope.writable())
+
+
+def sync_out(site: Site, attempt: Attempt, sandbox: Files) -> Changes:
+    """Store what the job left. The workspace stays as it is until `commit`."""
+    checkout = Checkout.of(site, attempt)
+    snapshot = checkout.snapshot
+    if snapshot.result is None:
+        with checkout.store as store:
+            snapshot = _collect(checkout, sandbox)
+            with store.recording() as tx:
+                runs.fence(tx, attempt)
+                snapshots.put(tx, snapshot)
+                _audit_rejections(site, tx, snapshot)
+    return Changes(snapshot.deleted, is_bulk_delete(snapshot.deleted, snapshot.given.files))
+
+
+def commit(site: Site, run: Run, *, keep: bool, finish: Callable[[Transaction, Committed], T]) -> T:
+    """Merge the run's snapshot if it is to be kept. If `finish` raises, the head does not move."""
+    with site.db.read() as tx:
+        snapshot = snapshots.find(tx, run_id=run.id, attempt=run.attempt)
+    if snapshot is None:
+        with site.db.write(run.tenant_id) as tx:
+            return finish(tx, Committed(_last_version(tx, run), no_files(), []))
+    with Store(site, run.tenant_id) as store:
+        final = (keep and snapshot.accepted) or _without_scratch(store, snapshot)
+        changes = list(diff(store.trees, snapshot.synced, final))
+        is_live = snapshot.given != snapshot.synced
+        counts = Tally.of(diff(store.trees, snapshot.given, final) if is_live else changes).counts
+        of_rules = _ignore_warnings(store, snapshot.given, final)
+
+        def conclude(tx: Transaction, step: Advance) -> T:
+            conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
+            named = sorted(conflicts)[:_MOST_CONFLICTS]
+            files: RunFiles = {
+                "added": counts["added"],
+                "changed": counts["changed"],
+                "deleted": counts["deleted"],
+                "conflicts": named,
+                "rejected": snapshot.rejected,
+            }
+            warnings = _first([conflicts[path] for path in sorted(conflicts)], "conflicts")
+            warnings += of_rules + snapshot.warnings
+            return finish(tx, Committed(_last_version(tx, run), files, warnings))
+
+        return advance(store, run.workspace, author_of(run.id), lambda _: changes, conclude)
+
+
+def _begin(tx: Transaction, run: Run) -> Snapshot:
+    """In one transaction with the look-up, so that no prune can take the version in between."""
+    workspace = {"tenant_id": run.tenant_id, "workspace": run.workspace}
+    chosen = run.base_version and versions.newest(tx, **workspace, number=run.base_version)
+    start = chosen or versions.head(tx, **workspace)
+    number, root = (start.number, start.root) if start else (None, EMPTY)
+    snapshot = Snapshot(run.id, run.tenant_id, run.workspace, run.attempt, number, root, root)
+    snapshots.put(tx, snapshot)
+    return snapshot
+
+
+def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
+    snapshot, store = checkout.snapshot, checkout.store
+    ignore, warnings = checkout.ignore()
+    vetting = Vetting(dict(walk(store.trees, snapshot.synced)), checkout.scope, ignore)
+    for found in sandbox.list_files(checkout.tier.disk or paths.MAX_FILE_SIZE):
+        if isinstance(found, Unsupported):
+            vetting.leave_out(found.path)
+        else:
+            vetting.see(found)
+    changes = checkout.receive(sandbox, vetting.changes())
+    if only_removes(changes):
+        store.room.limit = None
+    result, merged = checkout.apply(snapshot.synced, changes)
+    paths.check_count(result.files + result.folders)
+    deleted = _lost(changes)
+    del changes
+
+    flags, accepted = checkout.flags(result), result
+    if flags and checkout.spec.guardrails.files == "enforce":
+        accepted = _without(checkout, result, flags, vetting.rejections)
+    warnings += _first([str(flag) for flag in flags], "flagged files")
+    return replace(
+        snapshot,
+        result=result,
+        accepted=accepted,
+        conflicts=snapshot.conflicts | describe_conflicts(merged.conflicts),
+        rejected=vetting.rejections.listed,
+        warnings=warnings + vetting.rejections.warnings(),
+        deleted=deleted,
+    )
+
+
+def _without(
+    checkout: Checkout, result: Node, flags: list[guardrails.Flag], rejections: Rejections
+) -> Node:
+    """The result without the flagged files, but for those that live sync has committed already."""
+    changes = list(diff(checkout.store.trees, checkout.snapshot.synced, result))
+    held = guardrails.held_back(flags, changes)
+    for path, reason in held.items():
+        rejections.add(path, reason)
+    above = {folder for path in held for folder in paths.parents(path)}
+    undone = (c for c in changes if c.path in held or (c.path in above and not c.after))
+    return checkout.apply(result, [Change(path, new, old) for path, old, new in undone])[0]
+
+
+def _without_scratch(store: Store, snapshot: Snapshot) -> Node:
+    """What live sync committed, less the files that the job itself made and then removed."""
+    if snapshot.result is None or snapshot.synced == snapshot.given:
+        return snapshot.synced
+    left = Draft(store.trees, snapshot.result)
+    scratch = [
+        Change(path, made, None)
+        for path, before, made in diff(store.trees, snapshot.given, snapshot.synced)
+        if not before and not left.get(path)
+    ]
+    draft = Draft(store.trees, snapshot.synced)
+    return draft.save() if merge(draft, scratch, snapshot.run_id).tally.any else snapshot.synced
+
+
+def _ignore_warnings(store: Store, given: Node, final: Node) -> list[str]:
+    before, after = (find(store.trees, root, IGNORE_FILE) for root in (given, final))
+    if same_content(before, after):
+        return []
+    return [
+        "The job changed .midwatchignore, which decides what later runs and pushes leave out; "
+        "check it with `midwatch files log .midwatchignore`."
+    ]
+
+
+def _lost(changes: list[Change]) -> int:
+    """How many files these changes delete. One that only moved is not among them."""
+    gone = Counter(c.before.sha256 for c in changes if c.before and verb(c) == "deleted")
+    new = Counter(c.after.sha256 for c in changes if c.after and verb(c) == "added")
+    return (gone - new).total()
+
+
+def _first(warnings: list[str], what: str) -> list[str]:
+    more = len(warnings) - _MOST_NAMED
+    return warnings[:_MOST_NAMED] + [f"There are {more} more {what}."] * (more > 0)
+
+
+def _last_version(tx: Transaction, run: Run) -> int | None:
+    made = versions.newest(tx, run_id=run.id)
+    return made.number if made else None
+
+
+def _audit_rejections(site: Site, tx: Transaction, snapshot: Snapshot) -> None:
+    if snapshot.rejected:
+        detail = {
+            "workspace": snapshot.workspace,
+            "count": len(snapshot.rejected),
+            "paths": [f"{r['reason']} {r['path'][:200]}" for r in snapshot.rejected[:_MOST_NAMED]],
+        }
+        actor = author_of(snapshot.run_id).actor
+        audit_log.record(
+            site, tx, snapshot.tenant_id, actor, "files.rejected", detail, snapshot.run_id
+        )

@@ -1,0 +1,1 @@
+"""Applying, reviewing and approving tasks."""

@@ -1,0 +1,34 @@
+"""Showing a task's newest revision to the person who may approve it."""
+
+from midwatch.model.access import Caller, Right
+from midwatch.model.review import comparison as layout
+from midwatch.model.review.types import Review
+from midwatch.model.units import format_time
+from midwatch.records import tasks
+from midwatch.service import access
+from midwatch.service.context import Site
+from midwatch.service.workspaces import skills
+
+
+def review(site: Site, caller: Caller, tenant_name: str, name: str) -> Review:
+    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    with site.db.read() as tx:
+        task = tasks.named(tx, tenant.id, name)
+        digests = dict.fromkeys(filter(None, (task.digest, task.approved_digest)))
+        revisions = [tasks.revision(tx, tenant.id, digest) for digest in digests]
+    new, *earlier = (
+        layout.Contents(revision.spec, skills.load(site, tenant.id, revision.skill))
+        for revision in revisions
+    )
+    old = next(iter(earlier), None)
+    return {
+        "task": task.name,
+        "digest": task.digest,
+        "approved_digest": task.approved_digest,
+        "approved_by": task.approved_by,
+        "approved_at": format_time(task.approved_at) if task.approved_at else None,
+        "description": layout.description(new),
+        "sources": layout.sources(new, old),
+        "permissions": layout.granted(new, old),
+        "flags": layout.red_flags(new),
+    }

@@ -1,0 +1,129 @@
+"""A person's changes to a workspace: a push, an upload, a restore."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from midwatch.model.access import Caller, Right
+from midwatch.model.errors import Invalid
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Entry, Kind
+from midwatch.model.files.ignore import is_reserved
+from midwatch.model.files.merge import describe_conflicts, only_removes
+from midwatch.model.files.transfer import Item, Items
+from midwatch.model.files.tree import Change, Node, diff, fault, find, is_folder, same_content
+from midwatch.model.files.types import Pushed
+from midwatch.records import tenants
+from midwatch.records.database import Transaction
+from midwatch.service.billing import tiers
+from midwatch.service.context import Site
+from midwatch.service.workspaces.commit import Advance, Author, advance
+from midwatch.service.workspaces.store import Store
+from midwatch.service.workspaces.views import numbered, open_store, view
+
+
+def push(site: Site, caller: Caller, tenant_name: str, workspace: str, items: Items) -> Pushed:
+    """Commit all of these changes or none. A file whose hash is its `before`'s needs no content."""
+    with _open_within_limit(site, caller, tenant_name, workspace) as store:
+        changes: dict[bytes, Change] = {}
+        for item, content in items:
+            change = _received(store, item, content)
+            if changes.setdefault(change.path, change) is not change:
+                raise Invalid(f"{paths.to_text(change.path)} comes twice; send each path once.")
+            paths.check_count(len(changes) // 2)  # One push may replace a whole workspace.
+        if only_removes(changes.values()):
+            store.room.limit = None
+        return _commit(
+            store, workspace, Author(caller.actor, "push"), lambda _: [*changes.values()]
+        )
+
+
+def upload(
+    site: Site,
+    caller: Caller,
+    tenant_name: str,
+    workspace: str,
+    path: str,
+    content: Iterable[bytes],
+) -> Pushed:
+    """Write one file, in place of whatever file has that name now."""
+    with _open_within_limit(site, caller, tenant_name, workspace) as store:
+        place = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
+        fresh = Node(Kind.FILE, 0o644, int(site.now().timestamp() * 1e9))
+        node = store.writer.file(place, fresh, content)
+
+        def changes(head: Node) -> list[Change]:
+            before = find(store.trees, head, place)
+            if is_folder(before):
+                raise Invalid(f"{paths.to_text(place)} is a folder; give the file another name.")
+            mode = before.mode if before and before.kind is Kind.FILE else node.mode
+            return [Change(place, before, replace(node, mode=mode))]
+
+        return _commit(store, workspace, Author(caller.actor, "push"), changes)
+
+
+def restore(
+    site: Site, caller: Caller, tenant_name: str, workspace: str, version: int, path: str = ""
+) -> Pushed:
+    """Make a new version in which a file, a folder or everything is as it was in an older one."""
+    with open_store(site, caller, tenant_name, workspace, Right.WORK) as store:
+        old = view(store, workspace, version).node(place := paths.from_text(path))
+
+        def changes(head: Node) -> list[Change]:
+            now = find(store.trees, head, place)
+            itself = [Change(place, now, old)] if place else []
+            return [*itself, *diff(store.trees, now, old, place)]
+
+        def not_pruned(tx: Transaction) -> None:
+            numbered(tx, store.tenant_id, workspace, version)
+
+        return _commit(store, workspace, Author(caller.actor, "restore"), changes, not_pruned)
+
+
+def _open_within_limit(site: Site, caller: Caller, tenant_name: str, workspace: str) -> Store:
+    store = open_store(site, caller, tenant_name, workspace, Right.WORK)
+    with site.db.read() as tx:
+        tier = tenants.get(tx, store.tenant_id).tier
+    store.room.limit = tiers.tier_named(site, tier).storage
+    return store
+
+
+def _received(store: Store, item: Item, content: Iterable[bytes]) -> Change:
+    if (entry := item.after or item.before) is None:
+        raise Invalid("A change names no path; give `before`, `after` or both.")
+    before, after = (Node.of(_checked(e)) if e else None for e in (item.before, item.after))
+    if after and after.kind is Kind.FILE and not same_content(before, after):
+        paths.check_size(entry.path, entry.size)
+        after = store.writer.file(entry.path, after, content)
+    return Change(entry.path, before, after)
+
+
+def _checked(entry: Entry) -> Entry:
+    if reason := fault(entry) or (is_reserved(entry.path) and "kept for a folder's sync state"):
+        name = paths.to_text(entry.path[:200])
+        raise Invalid(f"The path {name!r} is {reason}; rename it or leave it out.")
+    return entry
+
+
+def _commit(
+    store: Store,
+    workspace: str,
+    author: Author,
+    changes: Callable[[Node], list[Change]],
+    check: Callable[[Transaction], None] | None = None,
+) -> Pushed:
+    def finish(tx: Transaction, step: Advance) -> Pushed:
+        if check:
+            check(tx)
+        counts, conflicts = step.merged.tally.counts, describe_conflicts(step.merged.conflicts)
+        return {
+            "version": step.head.number if step.head else None,
+            "added": counts["added"],
+            "changed": counts["changed"],
+            "deleted": counts["deleted"],
+            "stored_bytes": store.writer.size,
+            "conflicts": list(conflicts),
+            "warnings": list(conflicts.values()),
+        }
+
+    return advance(store, workspace, author, changes, finish)

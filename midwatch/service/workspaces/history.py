@@ -1,0 +1,192 @@
+"""Who changed what in a workspace, and how two versions differ."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+
+from midwatch.model.access import Caller
+from midwatch.model.errors import Invalid
+from midwatch.model.files import paths
+from midwatch.model.files.entry import Kind
+from midwatch.model.files.merge import Tally, verb
+from midwatch.model.files.tree import EMPTY, Change, Node, Trees, alike, diff, find, is_folder
+from midwatch.model.files.types import FileChange, Patch, VersionInfo
+from midwatch.model.files.version import Version
+from midwatch.model.page import PAGE_SIZE, Page, page_of
+from midwatch.model.text.diffs import hunks
+from midwatch.model.units import KiB, format_time
+from midwatch.records import versions
+from midwatch.service.context import Site
+from midwatch.service.workspaces.reads import describe
+from midwatch.service.workspaces.store import Store
+from midwatch.service.workspaces.views import LAST_NUMBER, open_store, view
+
+_LARGEST_PATCHED, _MOST_LINES = 512 * KiB, 5000
+
+
+def log(
+    site: Site,
+    caller: Caller,
+    tenant_name: str,
+    workspace: str,
+    path: str = "",
+    *,
+    after: str | None = None,
+    limit: int = PAGE_SIZE,
+) -> Page[VersionInfo]:
+    """Versions, newest first. With a path, those that changed it, and only what they did to it."""
+    store = open_store(site, caller, tenant_name, workspace)
+    if after is not None and not (after.isascii() and after.isdecimal() and len(after) < 10):
+        raise Invalid("`after` is not a version's number; pass `next` of the page before.")
+    last = LAST_NUMBER if after is None else int(after) - 1
+    if place := paths.from_text(path):
+        found = list(islice(_touching(store, workspace, place, last), limit + 1))
+    else:
+        found = [_info(version) for version in _up_to(store, workspace, last, limit + 1)]
+    return page_of(found, limit, lambda version: str(version["version"]))
+
+
+def changes(
+    site: Site,
+    caller: Caller,
+    tenant_name: str,
+    workspace: str,
+    old: int | None,
+    new: int | None,
+    path: str = "",
+    *,
+    run: str | None = None,
+    after: str | None = None,
+    limit: int = PAGE_SIZE,
+) -> Page[FileChange]:
+    """The files and links that differ, by path. See `_sides` for what is compared."""
+    store = open_store(site, caller, tenant_name, workspace)
+    found = _between(store.trees, *_sides(store, workspace, old, new, run), paths.from_text(path))
+    start = paths.from_text(after or "")
+    later = (change for change in found if change.path > start and verb(change))
+    first = heapq.nsmallest(limit + 1, later, key=lambda change: change.path)
+    return page_of([_change(change) for change in first], limit, lambda change: change["path"])
+
+
+def patch(
+    site: Site,
+    caller: Caller,
+    tenant_name: str,
+    workspace: str,
+    old: int | None,
+    new: int | None,
+    path: str,
+    *,
+    run: str | None = None,
+) -> Patch:
+    store, place = open_store(site, caller, tenant_name, workspace), paths.from_text(path)
+    nodes = [find(store.trees, root, place) for root in _sides(store, workspace, old, new, run)]
+    before, after = (_lines(store, node) for node in nodes)
+    name = paths.to_text(place)
+    if before is None or after is None:
+        return {"path": name, "text": None}
+    titles = (f"{side}/{name}" if n else "/dev/null" for side, n in zip("ab", nodes, strict=True))
+    if lines := list(hunks(before, after, "\n")):
+        lines[:0] = f"--- {next(titles)}\n", f"+++ {next(titles)}\n"
+    unended = "\n\\ No newline at end of file\n"
+    return {"path": name, "text": "".join(s if s.endswith("\n") else s + unended for s in lines)}
+
+
+def _sides(
+    store: Store, workspace: str, old: int | None, new: int | None, run: str | None
+) -> tuple[Node, Node]:
+    """Two versions, where None is the head; or what a run was given and what it left."""
+    after = view(store, workspace, new, run)
+    if after.given and old is None:
+        return after.given, after.root
+    return view(store, workspace, old).root, after.root
+
+
+def _between(trees: Trees, old: Node, new: Node, path: bytes) -> Iterator[Change]:
+    before, after = find(trees, old, path), find(trees, new, path)
+    if path and not alike(before, after):
+        yield Change(path, before, after)
+    yield from diff(trees, before, after, path)
+
+
+def _touching(store: Store, workspace: str, path: bytes, last: int) -> Iterator[VersionInfo]:
+    """Each node names the version that last changed it, so the versions between are not read."""
+    while found := _up_to(store, workspace, last, 2):
+        version, earlier = found[0], found[1].root if found[1:] else EMPTY
+        node = find(store.trees, version.root, path)
+        stamp = _nearest(store.trees, version.root, path).version
+        # Not so below a folder that a conflict moved aside, whose contents keep their stamps.
+        then = _up_to(store, workspace, stamp, 1) if stamp < version.number else []
+        if then and find(store.trees, then[0].root, path) == node:
+            last = stamp
+            continue
+        tally = Tally.of(_between(store.trees, earlier, version.root, path))
+        if tally.any:
+            yield {
+                **_info(version),
+                "added": tally.counts["added"],
+                "changed": tally.counts["changed"],
+                "deleted": tally.counts["deleted"],
+                "paths": tally.sample(),
+            }
+        last = version.number - 1
+
+
+def _nearest(trees: Trees, root: Node, path: bytes) -> Node:
+    """The node at this path, or else the last one on the way to it."""
+    node = root
+    for name in path.split(b"/"):
+        if not is_folder(node) or (inner := trees.read(node).get(name)) is None:
+            break
+        node = inner
+    return node
+
+
+def _up_to(store: Store, workspace: str, number: int, limit: int) -> list[Version]:
+    with store.site.db.read() as tx:
+        not_later = versions.versions.c.number <= number
+        return versions.where(
+            tx, not_later, limit=limit, tenant_id=store.tenant_id, workspace=workspace
+        )
+
+
+def _lines(store: Store, node: Node | None) -> list[str] | None:
+    if node is None or is_folder(node):
+        return []
+    if node.kind is Kind.LINK:
+        return [f"link to {paths.to_text(node.target)}\n"]
+    if node.size > _LARGEST_PATCHED:
+        return None
+    content = b"".join(store.reader.content(node))
+    lines = content.splitlines(keepends=True)
+    if b"\0" in content or len(lines) > _MOST_LINES:
+        return None
+    return [line.decode(errors="backslashreplace") for line in lines]
+
+
+def _change(change: Change) -> FileChange:
+    path, *nodes = change
+    before, after = (
+        describe(path, node) if isinstance(node, Node) and not is_folder(node) else None
+        for node in nodes
+    )
+    return {
+        "path": paths.to_text(path),
+        "change": verb(change) or "",
+        "before": before,
+        "after": after,
+    }
+
+
+def _info(version: Version) -> VersionInfo:
+    return {
+        "version": version.number,
+        "time": format_time(version.time),
+        "actor": version.actor,
+        "action": version.action,
+        "run": version.run_id,
+        "added": version.added,
+        "changed": version.changed,
+        "deleted": version.deleted,
+        "paths": version.paths,
+    }

@@ -1,0 +1,94 @@
+"""One tenant's storage, for the length of one read or write."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+
+from midwatch.model.errors import OverLimit, Unavailable
+from midwatch.model.units import format_size, rough_size
+from midwatch.records import packs
+from midwatch.records.database import Transaction
+from midwatch.service.context import Site
+from midwatch.storage.packs import Packs, Span, written_at
+from midwatch.storage.reader import Reader
+from midwatch.storage.trees import StoredTrees
+from midwatch.storage.writer import Writer
+
+# Prune takes a pack that nobody has recorded for twice this long to be a dead writer's.
+LONGEST_WRITE = timedelta(hours=12)
+
+
+class Store:
+    """To write, use it as a context manager, which deletes again what was not recorded."""
+
+    def __init__(self, site: Site, tenant_id: str, limit: int | None = None) -> None:
+        self.site = site
+        self.tenant_id = tenant_id
+        self.room = Room(site, tenant_id, limit)
+        self.packs = Packs(site.bucket, site.keyring.of(tenant_id), tenant_id)
+        # No part refers back to the whole, so a large tree's memory is freed as soon as it is used.
+        self.writer = Writer(self.packs, partial(_locate, site), self.room.check_early)
+        self.reader = Reader(self.packs, partial(_locate_with_own, site, self.writer))
+        self.trees = StoredTrees(self.reader, self.writer)
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.writer.discard()
+
+    @contextmanager
+    def recording(self) -> Iterator[Transaction]:
+        """The transaction in which to name a new tree. All that the tree needs is there in it."""
+        writer = self.writer
+        writer.flush()
+        with self.site.db.write(self.tenant_id) as tx:
+            still_there = {span[0] for _, span in packs.places(tx, writer.reused)}
+            oldest = self.site.now() - LONGEST_WRITE
+            if still_there != writer.reused or any(
+                written_at(pack.id) < oldest for pack in writer.written
+            ):
+                raise Unavailable("A prune overtook this write, so nothing changed; try again.")
+            if writer.written:
+                self.room.check(tx, writer.size)
+            for pack in writer.written:
+                packs.add(tx, self.tenant_id, pack.id, pack.size, pack.spans)
+            yield tx
+            # Before the commit: one that seems to fail may have happened, so these must stay.
+            writer.written.clear()
+
+
+class Room:
+    """What the tier's storage limit leaves."""
+
+    def __init__(self, site: Site, tenant_id: str, limit: int | None) -> None:
+        self._site, self._tenant_id = site, tenant_id
+        self.limit = limit
+
+    def check_early(self, adding: int) -> None:
+        if self.limit is not None:
+            with self._site.db.read() as tx:
+                self.check(tx, adding)
+
+    def check(self, tx: Transaction, adding: int) -> None:
+        if self.limit is None:
+            return
+        if (stored := packs.stored_bytes(tx, self._tenant_id)) + adding > self.limit:
+            raise OverLimit(
+                f"These files would pass the tier's storage limit of {format_size(self.limit)}, "
+                f"of which {rough_size(stored)} is used, so they were not stored; delete files and "
+                "run `midwatch files prune`, or ask for a higher tier."
+            )
+
+
+def _locate(site: Site, chunks: Collection[bytes]) -> dict[bytes, tuple[str, Span]]:
+    with site.db.read() as tx:
+        return {span[0]: (pack_id, Span(*span)) for pack_id, span in packs.places(tx, chunks)}
+
+
+def _locate_with_own(
+    site: Site, writer: Writer, chunks: Collection[bytes]
+) -> dict[bytes, tuple[str, Span]]:
+    own = ((pack.id, span) for pack in writer.written for span in pack.spans)
+    return _locate(site, chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}

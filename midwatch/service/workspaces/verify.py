@@ -1,0 +1,117 @@
+"""Reading everything back."""
+
+from contextlib import suppress
+from typing import Any
+
+from midwatch.model.access import Caller, Right
+from midwatch.model.errors import Damaged, NotFound
+from midwatch.model.files import paths
+from midwatch.model.files.tree import Node
+from midwatch.model.files.types import Verified
+from midwatch.model.files.version import Version
+from midwatch.model.names import check_name
+from midwatch.records import packs, snapshots, versions
+from midwatch.service import access
+from midwatch.service.context import Site
+from midwatch.service.workspaces.commit import markers
+from midwatch.service.workspaces.prune import roots
+from midwatch.service.workspaces.store import Store
+from midwatch.storage.packs import Span
+from midwatch.storage.survey import Survey
+
+_MOST_PROBLEMS = 200
+
+
+def verify(site: Site, caller: Caller, tenant_name: str, workspace: str | None = None) -> Verified:
+    """Check all the tenant's packs, since workspaces share them, then each version's files."""
+    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
+    only: dict[str, Any] = (
+        {} if workspace is None else {"workspace": check_name("workspace", workspace)}
+    )
+    check = _Check(Store(site, tenant.id))
+    with site.db.read() as tx:
+        found = versions.where(tx, tenant_id=tenant.id, **only)
+        unmarked = versions.where(tx, tenant_id=tenant.id, marked=False)
+        of_runs = snapshots.roots(tx, tenant.id, **only)
+    sizes = check.packs()
+    for version in found:
+        check.tree(version.root, f"version {version.number} of {version.workspace}")
+        if version not in unmarked:
+            check.marker(version)
+    for root in of_runs:
+        check.tree(root, "a run's files")
+    problems = check.problems[:_MOST_PROBLEMS]
+    if more := len(check.problems) - len(problems):
+        problems.append(f"There are {more} more problems.")
+    return {
+        "ok": not problems,
+        "versions": len(found),
+        "packs": len(sizes),
+        "bytes": sum(sizes.values()),
+        "problems": problems,
+    }
+
+
+class _Check:
+    """What a prune removes meanwhile is no fault, so each finding is held against SQL again."""
+
+    def __init__(self, store: Store) -> None:
+        self.problems: list[str] = []
+        self._store = store
+        self._db, self._tenant_id = store.site.db, store.tenant_id
+        self._sound: set[bytes] = set()
+        self._survey = Survey(store.reader)
+
+    def packs(self) -> dict[str, int]:
+        done: dict[str, int] = {}
+        sizes = self._sizes()
+        while waiting := sizes.keys() - done.keys():
+            for pack_id in waiting:
+                done[pack_id] = sizes[pack_id]
+                if (problem := self._pack(pack_id, sizes[pack_id])) and pack_id in self._sizes():
+                    self.problems.append(problem)
+            # If a prune has taken packs, what was needed of them is in newer ones.
+            if not (now := self._sizes()).keys() >= sizes.keys():
+                sizes = now
+        return done
+
+    def tree(self, root: Node, title: str) -> None:
+        found = []
+        try:
+            for path, node in self._survey.nodes([root]):
+                if not self._sound.issuperset(node.chunks):
+                    name = paths.to_text(path) or "The top folder"
+                    found.append(f"{name} in {title} is damaged.")
+        except Damaged as error:
+            found.append(f"Some folders in {title} cannot be read. {error}")
+        if found:
+            with self._db.read() as tx:
+                self.problems += found if root in roots(tx, self._tenant_id) else []
+
+    def marker(self, version: Version) -> None:
+        kept = markers(self._store.site, self._tenant_id)
+        try:
+            kept.get(kept.name(version.workspace, version.number))
+        except (Damaged, NotFound) as error:
+            with self._db.read() as tx:
+                oldest = versions.oldest_number(tx, self._tenant_id, version.workspace)
+            if version.number >= oldest:
+                self.problems.append(str(error))
+
+    def _pack(self, pack_id: str, size: int) -> str | None:
+        with self._db.read() as tx:
+            spans = [Span(*span) for span in packs.spans(tx, self._tenant_id, pack_id)]
+        try:
+            self._sound.update(chunk for chunk, _ in self._store.packs.read(pack_id, spans))
+            if self._store.packs.index(pack_id, size).spans != spans:
+                return f"The database's index of {self._store.packs.name(pack_id)} is wrong."
+        except (Damaged, NotFound) as error:
+            for span in spans if isinstance(error, Damaged) else ():
+                with suppress(Damaged, NotFound):  # The rest of the pack may be sound.
+                    self._sound.update(dict(self._store.packs.read(pack_id, [span])))
+            return str(error)
+        return None
+
+    def _sizes(self) -> dict[str, int]:
+        with self._db.read() as tx:
+            return packs.sizes(tx, self._tenant_id)
