@@ -24,8 +24,8 @@ from midwatch.settings import Settings
 from midwatch.storage.keyring import new_master_key
 from tests.support import services
 from tests.support.clock import Clock
-from tests.support.floor import Floor
 from tests.support.postgres import postgres
+from tests.support.simulator import Floor
 
 FEW, MANY, ROUNDS, TARGET = 1_000, 1_000_000, 100, 2
 

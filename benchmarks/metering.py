@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from midwatch.stack.part import Part
 from midwatch.stack.ports import LOOPBACK, free_port
 from midwatch.stack.programs import Program, cache_folder
-from tests.credentials.real import apply_example
+from tests.secrets.real import apply_example
 from tests.support import services
 from tests.support.stack import Stack
 from tests.support.upstreams import Upstreams

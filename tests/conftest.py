@@ -21,7 +21,7 @@ from tests.support import services
 from tests.support.stack import Stack
 from tests.support.upstreams import Upstreams
 
-# The same examples in every run, and none is timed: the lanes keep each other waiting.
+# The same examples in every run, and none is timed: the test groups compete for the cores.
 hypothesis.settings.register_profile(
     "steady",
     derandomize=True,

@@ -8,8 +8,8 @@ from midwatch.service.runs import gates
 from midwatch.service.secrets import secret_store
 from midwatch.service.tenants import accounts, api_keys
 from midwatch.service.tenants.api_keys import INSTALLATION
-from tests.files.desk import Desk
-from tests.support.floor import Floor
+from tests.support.simulator import Floor
+from tests.workspaces.desk import Desk
 
 
 def furnish(site, name):

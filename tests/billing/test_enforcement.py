@@ -12,7 +12,7 @@ from midwatch.service.context import open_site
 from midwatch.service.runs import gates, settlement
 from midwatch.service.tenants import accounts, suspension
 from tests.billing.entries import on_both_databases
-from tests.support.floor import BROKEN, FAILED, LOST, SUCCEEDED, Floor
+from tests.support.simulator import BROKEN, FAILED, LOST, SUCCEEDED, Floor
 
 
 @pytest.fixture

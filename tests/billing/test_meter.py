@@ -9,7 +9,7 @@ from midwatch.records import notifications
 from midwatch.service.billing import feed, storage_meter, usage
 from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, on_both_databases, settle
-from tests.files.desk import Desk
+from tests.workspaces.desk import Desk
 
 
 @pytest.fixture

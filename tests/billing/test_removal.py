@@ -6,7 +6,7 @@ from midwatch.service.billing import storage_meter
 from midwatch.service.tenants import suspension
 from tests.billing.entries import admit, finished, on_both_databases, settle
 from tests.billing.furnished import rows_of
-from tests.files.desk import Desk
+from tests.workspaces.desk import Desk
 
 
 @on_both_databases

@@ -10,7 +10,7 @@ from midwatch.records.migrations import migrate
 from midwatch.records.migrations.versions import r0011_indexes
 from midwatch.records.schema import metadata
 from tests.billing.entries import on_both_databases
-from tests.support.floor import Floor
+from tests.support.simulator import Floor
 
 for module in pkgutil.iter_modules(midwatch.records.__path__):
     importlib.import_module(f"midwatch.records.{module.name}")

@@ -13,7 +13,7 @@ from midwatch.service.attempts.executor import LocalHost
 from midwatch.service.runs import scheduler
 from midwatch.service.tenants import accounts
 from tests.billing.entries import on_both_databases
-from tests.support.floor import Floor
+from tests.support.simulator import Floor
 
 
 @pytest.fixture

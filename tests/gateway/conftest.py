@@ -11,10 +11,10 @@ from midwatch.records import notifications
 from midwatch.service.attempts.gateway_host import HostGateway
 from midwatch.service.notifications import channels
 from midwatch.service.secrets import secret_store
-from tests.files.desk import Desk
 from tests.gateway.guest import Guest, running
 from tests.support.authority import Authority
 from tests.support.upstreams import Host
+from tests.workspaces.desk import Desk
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from midwatch.records import attempts, egress, runs, tasks
 from midwatch.records.audit import audit
 from midwatch.sandbox_image.network.greeting import Greeting
 from midwatch.service.sync import transfer
-from tests.files.guests import LawlessGuest
+from tests.workspaces.guests import LawlessGuest
 
 PATIENCE = 60
 

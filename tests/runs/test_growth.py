@@ -25,7 +25,7 @@ from midwatch.service.schedules import schedule_state
 from midwatch.service.tasks import revisions
 from midwatch.service.tenants.api_keys import INSTALLATION
 from tests.support.clock import Clock
-from tests.support.floor import FAILED, Floor
+from tests.support.simulator import FAILED, Floor
 
 FEW, MANY = 20, 2000
 RARELY = {"schedule": "0 3 29 2 *", "timezone": "UTC"}

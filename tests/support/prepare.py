@@ -7,7 +7,7 @@ from midwatch.settings import Settings
 from midwatch.stack import system
 from midwatch.stack.programs import MINIO, TEMPORAL
 from midwatch.stack.progress import say
-from tests.support import lanes, postgres, services
+from tests.support import groups, postgres, services
 
 # Programs that tests drive, and their packages.
 TOOLS = {"chromium": "chromium", "curl": "curl", "git": "git", "systemd-analyze": "systemd"}
@@ -27,7 +27,7 @@ def main():
     MINIO.path()
     TEMPORAL.path()
     if "--image" in sys.argv:
-        with services.dockerd() as dockerd, services.dockerd(lanes.SPARE_DOCKERD) as spare:
+        with services.dockerd() as dockerd, services.dockerd(groups.SPARE_DOCKERD) as spare:
             image.ensure(Settings(**dockerd.settings), say)
             services.copy_image(dockerd, spare)
 

@@ -5,8 +5,8 @@ import subprocess
 
 import psycopg
 
-from tests.credentials import providers
-from tests.credentials.real import apply_example, as_http, new_bucket, stored
+from tests.secrets import providers
+from tests.secrets.real import apply_example, as_http, new_bucket, stored
 from tests.support.postgres import programs
 
 

@@ -10,9 +10,9 @@ from midwatch.gateway.credentials import broker, call
 from midwatch.gateway.credentials.meter import CALLS_UNDER_A_LIMIT
 from midwatch.gateway.messages import Refusal
 from midwatch.service.tenants import accounts
-from tests.credentials import providers
-from tests.credentials.bench import reply
-from tests.credentials.providers import INPUT, OUTPUT
+from tests.secrets import providers
+from tests.secrets.bench import reply
+from tests.secrets.providers import INPUT, OUTPUT
 
 # No request leaves these tests: the names only pick the provider's row in the table.
 OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com/v1"

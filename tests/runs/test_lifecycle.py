@@ -18,10 +18,10 @@ from midwatch.service.runs.ownership import Workflow
 from midwatch.service.runs.requests import enqueue, start
 from midwatch.service.sync import transfer
 from midwatch.service.tasks import revisions
-from tests.files.desk import Desk
-from tests.files.guests import LawlessGuest
 from tests.support.clock import Clock
-from tests.support.floor import LOST, SUCCEEDED, Floor
+from tests.support.simulator import LOST, SUCCEEDED, Floor
+from tests.workspaces.desk import Desk
+from tests.workspaces.guests import LawlessGuest
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from decimal import Decimal
 
 import pytest
 
-from tests.credentials import providers
-from tests.credentials.authorizer import Authorizer
-from tests.credentials.real import UNPACK, as_http, new_bucket, packed, stored
+from tests.secrets import providers
+from tests.secrets.authorizer import Authorizer
+from tests.secrets.real import UNPACK, as_http, new_bucket, packed, stored
 from tests.support import eventually
 
 

@@ -3,10 +3,10 @@
 import os
 import shlex
 
-from tests.files.folders import describe, make, read
-from tests.files.test_folders import ODD_NAMES
 from tests.support import eventually
 from tests.support.stack import Stack
+from tests.workspaces.folders import describe, make, read
+from tests.workspaces.test_folders import ODD_NAMES
 
 IN_PLACE = """
 import mmap, os

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from midwatch.model.files.merge import merge
 from midwatch.model.files.tree import EMPTY, Change, Node, diff, is_folder, walk
 from midwatch.model.files.tree_editor import Draft
-from tests.files.guests import LawlessGuest
+from tests.workspaces.guests import LawlessGuest
 
 PATHS = st.lists(st.sampled_from(["a", "b.txt"]), min_size=1, max_size=3).map("/".join)
 EDITS = st.lists(

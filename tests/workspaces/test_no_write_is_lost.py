@@ -24,8 +24,8 @@ from midwatch.records.database import Database
 from midwatch.service.workspaces import history, prune, verify
 from midwatch.service.workspaces.commit import repair_markers
 from midwatch.storage.bucket import Bucket
-from tests.files.desk import Desk
-from tests.files.folders import make, read
+from tests.workspaces.desk import Desk
+from tests.workspaces.folders import make, read
 
 PEOPLE = st.sampled_from(["ann", "bob"])
 EDITS = st.lists(

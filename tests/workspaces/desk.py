@@ -12,7 +12,7 @@ from midwatch.records import runs, tasks
 from midwatch.service.sync import transfer
 from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.service.workspaces import edits, reads
-from tests.files.guests import LawlessGuest, file_entry
+from tests.workspaces.guests import LawlessGuest, file_entry
 
 
 class Desk:

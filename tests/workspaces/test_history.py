@@ -10,9 +10,9 @@ from midwatch.service.tenants import accounts
 from midwatch.service.workspaces import edits, history, prune
 from midwatch.service.workspaces import reads as reading
 from midwatch.storage.packs import Packs
-from tests.files.desk import Desk
-from tests.files.folders import make, read
-from tests.files.guests import file_entry
+from tests.workspaces.desk import Desk
+from tests.workspaces.folders import make, read
+from tests.workspaces.guests import file_entry
 
 
 def test_the_commands_tell_and_undo_a_files_history(cli, tmp_path):

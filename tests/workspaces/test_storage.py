@@ -14,8 +14,8 @@ from midwatch.service.workspaces.commit import repair_markers
 from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring, new_master_key
-from tests.files import seaweedfs as second_s3
-from tests.files.desk import Desk
+from tests.workspaces import seaweedfs as second_s3
+from tests.workspaces.desk import Desk
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from midwatch.records import runs
 from midwatch.records.audit import audit
 from midwatch.service.sync import transfer
 from midwatch.storage.trees import StoredTrees
-from tests.files.guests import file_entry
+from tests.workspaces.guests import file_entry
 
 
 def rejected(committed):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.credentials.bench import Bench
+from tests.secrets.bench import Bench
 from tests.support.served import owner, url
 
 __all__ = ["owner", "url"]

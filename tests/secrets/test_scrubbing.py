@@ -18,7 +18,7 @@ from midwatch.gateway.credentials.replies import FrameScrubber, scrub_body
 from midwatch.gateway.credentials.scrubber import Scrubber, spellings
 from midwatch.gateway.messages import Body, Refusal
 from midwatch.model.units import MiB
-from tests.credentials.bench import Message, reply
+from tests.secrets.bench import Message, reply
 
 KEY, FAKE = b"sk-sk-real-Zq3vT8mKd2Lx", b"sk-fake"
 SCRUBBER = Scrubber(spellings(KEY.decode(), FAKE.decode()))

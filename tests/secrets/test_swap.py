@@ -10,7 +10,7 @@ from midwatch.gateway.messages import Refusal
 from midwatch.model.secrets.key_patterns import find_keys
 from midwatch.service.secrets import secret_store
 from midwatch.service.tenants import accounts
-from tests.credentials.bench import TOKEN, reply
+from tests.secrets.bench import TOKEN, reply
 
 KEY = "sk-proj-Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"
 AWKWARD = 'a b&c="d"/é+\\e'

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.files.desk import Desk
-from tests.files.serving import serving
+from tests.workspaces.desk import Desk
+from tests.workspaces.serving import serving
 
 
 @pytest.fixture

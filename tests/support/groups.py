@@ -1,4 +1,4 @@
-"""Sorts the tests into lanes. Those with sandboxes mostly wait, so `./dev test` runs all three at
+"""Sorts the tests into groups. Those with sandboxes mostly wait, so `./dev test` runs all three at
 once: `-m disruptive`, `-m sandboxed` on a dockerd of its own, and the rest."""
 
 import pytest

@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 import pytest
 
 from midwatch.gateway.messages import Refusal
-from tests.credentials.authorizer import CLIENT_SECRET, Authorizer
-from tests.credentials.bench import Job, reply
+from tests.secrets.authorizer import CLIENT_SECRET, Authorizer
+from tests.secrets.bench import Job, reply
 
 TOKEN_URL, MAIL = "https://auth.test/token", "https://mail.test/inbox"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}

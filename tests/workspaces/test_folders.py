@@ -23,10 +23,10 @@ from midwatch.service.context import open_site
 from midwatch.service.workspaces import prune
 from midwatch.service.workspaces.views import open_store, view
 from midwatch.storage.reader import Reader
-from tests.files.desk import Desk
-from tests.files.folders import describe, make, read
-from tests.files.serving import serving
 from tests.support import eventually
+from tests.workspaces.desk import Desk
+from tests.workspaces.folders import describe, make, read
+from tests.workspaces.serving import serving
 
 ODD_NAMES = [
     "with space",

@@ -11,7 +11,7 @@ from botocore.credentials import Credentials
 
 from midwatch.gateway.messages import Refusal
 from midwatch.service.secrets import secret_store
-from tests.credentials.bench import reply
+from tests.secrets.bench import reply
 
 KEY_ID, SECRET = "AKIAQ3EGRT5ZK7MW2XYB", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY0123456789"
 HOOK, BODY = "https://hook.test/in", '{"report": "é"}'

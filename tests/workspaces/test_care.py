@@ -22,9 +22,9 @@ from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring
 from tests.console.visitor import add_run
-from tests.files.desk import Desk
 from tests.support import eventually
 from tests.support.cli import Cli
+from tests.workspaces.desk import Desk
 
 
 def server_cli(settings, home, bucket):

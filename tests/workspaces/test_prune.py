@@ -10,8 +10,8 @@ from midwatch.model.files.transfer import Item
 from midwatch.model.units import MiB
 from midwatch.service.workspaces import edits, history, prune, reads, store, verify
 from midwatch.service.workspaces.store import Store
-from tests.files.desk import Desk
-from tests.files.guests import file_entry
+from tests.workspaces.desk import Desk
+from tests.workspaces.guests import file_entry
 
 NOTHING = timedelta()
 
