@@ -7,17 +7,17 @@ from temporalio.exceptions import ApplicationError
 
 from midwatch.model.billing.export import STEP
 from midwatch.service.billing import export
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 
 class BillingSteps:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
 
     @activity.defn(name=STEP)
     def push_events(self) -> bool:
         """True if more events wait."""
-        done = export.push_round(self._site)
+        done = export.push_round(self._ctx)
         if done.trouble:
             # While some events get through, this is a rate limit: no cause to back off further.
             wait = done.wait or (timedelta(seconds=1) if done.sent else None)

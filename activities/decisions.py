@@ -6,39 +6,37 @@ from typing import Any
 from temporalio import activity
 
 from midwatch.activities.threads import blocking, this_workflow
-from midwatch.model.runs.activity_io import Order, Request, Settlement, Verdict
-from midwatch.service.context import Site
+from midwatch.model.runs.activity_io import ControlCommand, NextAction, Request, Settlement
+from midwatch.service.context import Context
 from midwatch.service.runs import admission, settlement, temporal_updates
 from midwatch.service.runs.ownership import owned_run
 
 
 class Decisions:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
 
     def all(self) -> list[Callable[..., Any]]:
         return [self.admit, self.settle, self.control]
 
     @activity.defn
-    async def admit(self, request: Request) -> Verdict:
+    async def admit(self, request: Request) -> NextAction:
         workflow = this_workflow()
-        return await blocking(
-            lambda: admission.admit(self._site, workflow, request), request.run_id
-        )
+        return await blocking(lambda: admission.admit(self._ctx, workflow, request), request.run_id)
 
     @activity.defn
-    async def settle(self, ending: Settlement) -> Verdict:
+    async def settle(self, ending: Settlement) -> NextAction:
         workflow, attempt = this_workflow(), ending.attempt
 
-        def settle() -> Verdict:
-            owned_run(self._site, attempt.run_id, workflow)
-            return settlement.settle(self._site, attempt, ending.outcome)
+        def settle() -> NextAction:
+            owned_run(self._ctx, attempt.run_id, workflow)
+            return settlement.settle(self._ctx, attempt, ending.outcome)
 
         return await blocking(settle, attempt.run_id)
 
     @activity.defn
-    async def control(self, order: Order) -> Any:
+    async def control(self, order: ControlCommand) -> Any:
         workflow = this_workflow()
         return await blocking(
-            lambda: temporal_updates.obey(self._site, workflow, order), order.run_id
+            lambda: temporal_updates.handle_update(self._ctx, workflow, order), order.run_id
         )

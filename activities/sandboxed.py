@@ -9,14 +9,14 @@ from midwatch.activities.threads import blocking, joined, this_workflow
 from midwatch.model.runs.activity_io import Execution
 from midwatch.model.runs.run import Attempt
 from midwatch.service.attempts import execution, steps
-from midwatch.service.attempts.executor import LocalHost
+from midwatch.service.attempts.executor import Executor
 from midwatch.service.runs.ownership import owned_run
 
 T = TypeVar("T")
 
 
 class Sandboxed:
-    def __init__(self, host: LocalHost) -> None:
+    def __init__(self, host: Executor) -> None:
         self._host = host
 
     def all(self) -> list[Callable[..., Any]]:
@@ -57,10 +57,10 @@ class Sandboxed:
 
     async def _step(
         self,
-        step: Callable[[LocalHost, Attempt], T],
+        step: Callable[[Executor, Attempt], T],
         attempt: Attempt,
         progress: Callable[[], str] | None = None,
     ) -> T:
         workflow = this_workflow()
-        await blocking(lambda: owned_run(self._host.site, attempt.run_id, workflow))
+        await blocking(lambda: owned_run(self._host.ctx, attempt.run_id, workflow))
         return await joined(self._host.once(step, attempt), progress)

@@ -33,7 +33,7 @@ def reading(stack, dockerd):
         **{f"CPU s, {part}": used for part, used in part_seconds(stack, dockerd).items()},
         "KiB, records": database_bytes(folders["records"]) / 1024,
         "KiB, Temporal": database_bytes(folders["temporal"]) / 1024,
-        "KiB, bucket": sum(found.size for found in stack.site.bucket.list()) / 1024,
+        "KiB, bucket": sum(found.size for found in stack.ctx.bucket.list()) / 1024,
     }
 
 

@@ -21,7 +21,7 @@ from benchmarks._bench import stack_on
 from midwatch.gateway.listener import listen
 from midwatch.model.units import MiB
 from midwatch.sandbox.registry import Sandboxes
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.sandbox_image.network import greeting, pipes
 from midwatch.settings import Settings
 from midwatch.stack.ports import LOOPBACK, free_port
@@ -94,7 +94,7 @@ def bridged(path, port):
 
 
 def through_peer(sandboxes, port, ca_pem):
-    sandbox = sandboxes.create(Shape("default", 512 * MiB, 4))
+    sandbox = sandboxes.create(SandboxSpec("default", 512 * MiB, 4))
     try:
         with bridged(sandbox.gateway_socket, port):
             env = CLIENT | {"OPENAI_API_KEY": "placeholder"}

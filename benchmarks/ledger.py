@@ -17,7 +17,7 @@ from midwatch.records.ledger import feed, ledger
 from midwatch.records.runs import runs
 from midwatch.service.admin import setup
 from midwatch.service.billing import usage
-from midwatch.service.context import open_site
+from midwatch.service.context import open_context
 from midwatch.service.tenants import accounts
 from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.settings import Settings
@@ -25,7 +25,7 @@ from midwatch.storage.keyring import new_master_key
 from tests.support import services
 from tests.support.clock import Clock
 from tests.support.postgres import postgres
-from tests.support.simulator import Floor
+from tests.support.simulator import Simulator
 
 FEW, MANY, ROUNDS, TARGET = 1_000, 1_000_000, 100, 2
 
@@ -35,15 +35,15 @@ def prepare(exits, home, rows, **values):
     (home / "tiers.toml").write_text("[big]\nruns_per_month = 100_000_000\nconcurrent_runs = 5\n")
     settings = Settings(home=home, s3_bucket=home.name, tiers_file=home / "tiers.toml", **values)
     new_master_key(settings.master_key_path)
-    site = exits.enter_context(open_site(settings))
-    site.now = Clock()
-    setup.prepare(site)
-    tenant, floor = accounts.create(site, INSTALLATION, "acme", "big"), Floor(site)
-    floor.task(tenant)
-    floor.finish(floor.ask(tenant))
-    with site.db.write(tenant.id) as tx:
+    ctx = exits.enter_context(open_context(settings))
+    ctx.now = Clock()
+    setup.prepare(ctx)
+    tenant, sim = accounts.create(ctx, INSTALLATION, "acme", "big"), Simulator(ctx)
+    sim.task(tenant)
+    sim.finish(sim.ask(tenant))
+    with ctx.db.write(tenant.id) as tx:
         multiply(tx, rows)
-    return floor, tenant
+    return sim, tenant
 
 
 def multiply(tx, rows):
@@ -61,15 +61,15 @@ def multiply(tx, rows):
         tx.exec_driver_sql("ANALYZE")  # As autovacuum would have, while the rows came in.
 
 
-def one_round(floor, tenant):
+def one_round(sim, tenant):
     began = time.perf_counter()
-    run = floor.ask(tenant)
+    run = sim.ask(tenant)
     admitted = time.perf_counter()
     for by in ("month", "day", "task"):
-        assert usage.rows(floor.site, INSTALLATION, tenant.name, by=by)
+        assert usage.rows(sim.ctx, INSTALLATION, tenant.name, by=by)
     read = time.perf_counter()
-    assert floor[run].status is Status.RUNNING
-    floor.finish(run)
+    assert sim[run].status is Status.RUNNING
+    sim.finish(run)
     return {"admission": admitted - began, "usage": (read - admitted) / 3}
 
 

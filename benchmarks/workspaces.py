@@ -16,7 +16,7 @@ from midwatch.model.units import MiB, rough_size
 from tests.support import eventually, services
 from tests.support.stack import Stack
 
-MOST_MEMORY, MOST_STORED = 400 * MiB, 8 * MiB
+MAX_MEMORY, MAX_STORED = 400 * MiB, 8 * MiB
 DIGEST = "find * -type f | LC_ALL=C sort | xargs b2sum | b2sum"
 
 
@@ -54,7 +54,7 @@ def round_trip(stack, midwatch, folder, script):
     peaks = {part: memory(stack.status["pids"][part]) for part in ("api", "worker")}
     sizes = (f"{part} {rough_size(peak)}" for part, peak in peaks.items())
     print(f"{folder.name}: peak memory", *sizes, flush=True)
-    return max(peaks.values()) < MOST_MEMORY
+    return max(peaks.values()) < MAX_MEMORY
 
 
 def many(stack, midwatch):
@@ -87,7 +87,7 @@ def edits(_stack, midwatch):
             os.pwrite(file.fileno(), b"a" if old != b"a" else b"b", offset)
         stored[edit] = midwatch.client.files.push(path.parent, workspace="edits")["stored_bytes"]
         print(f"256 MiB file, {edit}: {rough_size(stored[edit])} stored", flush=True)
-    return all(0 < size < MOST_STORED for size in stored.values())
+    return all(0 < size < MAX_STORED for size in stored.values())
 
 
 def history(_stack, midwatch):

@@ -16,7 +16,7 @@ VERSION = 1
 CHUNK = 256 * 1024  # The most that one `Data` or `Output` holds.
 WINDOW = 8 * 1024 * 1024  # With this much output not acknowledged, the job's writes block.
 LONGEST_PATH = 4000
-MOST_ASKS = 1000  # Each leaves entries in the audit trail. They are numbered from 1.
+MAX_ASKS = 1000  # Each leaves entries in the audit trail. They are numbered from 1.
 
 
 class Hello(NamedTuple):

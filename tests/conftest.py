@@ -11,7 +11,7 @@ import pytest
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
 from midwatch.service.admin import setup
-from midwatch.service.context import open_site
+from midwatch.service.context import open_context
 from midwatch.service.tenants import accounts
 from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.settings import Settings
@@ -108,16 +108,16 @@ def empty_records(tmp_path_factory):
 
 
 @pytest.fixture
-def site(request, settings, empty_records):
+def ctx(request, settings, empty_records):
     """An installation with no API and no worker."""
     if settings.database_url is None:
         shutil.copytree(empty_records, settings.home / "records")
     new_master_key(settings.master_key_path)
-    with open_site(settings) as site:
-        setup.prepare(site)
+    with open_context(settings) as ctx:
+        setup.prepare(ctx)
         if "temporal" in request.fixturenames:
-            setup.prepare_temporal(site)
-        yield site
+            setup.prepare_temporal(ctx)
+        yield ctx
 
 
 @pytest.fixture
@@ -126,8 +126,8 @@ def operator():
 
 
 @pytest.fixture
-def tenant(site, operator):
-    return accounts.create(site, operator, "acme", "power")
+def tenant(ctx, operator):
+    return accounts.create(ctx, operator, "acme", "power")
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import structlog
 from midwatch.model.errors import MidwatchError
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.registry import Sandboxes
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.settings import Settings
 from midwatch.telemetry import metrics
 
@@ -43,9 +43,9 @@ class Pool:
         memory = settings.host_memory or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self._most_memory = int(memory * _MEMORY_SHARE)
         self._changed = threading.Condition()
-        self._demand: dict[Shape, _Demand] = {}
-        self._idle: list[tuple[Shape, Sandbox]] = []
-        self._starting: Shape | None = None
+        self._demand: dict[SandboxSpec, _Demand] = {}
+        self._idle: list[tuple[SandboxSpec, Sandbox]] = []
+        self._starting: SandboxSpec | None = None
         self._awaited = False
         self._rest_until = 0.0
         self._closed = False
@@ -53,7 +53,7 @@ class Pool:
         self._thread.start()
         metrics.POOL_IDLE.set_function(lambda: len(self._idle))
 
-    def take(self, shape: Shape) -> Sandbox:
+    def take(self, shape: SandboxSpec) -> Sandbox:
         """A warm sandbox if there is one, or else a new one. It never comes back to the pool."""
         while sandbox := self._pop(shape):
             # It may have died while it waited, or the operator may have built its image anew.
@@ -71,7 +71,7 @@ class Pool:
             self._changed.notify_all()
         return sandbox
 
-    def expect(self, shapes: Iterable[Shape]) -> None:
+    def expect(self, shapes: Iterable[SandboxSpec]) -> None:
         """Runs of these shapes are due soon."""
         with self._changed:
             for shape, count in Counter(shapes).items():
@@ -88,7 +88,7 @@ class Pool:
             self._changed.notify_all()
         self._thread.join()
 
-    def _pop(self, shape: Shape) -> Sandbox | None:
+    def _pop(self, shape: SandboxSpec) -> Sandbox | None:
         with self._changed:
             if self._starting == shape and not self._awaited and shape not in dict(self._idle):
                 # The one on its way will be ready sooner than another would.
@@ -100,20 +100,20 @@ class Pool:
                     return self._idle.pop(place)[1]
             return None
 
-    def _wanted(self) -> Counter[Shape]:
+    def _wanted(self) -> Counter[SandboxSpec]:
         """One of each shape before a second of any, the latest first, as far as the caps go."""
         stale = time.monotonic() - self._linger
         self._demand = {shape: d for shape, d in self._demand.items() if d.since > stale}
         latest = sorted(self._demand.items(), key=lambda item: -item[1].since)
         rounds = zip_longest(*([shape] * demand.count for shape, demand in latest))
-        wanted, room = Counter[Shape](), self._most_memory
+        wanted, room = Counter[SandboxSpec](), self._most_memory
         for shape in filter(None, chain.from_iterable(rounds)):
             if not self._closed and wanted.total() < self._most and shape.memory <= room:
                 wanted[shape] += 1
                 room -= shape.memory
         return wanted
 
-    def _next(self) -> Shape | Sandbox | None:
+    def _next(self) -> SandboxSpec | Sandbox | None:
         """Wait for a shape to start, a sandbox to remove, or the end."""
         with self._changed:
             while True:
@@ -134,7 +134,7 @@ class Pool:
         while chore := self._next():
             started = []
             try:
-                if isinstance(chore, Shape):
+                if isinstance(chore, SandboxSpec):
                     started.append((chore, self._sandboxes.create(chore)))
                 else:
                     self._sandboxes.remove(chore.id)

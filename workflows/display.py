@@ -4,7 +4,7 @@ from textwrap import indent
 
 from temporalio import workflow
 
-from midwatch.model.runs.activity_io import Verdict
+from midwatch.model.runs.activity_io import NextAction
 
 
 class Display:
@@ -15,7 +15,7 @@ class Display:
     def step(self, attempt: int, summary: str) -> None:
         self._show("running", f"Attempt {attempt}: {summary}.")
 
-    def verdict(self, verdict: Verdict) -> None:
+    def verdict(self, verdict: NextAction) -> None:
         self._run_id = verdict.run_id
         status = "running" if verdict.placement else "waiting" if verdict.run_id else "ignored"
         self._show(verdict.record["status"] if verdict.record else status, verdict.summary)

@@ -13,12 +13,12 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from midwatch.model.runs.activity_io import (
+    ControlCommand,
     Execution,
-    Order,
+    NextAction,
     Placement,
     Request,
     Settlement,
-    Verdict,
 )
 from midwatch.model.runs.run import Outcome, Status
 from midwatch.model.runs.temporal_names import WAKE, WORKFLOW
@@ -70,7 +70,7 @@ class RunTask:
             self._over = True
 
     async def _attempt(self, placement: Placement) -> Outcome:
-        async def on_host(step: steps.Step) -> Any:
+        async def on_host(step: steps.ActivityDef) -> Any:
             self._display.step(placement.attempt.number, step.summary)
             return await steps.on_host(step, placement)
 
@@ -93,21 +93,21 @@ class RunTask:
             await on_host(steps.DESTROY)
         return outcome
 
-    async def _settle(self, placement: Placement, outcome: Outcome) -> Verdict:
+    async def _settle(self, placement: Placement, outcome: Outcome) -> NextAction:
         while True:
             verdict = await self._ask(steps.SETTLE, Settlement(placement.attempt, outcome))
             if verdict.record or verdict.sleep_seconds is not None:
                 return verdict
             await self._rest(verdict)
 
-    async def _ask(self, step: steps.Step, argument: Request | Settlement) -> Verdict:
+    async def _ask(self, step: steps.ActivityDef, argument: Request | Settlement) -> NextAction:
         self._woken = False
-        verdict: Verdict = await steps.anywhere(step, argument)
+        verdict: NextAction = await steps.anywhere(step, argument)
         self._run_id = verdict.run_id
         self._display.verdict(verdict)
         return verdict
 
-    async def _rest(self, verdict: Verdict) -> None:
+    async def _rest(self, verdict: NextAction) -> None:
         timeout = None if verdict.sleep_seconds is None else max(verdict.sleep_seconds, 0.01)
         with suppress(TimeoutError):
             await workflow.wait_condition(lambda: self._woken, timeout=timeout)
@@ -116,7 +116,7 @@ class RunTask:
         await workflow.wait_condition(lambda: self._run_id is not None or self._over)
         if self._run_id is None:
             raise ApplicationError("This workflow has no run to control.", non_retryable=True)
-        return await steps.anywhere(steps.CONTROL, Order(self._run_id, verb, argument))
+        return await steps.anywhere(steps.CONTROL, ControlCommand(self._run_id, verb, argument))
 
     @workflow.signal(name=WAKE, description="Sent by Midwatch when the run's row has changed.")
     def wake(self, _ignored: Any = None) -> None:

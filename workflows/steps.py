@@ -9,7 +9,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from midwatch.model.errors import SandboxLost
-from midwatch.model.runs.activity_io import Execution, Placement, Verdict, fault
+from midwatch.model.runs.activity_io import Execution, NextAction, Placement, fault
 from midwatch.model.runs.run import Outcome
 from midwatch.model.runs.temporal_names import host_queue
 
@@ -18,7 +18,7 @@ _UNTIL_IT_WORKS = 0
 
 
 @dataclass(frozen=True)
-class Step:
+class ActivityDef:
     name: str
     summary: str
     timeout: timedelta
@@ -28,26 +28,34 @@ class Step:
 
 _MINUTE, _HOUR = timedelta(minutes=1), timedelta(hours=1)
 
-ADMIT = Step(
-    "admit", "Check approval and quota, and ask for a slot", 2 * _MINUTE, _UNTIL_IT_WORKS, Verdict
+ADMIT = ActivityDef(
+    "admit",
+    "Check approval and quota, and ask for a slot",
+    2 * _MINUTE,
+    _UNTIL_IT_WORKS,
+    NextAction,
 )
-PROVISION = Step("provision", "Take a fresh gVisor sandbox", 5 * _MINUTE, 12)
-SYNC_IN = Step("sync_in", "Copy the skill and the workspace in", 2 * _HOUR, 12)
-ISSUE_TOKEN = Step("issue_token", "Give the sandbox its short-lived token", 2 * _MINUTE, 12)
+PROVISION = ActivityDef("provision", "Take a fresh gVisor sandbox", 5 * _MINUTE, 12)
+SYNC_IN = ActivityDef("sync_in", "Copy the skill and the workspace in", 2 * _HOUR, 12)
+ISSUE_TOKEN = ActivityDef("issue_token", "Give the sandbox its short-lived token", 2 * _MINUTE, 12)
 # The job's own timeout is the host's to enforce. When this one passes, the next try reattaches.
-EXECUTE = Step(
+EXECUTE = ActivityDef(
     "execute", "Run the job; the heartbeat shows its output", 168 * _HOUR, 100, Execution
 )
 # Giving up here throws finished work away, so it waits longer for storage.
-SYNC_OUT = Step("sync_out", "Check and store the job's changes", 2 * _HOUR, 100)
-DESTROY = Step("destroy", "Revoke the token and remove the sandbox", 2 * _MINUTE, 6)
-SETTLE = Step(
-    "settle", "Commit version, record and bill, and free the slot", _HOUR, _UNTIL_IT_WORKS, Verdict
+SYNC_OUT = ActivityDef("sync_out", "Check and store the job's changes", 2 * _HOUR, 100)
+DESTROY = ActivityDef("destroy", "Revoke the token and remove the sandbox", 2 * _MINUTE, 6)
+SETTLE = ActivityDef(
+    "settle",
+    "Commit version, record and bill, and free the slot",
+    _HOUR,
+    _UNTIL_IT_WORKS,
+    NextAction,
 )
-CONTROL = Step("control", "Pass on a cancellation or an update", _MINUTE, _UNTIL_IT_WORKS)
+CONTROL = ActivityDef("control", "Pass on a cancellation or an update", _MINUTE, _UNTIL_IT_WORKS)
 
 
-async def anywhere(step: Step, argument: object) -> Any:
+async def anywhere(step: ActivityDef, argument: object) -> Any:
     """Run a step on any worker. Its refusal becomes the workflow's own, in the same words."""
     try:
         return await _execute(step, argument)
@@ -57,7 +65,7 @@ async def anywhere(step: Step, argument: object) -> Any:
         raise
 
 
-async def on_host(step: Step, placement: Placement) -> Any:
+async def on_host(step: ActivityDef, placement: Placement) -> Any:
     return await _execute(
         step,
         placement.attempt,
@@ -79,7 +87,7 @@ def outcome_of(error: ActivityError) -> Outcome:
     return fault(error.activity_type, None, "it timed out.")
 
 
-async def _execute(step: Step, argument: object, **options: Any) -> Any:
+async def _execute(step: ActivityDef, argument: object, **options: Any) -> Any:
     return await workflow.execute_activity(
         step.name,
         argument,

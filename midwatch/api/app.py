@@ -24,7 +24,7 @@ from midwatch.api import (
     usage,
 )
 from midwatch.console import install as install_console
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 _AREAS = (
     tasks,
@@ -44,7 +44,7 @@ _AREAS = (
 )
 
 
-def create_app(site: Site) -> FastAPI:
+def create_app(ctx: Context) -> FastAPI:
     app = FastAPI(
         title="Midwatch",
         version=version("midwatch"),
@@ -53,11 +53,11 @@ def create_app(site: Site) -> FastAPI:
         redirect_slashes=False,
         responses={"4XX": {"model": errors.ErrorReply}, "5XX": {"model": errors.ErrorReply}},
     )
-    app.state.site = site
+    app.state.ctx = ctx
     errors.install(app)
-    limits.install(app, site)
+    limits.install(app, ctx)
     for area in _AREAS:
         app.include_router(area.router)
-    codec.install(app, site)
-    install_console(app, site)
+    codec.install(app, ctx)
+    install_console(app, ctx)
     return app

@@ -15,7 +15,7 @@ router = APIRouter(prefix=TENANT, tags=["audit"])
 
 @router.get("/audit")
 def list_audit_entries(
-    site: SiteDep,
+    ctx: SiteDep,
     caller: CallerDep,
     tenant: str,
     run: str | None = None,
@@ -26,16 +26,16 @@ def list_audit_entries(
 ) -> Page[Entry]:
     """Oldest first. `after` is an entry's `seq`."""
     return verification.listing(
-        site, caller, tenant, run=run, kind=kind, since=since, after=after, limit=limit
+        ctx, caller, tenant, run=run, kind=kind, since=since, after=after, limit=limit
     )
 
 
 @router.post("/audit/verify")
 def verify_audit_trail(
-    site: SiteDep,
+    ctx: SiteDep,
     caller: CallerDep,
     tenant: str,
     head: Annotated[str | None, Query(description="`head` of an earlier verification.")] = None,
 ) -> Verification:
     """Find entries that were altered, moved, removed or cut off the end."""
-    return verification.verify(site, caller, tenant, head)
+    return verification.verify(ctx, caller, tenant, head)

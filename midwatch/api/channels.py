@@ -19,27 +19,27 @@ class NewChannel(BaseModel):
 
 @router.get("")
 def list_channels(
-    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[ChannelInfo]:
     """The channels by name, without their URLs."""
-    return channels.page(site, caller, tenant, after, limit)
+    return channels.page(ctx, caller, tenant, after, limit)
 
 
 @router.put("/{name}")
 def add_channel(
-    site: SiteDep, caller: CallerDep, tenant: str, name: str, channel: NewChannel
+    ctx: SiteDep, caller: CallerDep, tenant: str, name: str, channel: NewChannel
 ) -> ChannelInfo:
     """Add a channel, or replace its Apprise URL."""
-    return channels.add(site, caller, tenant, name, channel.url.get_secret_value())
+    return channels.add(ctx, caller, tenant, name, channel.url.get_secret_value())
 
 
 @router.delete("/{name}", status_code=204)
-def remove_channel(site: SiteDep, caller: CallerDep, tenant: str, name: str) -> None:
+def remove_channel(ctx: SiteDep, caller: CallerDep, tenant: str, name: str) -> None:
     """Remove a channel, and the notifications that wait for it."""
-    channels.remove(site, caller, tenant, name)
+    channels.remove(ctx, caller, tenant, name)
 
 
 @router.post("/{name}/test")
-def test_channel(site: SiteDep, caller: CallerDep, tenant: str, name: str) -> ChannelInfo:
+def test_channel(ctx: SiteDep, caller: CallerDep, tenant: str, name: str) -> ChannelInfo:
     """Send a message now. If it does not arrive, the reply is a conflict that says why."""
-    return channels.try_out(site, caller, tenant, name)
+    return channels.try_out(ctx, caller, tenant, name)

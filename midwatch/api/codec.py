@@ -14,20 +14,20 @@ from midwatch.console.request_context import Browser
 from midwatch.model.access import Right
 from midwatch.model.errors import Damaged, Invalid
 from midwatch.model.units import MiB
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.temporal_codec import SealingCodec
 from midwatch.service.tenants import api_keys, sessions
 
 
-def install(app: FastAPI, site: Site) -> None:
+def install(app: FastAPI, ctx: Context) -> None:
     """An app of its own, since it alone answers pages of another origin."""
     inner = FastAPI(openapi_url=None)
-    codec = SealingCodec(site.keyring, sealing=site.settings.temporal_encrypt)
+    codec = SealingCodec(ctx.keyring, sealing=ctx.settings.temporal_encrypt)
     inner.state = app.state
     errors.install(inner)
     inner.add_middleware(
         CORSMiddleware,
-        allow_origins=[url.rstrip("/")] if (url := site.settings.temporal_ui_url) else [],
+        allow_origins=[url.rstrip("/")] if (url := ctx.settings.temporal_ui_url) else [],
         allow_methods=["POST"],
         allow_headers=["Authorization", "X-Namespace"],
         allow_credentials=True,
@@ -35,7 +35,7 @@ def install(app: FastAPI, site: Site) -> None:
 
     @inner.post("/{direction}", openapi_extra=body_limit(8 * MiB))
     async def convert(request: Request, direction: Literal["encode", "decode"]) -> Response:
-        await run_in_threadpool(_require_operator, site, request)
+        await run_in_threadpool(_require_operator, ctx, request)
         try:
             given = json_format.Parse(await request.body(), Payloads()).payloads
             result = await (codec.encode if direction == "encode" else codec.decode)(given)
@@ -47,10 +47,10 @@ def install(app: FastAPI, site: Site) -> None:
     app.mount("/codec", inner)
 
 
-def _require_operator(site: Site, request: Request) -> None:
+def _require_operator(ctx: Context, request: Request) -> None:
     # Temporal's UI can send a key only if it has a sign-in of its own, but always a cookie.
     if key := request.headers.get("Authorization", "").partition(" ")[2]:
-        caller = api_keys.authenticate(site, key)
+        caller = api_keys.authenticate(ctx, key)
     else:
-        caller = sessions.caller_of(site, Browser(request).token)
+        caller = sessions.caller_of(ctx, Browser(request).token)
     caller.require(Right.OPERATE)

@@ -15,8 +15,8 @@ class SignInLink(TypedDict):
 
 @router.post("/console-links")
 def create_console_link(
-    request: Request, site: SiteDep, caller: CallerDep, tenant: str
+    request: Request, ctx: SiteDep, caller: CallerDep, tenant: str
 ) -> SignInLink:
     """A link that signs one browser in as this key, if it is opened within ten minutes."""
-    base = (site.settings.public_url or str(request.base_url)).rstrip("/")
-    return {"url": f"{base}/sign-in/{sessions.new_link(site, caller, tenant)}"}
+    base = (ctx.settings.public_url or str(request.base_url)).rstrip("/")
+    return {"url": f"{base}/sign-in/{sessions.new_link(ctx, caller, tenant)}"}

@@ -29,40 +29,40 @@ class Decision(BaseModel):
 
 
 @router.post("/runs/{run}/cancel")
-def cancel_run(site: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+def cancel_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
     """A waiting run ends at once. A job gets SIGTERM, and SIGKILL five seconds later."""
-    return control.cancel(site, caller, tenant, run)
+    return control.cancel(ctx, caller, tenant, run)
 
 
 @router.post("/runs/{run}/pause")
-def pause_run(site: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
-    return control.pause(site, caller, tenant, run)
+def pause_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+    return control.pause(ctx, caller, tenant, run)
 
 
 @router.post("/runs/{run}/resume")
-def resume_run(site: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
-    return control.resume(site, caller, tenant, run)
+def resume_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+    return control.resume(ctx, caller, tenant, run)
 
 
 @router.post("/runs/{run}/restrict")
 def restrict_run(
-    site: SiteDep, caller: CallerDep, tenant: str, run: str, body: Withdrawal
+    ctx: SiteDep, caller: CallerDep, tenant: str, run: str, body: Withdrawal
 ) -> Restriction:
     """Once this returns, no later request of the run uses what was withdrawn."""
     more = Restriction(deny=body.deny, revoke=body.revoke, budget=body.budget)
-    return control.restrict(site, caller, tenant, run, more)
+    return control.restrict(ctx, caller, tenant, run, more)
 
 
 @router.get("/gates")
 def list_gates(
-    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[GateView]:
     """What waits for a person, oldest first."""
-    return gates.waiting(site, caller, tenant, after, limit)
+    return gates.waiting(ctx, caller, tenant, after, limit)
 
 
 @router.put("/gates/{gate}/decision")
 def decide_gate(
-    site: SiteDep, caller: CallerDep, tenant: str, gate: str, body: Decision
+    ctx: SiteDep, caller: CallerDep, tenant: str, gate: str, body: Decision
 ) -> GateView:
-    return gates.decide(site, caller, tenant, gate, allow=body.decision == "allow")
+    return gates.decide(ctx, caller, tenant, gate, allow=body.decision == "allow")

@@ -7,19 +7,19 @@ from fastapi.security import HTTPBearer
 
 from midwatch.model.access import Caller
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 TENANT = "/v1/tenants/{tenant}"
 
 _bearer = HTTPBearer(auto_error=False)
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+async def _ctx(request: Request) -> Context:
+    ctx: Context = request.app.state.ctx
+    return ctx
 
 
-SiteDep = Annotated[Site, Depends(_site)]
+SiteDep = Annotated[Context, Depends(_ctx)]
 
 
 async def _caller(request: Request, _documented: Annotated[object, Depends(_bearer)]) -> Caller:

@@ -10,5 +10,5 @@ router = APIRouter(tags=["runs"])
 
 
 @router.get(TENANT + "/runs/{run_id}/denials")
-def list_denials(site: SiteDep, caller: CallerDep, tenant: str, run_id: str) -> list[Denial]:
-    return gateway_host.denials(site, caller, tenant, run_id)
+def list_denials(ctx: SiteDep, caller: CallerDep, tenant: str, run_id: str) -> list[Denial]:
+    return gateway_host.denials(ctx, caller, tenant, run_id)

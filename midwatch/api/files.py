@@ -26,7 +26,7 @@ from midwatch.model.files.types import (
 )
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.units import MiB, parse_duration
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces import edits, history, prune, reads, verify
 
 router = APIRouter(prefix=TENANT, tags=["files"])
@@ -36,9 +36,9 @@ _BYTES = "application/octet-stream"
 
 
 async def _where(
-    site: SiteDep, caller: CallerDep, tenant: str, workspace: str
-) -> tuple[Site, Caller, str, str]:
-    return site, caller, tenant, workspace
+    ctx: SiteDep, caller: CallerDep, tenant: str, workspace: str
+) -> tuple[Context, Caller, str, str]:
+    return ctx, caller, tenant, workspace
 
 
 async def _body(request: Request) -> Iterator[bytes]:
@@ -58,7 +58,7 @@ async def _body(request: Request) -> Iterator[bytes]:
     return iter(lambda: from_thread.run(block), b"")
 
 
-_Where = Annotated[tuple[Site, Caller, str, str], Depends(_where)]
+_Where = Annotated[tuple[Context, Caller, str, str], Depends(_where)]
 _Body = Annotated[Iterator[bytes], Depends(_body)]
 _Path = Annotated[str, Query(description=r"A byte that is not UTF-8 is written like \xff.")]
 _Version = Annotated[int | None, Query(ge=0, description="The default is the head; 0 is empty.")]
@@ -76,9 +76,9 @@ def _gives(media_type: str) -> dict[str, Any]:
 
 @router.get("/workspaces")
 def list_workspaces(
-    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[WorkspaceInfo]:
-    return reads.workspaces(site, caller, tenant, after, limit)
+    return reads.workspaces(ctx, caller, tenant, after, limit)
 
 
 @router.get(_ONE)
@@ -176,17 +176,17 @@ def restore_version(
 
 @router.post("/storage/verify")
 def verify_storage(
-    site: SiteDep, caller: CallerDep, tenant: str, workspace: str | None = None
+    ctx: SiteDep, caller: CallerDep, tenant: str, workspace: str | None = None
 ) -> Verified:
-    return verify.verify(site, caller, tenant, workspace)
+    return verify.verify(ctx, caller, tenant, workspace)
 
 
 @router.post("/storage/prune")
 def prune_storage(
-    site: SiteDep,
+    ctx: SiteDep,
     caller: CallerDep,
     tenant: str,
     keep: Annotated[str, Query(examples=["30d"])],
     workspace: Annotated[str | None, Query(description="The default is all.")] = None,
 ) -> Pruned:
-    return prune.prune(site, caller, tenant, workspace, parse_duration(keep))
+    return prune.prune(ctx, caller, tenant, workspace, parse_duration(keep))

@@ -21,17 +21,17 @@ async def alive() -> dict[str, str]:
 
 
 @router.get("/readyz")
-def ready(site: SiteDep) -> Response:
+def ready(ctx: SiteDep) -> Response:
     # Only which service fails: the cause names internal addresses, and `doctor` gives it.
-    checks = {name: "failing" if fault else "ok" for name, fault in health.faults(site).items()}
+    checks = {name: "failing" if fault else "ok" for name, fault in health.faults(ctx).items()}
     return JSONResponse(checks, 503 if "failing" in checks.values() else 200)
 
 
 @router.get("/metrics")
-def metrics(site: SiteDep) -> Response:
-    shared = generate_latest(_Gauges(health.load(site)))
+def metrics(ctx: SiteDep) -> Response:
+    shared = generate_latest(_Gauges(health.load(ctx)))
     return Response(
-        shared + _of_worker(site.settings.metrics_listen), 200, None, CONTENT_TYPE_LATEST
+        shared + _of_worker(ctx.settings.metrics_listen), 200, None, CONTENT_TYPE_LATEST
     )
 
 

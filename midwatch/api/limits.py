@@ -15,7 +15,7 @@ from midwatch.model.access import Caller
 from midwatch.model.errors import MidwatchError, OverLimit, RateLimited, Unauthenticated
 from midwatch.model.rate_limit import Rates
 from midwatch.model.units import MiB, format_size
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.tenants import api_keys
 
 MAX_BODY = 1 * MiB
@@ -28,8 +28,8 @@ def body_limit(size: int | None) -> dict[str, Any]:
     return {_DECLARED: size}
 
 
-def install(app: FastAPI, site: Site) -> None:
-    app.add_middleware(_Limits, site)
+def install(app: FastAPI, ctx: Context) -> None:
+    app.add_middleware(_Limits, ctx)
 
     @app.exception_handler(_TooLarge)
     async def too_large(_request: Request, error: _TooLarge) -> JSONResponse:
@@ -47,9 +47,9 @@ class _TooLarge(HTTPException):
 
 
 class _Limits:
-    def __init__(self, app: ASGIApp, site: Site) -> None:
-        self._app, self._site = app, site
-        self._rates = Rates(site.settings.rate_limit)
+    def __init__(self, app: ASGIApp, ctx: Context) -> None:
+        self._app, self._ctx = app, ctx
+        self._rates = Rates(ctx.settings.rate_limit)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -67,11 +67,11 @@ class _Limits:
         scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
         if scheme.lower() != "bearer" or not key:
             raise Unauthenticated("No API key came with the request; send it as a bearer token.")
-        caller = await run_in_threadpool(api_keys.authenticate, self._site, key)
+        caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
         # By tenant, or an owner could make more keys to go faster.
         if not self._rates.allows(caller.tenant or caller.actor, time.monotonic()):
             raise RateLimited(
-                f"That is over {self._site.settings.rate_limit} requests a second; "
+                f"That is over {self._ctx.settings.rate_limit} requests a second; "
                 "wait a second and try again."
             )
         return caller

@@ -10,6 +10,6 @@ router = APIRouter(prefix=TENANT, tags=["tasks"])
 
 
 @router.get("/tasks/{task}/review")
-def review_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> Review:
+def review_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> Review:
     """The newest revision: its files, permissions, red flags, and changes from the approved one."""
-    return review.review(site, caller, tenant, task)
+    return review.review(ctx, caller, tenant, task)

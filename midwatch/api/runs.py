@@ -35,14 +35,14 @@ class RunRequest(BaseModel):
 
 
 @router.post("/runs")
-def start_run(site: SiteDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
+def start_run(ctx: SiteDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
     """Queue a run. If it is then refused, its record says why."""
-    return requests.start(site, caller, tenant, body.task, body.params, key=body.id, at=body.at)
+    return requests.start(ctx, caller, tenant, body.task, body.params, key=body.id, at=body.at)
 
 
 @router.get("/runs")
 def list_runs(
-    site: SiteDep,
+    ctx: SiteDep,
     caller: CallerDep,
     tenant: str,
     task: str | None = None,
@@ -53,17 +53,15 @@ def list_runs(
 ) -> Page[Record]:
     """Records, newest first."""
     return requests.listing(
-        site, caller, tenant, task=task, status=status, since=since, after=after, limit=limit
+        ctx, caller, tenant, task=task, status=status, since=since, after=after, limit=limit
     )
 
 
 @router.get("/runs/{run}")
-async def get_run(
-    site: SiteDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0
-) -> Record:
+async def get_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0) -> Record:
     """The record. With `wait`, as soon as the run is over."""
     return await _until(
-        lambda: requests.get(site, caller, tenant, run),
+        lambda: requests.get(ctx, caller, tenant, run),
         lambda record: record["status"] not in OPEN,
         wait,
     )
@@ -71,11 +69,11 @@ async def get_run(
 
 @router.get("/runs/{run}/log")
 async def read_log(
-    site: SiteDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
+    ctx: SiteDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
 ) -> LogPage:
     """A page of output. With `wait`, as soon as there is any, or the run is over."""
     return await _until(
-        lambda: logs.read(site, caller, tenant, run, offset),
+        lambda: logs.read(ctx, caller, tenant, run, offset),
         lambda page: bool(page["chunks"]) or page["finished"],
         wait,
     )

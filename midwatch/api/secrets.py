@@ -12,37 +12,37 @@ router = APIRouter(prefix=TENANT, tags=["secrets"])
 
 @router.get("/secrets")
 def list_secrets(
-    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[SecretInfo]:
     """The tenant's secrets and the shared ones, without their values."""
-    return secret_store.listed(site, caller, tenant, after, limit)
+    return secret_store.listed(ctx, caller, tenant, after, limit)
 
 
 @router.post("/secrets")
-def import_secrets(site: SiteDep, caller: CallerDep, tenant: str, file: EnvFile) -> Imported:
+def import_secrets(ctx: SiteDep, caller: CallerDep, tenant: str, file: EnvFile) -> Imported:
     """Set the secrets of a `.env` file, all or none."""
-    return secret_store.import_env(site, caller, tenant, file)
+    return secret_store.import_env(ctx, caller, tenant, file)
 
 
 @router.put("/secrets/{name}")
 def set_secret(
-    site: SiteDep, caller: CallerDep, tenant: str, name: str, secret: NewSecret
+    ctx: SiteDep, caller: CallerDep, tenant: str, name: str, secret: NewSecret
 ) -> SecretInfo:
     """Set or replace a secret. Live runs use the new value from their next request."""
-    return secret_store.put(site, caller, tenant, name, secret)
+    return secret_store.put(ctx, caller, tenant, name, secret)
 
 
 @router.delete("/secrets/{name}", status_code=204)
 def remove_secret(
-    site: SiteDep, caller: CallerDep, tenant: str, name: str, shared: bool = False
+    ctx: SiteDep, caller: CallerDep, tenant: str, name: str, shared: bool = False
 ) -> None:
     """Remove a secret. Live runs lose it too."""
-    secret_store.remove(site, caller, tenant, name, shared=shared)
+    secret_store.remove(ctx, caller, tenant, name, shared=shared)
 
 
 @router.get("/inventory")
 def list_inventory(
-    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[TaskInventory]:
     """For each task, the secrets that it could use and the real credentials that it could read."""
-    return inventory.inventory(site, caller, tenant, after, limit)
+    return inventory.inventory(ctx, caller, tenant, after, limit)

@@ -5,7 +5,7 @@ import uvicorn
 from midwatch.api.app import create_app
 from midwatch.model.errors import Invalid
 from midwatch.service.admin.setup import prepare
-from midwatch.service.context import open_site
+from midwatch.service.context import open_context
 from midwatch.settings import Settings
 
 
@@ -13,10 +13,10 @@ def serve(settings: Settings) -> None:
     host, _, port = settings.listen.rpartition(":")
     if not (host and port.isdecimal()):
         raise Invalid(f"MIDWATCH_LISTEN is {settings.listen!r}; write it like 127.0.0.1:8420.")
-    with open_site(settings) as site:
-        prepare(site)
+    with open_context(settings) as ctx:
+        prepare(ctx)
         uvicorn.run(
-            create_app(site),
+            create_app(ctx),
             host=host.strip("[]"),
             port=int(port),
             log_config=None,

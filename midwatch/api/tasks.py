@@ -28,9 +28,9 @@ class TaskUpload(_Body):
     spec: TaskSpec
     skill: list[SkillUpload] | None = None
 
-    def draft(self) -> revisions.Draft:
+    def draft(self) -> revisions.TaskDraft:
         files = [SkillFile(file.path, file.data, file.executable) for file in self.skill or ()]
-        return revisions.Draft(self.spec, None if self.skill is None else files)
+        return revisions.TaskDraft(self.spec, None if self.skill is None else files)
 
 
 class Application(_Body):
@@ -47,46 +47,46 @@ class Approval(_Body):
 
 
 @router.post("/tasks", openapi_extra=body_limit(2 * MAX_SKILL_BYTES))
-def apply_tasks(site: SiteDep, caller: CallerDep, tenant: str, body: Application) -> list[TaskView]:
+def apply_tasks(ctx: SiteDep, caller: CallerDep, tenant: str, body: Application) -> list[TaskView]:
     """Create or update tasks, all or none. A new revision runs only once it is approved."""
     return revisions.apply(
-        site, caller, tenant, {name: task.draft() for name, task in body.tasks.items()}
+        ctx, caller, tenant, {name: task.draft() for name, task in body.tasks.items()}
     )
 
 
 @router.post("/one-offs")
-def apply_one_off(site: SiteDep, caller: CallerDep, tenant: str, body: OneOff) -> TaskView:
+def apply_one_off(ctx: SiteDep, caller: CallerDep, tenant: str, body: OneOff) -> TaskView:
     """Create a task that is not listed, to run once."""
-    return revisions.apply_one_off(site, caller, tenant, body.spec, approved=body.approve)
+    return revisions.apply_one_off(ctx, caller, tenant, body.spec, approved=body.approve)
 
 
 @router.get("/tasks")
 def list_tasks(
-    site: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[TaskView]:
-    return revisions.listing(site, caller, tenant, after, limit)
+    return revisions.listing(ctx, caller, tenant, after, limit)
 
 
 @router.get("/tasks/{task}")
-def get_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
-    return revisions.get(site, caller, tenant, task)
+def get_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
+    return revisions.get(ctx, caller, tenant, task)
 
 
 @router.delete("/tasks/{task}", status_code=204)
-def remove_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> None:
+def remove_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> None:
     """Remove a task and end its live runs. Its records and files stay."""
-    revisions.remove(site, caller, tenant, task)
+    revisions.remove(ctx, caller, tenant, task)
 
 
 @router.put("/tasks/{task}/approval")
 def approve_task(
-    site: SiteDep, caller: CallerDep, tenant: str, task: str, body: Approval
+    ctx: SiteDep, caller: CallerDep, tenant: str, task: str, body: Approval
 ) -> TaskView:
     """Approve the newest revision, if it has this digest."""
-    return revisions.approve(site, caller, tenant, task, body.digest)
+    return revisions.approve(ctx, caller, tenant, task, body.digest)
 
 
 @router.delete("/tasks/{task}/approval")
-def revoke_task(site: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
+def revoke_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
     """Withdraw approval, and end the task's live runs."""
-    return revisions.revoke(site, caller, tenant, task)
+    return revisions.revoke(ctx, caller, tenant, task)

@@ -25,7 +25,7 @@ _Month = Annotated[
 
 @router.get(f"{TENANT}/usage")
 def get_usage(
-    site: SiteDep,
+    ctx: SiteDep,
     caller: CallerDep,
     tenant: str,
     month: _Month = None,
@@ -34,18 +34,18 @@ def get_usage(
     limit: Limit = PAGE_SIZE,
 ) -> Page[UsageRow]:
     """One tenant's usage in a month: a row per tier, and per day or task if asked."""
-    return usage.page(site, caller, tenant, month, by, after, limit)
+    return usage.page(ctx, caller, tenant, month, by, after, limit)
 
 
 @router.get(f"{TENANT}/usage/allowance")
-def get_allowance(site: SiteDep, caller: CallerDep, tenant: str) -> Allowance:
+def get_allowance(ctx: SiteDep, caller: CallerDep, tenant: str) -> Allowance:
     """The tenant's tier, and how much of it is taken now."""
-    return storage_meter.allowance(site, caller, tenant)
+    return storage_meter.allowance(ctx, caller, tenant)
 
 
 @router.get("/v1/usage")
 def get_all_usage(
-    site: SiteDep,
+    ctx: SiteDep,
     caller: CallerDep,
     month: _Month = None,
     by: Grouping = "month",
@@ -53,32 +53,32 @@ def get_all_usage(
     limit: Limit = MAX_PAGE_SIZE,
 ) -> Page[UsageRow]:
     """The usage of every tenant, removed ones included."""
-    return usage.page(site, caller, None, month, by, after, limit)
+    return usage.page(ctx, caller, None, month, by, after, limit)
 
 
 @router.get("/v1/usage/events")
 def list_usage_events(
-    site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = MAX_PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, after: After = None, limit: Limit = MAX_PAGE_SIZE
 ) -> EventPage:
     """The ledger as CloudEvents. A reader that passes `next` as `after` gets each one once."""
-    return feed.events(site, caller, after, limit)
+    return feed.events(ctx, caller, after, limit)
 
 
 @router.get("/v1/billing")
-def get_push_status(site: SiteDep, caller: CallerDep) -> PushStatus:
+def get_push_status(ctx: SiteDep, caller: CallerDep) -> PushStatus:
     """How far the ledger has been pushed to the billing system."""
-    return export.status(site, caller)
+    return export.status(ctx, caller)
 
 
 @router.get("/v1/billing/set-aside")
 def list_set_aside(
-    site: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[SetAside]:
     """What the billing system refused, or may have taken without saying so."""
-    return export.set_aside(site, caller, after, limit)
+    return export.set_aside(ctx, caller, after, limit)
 
 
 @router.post("/v1/billing/retry")
-def retry_set_aside(site: SiteDep, caller: CallerDep) -> PushStatus:
+def retry_set_aside(ctx: SiteDep, caller: CallerDep) -> PushStatus:
     """Send again all that was set aside, to the billing ids that the tenants have now."""
-    return export.retry(site, caller)
+    return export.retry(ctx, caller)

@@ -15,7 +15,7 @@ from midwatch.model.units import rough_size
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", None: " "}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_MOST_BLANK = 3  # More lines than this could scroll what came before out of a terminal's memory.
+_MAX_BLANK = 3  # More lines than this could scroll what came before out of a terminal's memory.
 
 
 class Row(NamedTuple):
@@ -66,7 +66,7 @@ def _listing(source: Source) -> Iterator[Row]:
     numbered = enumerate(source["lines"], 1)
     for blank, group in groupby(numbered, lambda line: not line[1].strip()):
         lines = list(group)
-        if blank and len(lines) > _MOST_BLANK:
+        if blank and len(lines) > _MAX_BLANK:
             yield Row(f"      ({len(lines)} blank lines)")
         else:
             yield from (Row(f"{'' if source['binary'] else n:>5} │ ", line) for n, line in lines)

@@ -14,7 +14,7 @@ from midwatch.model.units import rough_size
 
 if TYPE_CHECKING:
     from midwatch.model.files.types import Copied
-    from midwatch.service.context import Site
+    from midwatch.service.context import Context
 
 app = typer.Typer()
 
@@ -29,12 +29,12 @@ def backup(cli: Invocation, folder: _Folder) -> None:
     """Copy all records and stored objects to a folder, or bring that copy up to date."""
     from midwatch.service.admin.backup import back_up
 
-    with _site() as site:
-        copied = back_up(site, folder)
+    with _ctx() as ctx:
+        copied = back_up(ctx, folder)
         cli.show(copied, lambda _: [f"{folder} holds {_amount(copied)}."])
         for warning in copied["warnings"]:
             say(warning)
-        say(f"The master key is not in it; keep a copy of {site.settings.master_key_path} apart.")
+        say(f"The master key is not in it; keep a copy of {ctx.settings.master_key_path} apart.")
 
 
 @command(app, example="midwatch restore /mnt/backups/midwatch --master-key ./master.key")
@@ -42,8 +42,8 @@ def restore(cli: Invocation, folder: _Folder, master_key: _Key = None) -> None:
     """Fill a new installation from a backup."""
     from midwatch.service.admin import backup
 
-    with _site(down=True, master_key=master_key) as site:
-        copied = backup.restore(site, folder)
+    with _ctx(down=True, master_key=master_key) as ctx:
+        copied = backup.restore(ctx, folder)
     cli.show(copied, lambda _: [f"Restored {_amount(copied)}; start it with `midwatch up`."])
 
 
@@ -56,8 +56,8 @@ def recover(
     """Get every workspace back from the bucket and the master key, when the database is lost."""
     from midwatch.service.admin import recovery
 
-    with _site(down=True, master_key=master_key) as site:
-        found = recovery.recover(site, tier)
+    with _ctx(down=True, master_key=master_key) as ctx:
+        found = recovery.recover(ctx, tier)
     summary = f"Recovered {found['versions']} versions, of: {', '.join(found['tenants'])}."
     cli.show(found, lambda _: [*found["problems"], summary])
     if found["problems"]:
@@ -69,16 +69,16 @@ def rotate_key(cli: Invocation) -> None:
     """Replace the master key. No file is rewritten, and the stack may be up."""
     from midwatch.service.admin.recovery import rotate_master_key
 
-    with _site() as site:
-        count, path = rotate_master_key(site), site.settings.master_key_path
+    with _ctx() as ctx:
+        count, path = rotate_master_key(ctx), ctx.settings.master_key_path
     cli.show({"keys": count}, lambda _: [f"{count} keys are now wrapped by the new one in {path}."])
     say("Copy it to every other host, and to safety. Earlier backups need the old key.")
 
 
 @contextmanager
-def _site(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Site]":
+def _ctx(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Context]":
     """`master_key` is put in place only once it has been seen to be the right one."""
-    from midwatch.service.context import open_site
+    from midwatch.service.context import open_context
     from midwatch.stack import lifecycle, state
 
     if down and state.supervisor_pid(default_home()):
@@ -87,10 +87,10 @@ def _site(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Si
         place = settings.master_key_path
         if master_key and place.exists() and place.read_bytes() != master_key.read_bytes():
             raise Conflict(f"There is another master key in {place}; move that one away first.")
-        with open_site(
+        with open_context(
             settings.model_copy(update={"master_key_file": master_key or place})
-        ) as site:
-            yield site
+        ) as ctx:
+            yield ctx
         if master_key and not place.exists():
             write_private(place, master_key.read_bytes())
 

@@ -17,11 +17,11 @@ from midwatch.console.pages import (
 from midwatch.console.rendering import STATIC
 from midwatch.console.request_context import Premises
 from midwatch.model.rate_limit import Rates
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 
-def install(app: FastAPI, site: Site) -> None:
-    app.state.console = Premises(site, Rates(site.settings.rate_limit))
+def install(app: FastAPI, ctx: Context) -> None:
+    app.state.console = Premises(ctx, Rates(ctx.settings.rate_limit))
     app.mount("/static", StaticFiles(directory=STATIC))
     for area in (sign_in, overnight, tasks, runs, gates, files, usage, audit, tenants):
         app.include_router(area.router)

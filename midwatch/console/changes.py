@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from midwatch.console.code import DiffRow, diff_rows
-from midwatch.console.request_context import Visit
+from midwatch.console.request_context import RequestContext
 from midwatch.model.files.types import FileChange
 from midwatch.model.text.hidden_chars import lines_of
 from midwatch.service.workspaces import history
@@ -25,7 +25,7 @@ class Changes(NamedTuple):
 
 
 def changes_between(
-    visit: Visit,
+    visit: RequestContext,
     workspace: str,
     old: int | None = None,
     new: int | None = None,

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from midwatch.console.wording import span, tone
 from midwatch.model.runs.run import Record
-from midwatch.service.reports.details import Step
+from midwatch.service.reports.details import StepTiming
 
 _HOURS_PER_TICK = (1, 2, 3, 4, 6, 12, 24)
-_MOST_TICKS = 9
+_MAX_TICKS = 9
 _SLOTS = 150  # Across a timeline. Runs that share one are drawn as the one that matters most.
 _URGENCY = ("idle", "good", "live", "missed", "held", "bad")
 _MIDWATCH = timedelta(hours=4)  # At sea, the watch from midnight to four.
@@ -50,7 +50,7 @@ class Axis:
     def ticks(self) -> list[Tick]:
         """Round hours on the clock of the axis's own zone."""
         hours = (self.end - self.start) / timedelta(hours=1)
-        step = next((n for n in _HOURS_PER_TICK if hours / n <= _MOST_TICKS), 24)
+        step = next((n for n in _HOURS_PER_TICK if hours / n <= _MAX_TICKS), 24)
         moments = (day.replace(hour=h) for day in self._midnights() for h in range(0, 24, step))
         return [
             Tick(self.at(moment), f"{moment:%H:%M}" if step < 12 or moment.hour else f"{moment:%a}")
@@ -90,7 +90,7 @@ def marks(axis: Axis, runs: Iterable[Record]) -> list[Mark]:
     return list(slots.values())
 
 
-def step_chart(steps: Sequence[Step], now: datetime) -> tuple[list[Stretch], list[Tick]]:
+def step_chart(steps: Sequence[StepTiming], now: datetime) -> tuple[list[Stretch], list[Tick]]:
     if not steps:
         return [], []
     start = steps[0].start.astimezone(UTC)

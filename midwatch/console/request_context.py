@@ -22,14 +22,14 @@ from midwatch.model.errors import Forbidden, Invalid, RateLimited
 from midwatch.model.names import DEFAULT_TENANT
 from midwatch.model.rate_limit import Rates
 from midwatch.model.schedules.cron import read_timezone
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.tenants import sessions
 
 After = Annotated[str | None, Query(max_length=8192, pattern=r"^[^\x00]*$")]
 
 
 class Premises(NamedTuple):
-    site: Site
+    ctx: Context
     rates: Rates
 
 
@@ -38,9 +38,9 @@ class Browser:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.site: Site = request.app.state.console.site
+        self.ctx: Context = request.app.state.console.ctx
         # Cookies ignore ports, and two installations may share a host.
-        self._cookie = f"midwatch_{self.site.keyring.installation().mac('cookie', b'')[:4].hex()}"
+        self._cookie = f"midwatch_{self.ctx.keyring.installation().mac('cookie', b'')[:4].hex()}"
         self.token = request.cookies.get(self._cookie) or secrets.token_urlsafe(32)
 
     @property
@@ -48,7 +48,7 @@ class Browser:
         return hashlib.sha256(f"csrf {self.token}".encode()).hexdigest()
 
     def remember(self, response: Response) -> Response:
-        secure = self.request.url.scheme == "https" or self.site.settings.link_base.startswith(
+        secure = self.request.url.scheme == "https" or self.ctx.settings.link_base.startswith(
             "https:"
         )
         lifetime = int(sessions.LIFETIMES["session"].total_seconds())
@@ -60,24 +60,24 @@ class Browser:
 
 
 @dataclass
-class Visit:
+class RequestContext:
     browser: Browser
     caller: Caller
     tenant: str
     zone: tzinfo
 
     @property
-    def site(self) -> Site:
-        return self.browser.site
+    def ctx(self) -> Context:
+        return self.browser.ctx
 
     @property
-    def asking(self) -> tuple[Site, Caller, str]:
+    def asking(self) -> tuple[Context, Caller, str]:
         """The first arguments of every use case."""
-        return self.site, self.caller, self.tenant
+        return self.ctx, self.caller, self.tenant
 
     @property
     def now(self) -> datetime:
-        return self.site.now().astimezone(self.zone)
+        return self.ctx.now().astimezone(self.zone)
 
     def may(self, right: str) -> bool:
         return self.caller.may(Right[right.upper()])
@@ -122,20 +122,20 @@ class Form:
 BrowserDep = Annotated[Browser, Depends(Browser)]
 
 
-def signed_in(request: Request, browser: BrowserDep, tenant: str | None = None) -> Visit:
-    caller = sessions.caller_of(browser.site, browser.token)
+def signed_in(request: Request, browser: BrowserDep, tenant: str | None = None) -> RequestContext:
+    caller = sessions.caller_of(browser.ctx, browser.token)
     if not request.app.state.console.rates.allows(caller.tenant or caller.actor, time.monotonic()):
         raise RateLimited("That is too many pages at once; wait a second and try again.")
     zone: tzinfo = UTC
     with suppress(Invalid):
         zone = ZoneInfo(read_timezone(request.cookies.get("midwatch_zone", "UTC")))
-    visit = request.state.visit = Visit(
+    visit = request.state.visit = RequestContext(
         browser, caller, tenant or caller.tenant or DEFAULT_TENANT, zone
     )
     return visit
 
 
-VisitDep = Annotated[Visit, Depends(signed_in)]
+VisitDep = Annotated[RequestContext, Depends(signed_in)]
 
 
 async def own_form(request: Request, browser: BrowserDep) -> AsyncIterator[Form]:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialling import Streams
 from midwatch.gateway.messages import PIECE, Refusal
-from midwatch.gateway.session import Post
+from midwatch.gateway.session import AttemptSession
 
 
-class Link:
+class ClientConnection:
     """The door looks at each of these in turn, and cuts those that are overdue or withdrawn."""
 
     def __init__(self) -> None:
@@ -32,8 +32,8 @@ class Link:
 
 
 async def splice(
-    post: Post,
-    link: Link,
+    post: AttemptSession,
+    link: ClientConnection,
     job: Streams,
     server: Streams,
     scrub: Callable[[bytes], bytes] | None = None,

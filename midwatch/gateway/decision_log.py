@@ -7,8 +7,8 @@ from typing import Any
 
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import MARK
-from midwatch.model.network.egress_log import ENTRIES, MOST_KINDS, OTHERS, Batch, DenialKind
-from midwatch.model.network.policy import Verdict
+from midwatch.model.network.egress_log import ENTRIES, MAX_KINDS, OTHERS, Batch, DenialKind
+from midwatch.model.network.policy import PolicyDecision
 from midwatch.model.network.rules import Call, Rule
 from midwatch.model.secrets.leaks import Detector
 from midwatch.model.text.escape import visible
@@ -25,7 +25,7 @@ class Flow:
     call: Call
     secrets: set[str] = field(default_factory=set)
     in_body: tuple[Rule, ...] = ()
-    verdict: Verdict | None = None
+    verdict: PolicyDecision | None = None
     grounds: object = None  # What the verdict rests on. While that is the same, so is the verdict.
     gate: str | None = None  # The kind of gate that it passed.
     remedy: str | None = None
@@ -34,7 +34,7 @@ class Flow:
     noted: bool = False
 
 
-class Journal:
+class DecisionLog:
     def __init__(self, detector: Detector, entries: dict[str, int]) -> None:
         """`entries` says how many of each outcome the run has in the audit trail already."""
         self._taints = lru_cache(maxsize=256)(lambda text: MARK in text or detector.taints(text))
@@ -61,7 +61,7 @@ class Journal:
             metrics.DENIALS.labels(refusal.reason).inc()
             allow = flow.remedy if flow.remedy and self.safe(flow.remedy) == flow.remedy else None
             kind = DenialKind(self.label(flow.call), refusal.reason, allow)
-            if kind not in batch.denials and len(batch.denials) >= MOST_KINDS:
+            if kind not in batch.denials and len(batch.denials) >= MAX_KINDS:
                 kind = DenialKind(OTHERS, refusal.reason, None)
             batch.denials[kind] += 1
         else:
@@ -74,7 +74,7 @@ class Journal:
         line = f"{outcome}: {self._origin(flow.call)}"
         if flow.secrets:
             line += f" with {', '.join(sorted(flow.secrets))}"
-        if line not in batch.summary and len(batch.summary) >= MOST_KINDS:
+        if line not in batch.summary and len(batch.summary) >= MAX_KINDS:
             line = f"{outcome}: {OTHERS}"
         batch.summary[line] += 1
 

@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from typing import Literal
 
-from midwatch.gateway.decision_log import Flow, Journal
-from midwatch.gateway.live_policy import Keeper, unrecorded
+from midwatch.gateway.decision_log import DecisionLog, Flow
+from midwatch.gateway.live_policy import GatewayStore, unrecorded
 from midwatch.gateway.messages import Refusal, Response
 from midwatch.model.errors import MidwatchError
 from midwatch.model.task import Policy
@@ -31,7 +31,7 @@ def _shown_parameter(parameter: str) -> str:
 
 
 class Gates:
-    def __init__(self, install: Policy, keeper: Keeper, journal: Journal) -> None:
+    def __init__(self, install: Policy, keeper: GatewayStore, journal: DecisionLog) -> None:
         self.turn = asyncio.Lock()  # One question at a time.
         self.kept: dict[Hashable, Response] = {}  # Replies for clients that stopped waiting.
         self._install = install

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from midwatch.gateway import wire
-from midwatch.gateway.client_connection import Link, splice, write
+from midwatch.gateway.client_connection import ClientConnection, splice, write
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialling import Streams
 from midwatch.gateway.messages import Body, Destination, Refusal, Response
-from midwatch.gateway.request_handler import Passage
+from midwatch.gateway.request_handler import RequestHandler
 from midwatch.gateway.requests import call_of, check_head, malformed, reply_to
-from midwatch.gateway.session import Post
-from midwatch.gateway.upstream import UPGRADE, Line
+from midwatch.gateway.session import AttemptSession
+from midwatch.gateway.upstream import UPGRADE, UpstreamConnection
 from midwatch.model.network.rules import Call
 from midwatch.model.units import MiB
 
@@ -20,8 +20,10 @@ _READ_FIRST = MiB
 _DRAIN_SECONDS = 30
 
 
-class Conversation:
-    def __init__(self, post: Post, link: Link, job: Streams, destination: Destination) -> None:
+class HttpConnection:
+    def __init__(
+        self, post: AttemptSession, link: ClientConnection, job: Streams, destination: Destination
+    ) -> None:
         self._post, self._link, self._destination = post, link, destination
         self._reader, self._writer = job
         self._incoming = wire.Incoming(self._reader, requests=True)
@@ -48,7 +50,7 @@ class Conversation:
         """Answer one request, and tell whether another may follow."""
         post, link = self._post, self._link
         flow = Flow(call_of(head, self._destination))
-        passage = Passage(post, link, head, flow)
+        passage = RequestHandler(post, link, head, flow)
         self._awaits_continue = head.fields.get(b"expect", b"").lower() == b"100-continue"
         self._replied = False
         link.allow(post.limits.idle_seconds)
@@ -172,7 +174,7 @@ class Conversation:
             except wire.Malformed:
                 raise EOFError from None
 
-    async def _websocket(self, line: Line) -> None:
+    async def _websocket(self, line: UpstreamConnection) -> None:
         scrub = self._post.credentials.frame_filter(self._destination)
         early = line.incoming.leftover
         write(self._writer, scrub(early) if scrub else early)

@@ -12,12 +12,12 @@ from pathlib import Path
 import structlog
 
 from midwatch.gateway import wire
-from midwatch.gateway.client_connection import Link
+from midwatch.gateway.client_connection import ClientConnection
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialling import Streams
-from midwatch.gateway.http_connection import Conversation
+from midwatch.gateway.http_connection import HttpConnection
 from midwatch.gateway.messages import PIECE, Destination, Refusal
-from midwatch.gateway.session import Post
+from midwatch.gateway.session import AttemptSession
 from midwatch.gateway.tunnel import tunnel
 from midwatch.model.errors import Invalid, MidwatchError
 from midwatch.model.network.hostnames import normal_host
@@ -48,11 +48,11 @@ def listen(path: Path) -> socket.socket:
     return listener
 
 
-class Door:
-    def __init__(self, post: Post, listener: socket.socket) -> None:
+class Listener:
+    def __init__(self, post: AttemptSession, listener: socket.socket) -> None:
         self._post = post
         self._listener = listener
-        self._links: set[Link] = set()
+        self._links: set[ClientConnection] = set()
         self._room = asyncio.Semaphore(post.limits.connections)
         self._busy = asyncio.Event()
         self._tasks = [asyncio.create_task(self._accept()), asyncio.create_task(self._patrol())]
@@ -74,13 +74,13 @@ class Door:
                 await asyncio.sleep(_ROUND)  # Out of descriptors, most likely.
                 continue
             sock.setblocking(False)
-            link = Link()
+            link = ClientConnection()
             link.allow(self._post.limits.head_seconds)
             link.task = asyncio.create_task(self._attend(link, sock))
             self._links.add(link)
             self._busy.set()
 
-    async def _attend(self, link: Link, sock: socket.socket) -> None:
+    async def _attend(self, link: ClientConnection, sock: socket.socket) -> None:
         try:
             with contextlib.suppress(EOFError):
                 await self._converse(link, sock)
@@ -102,7 +102,7 @@ class Door:
             self._links.discard(link)
             self._room.release()
 
-    async def _converse(self, link: Link, sock: socket.socket) -> None:
+    async def _converse(self, link: ClientConnection, sock: socket.socket) -> None:
         post = self._post
         try:
             size = greeting.length_after(await _receive(sock, greeting.PREFIX_SIZE))
@@ -133,7 +133,7 @@ class Door:
             distrust = Refusal(400, "client_tls", "The client did not trust the gateway.")
             await post.refuse(Flow(Call(destination)), distrust)
             return
-        await Conversation(post, link, job, destination).run(refusal)
+        await HttpConnection(post, link, job, destination).run(refusal)
 
     async def _patrol(self) -> None:
         last = time.monotonic()
@@ -152,7 +152,7 @@ class Door:
                     link.cut()
             last = now
 
-    async def _recheck(self, links: list[Link]) -> None:
+    async def _recheck(self, links: list[ClientConnection]) -> None:
         permit, credentials = self._post.permit, self._post.credentials
         if not links:
             return
@@ -179,7 +179,9 @@ async def _end(tasks: list[asyncio.Task[None]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _streams(link: Link, sock: socket.socket, tls: ssl.SSLContext | None) -> Streams:
+async def _streams(
+    link: ClientConnection, sock: socket.socket, tls: ssl.SSLContext | None
+) -> Streams:
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(PIECE)
     # With a callback the protocol knows that it is a server's, should TLS be started on it later.
     protocol = asyncio.StreamReaderProtocol(

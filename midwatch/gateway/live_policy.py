@@ -14,7 +14,7 @@ from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import Lease, expired
 from midwatch.model.errors import Fenced, MidwatchError
 from midwatch.model.network.lease import FRESHNESS
-from midwatch.model.network.policy import Policy, Verdict
+from midwatch.model.network.policy import Policy, PolicyDecision
 from midwatch.model.task import TaskSpec
 
 _BURST_SECONDS = 60
@@ -28,7 +28,7 @@ _WHY = {
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunState:
     current: bool = False  # The attempt is the run's present one, and not revoked.
     held: bool = False  # Paused, or waiting at a gate.
     denied: tuple[str, ...] = ()
@@ -38,21 +38,21 @@ class Standing:
     version: int = 0  # The newest from which live sync may bring the job files.
 
 
-class Keeper(Protocol):
+class GatewayStore(Protocol):
     """The attempt's records. Every call blocks."""
 
-    def standing(self) -> Standing: ...
+    def standing(self) -> RunState: ...
     def workspace_secrets(self) -> dict[bytes, str]: ...
     def narrow(self, subsets: frozenset[int]) -> None: ...
     def sound_alarm(self, action: Literal["revoke", "pause"], why: str) -> None: ...
     def pass_gate(self, kind: Literal["request", "install"], detail: str) -> bool: ...
 
 
-class Permit:
-    def __init__(self, spec: TaskSpec, lease: Lease, keeper: Keeper) -> None:
+class LivePolicy:
+    def __init__(self, spec: TaskSpec, lease: Lease, keeper: GatewayStore) -> None:
         self.lease = lease
         self.policy = Policy.of(spec)
-        self.standing = Standing()
+        self.standing = RunState()
         self._alarms = spec.alarms
         self._keeper = keeper
         self._read_at = -math.inf
@@ -86,7 +86,7 @@ class Permit:
             await asyncio.sleep(FRESHNESS / 2)
             await self.refresh()
 
-    def decide(self, flow: Flow) -> Verdict:
+    def decide(self, flow: Flow) -> PolicyDecision:
         """Allow or ask, under the last reading. Anything else is raised as a refusal."""
         if not self.standing.current:
             raise _over()

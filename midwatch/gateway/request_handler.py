@@ -7,25 +7,27 @@ import math
 import time
 from collections.abc import Callable, Hashable
 
-from midwatch.gateway.client_connection import Link
+from midwatch.gateway.client_connection import ClientConnection
 from midwatch.gateway.credentials.decoding import encodings
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.messages import Body, Refusal, Request, Response
-from midwatch.gateway.session import Post
+from midwatch.gateway.session import AttemptSession
 from midwatch.gateway.tunnel import no_dns
-from midwatch.gateway.upstream import Line
+from midwatch.gateway.upstream import UpstreamConnection
 from midwatch.gateway.wire import Head
 from midwatch.model.network.traffic import is_dns, is_install
 from midwatch.model.units import MiB
 
 _GLANCE = 0.05
 _LARGEST_KEPT = MiB
-_MOST_KEPT = 8
+_MAX_KEPT = 8
 
 
-class Passage:
-    def __init__(self, post: Post, link: Link, head: Head, flow: Flow) -> None:
-        self.line: Line | None = None  # The connection on which the response came.
+class RequestHandler:
+    def __init__(
+        self, post: AttemptSession, link: ClientConnection, head: Head, flow: Flow
+    ) -> None:
+        self.line: UpstreamConnection | None = None  # The connection on which the response came.
         self._post, self._link, self._head, self._flow = post, link, head, flow
         self._query = head.text.partition(b"?")[2]
         self._body_rules = post.permit.policy.body_rules(flow.call)
@@ -112,7 +114,7 @@ class Passage:
                 await asyncio.sleep(_GLANCE)
             post.journal.note(self._flow, response.status)
             content = await _at_most(response.body, _LARGEST_KEPT)
-        if content is not None and len(post.gates.kept) < _MOST_KEPT:
+        if content is not None and len(post.gates.kept) < _MAX_KEPT:
             post.gates.kept[key] = Response(response.status, response.headers, Body(content))
         raise ConnectionResetError
 

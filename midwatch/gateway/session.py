@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from midwatch.gateway.authority import Authority
 from midwatch.gateway.credentials.broker import Credentials
-from midwatch.gateway.decision_log import Flow, Journal
+from midwatch.gateway.decision_log import DecisionLog, Flow
 from midwatch.gateway.dialling import Dialler
 from midwatch.gateway.gates import Gates
 from midwatch.gateway.inspection import Inspector
-from midwatch.gateway.live_policy import Keeper, Permit, unrecorded
+from midwatch.gateway.live_policy import GatewayStore, LivePolicy, unrecorded
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import Lease
 from midwatch.gateway.upstream import Upstreams
@@ -46,13 +46,13 @@ class Shared:
     limits: Limits
 
 
-class Post:
+class AttemptSession:
     def __init__(
         self,
         shared: Shared,
         spec: TaskSpec,
         lease: Lease,
-        keeper: Keeper,
+        keeper: GatewayStore,
         credentials: Credentials,
         mapped: Mapping[Endpoint, Endpoint],
         entries: dict[str, int],
@@ -65,8 +65,8 @@ class Post:
         self._learnt = -1  # Up to which version.
         self.authority, self.limits = shared.authority, shared.limits
         self.credentials = credentials
-        self.permit = Permit(spec, lease, keeper)
-        self.journal = Journal(self._detector, entries)
+        self.permit = LivePolicy(spec, lease, keeper)
+        self.journal = DecisionLog(self._detector, entries)
         self.dialler = Dialler(mapped, shared.upstream_tls, self._threads)
         self.upstreams = Upstreams(self.dialler, self.journal.count)
         self.inspector = Inspector(self._detector, self._threads)

@@ -4,15 +4,15 @@ import asyncio
 import math
 from functools import partial
 
-from midwatch.gateway.client_connection import Link, splice
+from midwatch.gateway.client_connection import ClientConnection, splice
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialling import Streams
 from midwatch.gateway.messages import Refusal
-from midwatch.gateway.session import Post
+from midwatch.gateway.session import AttemptSession
 from midwatch.model.network.traffic import is_dns
 
 
-async def tunnel(post: Post, link: Link, job: Streams, flow: Flow) -> None:
+async def tunnel(post: AttemptSession, link: ClientConnection, job: Streams, flow: Flow) -> None:
     destination = flow.call.destination
     opened: list[asyncio.StreamWriter] = []
 
@@ -50,7 +50,7 @@ async def tunnel(post: Post, link: Link, job: Streams, flow: Flow) -> None:
             asyncio.get_running_loop().call_later(0 if link.cut_for else 30, writer.transport.abort)
 
 
-async def _admit(post: Post, link: Link, flow: Flow) -> None:
+async def _admit(post: AttemptSession, link: ClientConnection, flow: Flow) -> None:
     await post.permit.refresh()
     if is_dns(flow.call, b"", {}):
         raise no_dns()

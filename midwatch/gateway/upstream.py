@@ -16,12 +16,12 @@ _KEPT_FOR = 30.0
 # Many servers drop an idle connection after five seconds. What cannot be sent twice must not
 # be on its way just then.
 _SURELY_OPEN_FOR = 4.0
-_MOST_IDLE = 64
+_MAX_IDLE = 64
 
 Counter = Callable[[int, int], None]  # Takes bytes sent and bytes received.
 
 
-class Line:
+class UpstreamConnection:
     """One connection to a server."""
 
     def __init__(self, destination: Destination, reader: Reader, writer: asyncio.StreamWriter):
@@ -41,19 +41,23 @@ class Upstreams:
     def __init__(self, dialler: Dialler, count: Counter) -> None:
         self._dialler = dialler
         self.count = count
-        self._idle: list[Line] = []
-        self._open: set[Line] = set()
+        self._idle: list[UpstreamConnection] = []
+        self._open: set[UpstreamConnection] = set()
 
-    async def send(self, request: Request, *, websocket: bool = False) -> tuple[Response, Line]:
+    async def send(
+        self, request: Request, *, websocket: bool = False
+    ) -> tuple[Response, UpstreamConnection]:
         """The response, and its connection, which after a 101 is the caller's to use."""
         repeatable = request.method in _REPEATABLE and request.body.whole is not None
         line = self._reuse(request.destination, _KEPT_FOR if repeatable else _SURELY_OPEN_FOR)
         while True:
             may_retry = repeatable and line is not None
             if line is None:
-                line = Line(request.destination, *await self._dialler.dial(request.destination))
+                line = UpstreamConnection(
+                    request.destination, *await self._dialler.dial(request.destination)
+                )
                 self._open.add(line)
-            trip = _Trip(self, line)
+            trip = _Exchange(self, line)
             try:
                 return await trip.start(request, websocket), line
             except BaseException as error:
@@ -64,13 +68,13 @@ class Upstreams:
                     raise unreachable(request.destination, error) from None
             line = None
 
-    def keep(self, line: Line) -> None:
+    def keep(self, line: UpstreamConnection) -> None:
         line.idle_since = time.monotonic()
         self._idle.append(line)
-        if len(self._idle) > _MOST_IDLE:
+        if len(self._idle) > _MAX_IDLE:
             self.drop(self._idle.pop(0))
 
-    def drop(self, line: Line) -> None:
+    def drop(self, line: UpstreamConnection) -> None:
         self._open.discard(line)
         line.writer.transport.abort()
 
@@ -90,7 +94,7 @@ class Upstreams:
         for line in list(self._open):
             self.drop(line)
 
-    def _reuse(self, destination: Destination, within: float) -> Line | None:
+    def _reuse(self, destination: Destination, within: float) -> UpstreamConnection | None:
         for index in reversed(range(len(self._idle))):
             if self._idle[index].destination == destination:
                 line = self._idle.pop(index)
@@ -100,10 +104,10 @@ class Upstreams:
         return None
 
 
-class _Trip:
+class _Exchange:
     """One request and its response. Iterating it gives the body, and may be cancelled safely."""
 
-    def __init__(self, upstreams: Upstreams, line: Line) -> None:
+    def __init__(self, upstreams: Upstreams, line: UpstreamConnection) -> None:
         self._upstreams = upstreams
         self._line = line
         self._before = self._counted = line.incoming.received

@@ -18,18 +18,18 @@ books = sa.Table(
 
 
 @dataclass(frozen=True)
-class Book:
+class BillingPeriod:
     tenant_id: str
     month: str
     announced: list[str]  # The quota notices that this month has had.
 
 
-def find(tx: Transaction, tenant_id: str) -> Book | None:
+def find(tx: Transaction, tenant_id: str) -> BillingPeriod | None:
     row = tx.execute(sa.select(books).where(books.c.tenant_id == tenant_id)).first()
-    return Book(**row._asdict()) if row else None
+    return BillingPeriod(**row._asdict()) if row else None
 
 
-def put(tx: Transaction, book: Book) -> None:
+def put(tx: Transaction, book: BillingPeriod) -> None:
     change = {"month": book.month, "announced": book.announced}
     insert = upsert(tx, books).on_conflict_do_update(index_elements=books.primary_key, set_=change)
     tx.execute(insert, vars(book))

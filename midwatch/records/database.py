@@ -63,7 +63,7 @@ class Database:
         except sa.exc.OperationalError as error:
             cause = str(error.orig).partition("\n")[0]
             raise Unavailable(
-                f"The database failed ({cause}); `midwatch doctor` shows what to mend."
+                f"The database failed ({cause}); run `midwatch doctor` to find the cause."
             ) from error
 
 

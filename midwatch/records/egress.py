@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.network.egress_log import MOST_KINDS, OTHERS, Denial, DenialKind
+from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Denial, DenialKind
 from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.runs import Run, runs
@@ -74,7 +74,7 @@ def add_denials(tx: Transaction, run_id: str, counts: Mapping[DenialKind, int]) 
     new = upsert(tx, denials)
     raised = {"count": denials.c["count"] + new.excluded["count"]}
     for kind, count in counts.items():
-        if kind not in numbers and len(numbers) >= MOST_KINDS:
+        if kind not in numbers and len(numbers) >= MAX_KINDS:
             kind = DenialKind(OTHERS, kind.reason, None)
         number = numbers.setdefault(kind, len(numbers))
         tx.execute(

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.billing.export import Format, Parcel
+from midwatch.model.billing.export import ExportRequest, Format
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.ledger import event_of, ledger
 from midwatch.records.schema import Time, metadata
@@ -58,29 +58,29 @@ def put_push(tx: Transaction, state: Push) -> None:
     tx.execute(insert.on_conflict_do_update(index_elements=pushes.primary_key, set_=vars(state)))
 
 
-def add(tx: Transaction, form: Format, new: Iterable[Parcel]) -> None:
+def add(tx: Transaction, form: Format, new: Iterable[ExportRequest]) -> None:
     if rows := [
         {"parcel_id": p.id, "format": form, "event_id": p.event.id, **_own(p)} for p in new
     ]:
         tx.execute(sa.insert(parcels), rows)
 
 
-def update(tx: Transaction, changed: Iterable[Parcel]) -> None:
+def update(tx: Transaction, changed: Iterable[ExportRequest]) -> None:
     if rows := [{"which": parcel.id, **_own(parcel)} for parcel in changed]:
         tx.execute(sa.update(parcels).where(parcels.c.parcel_id == sa.bindparam("which")), rows)
 
 
-def remove(tx: Transaction, taken: Iterable[Parcel]) -> int:
+def remove(tx: Transaction, taken: Iterable[ExportRequest]) -> int:
     ids = [parcel.id for parcel in taken]
     return tx.execute(sa.delete(parcels).where(parcels.c.parcel_id.in_(ids))).rowcount
 
 
-def waiting(tx: Transaction, form: Format, limit: int) -> list[Parcel]:
+def waiting(tx: Transaction, form: Format, limit: int) -> list[ExportRequest]:
     """Those that keep failing come last, so that they hold up no other."""
     return _some(tx, _of(form).where(_WAITING).order_by(parcels.c.tries, ledger.c.time), limit)
 
 
-def set_aside(tx: Transaction, form: Format, after: str, limit: int) -> list[Parcel]:
+def set_aside(tx: Transaction, form: Format, after: str, limit: int) -> list[ExportRequest]:
     query = _of(form).where(~_WAITING, parcels.c.parcel_id > after)
     return _some(tx, query.order_by(parcels.c.parcel_id), limit)
 
@@ -102,7 +102,7 @@ def release(tx: Transaction, form: Format) -> None:
     tx.execute(change.values(refusal=None, in_doubt_since=None, tries=0, customer=customer))
 
 
-def _own(parcel: Parcel) -> dict[str, Any]:
+def _own(parcel: ExportRequest) -> dict[str, Any]:
     return {name: getattr(parcel, name) for name in _OWN}
 
 
@@ -110,8 +110,8 @@ def _of(form: Format) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(parcels, ledger).join(ledger).where(parcels.c.format == form)
 
 
-def _some(tx: Transaction, query: sa.Select[*tuple[Any, ...]], limit: int) -> list[Parcel]:
+def _some(tx: Transaction, query: sa.Select[*tuple[Any, ...]], limit: int) -> list[ExportRequest]:
     return [
-        Parcel(event_of(row), **{name: getattr(row, name) for name in _OWN})
+        ExportRequest(event_of(row), **{name: getattr(row, name) for name in _OWN})
         for row in tx.execute(query.limit(limit))
     ]

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from midwatch.model.runs.placement import Host
+from midwatch.model.runs.placement import HostCapacity
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Time, metadata, tenant_column
@@ -37,9 +37,9 @@ def note_turn(tx: Transaction, tenant_id: str, now: datetime) -> None:
     statements.put(tx, turns, tenant_id=tenant_id, served_at=now)
 
 
-def beat(tx: Transaction, host: Host) -> None:
+def beat(tx: Transaction, host: HostCapacity) -> None:
     statements.put(tx, hosts, **asdict(host))
 
 
-def seen_since(tx: Transaction, since: datetime) -> list[Host]:
-    return [Host(**row._asdict()) for row in tx.execute(_SEEN, {"since": since})]
+def seen_since(tx: Transaction, since: datetime) -> list[HostCapacity]:
+    return [HostCapacity(**row._asdict()) for row in tx.execute(_SEEN, {"since": since})]

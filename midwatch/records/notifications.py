@@ -55,7 +55,7 @@ class Channel:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notification:
     id: int
     tenant_id: str
     channel: str
@@ -109,16 +109,16 @@ def remove(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> None:
 
 def where(
     tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[Notice]:
+) -> list[Notification]:
     query = sa.select(notices).where(*conditions).order_by(notices.c.id).limit(limit)
-    return [Notice(**row._asdict()) for row in tx.execute(query)]
+    return [Notification(**row._asdict()) for row in tx.execute(query)]
 
 
 def count(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> int:
     return tx.execute(sa.select(sa.func.count(notices.c.id)).where(*conditions)).scalar_one()
 
 
-def ready(tx: Transaction, now: datetime, limit: int) -> list[Notice]:
+def ready(tx: Transaction, now: datetime, limit: int) -> list[Notification]:
     """The oldest notice whose time has come, of each channel. Fresh ones go before retries."""
     due = sa.select(*notices.c["id", "tenant_id", "channel"]).where(notices.c.send_at <= now)
     # Picked first: to save itself the grouping, the database would walk all that was ever sent.
@@ -126,4 +126,4 @@ def ready(tx: Transaction, now: datetime, limit: int) -> list[Notice]:
     oldest = sa.select(sa.func.min(picked.id)).group_by(picked.tenant_id, picked.channel)
     query = sa.select(notices).where(notices.c.id.in_(oldest))
     rows = tx.execute(query.order_by(notices.c.tries, notices.c.id).limit(limit))
-    return [Notice(**row._asdict()) for row in rows]
+    return [Notification(**row._asdict()) for row in rows]

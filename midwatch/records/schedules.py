@@ -10,7 +10,7 @@ from midwatch.model.schedules.cron import Schedule
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Serial, Time, metadata, tenant_column
 
-alarms = sa.Table(
+states = sa.Table(
     "alarms",
     metadata,
     tenant_column(primary_key=True),
@@ -23,7 +23,7 @@ alarms = sa.Table(
     sa.Index(None, "tenant_id", "set_at"),
 )
 
-spans = sa.Table(
+windows = sa.Table(
     "spans",
     metadata,
     sa.Column("id", Serial, primary_key=True),
@@ -38,7 +38,7 @@ spans = sa.Table(
 
 
 @dataclass(frozen=True)
-class AlarmState:
+class ScheduleState:
     tenant_id: str
     task: str
     schedule: Schedule | None  # None while the alarm waits to be deleted.
@@ -48,7 +48,7 @@ class AlarmState:
 
 
 @dataclass(frozen=True)
-class Span:
+class ScheduleWindow:
     """A stretch of time in which a task was on one schedule, and not paused.
 
     A change or a pause ends the span, which stays until its last due time has a record.
@@ -65,16 +65,16 @@ class Span:
         return self.cursor <= time and (self.until is None or time <= self.until)
 
 
-def alarm(tx: Transaction, tenant_id: str, task: str) -> AlarmState | None:
-    return next(iter(alarms_where(tx, _of(alarms, tenant_id, task))), None)
+def state(tx: Transaction, tenant_id: str, task: str) -> ScheduleState | None:
+    return next(iter(states_where(tx, _of(states, tenant_id, task))), None)
 
 
-def alarms_where(
+def states_where(
     tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[AlarmState]:
-    rows = tx.execute(sa.select(alarms).where(*conditions).limit(limit))
+) -> list[ScheduleState]:
+    rows = tx.execute(sa.select(states).where(*conditions).limit(limit))
     return [
-        AlarmState(
+        ScheduleState(
             row.tenant_id,
             row.task,
             row.expression and Schedule(row.expression, row.timezone),
@@ -86,37 +86,39 @@ def alarms_where(
     ]
 
 
-def add_alarm(tx: Transaction, tenant_id: str, task: str) -> None:
-    tx.execute(sa.insert(alarms), {"tenant_id": tenant_id, "task": task})
+def add_state(tx: Transaction, tenant_id: str, task: str) -> None:
+    tx.execute(sa.insert(states), {"tenant_id": tenant_id, "task": task})
 
 
-def update_alarm(tx: Transaction, tenant_id: str, task: str, **values: Any) -> None:
-    tx.execute(sa.update(alarms).where(_of(alarms, tenant_id, task)).values(values))
+def update_state(tx: Transaction, tenant_id: str, task: str, **values: Any) -> None:
+    tx.execute(sa.update(states).where(_of(states, tenant_id, task)).values(values))
 
 
-def remove_alarm(tx: Transaction, tenant_id: str, task: str) -> None:
-    tx.execute(sa.delete(alarms).where(_of(alarms, tenant_id, task)))
+def remove_state(tx: Transaction, tenant_id: str, task: str) -> None:
+    tx.execute(sa.delete(states).where(_of(states, tenant_id, task)))
 
 
-def spans_of(tx: Transaction, tenant_id: str, task: str) -> list[Span]:
-    return spans_where(tx, _of(spans, tenant_id, task))
+def windows_of(tx: Transaction, tenant_id: str, task: str) -> list[ScheduleWindow]:
+    return windows_where(tx, _of(windows, tenant_id, task))
 
 
-def spans_where(
+def windows_where(
     tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[Span]:
-    rows = tx.execute(sa.select(spans).where(*conditions).order_by(spans.c.cursor).limit(limit))
+) -> list[ScheduleWindow]:
+    rows = tx.execute(sa.select(windows).where(*conditions).order_by(windows.c.cursor).limit(limit))
     return [
-        Span(r.id, r.tenant_id, r.task, Schedule(r.expression, r.timezone), r.cursor, r.until)
+        ScheduleWindow(
+            r.id, r.tenant_id, r.task, Schedule(r.expression, r.timezone), r.cursor, r.until
+        )
         for r in rows
     ]
 
 
-def begin_span(
+def begin_window(
     tx: Transaction, tenant_id: str, task: str, schedule: Schedule, now: datetime
 ) -> None:
     tx.execute(
-        sa.insert(spans).values(
+        sa.insert(windows).values(
             tenant_id=tenant_id,
             task=task,
             expression=schedule.expression,
@@ -126,22 +128,22 @@ def begin_span(
     )
 
 
-def end_span(tx: Transaction, tenant_id: str, task: str, now: datetime) -> None:
-    mine = _of(spans, tenant_id, task)
-    tx.execute(sa.update(spans).where(mine, spans.c.until.is_(None)).values(until=now))
-    tx.execute(sa.delete(spans).where(mine, spans.c.cursor > spans.c.until))
+def end_window(tx: Transaction, tenant_id: str, task: str, now: datetime) -> None:
+    mine = _of(windows, tenant_id, task)
+    tx.execute(sa.update(windows).where(mine, windows.c.until.is_(None)).values(until=now))
+    tx.execute(sa.delete(windows).where(mine, windows.c.cursor > windows.c.until))
 
 
-def drop_span(tx: Transaction, tenant_id: str, task: str) -> None:
+def drop_window(tx: Transaction, tenant_id: str, task: str) -> None:
     """End the open span where its cursor stands, so that it owes no more records."""
-    tx.execute(sa.delete(spans).where(_of(spans, tenant_id, task), spans.c.until.is_(None)))
+    tx.execute(sa.delete(windows).where(_of(windows, tenant_id, task), windows.c.until.is_(None)))
 
 
-def advance(tx: Transaction, span: Span, cursor: datetime) -> None:
+def advance(tx: Transaction, span: ScheduleWindow, cursor: datetime) -> None:
     if span.covers(cursor):
-        tx.execute(sa.update(spans).where(spans.c.id == span.id).values(cursor=cursor))
+        tx.execute(sa.update(windows).where(windows.c.id == span.id).values(cursor=cursor))
     else:
-        tx.execute(sa.delete(spans).where(spans.c.id == span.id))
+        tx.execute(sa.delete(windows).where(windows.c.id == span.id))
 
 
 def _of(table: sa.Table, tenant_id: str, task: str) -> sa.ColumnElement[bool]:

@@ -11,8 +11,8 @@ from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import Item, Message, Skipped
 from midwatch.sandbox_image.wire import Broken
 
-_MOST_ITEMS = 2_000_000
-_MOST_PATH_BYTES = 256 * 1024 * 1024
+_MAX_ITEMS = 2_000_000
+_MAX_PATH_BYTES = 256 * 1024 * 1024
 _KINDS = {kind.value: kind for kind in Kind}
 _GATES: tuple[Literal["install", "pipe_to_shell", "command"], ...] = (
     "install",
@@ -64,7 +64,7 @@ def tree(messages: Iterable[Message]) -> Iterator[Entry | Unsupported]:
             raise Broken("listed files that form no tree")
         is_folder[found.path] = isinstance(found, Entry) and found.kind is Kind.FOLDER
         size += len(found.path)
-        if len(is_folder) > _MOST_ITEMS or size > _MOST_PATH_BYTES:
+        if len(is_folder) > _MAX_ITEMS or size > _MAX_PATH_BYTES:
             raise Broken("listed files without end")
         yield found
 

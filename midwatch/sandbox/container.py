@@ -11,7 +11,7 @@ from docker.types import LogConfig, Mount, Ulimit
 
 from midwatch.model.units import GiB
 from midwatch.sandbox.engine import asking
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.sandbox_image import layout
 from midwatch.settings import Settings
 
@@ -42,7 +42,12 @@ class Container:
         self._upper: Path | None = None
 
     def start(
-        self, settings: Settings, shape: Shape, image_id: str, sockets: Path, labels: dict[str, str]
+        self,
+        settings: Settings,
+        shape: SandboxSpec,
+        image_id: str,
+        sockets: Path,
+        labels: dict[str, str],
     ) -> None:
         cores = len(os.sched_getaffinity(0))
         # Docker's own /etc/hostname is a file of the host's that root inside could fill.

@@ -18,7 +18,7 @@ _SILENCE = 90  # Seconds. A guest whose job takes all its CPU is slow, and not y
 _LARGEST_MESSAGE = 2 * protocol.CHUNK
 
 
-class Line:
+class ControlChannel:
     """Hands out the connections that the guest dials, one for each request.
 
     `alive` says whether the guest may yet dial. While `paused` is set, silence is no fault.

@@ -10,7 +10,7 @@ from pathlib import Path
 from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.sandbox import claims, runtime
 from midwatch.sandbox.container import Container
-from midwatch.sandbox.control_channel import BEAT, Line, as_lost
+from midwatch.sandbox.control_channel import BEAT, ControlChannel, as_lost
 from midwatch.sandbox.trace.summary import Note
 from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.transfer import Files
@@ -27,7 +27,7 @@ class Sandbox(Files):
     def __init__(
         self, sandbox_id: str, container: Container, sockets: Path, tracer: Tracer
     ) -> None:
-        super().__init__(Line(sockets / layout.CONTROL_SOCKET, self.alive))
+        super().__init__(ControlChannel(sockets / layout.CONTROL_SOCKET, self.alive))
         self.id = sandbox_id
         self.container = container
         self.gateway_socket = sockets / layout.GATEWAY_SOCKET
@@ -96,7 +96,7 @@ class Sandbox(Files):
                     case protocol.Output(1 | 2 as stream, data) if data:
                         offset += len(data)
                         yield Output(1 if stream == 1 else 2, data, offset)
-                    case protocol.Ask() if asked < message.id <= protocol.MOST_ASKS:
+                    case protocol.Ask() if asked < message.id <= protocol.MAX_ASKS:
                         asked = message.id
                         yield claims.ask(message)
                     case protocol.Usage(disk) if 0 <= disk < 2**63:

@@ -15,9 +15,9 @@ from midwatch.sandbox import image, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.engine import asking, connect
 from midwatch.sandbox.guest import Sandbox
-from midwatch.sandbox.start_limiter import Turns
+from midwatch.sandbox.start_limiter import StartLimiter
 from midwatch.sandbox.trace.tracer import Tracer
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.settings import Settings
 
 _INSTALLATION, _HOST, _SANDBOX = "midwatch.installation", "midwatch.host", "midwatch.sandbox"
@@ -32,7 +32,7 @@ class Sandboxes:
         self._settings = settings
         self._labels = {_INSTALLATION: installation_id, _HOST: host_id}
         self._lock = threading.RLock()
-        self._turns = Turns()
+        self._turns = StartLimiter()
         self._attached: dict[str, Sandbox] = {}
         self._client: APIClient | None = None
         self._checked = False
@@ -60,7 +60,7 @@ class Sandboxes:
         """What a sandbox with that image would start from now."""
         return image.resolve(self._api, self._settings, name)
 
-    def create(self, shape: Shape) -> Sandbox:
+    def create(self, shape: SandboxSpec) -> Sandbox:
         """Start a sandbox, and wait until its agent answers."""
         if not self._checked:
             self.check()

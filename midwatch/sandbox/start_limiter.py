@@ -19,7 +19,7 @@ def at_once() -> int:
     return _PER_CORE * len(os.sched_getaffinity(0))
 
 
-class Turns:
+class StartLimiter:
     def __init__(self) -> None:
         self._free = threading.Semaphore(at_once())
 

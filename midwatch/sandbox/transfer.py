@@ -7,7 +7,7 @@ from typing import Literal
 from midwatch.model.errors import Damaged
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.sandbox import claims
-from midwatch.sandbox.control_channel import Line, as_lost, outcome, reply
+from midwatch.sandbox.control_channel import ControlChannel, as_lost, outcome, reply
 from midwatch.sandbox.types import FileChanged, Unsupported
 from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import CHUNK, Data, Done, End, Finished, Item, Message
@@ -19,7 +19,7 @@ Area = Literal["workspace", "skill", "notes"]
 class Files:
     """The half of a `Sandbox` that moves files."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: ControlChannel) -> None:
         self._line = line
 
     def send_files(self, area: Area, files: Iterable[tuple[Entry, Iterable[bytes]]]) -> None:

@@ -8,7 +8,7 @@ from midwatch.model.task import Gates
 
 
 @dataclass(frozen=True)
-class Shape:
+class SandboxSpec:
     """All that is fixed when a sandbox starts."""
 
     image: str

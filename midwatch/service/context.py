@@ -13,7 +13,7 @@ from midwatch.storage.keyring import Keyring
 
 
 @dataclass(eq=False)
-class Site:
+class Context:
     settings: Settings
     db: Database
     bucket: Bucket
@@ -25,8 +25,8 @@ class Site:
 
 
 @contextmanager
-def open_site(settings: Settings) -> Iterator[Site]:
+def open_context(settings: Settings) -> Iterator[Context]:
     with closing(Database(settings.records_url)) as db, closing(Bucket(settings)) as bucket:
         keyring = Keyring(bucket, settings.master_key_path)
         with closing(Temporal(settings, keyring)) as temporal:
-            yield Site(settings, db, bucket, keyring, temporal)
+            yield Context(settings, db, bucket, keyring, temporal)

@@ -81,7 +81,7 @@ def search_attributes(tenant: str, task: str) -> TypedSearchAttributes:
 def _unavailable(settings: Settings) -> Unavailable:
     return Unavailable(
         f"Temporal does not answer at {settings.temporal_address}; "
-        "`midwatch doctor` shows what to mend."
+        "run `midwatch doctor` to find the cause."
     )
 
 

@@ -14,7 +14,7 @@ from midwatch.sandbox import image, runtime
 from midwatch.sandbox.engine import asking, connect
 from midwatch.service.admin import health
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site, open_site
+from midwatch.service.context import Context, open_context
 from midwatch.settings import Settings, load_settings
 from midwatch.stack import layout, state, system
 from midwatch.stack.part import answers, last_line
@@ -42,8 +42,8 @@ def examine() -> Iterator[Check]:
         if not running["ok"]:
             return
     try:
-        with open_site(settings) as site:
-            yield from _services(site)
+        with open_context(settings) as ctx:
+            yield from _services(ctx)
     except Invalid as error:
         yield {"part": "services", "ok": False, "detail": str(error)}
     remedy = f"see {layout.dockerd_of(settings).log}"
@@ -106,8 +106,8 @@ def _stack(settings: Settings) -> str:
     return f"up, under process {now['supervisor_pid']}"
 
 
-def _services(site: Site) -> Iterator[Check]:
-    settings, faults = site.settings, health.faults(site)
+def _services(ctx: Context) -> Iterator[Check]:
+    settings, faults = ctx.settings, health.faults(ctx)
     where = layout.read(settings.home)
     places = {
         "records": ("MIDWATCH_DATABASE_URL", settings.records_url.partition(":")[0], False),
@@ -124,21 +124,21 @@ def _services(site: Site) -> Iterator[Check]:
         detail = _advice(fault, remedy) if fault else place
         yield {"part": part, "ok": not fault, "detail": detail}
     if not faults["s3"]:
-        yield _check("master key", lambda: _master_key(site))
+        yield _check("master key", lambda: _master_key(ctx))
     if not faults["records"]:
-        yield _check("workers", lambda: _workers(site))
+        yield _check("workers", lambda: _workers(ctx))
 
 
-def _master_key(site: Site) -> str:
-    path = site.settings.master_key_path
-    site.keyring.of(INSTALLATION)
+def _master_key(ctx: Context) -> str:
+    path = ctx.settings.master_key_path
+    ctx.keyring.of(INSTALLATION)
     if path.stat().st_mode & 0o077:
         raise Invalid(f"Other users may read {path}; run `chmod 600` on it.")
     return f"{path} opens the bucket"
 
 
-def _workers(site: Site) -> str:
-    if not (alive := health.load(site).hosts):
+def _workers(ctx: Context) -> str:
+    if not (alive := health.load(ctx).hosts):
         raise Unavailable("No worker has reported lately; start one with `midwatch worker`.")
     return f"{alive} taking runs"
 

@@ -9,7 +9,7 @@ from midwatch.model.access import Role
 from midwatch.model.errors import Damaged, Unauthenticated
 from midwatch.model.names import DEFAULT_TENANT
 from midwatch.service.admin import setup
-from midwatch.service.context import Site, open_site
+from midwatch.service.context import Context, open_context
 from midwatch.service.tenants import accounts, api_keys
 from midwatch.settings import Settings
 from midwatch.stack.layout import local_url
@@ -18,49 +18,49 @@ from midwatch.storage.keyring import new_master_key
 
 def set_up(settings: Settings, *, new_key: bool = False) -> str | None:
     """Safe to repeat. Gives an operator key if there was none yet, or if one is asked for."""
-    with open_site(settings) as site:
-        return _prepare(site) or (accounts.new_operator_key(site) if new_key else None)
+    with open_context(settings) as ctx:
+        return _prepare(ctx) or (accounts.new_operator_key(ctx) if new_key else None)
 
 
 def set_up_and_log_in(settings: Settings) -> None:
-    with open_site(settings) as site:
-        if key := _prepare(site) or _own_key(site):
+    with open_context(settings) as ctx:
+        if key := _prepare(ctx) or _own_key(ctx):
             login.save(local_url(settings.listen), key, settings.home)
 
 
 @contextmanager
 def demo_key(settings: Settings) -> Iterator[str]:
     """A key of the tenant `default` that is revoked afterwards."""
-    with open_site(settings) as site:
-        made = api_keys.create(site, api_keys.INSTALLATION, DEFAULT_TENANT, Role.OWNER, "demo")
+    with open_context(settings) as ctx:
+        made = api_keys.create(ctx, api_keys.INSTALLATION, DEFAULT_TENANT, Role.OWNER, "demo")
         try:
             yield made["key"]
         finally:
-            api_keys.revoke(site, api_keys.INSTALLATION, made["id"])
+            api_keys.revoke(ctx, api_keys.INSTALLATION, made["id"])
 
 
-def _prepare(site: Site) -> str | None:
-    path = site.settings.master_key_path
+def _prepare(ctx: Context) -> str | None:
+    path = ctx.settings.master_key_path
     if not path.exists():
-        site.bucket.ensure()
+        ctx.bucket.ensure()
         # A new key would open nothing, and would be mistaken for the lost one.
-        if next(site.bucket.list(), None):
+        if next(ctx.bucket.list(), None):
             raise Damaged(
                 f"The bucket holds data, but its master key is not at {path}; put it back there."
             )
         new_master_key(path)
-    setup.prepare(site)
-    setup.prepare_temporal(site)
-    return accounts.bootstrap(site)
+    setup.prepare(ctx)
+    setup.prepare_temporal(ctx)
+    return accounts.bootstrap(ctx)
 
 
-def _own_key(site: Site) -> str | None:
+def _own_key(ctx: Context) -> str | None:
     """The key to keep the local CLI logged in with; None if it was pointed at another server."""
     try:
-        key: str = json.loads((site.settings.home / "login.json").read_bytes())["api_key"]
+        key: str = json.loads((ctx.settings.home / "login.json").read_bytes())["api_key"]
     except (FileNotFoundError, ValueError, KeyError):
-        return accounts.new_operator_key(site)
+        return accounts.new_operator_key(ctx)
     with suppress(Unauthenticated):
-        api_keys.authenticate(site, key)
+        api_keys.authenticate(ctx, key)
         return key
     return None

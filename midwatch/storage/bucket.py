@@ -121,5 +121,6 @@ class Bucket:
 
     def _unavailable(self, cause: str) -> Unavailable:
         return Unavailable(
-            f"The file store at {self._url} failed ({cause}); `midwatch doctor` shows what to mend."
+            f"The file store at {self._url} failed ({cause}); "
+            "run `midwatch doctor` to find the cause."
         )

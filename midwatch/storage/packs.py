@@ -23,7 +23,7 @@ _TRAILER = 4
 _GAP = 256 * KiB  # Reading over this much that is not wanted costs less than another request.
 
 
-class Span(NamedTuple):
+class ChunkLocation(NamedTuple):
     chunk: bytes
     offset: int
     length: int
@@ -33,7 +33,7 @@ class Span(NamedTuple):
 class Pack:
     id: str
     size: int
-    spans: list[Span]
+    spans: list[ChunkLocation]
 
 
 def written_at(pack_id: str) -> datetime:
@@ -53,16 +53,16 @@ class Packs:
         name, parts, spans, offset = self.name(pack_id), [], [], 0
         for chunk, plain in chunks.items():
             parts.append(self.key.seal(_sealed_as(name, chunk), compress(plain)))
-            spans.append(Span(chunk, offset, len(parts[-1])))
+            spans.append(ChunkLocation(chunk, offset, len(parts[-1])))
             offset += len(parts[-1])
         index = self.key.seal(name, msgspec.msgpack.encode(spans))
         data = b"".join((*parts, index, len(index).to_bytes(_TRAILER)))
         self._bucket.put(name, data)
         return Pack(pack_id, len(data), spans)
 
-    def read(self, pack_id: str, spans: list[Span]) -> Iterator[tuple[bytes, bytes]]:
+    def read(self, pack_id: str, spans: list[ChunkLocation]) -> Iterator[tuple[bytes, bytes]]:
         """These chunks and their content, with one request for those that lie close together."""
-        runs: list[list[Span]] = []
+        runs: list[list[ChunkLocation]] = []
         end = 0
         for span in sorted(spans, key=attrgetter("offset")):
             if not runs or span.offset - end > _GAP:
@@ -87,7 +87,7 @@ class Packs:
         if not 0 < length <= size - _TRAILER:
             raise Damaged(f"The stored object {name} is cut off; restore it from a backup.")
         sealed = self._bucket.get_range(name, size - _TRAILER - length, length)
-        spans = msgspec.msgpack.decode(self.key.open(name, sealed), type=list[Span])
+        spans = msgspec.msgpack.decode(self.key.open(name, sealed), type=list[ChunkLocation])
         return Pack(pack_id, size, spans)
 
     def sizes(self) -> dict[str, int]:

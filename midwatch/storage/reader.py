@@ -9,14 +9,14 @@ from midwatch.model.errors import Damaged, NotFound
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.tree import Node
 from midwatch.model.units import MiB
-from midwatch.storage.packs import Packs, Span
+from midwatch.storage.packs import ChunkLocation, Packs
 
 CHUNK_SIZE = 1 * MiB
 BATCH_SIZE = 8 * MiB
 BATCH_COUNT = 4000
 
 # Says in which pack, and where in it, each of these chunks is. It leaves out those it lacks.
-Locate = Callable[[Collection[bytes]], dict[bytes, tuple[str, Span]]]
+Locate = Callable[[Collection[bytes]], dict[bytes, tuple[str, ChunkLocation]]]
 
 
 class Reader:
@@ -63,7 +63,7 @@ class Reader:
                 batch, found = following, coming.result()
         yield from (found[chunk] for chunk in batch)
 
-    def _by_pack(self, chunks: set[bytes]) -> dict[str, list[Span]]:
+    def _by_pack(self, chunks: set[bytes]) -> dict[str, list[ChunkLocation]]:
         places = self._locate(chunks)
         if len(places) < len(chunks):
             raise Damaged(

@@ -6,7 +6,7 @@ from collections import deque
 
 from midwatch.sandbox_image.protocol import (
     CHUNK,
-    MOST_ASKS,
+    MAX_ASKS,
     WINDOW,
     Answer,
     Ask,
@@ -19,7 +19,7 @@ from midwatch.sandbox_image.protocol import (
 from midwatch.sandbox_image.wire import Channel
 
 _BEAT = 0.5
-_MOST_PIECES = 50_000  # Each costs memory of its own, however short.
+_MAX_PIECES = 50_000  # Each costs memory of its own, however short.
 
 
 class Events:
@@ -37,7 +37,7 @@ class Events:
         """Blocks while the host is behind, and so in the end does the job."""
         with self._changed:
             self._changed.wait_for(
-                lambda: self._end - self._acknowledged < WINDOW and len(self._pieces) < _MOST_PIECES
+                lambda: self._end - self._acknowledged < WINDOW and len(self._pieces) < _MAX_PIECES
             )
             last = self._pieces[-1] if self._pieces else None
             if last and last[1] == stream and len(last[2]) + len(data) <= CHUNK:
@@ -57,8 +57,8 @@ class Events:
 
     def ask(self, kind: str, detail: str, patterns: list[str]) -> Answer:
         with self._changed:
-            if self._asked == MOST_ASKS:
-                return Answer(0, False, f"A job may come to a gate at most {MOST_ASKS} times.")
+            if self._asked == MAX_ASKS:
+                return Answer(0, False, f"A job may come to a gate at most {MAX_ASKS} times.")
             number = self._asked = self._asked + 1
             self._asks[number] = Ask(number, kind, detail, patterns)
             self._changed.notify_all()

@@ -12,7 +12,7 @@ from midwatch.sandbox_image.agent import commands, pipes, standins
 from midwatch.sandbox_image.agent.events import Events
 from midwatch.sandbox_image.protocol import Start
 
-_MOST_WAITING = 32
+_MAX_WAITING = 32
 _LONGEST_QUESTION = 4 * 1024 * 1024
 _LONGEST_DETAIL = 2000
 
@@ -21,7 +21,7 @@ class Gatekeeper:
     def __init__(self, start: Start, events: Events, environment: dict[str, str]) -> None:
         self._start = start
         self._events = events
-        self._room = threading.Semaphore(_MOST_WAITING)
+        self._room = threading.Semaphore(_MAX_WAITING)
         self.environment = environment
         if start.gates or start.commands:
             listener = socket.create_server(standins.ADDRESS)

@@ -12,7 +12,7 @@ from midwatch.sandbox_image.agent.kernel import bind
 from midwatch.sandbox_image.protocol import Item, Protect
 
 _VIEW = f"{layout.PRIVATE}/workspace"
-_MOST_MOUNTS = 4000  # gVisor allows 10,000.
+_MAX_MOUNTS = 4000  # gVisor allows 10,000.
 
 
 def protect(workspace: Folder, request: Protect) -> Folder:
@@ -28,7 +28,7 @@ def protect(workspace: Folder, request: Protect) -> Folder:
         if read_only.pop(b"", request.confined):
             bind(view.path, workspace.path, read_only=True)
         # The writable come first, since to leave one of those out would take a right from the job.
-        for path in sorted(list(read_only)[:_MOST_MOUNTS]):  # Outer before inner.
+        for path in sorted(list(read_only)[:_MAX_MOUNTS]):  # Outer before inner.
             found = cursor.describe(path)
             # A mount on a link would land wherever that points.
             if isinstance(found, Item) and found.kind != "link":

@@ -15,7 +15,7 @@ _LABEL = re.compile(rb"[a-z0-9_-]{1,63}")
 _LONGEST_NAME = 255
 
 _FIRST_ADDRESS = 0x7F800001  # 127.128.0.1, well clear of those that programs pick for themselves.
-_MOST_NAMES = 100_000
+_MAX_NAMES = 100_000
 
 
 class Names:
@@ -32,7 +32,7 @@ class Names:
             return "127.0.0.1"
         if name not in self._addresses:
             address = socket.inet_ntoa(
-                (_FIRST_ADDRESS + self._given % _MOST_NAMES).to_bytes(4, "big")
+                (_FIRST_ADDRESS + self._given % _MAX_NAMES).to_bytes(4, "big")
             )
             self._given += 1
             self._addresses.pop(self._names.get(address, ""), None)

@@ -12,29 +12,29 @@ from midwatch.storage import layout
 class Trail:
     """Ten entries, and the means of someone who can write to the database but has no key."""
 
-    def __init__(self, site, operator, name):
-        self.site, self.operator = site, operator
-        self.tenant = accounts.create(site, operator, name, "power")
+    def __init__(self, ctx, operator, name):
+        self.ctx, self.operator = ctx, operator
+        self.tenant = accounts.create(ctx, operator, name, "power")
         self.grow(9)
 
     def grow(self, count=1):
         odd = {"text": "é\0\n\U0001f600", "numbers": {10: 0.1, 9: (1, None)}}
-        with self.site.db.write(self.tenant.id) as tx:
-            audit_log.record_many(self.site, tx, self.tenant.id, "ada", [("note", odd)] * count)
+        with self.ctx.db.write(self.tenant.id) as tx:
+            audit_log.record_many(self.ctx, tx, self.tenant.id, "ada", [("note", odd)] * count)
 
     def sql(self, *statements):
-        with self.site.db.write(self.tenant.id) as tx:
+        with self.ctx.db.write(self.tenant.id) as tx:
             for statement in statements:
                 bound = sa.text(statement.replace("WHERE", "WHERE tenant_id = :tenant AND"))
                 tx.execute(bound, {"tenant": self.tenant.id})
 
     def copy(self):
         """Gives a function that puts the database's trail back as it is now."""
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             kept = {t: tx.execute(sa.select(t)).mappings().all() for t in (entries, heads)}
 
         def put_back():
-            with self.site.db.write(self.tenant.id) as tx:
+            with self.ctx.db.write(self.tenant.id) as tx:
                 for table, rows in kept.items():
                     tx.execute(sa.delete(table))
                     tx.execute(sa.insert(table), [dict(row) for row in rows])
@@ -42,7 +42,7 @@ class Trail:
         return put_back
 
     def verify(self, head=None):
-        return verification.verify(self.site, self.operator, self.tenant.name, head)
+        return verification.verify(self.ctx, self.operator, self.tenant.name, head)
 
     def problems(self, head=None):
         result = self.verify(head)
@@ -51,8 +51,8 @@ class Trail:
 
 
 @pytest.fixture
-def chain(site, operator):
-    return Trail(site, operator, "acme")
+def chain(ctx, operator):
+    return Trail(ctx, operator, "acme")
 
 
 def altered(*numbers):
@@ -85,9 +85,9 @@ TAMPERINGS = [
 ]
 
 
-def check_every_tampering(site, operator):
+def check_every_tampering(ctx, operator):
     for number, (statements, problems) in enumerate(TAMPERINGS):
-        chain = Trail(site, operator, f"tenant-{number}")
+        chain = Trail(ctx, operator, f"tenant-{number}")
         assert chain.problems() == []
         chain.sql(*statements)
         assert chain.problems() == problems
@@ -95,8 +95,8 @@ def check_every_tampering(site, operator):
         assert chain.problems(), f"Later entries covered up {statements}"
 
 
-def test_each_tampering_is_found_and_later_entries_do_not_cover_it_up(site, operator):
-    check_every_tampering(site, operator)
+def test_each_tampering_is_found_and_later_entries_do_not_cover_it_up(ctx, operator):
+    check_every_tampering(ctx, operator)
 
 
 class TestOnPostgres:
@@ -104,14 +104,14 @@ class TestOnPostgres:
     def overrides(self, postgres):
         return {"database_url": postgres.new_database()}
 
-    def test_each_tampering_is_found(self, site, operator):
-        check_every_tampering(site, operator)
+    def test_each_tampering_is_found(self, ctx, operator):
+        check_every_tampering(ctx, operator)
 
 
-def test_a_mangled_row_is_reported_and_can_still_be_listed(chain, site, operator):
+def test_a_mangled_row_is_reported_and_can_still_be_listed(chain, ctx, operator):
     chain.sql("UPDATE audit SET detail = '{', time = 'never' WHERE seq = 2")
     assert chain.problems() == altered(2)
-    assert verification.listing(site, operator, "acme")["items"][1]["detail"] == {"unreadable": "{"}
+    assert verification.listing(ctx, operator, "acme")["items"][1]["detail"] == {"unreadable": "{"}
 
 
 def test_an_emptied_trail_is_found(chain):
@@ -119,48 +119,48 @@ def test_an_emptied_trail_is_found(chain):
     assert chain.problems() == ["Every entry was removed, even that of the tenant's creation."]
 
 
-def test_the_anchor_finds_a_database_that_was_put_back_and_never_forgets_it(chain, site):
+def test_the_anchor_finds_a_database_that_was_put_back_and_never_forgets_it(chain, ctx):
     put_back = chain.copy()
     chain.grow(2)
-    verification.anchor(site)
+    verification.anchor(ctx)
     assert (chain.verify()["anchored"], chain.problems()) == (12, [])
     put_back()
     assert chain.problems() == ["Entries 11 to 12 were cut off the end."]
     chain.grow(3)
     assert chain.problems() == ["Entry 12 is not the one that the anchor in the bucket names."]
-    verification.anchor(site)
+    verification.anchor(ctx)
     assert chain.problems() == ["Before entry 14, a trail of 12 entries was cut or replaced."]
 
 
-def test_only_a_head_kept_elsewhere_finds_database_and_bucket_put_back_together(chain, site):
+def test_only_a_head_kept_elsewhere_finds_database_and_bucket_put_back_together(chain, ctx):
     put_back = chain.copy()
     chain.grow(2)
-    verification.anchor(site)
+    verification.anchor(ctx)
     head = chain.verify()["head"]
     chain.grow()
     assert chain.problems(head) == []
     put_back()
-    site.bucket.delete([found.name for found in site.bucket.list(layout.tenant(chain.tenant.id))])
+    ctx.bucket.delete([found.name for found in ctx.bucket.list(layout.tenant(chain.tenant.id))])
     assert chain.problems() == []
     assert chain.problems(head) == ["Entries 11 to 12 were cut off the end."]
     with pytest.raises(Invalid, match="no head of a trail"):
         chain.verify("12")
 
 
-def test_a_damaged_anchor_is_reported_and_not_written_over(chain, site):
-    verification.anchor(site)
-    [anchor] = site.bucket.list(layout.tenant(chain.tenant.id))
-    site.bucket.put(anchor.name, site.bucket.get(anchor.name)[:-1])
+def test_a_damaged_anchor_is_reported_and_not_written_over(chain, ctx):
+    verification.anchor(ctx)
+    [anchor] = ctx.bucket.list(layout.tenant(chain.tenant.id))
+    ctx.bucket.put(anchor.name, ctx.bucket.get(anchor.name)[:-1])
     chain.grow()
-    verification.anchor(site)
+    verification.anchor(ctx)
     assert chain.problems() == ["The trail's anchor in the bucket is damaged."]
 
 
-def test_a_long_trail_is_checked_to_its_end_and_read_in_pages(chain, site, operator):
+def test_a_long_trail_is_checked_to_its_end_and_read_in_pages(chain, ctx, operator):
     chain.grow(2500)
     chain.sql("UPDATE audit SET kind = 'gate.asked' WHERE seq = 2400")
     assert chain.problems() == altered(2400)
-    page = verification.listing(site, operator, "acme", after="7", limit=2)
+    page = verification.listing(ctx, operator, "acme", after="7", limit=2)
     assert ([entry["seq"] for entry in page["items"]], page["next"]) == ([8, 9], "9")
     for kind, count in (("gate", 1), ("gate.asked", 1), ("gat", 0), ("g_te", 0)):
-        assert len(verification.listing(site, operator, "acme", kind=kind)["items"]) == count
+        assert len(verification.listing(ctx, operator, "acme", kind=kind)["items"]) == count

@@ -44,14 +44,14 @@ def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstre
     eventually(lambda: midwatch.client.audit.verify()["anchored"] == len(entries), timeout=90)
 
 
-def test_verify_exits_1_and_names_the_entry(site, tenant, owner):
+def test_verify_exits_1_and_names_the_entry(ctx, tenant, owner):
     owner.client.tasks.apply({"job": {"command": "true"}})
     [entry] = owner("audit", "--kind", "task", "--since", "1h", "--after", "1", json=True)
     assert list(entry) == ["seq", "time", "actor", "run", "kind", "detail"]
     head = owner("audit", "verify").stdout.split()[-1]
     assert owner("audit", "verify", "--head", head, json=True)["ok"]
 
-    with site.db.write(tenant.id) as tx:
+    with ctx.db.write(tenant.id) as tx:
         tx.execute(sa.update(audit).filter_by(seq=entry["seq"]).values(actor="eve\x1b[2J"))
     assert f"Entry {entry['seq']} was altered" in owner("audit", "verify", code=1).stdout
     assert "eve\\x1b[2J" in owner("audit").stdout

@@ -28,27 +28,27 @@ def overrides(request, database, tiers_file):
 
 
 @pytest.fixture
-def clock(site):
-    site.now = Clock()
-    return site.now
+def clock(ctx):
+    ctx.now = Clock()
+    return ctx.now
 
 
 @pytest.fixture
-def acme(site, operator, clock):
-    return accounts.create(site, operator, "acme", "small", "cus_acme")
+def acme(ctx, operator, clock):
+    return accounts.create(ctx, operator, "acme", "small", "cus_acme")
 
 
 @pytest.fixture
-def url(site):
+def url(ctx):
     """The API on loopback, in this process, so that it shares the test's clock."""
-    accounts.bootstrap(site)
-    with serving(create_app(site)) as url:
+    accounts.bootstrap(ctx)
+    with serving(create_app(ctx)) as url:
         yield url
 
 
 @pytest.fixture
-def operator_key(site, operator, url):
-    return api_keys.create(site, operator, None, Role.OPERATOR)["key"]
+def operator_key(ctx, operator, url):
+    return api_keys.create(ctx, operator, None, Role.OPERATOR)["key"]
 
 
 @pytest.fixture

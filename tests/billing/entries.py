@@ -10,9 +10,9 @@ from midwatch.service.billing import ledger, quota
 on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-def admit(site, tenant, task="report", now=None, memory=512 * MiB):
-    with site.db.write(tenant.id) as tx:
-        tenant, now = tenants.get(tx, tenant.id), now or site.now()
+def admit(ctx, tenant, task="report", now=None, memory=512 * MiB):
+    with ctx.db.write(tenant.id) as tx:
+        tenant, now = tenants.get(tx, tenant.id), now or ctx.now()
         return runs.insert(
             tx,
             tenant_id=tenant.id,
@@ -22,23 +22,23 @@ def admit(site, tenant, task="report", now=None, memory=512 * MiB):
             actor="test",
             status=Status.RUNNING,
             queued_at=now,
-            admitted_at=quota.reserve(site, tx, tenant, now),
+            admitted_at=quota.reserve(ctx, tx, tenant, now),
             tier=tenant.tier,
             memory=memory,
         )
 
 
-def settle_in(site, tx, run, **columns):
-    ended = {"status": Status.SUCCEEDED, "started_at": run.admitted_at, "finished_at": site.now()}
+def settle_in(ctx, tx, run, **columns):
+    ended = {"status": Status.SUCCEEDED, "started_at": run.admitted_at, "finished_at": ctx.now()}
     run = runs.update(tx, run.id, **ended | columns)
-    ledger.bill(site, tx, tenants.get(tx, run.tenant_id), run)
+    ledger.bill(ctx, tx, tenants.get(tx, run.tenant_id), run)
     return run
 
 
-def settle(site, run, **columns):
-    with site.db.write(run.tenant_id) as tx:
-        return settle_in(site, tx, run, **columns)
+def settle(ctx, run, **columns):
+    with ctx.db.write(run.tenant_id) as tx:
+        return settle_in(ctx, tx, run, **columns)
 
 
-def finished(site, tenant, task="report", **columns):
-    return settle(site, admit(site, tenant, task), **columns)
+def finished(ctx, tenant, task="report", **columns):
+    return settle(ctx, admit(ctx, tenant, task), **columns)

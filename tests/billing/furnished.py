@@ -8,23 +8,23 @@ from midwatch.service.runs import gates
 from midwatch.service.secrets import secret_store
 from midwatch.service.tenants import accounts, api_keys
 from midwatch.service.tenants.api_keys import INSTALLATION
-from tests.support.simulator import Floor
+from tests.support.simulator import Simulator
 from tests.workspaces.desk import Desk
 
 
-def furnish(site, name):
+def furnish(ctx, name):
     """The tenant, and the names of its things by what routes call them.
 
     It has no channel, so that no route can send anything anywhere.
     """
-    tenant, floor = accounts.create(site, INSTALLATION, name, "power"), Floor(site)
+    tenant, sim = accounts.create(ctx, INSTALLATION, name, "power"), Simulator(ctx)
     task, workspace, secret = f"{name}-task", f"{name}-files", f"{name.upper()}_TOKEN"
-    floor.task(tenant, task, workspace=workspace)
-    Desk(site, tenant, workspace).push({"notes.txt": f"What {name} wrote.".encode()})
-    secret_store.put(site, INSTALLATION, name, secret, {"value": "x" * 20, "hosts": ["api.test"]})
-    run = floor.ask(tenant, task)
-    floor.work(run, 1)
-    gate = gates.ask(site, floor[run].current, "request", "DELETE https://api.test/", "key").id
+    sim.task(tenant, task, workspace=workspace)
+    Desk(ctx, tenant, workspace).push({"notes.txt": f"What {name} wrote.".encode()})
+    secret_store.put(ctx, INSTALLATION, name, secret, {"value": "x" * 20, "hosts": ["api.test"]})
+    run = sim.ask(tenant, task)
+    sim.work(run, 1)
+    gate = gates.ask(ctx, sim[run].current, "request", "DELETE https://api.test/", "key").id
     return tenant, {
         "tenant": name,
         "task": task,
@@ -34,14 +34,14 @@ def furnish(site, name):
         "run": run,
         "run_id": run,
         "gate": gate,
-        "digest": floor[run].digest,
-        "key_id": api_keys.create(site, INSTALLATION, name, Role.DEVELOPER)["id"],
+        "digest": sim[run].digest,
+        "key_id": api_keys.create(ctx, INSTALLATION, name, Role.DEVELOPER)["id"],
     }
 
 
-def rows_of(site, tenant):
+def rows_of(ctx, tenant):
     """All that the database has of a tenant, by table."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         return {
             name: rows
             for name, table in metadata.tables.items()

@@ -50,9 +50,9 @@ def test_an_operator_sets_up_a_tenant_and_its_keys(run):
     assert "Nothing is pushed" in run("billing status").stdout
 
 
-def test_usage_shows_a_key_its_own_tenant_and_billing_every_tenant(site, acme, run):
-    finished(site, acme, "backup", sandbox_ms=1500)
-    finished(site, acme, "report", sandbox_ms=250)
+def test_usage_shows_a_key_its_own_tenant_and_billing_every_tenant(ctx, acme, run):
+    finished(ctx, acme, "backup", sandbox_ms=1500)
+    finished(ctx, acme, "report", sandbox_ms=250)
     developer = run("key create --role developer --tenant acme --json")["key"]
     billing = run("key create --role billing --json")["key"]
 
@@ -70,11 +70,11 @@ def test_usage_shows_a_key_its_own_tenant_and_billing_every_tenant(site, acme, r
 
 
 @pytest.mark.parametrize("billing_id", ['=HYPERLINK("x","y")', "+1", "-1+1", "@SUM(A1)"])
-def test_no_cell_of_the_csv_is_a_formula(site, clock, client, run, billing_id):
+def test_no_cell_of_the_csv_is_a_formula(ctx, clock, client, run, billing_id):
     client.tenants.create("acme", "small", billing_id)
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         acme = tenants.find(tx, "acme")
-    finished(site, acme, sandbox_ms=1500)
+    finished(ctx, acme, sandbox_ms=1500)
     text = run("usage --csv --tenant acme").stdout_bytes.decode("ascii")
     assert text == "".join(f"{line}\r\n" for line in text.splitlines())
     (row,) = csv.DictReader(io.StringIO(text))

@@ -12,7 +12,7 @@ from tests.billing.entries import admit, finished, settle
 EXAMPLE = Path(__file__).parents[2] / "examples" / "saas"
 
 
-def test_the_example_provisions_tenants_and_closes_their_month(temporal, site, clock, url, client):
+def test_the_example_provisions_tenants_and_closes_their_month(temporal, ctx, clock, url, client):
     def script(name, *arguments, role):
         env = os.environ | {
             "MIDWATCH_URL": url,
@@ -30,15 +30,15 @@ def test_the_example_provisions_tenants_and_closes_their_month(temporal, site, c
     assert task["approved_digest"] == task["digest"]
     assert task["next_run"] == "2025-01-16T03:12:00.000000Z"
 
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         first = tenants.find(tx, "customer-0001")
-    finished(site, first, sandbox_ms=400_000, shared_model_cost=Decimal("0.5"))
-    late = admit(site, first)
+    finished(ctx, first, sandbox_ms=400_000, shared_model_cost=Decimal("0.5"))
+    late = admit(ctx, first)
     clock.set("2025-02-01T00:00")
     assert (
         "not final yet, for customer-0001" in script("close_month.py", "2025-01", role="billing")[1]
     )
-    settle(site, late)
+    settle(ctx, late)
     invoices, errors = script("close_month.py", "2025-01", role="billing")
     assert errors == ""
     assert invoices[:2] == [

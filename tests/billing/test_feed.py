@@ -11,8 +11,8 @@ from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, on_both_databases, settle_in
 
 
-def test_an_event_is_a_cloud_event_and_never_changes(site, operator, acme, clock, client):
-    run = finished(site, acme, sandbox_ms=4213, input_tokens=812, model_cost=Decimal("0.0012"))
+def test_an_event_is_a_cloud_event_and_never_changes(ctx, operator, acme, clock, client):
+    run = finished(ctx, acme, sandbox_ms=4213, input_tokens=812, model_cost=Decimal("0.0012"))
     page = client.usage.events()
     (sent,) = page["events"]
 
@@ -40,7 +40,7 @@ def test_an_event_is_a_cloud_event_and_never_changes(site, operator, acme, clock
     }
 
     clock.set("2025-03-01T00:00")
-    accounts.set_tier(site, operator, "acme", "large")
+    accounts.set_tier(ctx, operator, "acme", "large")
     assert client.usage.events() == page
     assert client.usage.events(page["next"]) == {"events": [], "next": page["next"]}
     with pytest.raises(Invalid, match="not a cursor"):
@@ -50,32 +50,32 @@ def test_an_event_is_a_cloud_event_and_never_changes(site, operator, acme, clock
 
 
 @pytest.mark.parametrize("database", ["postgresql"])
-def test_an_event_that_commits_after_a_later_one_is_not_skipped(site, operator, acme):
-    bolt = accounts.create(site, operator, "bolt", "small")
-    slow = admit(site, acme)
-    with site.db.write(acme.id) as tx:
-        settle_in(site, tx, slow)
+def test_an_event_that_commits_after_a_later_one_is_not_skipped(ctx, operator, acme):
+    bolt = accounts.create(ctx, operator, "bolt", "small")
+    slow = admit(ctx, acme)
+    with ctx.db.write(acme.id) as tx:
+        settle_in(ctx, tx, slow)
         # Neither another tenant's run nor the reader waits for the transaction that is open.
-        finished(site, bolt)
-        first = feed.events(site, operator)
-    second = feed.events(site, operator, first["next"])
+        finished(ctx, bolt)
+        first = feed.events(ctx, operator)
+    second = feed.events(ctx, operator, first["next"])
     assert [event["subject"] for event in first["events"]] == ["bolt"]
     assert [event["subject"] for event in second["events"]] == ["acme"]
-    assert feed.events(site, operator)["events"] == first["events"] + second["events"]
+    assert feed.events(ctx, operator)["events"] == first["events"] + second["events"]
 
 
 @on_both_databases
-def test_readers_among_writers_each_get_every_event_once_in_one_order(site, operator):
-    owners = [accounts.create(site, operator, f"t{n}", "power") for n in range(4)]
+def test_readers_among_writers_each_get_every_event_once_in_one_order(ctx, operator):
+    owners = [accounts.create(ctx, operator, f"t{n}", "power") for n in range(4)]
 
     def write(tenant):
-        return [finished(site, tenant).id for _ in range(15)]
+        return [finished(ctx, tenant).id for _ in range(15)]
 
     def follow(limit):
         seen, cursor = [], None
         while True:
             quiet = all(writer.done() for writer in writers)
-            page = feed.events(site, operator, cursor, limit)
+            page = feed.events(ctx, operator, cursor, limit)
             seen += [event["data"]["run"] for event in page["events"]]
             cursor = page["next"]
             if quiet and not page["events"]:

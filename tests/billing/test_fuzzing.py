@@ -29,9 +29,9 @@ def database():
 
 
 @pytest.fixture
-def names(temporal, site, clock, monkeypatch):
+def names(temporal, ctx, clock, monkeypatch):
     monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
-    return furnish(site, "fuzzed")[1]
+    return furnish(ctx, "fuzzed")[1]
 
 
 def ends_things(operation):
@@ -67,7 +67,7 @@ def faults_of(operation, names, send):
 
 
 @pytest.mark.timeout(300 + 10 * EXAMPLES)
-def test_no_request_makes_the_server_fail(site, names, url, operator_key):
+def test_no_request_makes_the_server_fail(ctx, names, url, operator_key):
     schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
     schema.config.generation.update(with_security_parameters=False)
     operations = sorted((each.ok() for each in schema.get_all_operations()), key=ends_things)
@@ -76,7 +76,7 @@ def test_no_request_makes_the_server_fail(site, names, url, operator_key):
         reply = case.call(headers={"Authorization": f"Bearer {operator_key}"}, timeout=120)
         assert reply.status_code != 401
         # A made-up channel must be gone before a later request could have a message sent to it.
-        with site.db.write("channels") as tx:
+        with ctx.db.write("channels") as tx:
             tx.execute(sa.delete(channels))
         return reply
 

@@ -68,15 +68,15 @@ def allowed(route):
 
 
 class Walk:
-    def __init__(self, site, operator, url):
+    def __init__(self, ctx, operator, url):
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=120)
         self.routes = routes_of(self.http.get("/openapi.json").json())
-        accounts.bootstrap(site)
-        self.tenant, self.names = furnish(site, "victim")
-        furnish(site, "other")
+        accounts.bootstrap(ctx)
+        self.tenant, self.names = furnish(ctx, "victim")
+        furnish(ctx, "other")
 
         def key(role, tenant):
-            return api_keys.create(site, operator, None if role.spans_tenants else tenant, role)[
+            return api_keys.create(ctx, operator, None if role.spans_tenants else tenant, role)[
                 "key"
             ]
 
@@ -110,16 +110,16 @@ class Walk:
 
 
 @pytest.fixture
-def walk(temporal, site, operator, clock, url):
-    walk = Walk(site, operator, url)
+def walk(temporal, ctx, operator, clock, url):
+    walk = Walk(ctx, operator, url)
     with closing(walk.http):
         yield walk
 
 
-def test_no_route_serves_a_key_that_it_should_not(site, walk):
+def test_no_route_serves_a_key_that_it_should_not(ctx, walk):
     unknown = {name for route in walk.routes for name in route.path_names} - IDS - NAMES
     assert not unknown, "Give these parameters a real value in `furnish`, and list them above."
-    before = rows_of(site, walk.tenant)
+    before = rows_of(ctx, walk.tenant)
     gaps = "\n".join(walk.gaps())
     assert not gaps, gaps
 
@@ -131,7 +131,7 @@ def test_no_route_serves_a_key_that_it_should_not(site, walk):
         if reply.is_success and route.method == "GET":
             assert not any(mark in reply.text for mark in ("victim wrote", walk.tenant.id)), route
             assert walk.names["run"] not in reply.text, route
-    assert rows_of(site, walk.tenant) == before
+    assert rows_of(ctx, walk.tenant) == before
 
 
 def test_every_route_serves_the_roles_that_it_should(walk):
@@ -144,15 +144,15 @@ def test_every_route_serves_the_roles_that_it_should(walk):
             assert reply.is_success or route.method != "GET", f"{route} as {role}: {reply.text}"
 
 
-def test_the_walk_finds_a_route_that_forgets_its_check(temporal, site, operator, clock):
-    app = create_app(site)
+def test_the_walk_finds_a_route_that_forgets_its_check(temporal, ctx, operator, clock):
+    app = create_app(ctx)
 
     @app.post(TENANT + "/runs/{run}/forgetful")
     def forgetful(caller: CallerDep, tenant: str, run: str) -> None:
         pass
 
     with serving(app) as url:
-        walk = Walk(site, operator, url)
+        walk = Walk(ctx, operator, url)
         walk.routes = [route for route in walk.routes if "forgetful" in route.path]
         with closing(walk.http):
             served = sorted(gap.partition(" gave ")[2] for gap in walk.gaps())
@@ -165,8 +165,8 @@ def test_the_walk_finds_a_route_that_forgets_its_check(temporal, site, operator,
     ]
 
 
-def test_the_document_has_every_route_of_the_api_and_every_list_is_paged(site):
-    app = create_app(site)
+def test_the_document_has_every_route_of_the_api_and_every_list_is_paged(ctx):
+    app = create_app(ctx)
     routes = routes_of(app.openapi())
     served = {
         f"{method} {route.path_format}"

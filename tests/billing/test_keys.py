@@ -10,7 +10,7 @@ from midwatch.service.tenants import accounts, api_keys
 from tests.billing.entries import on_both_databases
 
 
-def test_a_key_works_until_it_is_revoked_and_is_stored_nowhere(site, acme, url, client):
+def test_a_key_works_until_it_is_revoked_and_is_stored_nowhere(ctx, acme, url, client):
     new = client.for_tenant("acme").keys.create("owner", "laptop")
     with Client(url, new["key"]) as owner:
         assert [(key["id"], key["label"]) for key in owner.keys.list()] == [(new["id"], "laptop")]
@@ -18,10 +18,10 @@ def test_a_key_works_until_it_is_revoked_and_is_stored_nowhere(site, acme, url, 
         with pytest.raises(Unauthenticated, match="revoked"):
             owner.keys.list()
 
-    stored = b"".join(path.read_bytes() for path in (site.settings.home / "records").iterdir())
+    stored = b"".join(path.read_bytes() for path in (ctx.settings.home / "records").iterdir())
     assert new["id"].encode() in stored
     assert new["key"][-32:].encode() not in stored
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         trail = sa.select(audit.c.kind, audit.c.actor).filter_by(tenant_id=acme.id)
         assert tx.execute(trail.order_by(audit.c.seq)).all()[-1] == (
             "key.revoked",
@@ -44,21 +44,21 @@ def test_an_owner_can_neither_make_nor_end_a_key_beyond_its_tenant(acme, url, cl
                 owner.keys.revoke(key["id"])
 
 
-def test_the_first_start_makes_one_operator_key_and_the_last_cannot_be_revoked(site):
-    first = api_keys.authenticate(site, accounts.bootstrap(site))
-    assert accounts.bootstrap(site) is None
+def test_the_first_start_makes_one_operator_key_and_the_last_cannot_be_revoked(ctx):
+    first = api_keys.authenticate(ctx, accounts.bootstrap(ctx))
+    assert accounts.bootstrap(ctx) is None
     with pytest.raises(Conflict, match="last operator key"):
-        api_keys.revoke(site, first, first.key_id)
-    second = api_keys.authenticate(site, accounts.new_operator_key(site))
-    api_keys.revoke(site, second, first.key_id)
+        api_keys.revoke(ctx, first, first.key_id)
+    second = api_keys.authenticate(ctx, accounts.new_operator_key(ctx))
+    api_keys.revoke(ctx, second, first.key_id)
     with pytest.raises(Unauthenticated):
-        api_keys.caller_of(site, first.key_id)
+        api_keys.caller_of(ctx, first.key_id)
 
 
 @on_both_databases
-def test_of_those_who_create_a_tenant_at_once_one_wins(site, operator):
+def test_of_those_who_create_a_tenant_at_once_one_wins(ctx, operator):
     with ThreadPoolExecutor(4) as pool:
-        tries = [pool.submit(accounts.create, site, operator, "acme", "small") for _ in range(4)]
+        tries = [pool.submit(accounts.create, ctx, operator, "acme", "small") for _ in range(4)]
     assert sorted(type(each.exception()).__name__ for each in tries) == [
         *["Conflict"] * 3,
         "NoneType",

@@ -17,8 +17,8 @@ from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, on_both_databases, settle
 
 
-def summary(site, operator, month=None, tenant="acme"):
-    rows = usage.rows(site, operator, tenant, month)
+def summary(ctx, operator, month=None, tenant="acme"):
+    rows = usage.rows(ctx, operator, tenant, month)
     return [(row["tier"], row["runs"], row["runs_limit"], row["final"]) for row in rows]
 
 
@@ -28,24 +28,24 @@ def test_memory_time_is_exact_for_any_whole_number_of_mebibytes():
 
 
 @on_both_databases
-def test_usage_is_the_sum_of_the_events_by_month_day_and_task(site, operator, clock):
+def test_usage_is_the_sum_of_the_events_by_month_day_and_task(ctx, operator, clock):
     chance = random.Random(8)
-    owners = [accounts.create(site, operator, name, "large") for name in ("acme", "bolt")]
+    owners = [accounts.create(ctx, operator, name, "large") for name in ("acme", "bolt")]
     for when in ("01-30T23:59", "01-31T00:00", "01-31T23:59", "02-01T00:00"):
         clock.set(f"2025-{when}")
-        accounts.set_tier(site, operator, "acme", chance.choice(["large", "power"]))
+        accounts.set_tier(ctx, operator, "acme", chance.choice(["large", "power"]))
         for _ in range(10):
-            run = admit(site, chance.choice(owners), chance.choice("abc"), memory=333 * MiB)
+            run = admit(ctx, chance.choice(owners), chance.choice("abc"), memory=333 * MiB)
             counts = ("sandbox_ms", "egress_bytes", "input_tokens", "output_tokens")
             costs = ("model_cost", "shared_model_cost")
             settle(
-                site,
+                ctx,
                 run,
                 **{name: chance.randrange(10**10) for name in counts},
                 # Two of these would overflow a sum in SQL, and one has more digits than a float.
                 **{name: Decimal(chance.randrange(9 * 10**18)).scaleb(-12) for name in costs},
             )
-    events = feed.events(site, operator)["events"]
+    events = feed.events(ctx, operator)["events"]
     assert len(events) == 40
 
     for by in ("month", "day", "task"):
@@ -58,86 +58,86 @@ def test_usage_is_the_sum_of_the_events_by_month_day_and_task(site, operator, cl
             (row["tenant"], row["tier"], row[by]): {
                 name: Decimal(row[name]) for name in Quantities.__annotations__
             }
-            for row in usage.rows(site, operator, None, "2025-01", by)
+            for row in usage.rows(ctx, operator, None, "2025-01", by)
         }
 
 
 @on_both_databases
-def test_the_database_refuses_to_change_the_ledger(site, acme):
-    finished(site, acme)
+def test_the_database_refuses_to_change_the_ledger(ctx, acme):
+    finished(ctx, acme)
     for change in (sa.update(ledger).values(tier="free"), sa.delete(ledger)):
-        with pytest.raises(sa.exc.IntegrityError, match="append-only"), site.db.write("x") as tx:
+        with pytest.raises(sa.exc.IntegrityError, match="append-only"), ctx.db.write("x") as tx:
             tx.execute(change)
 
 
 @on_both_databases
-def test_a_month_is_final_once_its_last_run_has_settled(site, operator, acme, clock, tiers_file):
-    finished(site, acme)
+def test_a_month_is_final_once_its_last_run_has_settled(ctx, operator, acme, clock, tiers_file):
+    finished(ctx, acme)
     clock.set("2025-01-31T23:59:58")
-    late = admit(site, acme)
-    assert summary(site, operator) == [("small", 1, 5, False)]
+    late = admit(ctx, acme)
+    assert summary(ctx, operator) == [("small", 1, 5, False)]
 
     clock.set("2025-02-01T00:00:05")
-    assert summary(site, operator, "2025-01") == [("small", 1, 5, False)]
-    settle(site, late)
-    assert summary(site, operator, "2025-01") == [("small", 2, 5, True)]
-    assert summary(site, operator) == [("small", 0, 5, False)]
-    january = usage.rows(site, operator, None, "2025-01")
+    assert summary(ctx, operator, "2025-01") == [("small", 1, 5, False)]
+    settle(ctx, late)
+    assert summary(ctx, operator, "2025-01") == [("small", 2, 5, True)]
+    assert summary(ctx, operator) == [("small", 0, 5, False)]
+    january = usage.rows(ctx, operator, None, "2025-01")
 
     # None of this reaches back: a host whose clock is behind, a repeat, the operator's changes.
-    behind = settle(site, admit(site, acme, now=late.admitted_at))
+    behind = settle(ctx, admit(ctx, acme, now=late.admitted_at))
     assert f"{behind.admitted_at:%F %T}" == "2025-02-01 00:00:00"
-    settle(site, late)
+    settle(ctx, late)
     tiers_file.write_text("[small]\nruns_per_month = 7\n[large]\n")
-    accounts.set_billing_id(site, operator, "acme", "cus_other")
-    accounts.set_tier(site, operator, "acme", "large")
-    assert usage.rows(site, operator, None, "2025-01") == january
-    assert summary(site, operator) == [("large", 0, None, False), ("small", 1, 7, False)]
+    accounts.set_billing_id(ctx, operator, "acme", "cus_other")
+    accounts.set_tier(ctx, operator, "acme", "large")
+    assert usage.rows(ctx, operator, None, "2025-01") == january
+    assert summary(ctx, operator) == [("large", 0, None, False), ("small", 1, 7, False)]
 
 
-def test_usage_keeps_the_tier_that_each_run_had(site, operator, acme):
-    accounts.set_tier(site, operator, "acme", "large")
-    assert summary(site, operator) == [("large", 0, 500, False)]
-    under_way = admit(site, acme)
-    accounts.set_tier(site, operator, "acme", "small")
-    settle(site, under_way)
+def test_usage_keeps_the_tier_that_each_run_had(ctx, operator, acme):
+    accounts.set_tier(ctx, operator, "acme", "large")
+    assert summary(ctx, operator) == [("large", 0, 500, False)]
+    under_way = admit(ctx, acme)
+    accounts.set_tier(ctx, operator, "acme", "small")
+    settle(ctx, under_way)
     for _ in range(4):
-        finished(site, acme)
-    assert summary(site, operator) == [("large", 1, 500, False), ("small", 4, 5, False)]
+        finished(ctx, acme)
+    assert summary(ctx, operator) == [("large", 1, 500, False), ("small", 4, 5, False)]
     with pytest.raises(OverLimit, match="runs_per_month of 5 is used up; it resets on 2025-02-01"):
-        admit(site, acme)
+        admit(ctx, acme)
 
 
 @on_both_databases
-def test_spend_on_shared_keys_counts_while_a_run_is_live(site, operator, acme, tiers_file):
+def test_spend_on_shared_keys_counts_while_a_run_is_live(ctx, operator, acme, tiers_file):
     def left(month):
-        with site.db.read() as tx:
-            return quota.shared_spend_left(site, tx, acme.id, month)
+        with ctx.db.read() as tx:
+            return quota.shared_spend_left(ctx, tx, acme.id, month)
 
     assert left("2025-01") is None
     tiers_file.write_text("[small]\nshared_spend_per_month = 1\n")
-    finished(site, acme, shared_model_cost=Decimal("0.1"), model_cost=Decimal(5))
-    live = admit(site, acme)
-    with site.db.write(acme.id) as tx:
+    finished(ctx, acme, shared_model_cost=Decimal("0.1"), model_cost=Decimal(5))
+    live = admit(ctx, acme)
+    with ctx.db.write(acme.id) as tx:
         runs.add(tx, live.id, shared_model_cost=Decimal("0.2"))
     assert left("2025-01") == Decimal("0.7")
-    settle(site, live)
+    settle(ctx, live)
     assert (left("2025-01"), left("2025-02")) == (Decimal("0.7"), 1)
 
 
 @on_both_databases
-def test_pages_of_usage_join_up(site, operator, clock):
+def test_pages_of_usage_join_up(ctx, operator, clock):
     for name in ("b", "a-1", "A", "a"):
-        tenant = accounts.create(site, operator, name, "large")
+        tenant = accounts.create(ctx, operator, name, "large")
         for task in ("x", "Y", "x.1"):
-            finished(site, tenant, task)
+            finished(ctx, tenant, task)
     for scope, count in ((None, 12), ("a", 3)):
-        page = usage.page(site, operator, scope, by="task", limit=2)
+        page = usage.page(ctx, operator, scope, by="task", limit=2)
         rows = page["items"]
         while page["next"]:
-            page = usage.page(site, operator, scope, by="task", after=page["next"], limit=2)
+            page = usage.page(ctx, operator, scope, by="task", after=page["next"], limit=2)
             rows += page["items"]
-        assert rows == usage.rows(site, operator, scope, by="task")
+        assert rows == usage.rows(ctx, operator, scope, by="task")
         assert len({(row["tenant"], row["task"]) for row in rows}) == count
 
 

@@ -13,13 +13,13 @@ from tests.workspaces.desk import Desk
 
 
 @pytest.fixture
-def heard(site, acme):
+def heard(ctx, acme):
     """The notices that the tenant has been sent since the last look."""
-    with site.db.write(acme.id) as tx:
+    with ctx.db.write(acme.id) as tx:
         notifications.put_channel(tx, acme.id, "ops", "test", b"")
 
     def heard():
-        with site.db.write(acme.id) as tx:
+        with ctx.db.write(acme.id) as tx:
             posted = notifications.where(tx, sa.true())
             notifications.remove(tx, sa.true())
         return [f"{notice.title}. {notice.body}" for notice in posted]
@@ -28,61 +28,61 @@ def heard(site, acme):
 
 
 @on_both_databases
-def test_storage_is_entered_once_a_day_and_a_month_shows_its_peak(site, operator, acme, clock):
-    storage_meter.read_storage(site)
+def test_storage_is_entered_once_a_day_and_a_month_shows_its_peak(ctx, operator, acme, clock):
+    storage_meter.read_storage(ctx)
     readings = {}
     for day in ("01-30", "01-31", "02-01"):
         clock.set(f"2025-{day}T00:01")
-        Desk(site, acme).push({day: os.urandom(10_000)})
-        readings[f"2025-{day}"] = storage_meter.allowance(site, operator, "acme")["storage_bytes"]
-        storage_meter.read_storage(site)
-        storage_meter.read_storage(site)
+        Desk(ctx, acme).push({day: os.urandom(10_000)})
+        readings[f"2025-{day}"] = storage_meter.allowance(ctx, operator, "acme")["storage_bytes"]
+        storage_meter.read_storage(ctx)
+        storage_meter.read_storage(ctx)
 
-    events = feed.events(site, operator)["events"]
+    events = feed.events(ctx, operator)["events"]
     assert [event["type"] for event in events] == ["midwatch.storage"] * 3
     assert {e["time"][:10]: e["data"]["peak_storage_bytes"] for e in events} == readings
-    (january,) = usage.rows(site, operator, "acme", "2025-01")
+    (january,) = usage.rows(ctx, operator, "acme", "2025-01")
     assert 20_000 < january["peak_storage_bytes"] == readings["2025-01-31"]
     assert (january["runs"], january["final"]) == (0, True)
 
 
 def test_a_tenant_hears_once_at_80_and_once_at_100_percent_of_its_runs(
-    site, operator, acme, clock, heard, tiers_file
+    ctx, operator, acme, clock, heard, tiers_file
 ):
     for _ in range(3):
-        finished(site, acme)
+        finished(ctx, acme)
     assert heard() == []
-    settle(site, admit(site, acme), started_at=None)  # Given back, so 80% is reached twice.
-    finished(site, acme)
+    settle(ctx, admit(ctx, acme), started_at=None)  # Given back, so 80% is reached twice.
+    finished(ctx, acme)
     assert heard() == [
         "acme has used 80% of this month's runs. That is 4 of the 5 that the small tier allows. "
         "Beyond that, runs are refused until 2025-02-01 (UTC). The operator can raise the tier."
     ]
-    finished(site, acme)
+    finished(ctx, acme)
     assert ["100%" in notice for notice in heard()] == [True]
 
     tiers_file.write_text("[small]\nruns_per_month = 5\n[large]\nruns_per_month = 6\n")
-    accounts.set_tier(site, operator, "acme", "large")
-    finished(site, acme)
+    accounts.set_tier(ctx, operator, "acme", "large")
+    finished(ctx, acme)
     assert ["6 of the 6" in notice for notice in heard()] == [True]
     clock.set("2025-02-01T00:00")
     for _ in range(6):
-        finished(site, acme)
+        finished(ctx, acme)
     assert len(heard()) == 2
 
 
 def test_a_tenant_hears_when_shared_spend_or_storage_is_near_its_limit(
-    site, acme, heard, tiers_file
+    ctx, acme, heard, tiers_file
 ):
     tiers_file.write_text('[small]\nshared_spend_per_month = 1\nstorage = "100KiB"\n')
     for dollars in ("0.79", "0.01", "0.01"):
-        finished(site, acme, shared_model_cost=Decimal(dollars))
+        finished(ctx, acme, shared_model_cost=Decimal(dollars))
     assert ["$0.8 of the $1" in notice for notice in heard()] == [True]
 
-    desk = Desk(site, acme)
+    desk = Desk(ctx, acme)
     for name, size, news in (("a", 1000, []), ("b", 85_000, [True]), ("c", 10, [])):
         desk.push({name: os.urandom(size)})
-        storage_meter.read_storage(site)
+        storage_meter.read_storage(ctx)
         assert ["80% of its storage" in notice for notice in heard()] == news
     with pytest.raises(OverLimit, match="100"):
         desk.push({"d": os.urandom(30_000)})

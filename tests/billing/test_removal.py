@@ -10,18 +10,18 @@ from tests.workspaces.desk import Desk
 
 
 @on_both_databases
-def test_a_removed_tenant_leaves_only_its_usage(site, acme, clock, url, client):
+def test_a_removed_tenant_leaves_only_its_usage(ctx, acme, clock, url, client):
     key = client.for_tenant("acme").keys.create("owner")["key"]
-    Desk(site, acme).push({"report.txt": b"figures"})
-    finished(site, acme, sandbox_ms=1500)
-    storage_meter.read_storage(site)
+    Desk(ctx, acme).push({"report.txt": b"figures"})
+    finished(ctx, acme, sandbox_ms=1500)
+    storage_meter.read_storage(ctx)
     events = client.usage.events()
-    assert any(acme.id in found.name for found in site.bucket.list(""))
+    assert any(acme.id in found.name for found in ctx.bucket.list(""))
 
     client.tenants.remove("acme")
 
-    assert not any(acme.id in found.name for found in site.bucket.list(""))
-    assert set(rows_of(site, acme)) == {"ledger", "totals"}
+    assert not any(acme.id in found.name for found in ctx.bucket.list(""))
+    assert set(rows_of(ctx, acme)) == {"ledger", "totals"}
     with Client(url, key) as owner, pytest.raises(Unauthenticated):
         owner.usage.allowance()
     with pytest.raises(NotFound):
@@ -38,12 +38,12 @@ def test_a_removed_tenant_leaves_only_its_usage(site, acme, clock, url, client):
     }
 
 
-def test_a_tenant_is_not_removed_before_its_last_run_is_billed(site, acme, client, monkeypatch):
+def test_a_tenant_is_not_removed_before_its_last_run_is_billed(ctx, acme, client, monkeypatch):
     monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)
-    live = admit(site, acme)
+    live = admit(ctx, acme)
     with pytest.raises(Conflict, match="suspended, but some of its runs have not ended"):
         client.tenants.remove("acme")
-    settle(site, live)
+    settle(ctx, live)
     client.tenants.remove("acme")
     assert [event["data"]["run"] for event in client.usage.events()["events"]] == [live.id]
     with pytest.raises(Conflict, match="suspend it instead"):

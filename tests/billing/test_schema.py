@@ -10,16 +10,16 @@ from midwatch.records.migrations import migrate
 from midwatch.records.migrations.versions import r0011_indexes
 from midwatch.records.schema import metadata
 from tests.billing.entries import on_both_databases
-from tests.support.simulator import Floor
+from tests.support.simulator import Simulator
 
 for module in pkgutil.iter_modules(midwatch.records.__path__):
     importlib.import_module(f"midwatch.records.{module.name}")
 
 
 @on_both_databases
-def test_the_migrations_give_exactly_the_tables_as_they_are_defined(site):
-    migrate(site.db)  # A second time, as every start does.
-    with site.db.read() as tx:
+def test_the_migrations_give_exactly_the_tables_as_they_are_defined(ctx):
+    migrate(ctx.db)  # A second time, as every start does.
+    with ctx.db.read() as tx:
         context = MigrationContext.configure(tx, opts={"compare_server_default": True})
         assert compare_metadata(context, metadata) == []
         # Alembic does not compare primary keys.
@@ -30,23 +30,23 @@ def test_the_migrations_give_exactly_the_tables_as_they_are_defined(site):
 
 
 @on_both_databases
-def test_a_run_in_flight_under_schema_0009_goes_on(temporal, site, acme):
-    floor = Floor(site, slots=1)
-    floor.task(acme)
-    running, waiting = floor.ask(acme), floor.ask(acme)
-    with site.db.write("schema") as tx:
+def test_a_run_in_flight_under_schema_0009_goes_on(temporal, ctx, acme):
+    sim = Simulator(ctx, slots=1)
+    sim.task(acme)
+    running, waiting = sim.ask(acme), sim.ask(acme)
+    with ctx.db.write("schema") as tx:
         for table, column in [("hosts", "starts"), ("attempts", "placed_at")]:
             tx.exec_driver_sql(f"ALTER TABLE {table} DROP COLUMN {column}")
         for table, columns in r0011_indexes._INDEXES:
             tx.exec_driver_sql(f"DROP INDEX {'_'.join(['ix', table, *columns])}")
         tx.exec_driver_sql("UPDATE alembic_version SET version_num = '0009'")
-    migrate(site.db)
-    floor.slots, floor.starts = 2, 1
-    floor.pass_time(0)
-    floor.ask_again(acme, waiting)
-    assert floor.running() == [running, waiting]
-    floor.settle(running)
-    assert floor[running].status == "succeeded"
+    migrate(ctx.db)
+    sim.slots, sim.starts = 2, 1
+    sim.pass_time(0)
+    sim.ask_again(acme, waiting)
+    assert sim.running() == [running, waiting]
+    sim.settle(running)
+    assert sim[running].status == "succeeded"
 
 
 def test_only_the_books_of_account_outlive_a_tenant():

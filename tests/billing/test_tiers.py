@@ -73,17 +73,17 @@ def test_a_task_may_ask_for_exactly_its_tier_and_no_more():
         check_task(free, TaskSpec(command="true", memory="513MiB"))
 
 
-def test_an_edit_applies_at_once_and_a_broken_one_changes_nothing(site, operator, tiers_file):
-    assert tiers.tier_named(site, "small").runs_per_month == 5
+def test_an_edit_applies_at_once_and_a_broken_one_changes_nothing(ctx, operator, tiers_file):
+    assert tiers.tier_named(ctx, "small").runs_per_month == 5
     tiers_file.write_text("[small]\nruns_per_month = 6\n")
-    assert tiers.tier_named(site, "small").runs_per_month == 6
+    assert tiers.tier_named(ctx, "small").runs_per_month == 6
     with pytest.raises(OverLimit, match="large is no longer in the tiers file"):
-        tiers.tier_named(site, "large")
-    assert tiers.tier_named(site, "power") == BUILT_IN["power"]
+        tiers.tier_named(ctx, "large")
+    assert tiers.tier_named(ctx, "power") == BUILT_IN["power"]
     with pytest.raises(Invalid, match="no tier 'power'; use one of small"):
-        accounts.create(site, operator, "acme", "power")
+        accounts.create(ctx, operator, "acme", "power")
 
     tiers_file.write_text("[small\n")
-    assert tiers.tier_named(site, "small").runs_per_month == 6
+    assert tiers.tier_named(ctx, "small").runs_per_month == 6
     with pytest.raises(Invalid, match="not valid TOML"):
-        accounts.create(site, operator, "acme", "small")
+        accounts.create(ctx, operator, "acme", "small")

@@ -12,7 +12,7 @@ __all__ = ["browser", "owner", "url"]
 
 
 @pytest.fixture
-def visitor(site, operator, tenant, url):
+def visitor(ctx, operator, tenant, url):
     """`visitor("developer")` is signed in with a new key of that role; `visitor(None)` is not."""
     with ExitStack() as visitors:
 
@@ -20,7 +20,7 @@ def visitor(site, operator, tenant, url):
             new = visitors.enter_context(Visitor(url))
             if role:
                 home = None if Role(role).spans_tenants else tenant_name
-                new.key = api_keys.create(site, operator, home, Role(role))
+                new.key = api_keys.create(ctx, operator, home, Role(role))
                 assert new.submit("/sign-in", key=new.key["key"]).status_code == 303
             return new
 

@@ -15,13 +15,13 @@ VERBS = {"tasks": "pause", "runs": "cancel", "gates": "allow"}
 
 
 @pytest.fixture
-def routes(site, tenant, owner):
+def routes(ctx, tenant, owner):
     """Every route of the console, aimed at things of `tenant`'s, so that none can go unguarded."""
     owner.client.tasks.apply({"nightly": {"command": "true"}})
     owner.client.files.write("a.txt", b"private")
-    run = add_run(site, tenant, "nightly")
+    run = add_run(ctx, tenant, "nightly")
     found = []
-    for route in iter_route_contexts(create_app(site).routes):
+    for route in iter_route_contexts(create_app(ctx).routes):
         path = route.path_format
         if path not in OPEN_TO_ALL and not path.startswith(("/v1/", "/static", "/codec")):
             names = {"name": "nightly", "run_id": run.id, "workspace": "default", "gate_id": "g"}
@@ -38,10 +38,8 @@ def ask(visitor, method, address):
     return visitor.submit(address, files={"file": ("b.txt", b"new")})
 
 
-def test_no_route_serves_a_stranger_a_forged_form_or_another_tenant(
-    site, operator, visitor, routes
-):
-    accounts.create(site, operator, "rival", "free")
+def test_no_route_serves_a_stranger_a_forged_form_or_another_tenant(ctx, operator, visitor, routes):
+    accounts.create(ctx, operator, "rival", "free")
     stranger, owner, rival = visitor(None), visitor(), visitor("owner", "rival")
     for method, address in routes:
         assert ask(stranger, method, address).headers["Location"].startswith("/sign-in"), address
@@ -90,17 +88,17 @@ def test_every_page_has_a_strict_policy_and_none_is_in_the_openapi_document(visi
     assert not [path for path in owner.get("/openapi.json").json()["paths"] if "sign-in" in path]
 
 
-def test_a_link_signs_in_once_and_only_for_ten_minutes(site, owner, visitor):
+def test_a_link_signs_in_once_and_only_for_ten_minutes(ctx, owner, visitor):
     link, late = owner("console", json=True)["url"], owner("console").stdout.strip()
     first, second = visitor(None), visitor(None)
     arrival = first.get(link)
     assert re.search("HttpOnly.*SameSite=lax", arrival.headers["Set-Cookie"])
     assert "midwatch init" in first.page("/").text
     assert "used up" in second.get(link).text
-    site.now = lambda: datetime.now(UTC) + timedelta(minutes=11)
+    ctx.now = lambda: datetime.now(UTC) + timedelta(minutes=11)
     assert second.get(late).status_code == 401
     assert (first.get("/").status_code, second.get("/").status_code) == (200, 303)
-    site.now = lambda: datetime.now(UTC) + timedelta(days=31)
+    ctx.now = lambda: datetime.now(UTC) + timedelta(days=31)
     assert first.get("/").status_code == 303
 
 
@@ -112,10 +110,10 @@ def test_a_link_that_another_site_opens_asks_before_it_signs_in(owner, visitor):
     assert someone.get("/").status_code == 200
 
 
-def test_a_session_ends_with_its_key_or_on_signing_out(site, operator, visitor, url):
+def test_a_session_ends_with_its_key_or_on_signing_out(ctx, operator, visitor, url):
     revoked, leaving = visitor(), visitor()
     cookies = dict(leaving.cookies)
-    api_keys.revoke(site, operator, revoked.key["id"])
+    api_keys.revoke(ctx, operator, revoked.key["id"])
     leaving.submit("/sign-out")
     assert revoked.get("/runs").headers["Location"] == "/sign-in?next=%2Fruns"
     assert httpx.get(f"{url}/runs", cookies=cookies, trust_env=False).status_code == 303
@@ -137,11 +135,11 @@ def test_sign_in_leads_back_only_to_this_site(visitor):
 
 
 def test_an_operator_opens_any_run_but_a_link_for_one_tenant_opens_no_other(
-    site, operator, tenant, owner, visitor, url
+    ctx, operator, tenant, owner, visitor, url
 ):
-    accounts.create(site, operator, "rival", "free")
+    accounts.create(ctx, operator, "rival", "free")
     owner.client.tasks.apply({"nightly": {"command": "true"}})
-    run, chief, guest = add_run(site, tenant, "nightly"), visitor("operator"), visitor(None)
+    run, chief, guest = add_run(ctx, tenant, "nightly"), visitor("operator"), visitor(None)
     assert "/tasks/nightly?tenant=acme" in chief.page(f"/runs/{run.id}").links
     with Client(url, chief.key["key"], tenant="rival") as client:
         guest.get(client.console.link())

@@ -17,9 +17,7 @@ from tests.console.visitor import Page, add_run
 HOSTILE = "\"'></pre></title><img src=x onerror=alert(1)><script>alert(1)<\\script>\u202e"
 
 
-def test_hostile_text_stays_text_on_every_page_that_shows_it(
-    site, tenant, owner, visitor, tmp_path
-):
+def test_hostile_text_stays_text_on_every_page_that_shows_it(ctx, tenant, owner, visitor, tmp_path):
     name = HOSTILE.replace("/", "") + "\n@@ -1 +1 @@.py"
     (tmp_path / "skill").mkdir()
     (tmp_path / "skill" / name).write_text(HOSTILE)
@@ -29,8 +27,8 @@ def test_hostile_text_stays_text_on_every_page_that_shows_it(
     owner.client.tasks.apply({"nightly": {**task, "command": HOSTILE * 2, "write": [name]}})
     owner.client.files.write(name, b"before\n")
     owner.client.files.write(name, HOSTILE.encode())
-    run = add_run(site, tenant, "nightly", message=HOSTILE, params={"A": HOSTILE}, egress_denied=1)
-    log = logs.LogWriter(site, run.current)
+    run = add_run(ctx, tenant, "nightly", message=HOSTILE, params={"A": HOSTILE}, egress_denied=1)
+    log = logs.LogWriter(ctx, run.current)
     log.write(logs.STDOUT, b"\x1b[31m" + HOSTILE.encode(), 1)
     log.finish()
 
@@ -72,15 +70,15 @@ def test_approval_binds_to_the_digest_that_was_shown(owner, visitor):
     assert owner.client.tasks.get("nightly")["approved_digest"] is None
 
 
-def test_a_100_mb_log_is_read_a_window_at_a_time(site, tenant, owner, visitor, monkeypatch):
+def test_a_100_mb_log_is_read_a_window_at_a_time(ctx, tenant, owner, visitor, monkeypatch):
     owner.client.tasks.apply({"nightly": {"command": "true"}})
-    run = add_run(site, tenant, "nightly")
-    log = logs.LogWriter(site, run.current)
+    run = add_run(ctx, tenant, "nightly")
+    log = logs.LogWriter(ctx, run.current)
     for number in range(100):
         log.write(logs.STDOUT, f"part {number:03}€€\n".encode() * (MiB // 15), number)
         log.flush()
-    someone, fetched, get = visitor(), [], site.bucket.get
-    monkeypatch.setattr(site.bucket, "get", lambda name: fetched.append(name) or get(name))
+    someone, fetched, get = visitor(), [], ctx.bucket.get
+    monkeypatch.setattr(ctx.bucket, "get", lambda name: fetched.append(name) or get(name))
 
     page = someone.page(f"/runs/{run.id}")
     assert ("part 099" in page.text, "part 098" in page.text) == (True, False)
@@ -102,9 +100,9 @@ def test_a_100_mb_log_is_read_a_window_at_a_time(site, tenant, owner, visitor, m
     assert len(someone.get(f"/runs/{run.id}/log").content) == size + 4
 
 
-def test_a_folder_of_10000_files_is_shown_a_page_at_a_time(site, operator, tenant, visitor):
+def test_a_folder_of_10000_files_is_shown_a_page_at_a_time(ctx, operator, tenant, visitor):
     entries = (Entry(b"many/%05d" % n, Kind.FILE, 0o644, 0, 1) for n in range(10_000))
-    edits.push(site, operator, "acme", "default", ((Item(entry), [b"x"]) for entry in entries))
+    edits.push(ctx, operator, "acme", "default", ((Item(entry), [b"x"]) for entry in entries))
     someone = visitor()
     first = someone.page("/files/default", path="many")
     assert ("00199" in first.text, "00200" in first.text) == (True, False)
@@ -123,13 +121,13 @@ def test_an_upload_may_pass_the_limit_of_other_forms(owner, visitor):
     assert someone.submit("/files/default/upload", files={"file": ("../a", b"")}).status_code == 422
 
 
-def test_the_home_page_puts_what_needs_a_person_before_the_timeline(site, tenant, owner, visitor):
+def test_the_home_page_puts_what_needs_a_person_before_the_timeline(ctx, tenant, owner, visitor):
     owner.client.tasks.apply({name: {"command": "true"} for name in ("backup", "mail")})
-    ended = {"finished_at": site.now()}
+    ended = {"finished_at": ctx.now()}
     for _ in range(3):
-        add_run(site, tenant, "backup", status=Status.FAILED, reason=Reason.TIMEOUT, **ended)
-    add_run(site, tenant, "mail", status=Status.SKIPPED, reason=Reason.MISSED, **ended)
-    add_run(site, tenant, "mail", status=Status.SUCCEEDED, egress_denied=2, **ended)
+        add_run(ctx, tenant, "backup", status=Status.FAILED, reason=Reason.TIMEOUT, **ended)
+    add_run(ctx, tenant, "mail", status=Status.SKIPPED, reason=Reason.MISSED, **ended)
+    add_run(ctx, tenant, "mail", status=Status.SUCCEEDED, egress_denied=2, **ended)
     above = visitor().page("/").text.partition("The night")[0]
     for words in ("mail has a revision to approve", "timed out", "3 times", "missed", "2 requests"):
         assert words in above

@@ -42,10 +42,10 @@ class Page(HTMLParser):
         self.text += data
 
 
-def add_run(site, tenant, task, **columns):
+def add_run(ctx, tenant, task, **columns):
     """A run's row, as a worker would have it. Nothing runs."""
-    with site.db.write(tenant.id) as tx:
-        run = requests.enqueue(site, tx, tenant.id, task, Trigger.API, "key:test")
+    with ctx.db.write(tenant.id) as tx:
+        run = requests.enqueue(ctx, tx, tenant.id, task, Trigger.API, "key:test")
         run = rows.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)
-        attempts.insert(tx, run.current, "host", site.now())
+        attempts.insert(tx, run.current, "host", ctx.now())
         return run

@@ -65,29 +65,29 @@ def _no_real_lookups(monkeypatch):
 
 
 @pytest.fixture
-def secret(site, operator, tenant):
+def secret(ctx, operator, tenant):
     """`secret(name, host)` sets one, and gives its value."""
 
     def put(name, host):
         value = f"real-{token_hex(16)}"
-        secret_store.put(site, operator, tenant.name, name, {"value": value, "hosts": [host]})
+        secret_store.put(ctx, operator, tenant.name, name, {"value": value, "hosts": [host]})
         return value
 
     return put
 
 
 @pytest.fixture
-def push(site, tenant):
-    return Desk(site, tenant).push
+def push(ctx, tenant):
+    return Desk(ctx, tenant).push
 
 
 @pytest.fixture
-def told(site, operator, tenant, other):
+def told(ctx, operator, tenant, other):
     """`told(kind)` gives the notices that wait for the tenant's channel. Nothing delivers them."""
-    channels.add(site, operator, tenant.name, "ops", f"jsons://{other.name}/")
+    channels.add(ctx, operator, tenant.name, "ops", f"jsons://{other.name}/")
 
     def waiting(kind):
-        with site.db.read() as tx:
+        with ctx.db.read() as tx:
             return notifications.where(tx, notifications.notices.c.kind == kind)
 
     return waiting
@@ -99,19 +99,19 @@ def limits():
 
 
 @pytest.fixture
-def gateway(site, limits):
-    with closing(HostGateway(site, limits)) as gateway:
+def gateway(ctx, limits):
+    with closing(HostGateway(ctx, limits)) as gateway:
         yield gateway
 
 
 @pytest.fixture
-def job(site, tenant, gateway):
+def job(ctx, tenant, gateway):
     """`job(allow=[...])` starts a run of a task with these keys; `job(attempt)` serves that one."""
     folder = Path(tempfile.mkdtemp())  # Short, as a socket's address must be.
     with ExitStack() as guests:
 
         def start(attempt=None, **keys):
-            guest = Guest(site, gateway, attempt or running(site, tenant, **keys), folder)
+            guest = Guest(ctx, gateway, attempt or running(ctx, tenant, **keys), folder)
             return guests.enter_context(closing(guest))
 
         yield start

@@ -37,11 +37,11 @@ class Reply:
         return self.headers["X-Midwatch-Refusal"]
 
 
-def running(site, tenant, task="nightly", **keys):
+def running(ctx, tenant, task="nightly", **keys):
     """The first attempt of a new run of a task with these keys."""
-    spec, now = TaskSpec(command="true", **keys), site.now()
+    spec, now = TaskSpec(command="true", **keys), ctx.now()
     revision = tasks.Revision(f"sha256:{secrets.token_hex(32)}", spec, None)
-    with site.db.write(tenant.id) as tx:
+    with ctx.db.write(tenant.id) as tx:
         tasks.put(tx, tenant.id, task, revision, now, one_off=False)
         run = runs.insert(
             tx,
@@ -55,21 +55,21 @@ def running(site, tenant, task="nightly", **keys):
             status=Status.RUNNING,
             queued_at=now,
         )
-    return next_attempt(site, Attempt(tenant.id, run.id, 0))
+    return next_attempt(ctx, Attempt(tenant.id, run.id, 0))
 
 
-def next_attempt(site, before):
+def next_attempt(ctx, before):
     attempt = Attempt(before.tenant_id, before.run_id, before.number + 1)
-    with site.db.write(attempt.tenant_id) as tx:
+    with ctx.db.write(attempt.tenant_id) as tx:
         runs.update(tx, attempt.run_id, attempt=attempt.number)
-        attempts.insert(tx, attempt, "host", site.now())
-    transfer.sync_in(site, attempt, LawlessGuest())
+        attempts.insert(tx, attempt, "host", ctx.now())
+    transfer.sync_in(ctx, attempt, LawlessGuest())
     return attempt
 
 
 class Guest:
-    def __init__(self, site, gateway, attempt, folder):
-        self.site, self.gateway, self.attempt = site, gateway, attempt
+    def __init__(self, ctx, gateway, attempt, folder):
+        self.ctx, self.gateway, self.attempt = ctx, gateway, attempt
         self.run_id = attempt.run_id
         self.sandbox_id = secrets.token_hex(4)
         self.path = folder / self.sandbox_id
@@ -128,17 +128,17 @@ class Guest:
 
     @property
     def run(self):
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return runs.find(tx, id=self.run_id)
 
     @property
     def denials(self):
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return egress.denials_of(tx, self.run_id)
 
     def trail(self, kind="request"):
         query = sa.select(audit.c.detail).filter_by(run_id=self.run_id, kind=kind)
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return list(tx.scalars(query.order_by(audit.c.seq)))
 
     def close(self):

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import zstandard
 
 from midwatch.model.errors import NotFound, Unavailable
-from midwatch.model.network.egress_log import ENTRIES, MOST_KINDS
+from midwatch.model.network.egress_log import ENTRIES, MAX_KINDS
 from midwatch.model.units import MiB
 from midwatch.records.schema import metadata
 from midwatch.service.attempts import gateway_host
@@ -26,12 +26,12 @@ ENV = f"PORT=8080\nAPP_NAME=nightly-digest\nAPI_URL=https://api.example.test/v1\
 KEY = "ghp_" + "Zq3xT9vLm2Kd8RwYb5Nc7HfJ1sPa4UeG6oXi"
 
 
-def every_row(site):
-    with site.db.read() as tx:
+def every_row(ctx):
+    with ctx.db.read() as tx:
         return repr([tx.execute(sa.select(table)).all() for table in metadata.sorted_tables])
 
 
-def test_a_denial_says_why_and_which_line_would_permit_it(site, operator, job, api, other):
+def test_a_denial_says_why_and_which_line_would_permit_it(ctx, operator, job, api, other):
     api.serve(), other.serve()
     guest = job(allow=[f"GET {api.url}/v1/**"], deny=[f"{api.name}/v1/admin"])
     assert guest.get(f"{api.url}/v1/a?page=2").status == 200
@@ -47,7 +47,7 @@ def test_a_denial_says_why_and_which_line_would_permit_it(site, operator, job, a
     eventually(lambda: guest.run.egress_denied == 4)  # While the job still runs.
     assert guest.finish().egress_allowed == 1
     assert [
-        tuple(d.values()) for d in gateway_host.denials(site, operator, "acme", guest.run_id)
+        tuple(d.values()) for d in gateway_host.denials(ctx, operator, "acme", guest.run_id)
     ] == [
         ("GET https://other.test/", "not_allowed", 2, "other.test"),
         (f"POST {api.url}/v1/a", "not_allowed", 1, f"POST {api.url}/v1/a"),
@@ -59,9 +59,9 @@ def test_a_denial_says_why_and_which_line_would_permit_it(site, operator, job, a
         "status": 200,
         "rule": f"GET {api.url}/v1/**",
     }
-    accounts.create(site, operator, "zed", "free")
+    accounts.create(ctx, operator, "zed", "free")
     with pytest.raises(NotFound):
-        gateway_host.denials(site, operator, "zed", guest.run_id)
+        gateway_host.denials(ctx, operator, "zed", guest.run_id)
 
 
 def test_a_request_cannot_pass_under_one_name_and_arrive_under_another(job, api, other):
@@ -115,7 +115,7 @@ def test_a_body_rule_sees_through_escapes_and_compression(job, api):
     assert len(api.requests) == 2
 
 
-def test_a_secret_from_the_workspace_reaches_no_server_and_no_record(site, job, api, other, push):
+def test_a_secret_from_the_workspace_reaches_no_server_and_no_record(ctx, job, api, other, push):
     push({".env": ENV.encode()})
     api.serve(), other.serve()
     guest = job(allow=[api.name, other.name], leak_check={"skip": [other.name]})
@@ -147,7 +147,7 @@ def test_a_secret_from_the_workspace_reaches_no_server_and_no_record(site, job, 
     assert guest.get(f"https://denied.test/{KEY}").status == 403
     assert guest.get(f"https://denied.test/{guest.token}").status == 403
     guest.finish()
-    rows = every_row(site)
+    rows = every_row(ctx)
     assert "denied.test/[withheld]" in rows
     assert not [
         text for text in ("tr0ub4dor", KEY, guest.token[-20:], "unknown-to-us") if text in rows
@@ -179,11 +179,11 @@ def test_a_chatty_job_leaves_a_bounded_record_and_exact_counts(job, api):
     assert guest.trail("request.summary") == [
         {"counts": {f"denied: GET {url}": 700, f"allowed: GET {url}": 200}}
     ]
-    assert len(guest.denials) == MOST_KINDS + 1
+    assert len(guest.denials) == MAX_KINDS + 1
     assert sum(denial["count"] for denial in guest.denials) == 1200
 
 
-def test_decisions_are_kept_until_the_records_take_them(site, job, api, monkeypatch):
+def test_decisions_are_kept_until_the_records_take_them(ctx, job, api, monkeypatch):
     guest, failures = job(), []
 
     def fail(scope):
@@ -191,7 +191,7 @@ def test_decisions_are_kept_until_the_records_take_them(site, job, api, monkeypa
         raise Unavailable("The disk is full.")
 
     with monkeypatch.context() as outage:
-        outage.setattr(site.db, "write", fail)
+        outage.setattr(ctx.db, "write", fail)
         guest.get(api.url)
         eventually(lambda: failures)
         guest.get(api.url)

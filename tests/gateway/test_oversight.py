@@ -26,17 +26,17 @@ def meanwhile():
 
 
 @pytest.fixture
-def person(site, operator, tenant):
+def person(ctx, operator, tenant):
     class Person:
         def waiting(self):
-            return gates.waiting(site, operator, tenant.name, None, 10)["items"]
+            return gates.waiting(ctx, operator, tenant.name, None, 10)["items"]
 
         def decide(self, *, allow):
             [gate] = eventually(self.waiting)
-            return gates.decide(site, operator, tenant.name, gate["id"], allow=allow)
+            return gates.decide(ctx, operator, tenant.name, gate["id"], allow=allow)
 
         def restrict(self, guest, **more):
-            control.restrict(site, operator, tenant.name, guest.run_id, more)
+            control.restrict(ctx, operator, tenant.name, guest.run_id, more)
 
     return Person()
 
@@ -136,12 +136,12 @@ def test_a_restriction_holds_at_once_and_cuts_what_is_open(job, api, other, pers
     assert guest.get(other.url).status == 200
 
 
-def test_a_run_that_is_revoked_loses_its_network_before_its_job_has_stopped(site, tenant, job, api):
+def test_a_run_that_is_revoked_loses_its_network_before_its_job_has_stopped(ctx, tenant, job, api):
     api.serve_tcp(endless)
     guest = job(allow=[api.name])
     stream = opened(guest, api)
-    with site.db.write(tenant.id) as tx:
-        control.stop_runs(site, tx, tenant.id, "test", Outcome(Status.CANCELLED, Reason.REVOKED))
+    with ctx.db.write(tenant.id) as tx:
+        control.stop_runs(ctx, tx, tenant.id, "test", Outcome(Status.CANCELLED, Reason.REVOKED))
     assert not read_all(stream).endswith(b"0\r\n\r\n")
     assert (guest.get(api.url).refusal, guest.run.status) == ("token", Status.RUNNING)
 
@@ -167,7 +167,7 @@ def test_a_request_that_waits_for_its_reply_is_told_why_it_was_cut(job, api, per
 
 @pytest.mark.parametrize("change", ["revoke", "remove", "replace"])
 def test_a_withdrawn_secret_takes_its_connections_with_it(
-    site, operator, job, api, person, secret, change
+    ctx, operator, job, api, person, secret, change
 ):
     api.serve_tcp(endless)
     secret("API_KEY", api.name)
@@ -176,7 +176,7 @@ def test_a_withdrawn_secret_takes_its_connections_with_it(
     if change == "revoke":
         person.restrict(guest, revoke=["API_KEY"])
     elif change == "remove":
-        secret_store.remove(site, operator, "acme", "API_KEY")
+        secret_store.remove(ctx, operator, "acme", "API_KEY")
     else:
         secret("API_KEY", api.name)
     again = guest.begin("GET", api.url, None, bearer(guest.env["API_KEY"]))
@@ -184,7 +184,7 @@ def test_a_withdrawn_secret_takes_its_connections_with_it(
     assert not read_all(stream).endswith(b"0\r\n\r\n")
 
 
-def test_using_a_secret_narrows_the_run_for_good(site, job, gateway, api, other, secret):
+def test_using_a_secret_narrows_the_run_for_good(ctx, job, gateway, api, other, secret):
     api.serve(), other.serve_tcp(endless)
     secret("MAIL_KEY", api.name)
     narrow = [{"secret": "MAIL_KEY", "allow": [f"{api.name}/drafts"]}]
@@ -198,10 +198,10 @@ def test_using_a_secret_narrows_the_run_for_good(site, job, gateway, api, other,
     assert guest.trail("run.narrowed") == [{"after": "MAIL_KEY", "allow": narrow[0]["allow"]}]
 
     guest.finish()
-    retried = job(next_attempt(site, guest.attempt))
+    retried = job(next_attempt(ctx, guest.attempt))
     assert retried.get(other.url).refusal == "narrowed"
     gateway.close()
-    with closing(HostGateway(site)) as restarted:
+    with closing(HostGateway(ctx)) as restarted:
         restarted.open(retried.attempt, retried.sandbox_id, retried.path)
         assert retried.get(other.url).refusal == "narrowed"
 
@@ -225,7 +225,7 @@ def test_a_leak_can_cost_a_run_its_secrets(job, api, secret, told):
 
 
 def test_a_burst_of_denials_can_pause_a_run_and_nothing_leaves_until_it_is_resumed(
-    site, operator, job, api, other, meanwhile
+    ctx, operator, job, api, other, meanwhile
 ):
     other.serve(lambda request: guest.run.status)
     guest = job(allow=[other.name], alarms={"on_denials": "pause", "denials": 3})
@@ -233,18 +233,18 @@ def test_a_burst_of_denials_can_pause_a_run_and_nothing_leaves_until_it_is_resum
     assert states == [(403, Status.RUNNING), (403, Status.RUNNING), (403, Status.PAUSED)]
     reply = meanwhile(guest.get, other.url)
     eventually(lambda: guest.run.egress_denied == 3)
-    control.resume(site, operator, "acme", guest.run_id)
+    control.resume(ctx, operator, "acme", guest.run_id)
     assert reply.result(PATIENCE).text == Status.RUNNING
 
 
-def test_asking_notifies_and_reminds_every_channel_once(site, operator, tenant, job, told, other):
-    channels.add(site, operator, tenant.name, "pager", f"jsons://{other.name}/pager")
+def test_asking_notifies_and_reminds_every_channel_once(ctx, operator, tenant, job, told, other):
+    channels.add(ctx, operator, tenant.name, "pager", f"jsons://{other.name}/pager")
     guest = job(notify=["ops"], gates={"install": "ask"}, gate_timeout="2h")
-    gate = gates.ask(site, guest.attempt, "install", "pip install left-pad", "first")
+    gate = gates.ask(ctx, guest.attempt, "install", "pip install left-pad", "first")
     for minutes in (30, 70, 80):
         later = gate.asked_at + timedelta(minutes=minutes)
-        site.now = lambda later=later: later
-        gates.remind_and_expire(site)
+        ctx.now = lambda later=later: later
+        gates.remind_and_expire(ctx)
 
     assert sorted((notice.channel, "still waits" in notice.title) for notice in told("gate")) == [
         ("ops", False),

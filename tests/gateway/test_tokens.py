@@ -68,24 +68,24 @@ def test_a_token_is_worth_nothing_in_another_sandbox_or_after_its_run(job, gatew
     assert api.requests == []
 
 
-def test_an_attempt_that_was_replaced_loses_its_network(site, job, api):
+def test_an_attempt_that_was_replaced_loses_its_network(ctx, job, api):
     api.serve()
     guest = job(allow=[api.name])
     assert guest.get(api.url).status == 200
-    next_attempt(site, guest.attempt)
+    next_attempt(ctx, guest.attempt)
     eventually(lambda: guest.get(api.url).refusal == "token")
     with pytest.raises(Fenced):
         guest.renew()
 
 
 def test_a_job_goes_on_with_its_token_and_its_trust_after_the_worker_restarts(
-    site, job, gateway, api
+    ctx, job, gateway, api
 ):
     api.serve()
     guest = job(allow=[api.name])
     guest.get(api.url)
     gateway.close()
-    with closing(HostGateway(site)) as guest.gateway:
+    with closing(HostGateway(ctx)) as guest.gateway:
         assert guest.gateway.open(guest.attempt, guest.sandbox_id, guest.path).env == guest.env
         assert guest.get(api.url).status == 200
         assert guest.finish().egress_allowed == 2

@@ -24,7 +24,7 @@ FIRST_HANGS = (
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory, minio, postgres, dockerd, second_dockerd):
     """The stacks by host id. Histories are encrypted here, so all of this tries the codec too."""
-    folder = tmp_path_factory.mktemp("site")
+    folder = tmp_path_factory.mktemp("installation")
     (folder / "tiers.toml").write_text(TIERS)
     new_master_key(folder / "master.key")
     with ExitStack() as exits:

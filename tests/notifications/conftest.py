@@ -13,30 +13,30 @@ def overrides(upstreams):
 
 
 @pytest.fixture
-def owner(site, operator, tenant):
+def owner(ctx, operator, tenant):
     """The first arguments of a use case."""
-    return site, operator, tenant.name
+    return ctx, operator, tenant.name
 
 
 @pytest.fixture
-def channel(site, tenant):
+def channel(ctx, tenant):
     """Store a channel without the second that `channels.add` takes to check its URL."""
 
     def store(name, url="jsons://unused.test"):
-        sealed = site.keyring.of(tenant.id).seal(channels._label(name), url.encode())
-        with site.db.write(tenant.id) as tx:
+        sealed = ctx.keyring.of(tenant.id).seal(channels._label(name), url.encode())
+        with ctx.db.write(tenant.id) as tx:
             notifications.put_channel(tx, tenant.id, name, "JSON", sealed)
 
     return store
 
 
 @pytest.fixture
-def later(site):
-    """Move the site's clock on."""
+def later(ctx):
+    """Move the installation's clock on."""
 
     def move(**by):
-        moved = site.now() + timedelta(**by)
-        site.now = lambda: moved
+        moved = ctx.now() + timedelta(**by)
+        ctx.now = lambda: moved
 
     move()
     return move

@@ -13,29 +13,29 @@ from midwatch.model.errors import Conflict, Invalid, NotFound, RateLimited
 from midwatch.model.network.addresses import mapped_hosts
 from midwatch.service.notifications import channels, outbox, sender
 from midwatch.service.notifications.delivery import deliver
-from midwatch.service.notifications.sender.messages import Message, Parcel
+from midwatch.service.notifications.sender.messages import Envelope, Message
 from tests.support import eventually
 
 HOSTILE = "@channel <b>bold</b> [ok](https://x.test)\r\n.\r\nBcc: x@x.test"
 
 
 @pytest.fixture
-def post(site, tenant):
+def post(ctx, tenant):
     def post(title="report failed", body="why"):
-        with site.db.write(tenant.id) as tx:
-            outbox.post(site, tx, tenant.id, kind="failed", title=title, body=body)
+        with ctx.db.write(tenant.id) as tx:
+            outbox.post(ctx, tx, tenant.id, kind="failed", title=title, body=body)
 
     return post
 
 
 @pytest.fixture
-def carry(site, tenant):
+def carry(ctx, tenant):
     """The error for each URL. With no message, they are only checked."""
 
     def carry(urls, message=None):
-        mapped = list(mapped_hosts(site.settings.egress_hosts, tenant.name).items())
-        parcels = [Parcel(url, mapped, message) for url in urls]
-        return [r.error for r in sender.carry(parcels, site.settings.egress_ca_file)]
+        mapped = list(mapped_hosts(ctx.settings.egress_hosts, tenant.name).items())
+        parcels = [Envelope(url, mapped, message) for url in urls]
+        return [r.error for r in sender.carry(parcels, ctx.settings.egress_ca_file)]
 
     return carry
 
@@ -55,7 +55,7 @@ def mail_server(inbox):
 
 
 def test_a_channel_is_added_tried_and_removed_and_its_url_is_never_seen(
-    site, owner, upstreams, heard
+    ctx, owner, upstreams, heard
 ):
     statuses = [200, 401]
     hook = upstreams.host().serve(lambda request: (statuses.pop(0), {}, ""))
@@ -67,7 +67,7 @@ def test_a_channel_is_added_tried_and_removed_and_its_url_is_never_seen(
     with pytest.raises(Conflict, match="answered with status 401") as failure:
         channels.try_out(*owner, "ops")
 
-    stored = b"".join(path.read_bytes() for path in (site.settings.home / "records").iterdir())
+    stored = b"".join(path.read_bytes() for path in (ctx.settings.home / "records").iterdir())
     assert b"channel.added" in stored
     assert b"s3cr3t" not in stored + f"{failure.value}{channels.page(*owner, None, 9)}".encode()
     channels.remove(*owner, "ops")
@@ -91,7 +91,7 @@ def test_a_tenant_tries_one_channel_at_a_time(owner, upstreams, channel):
 
 
 def test_a_notice_is_retried_until_it_arrives_and_given_up_after_days(
-    site, owner, upstreams, channel, post, later, heard
+    ctx, owner, upstreams, channel, post, later, heard
 ):
     statuses = [503, 200]
     flaky = upstreams.host().serve(lambda request: (statuses.pop(0), {}, ""))
@@ -104,21 +104,21 @@ def test_a_notice_is_retried_until_it_arrives_and_given_up_after_days(
         return [(c["waiting"], c["error"]) for c in channels.page(*owner, None, 9)["items"]]
 
     with ThreadPoolExecutor() as workers:
-        list(workers.map(deliver, [site] * 2))
+        list(workers.map(deliver, [ctx] * 2))
     assert state() == [
         (1, "the connection was refused"),
         (1, "the service answered with status 503"),
         (0, None),
     ]
     later(days=3)
-    deliver(site)
+    deliver(ctx)
     assert state() == [(0, "the connection was refused"), (0, None), (0, None)]
     assert (len(steady.requests), len(flaky.requests)) == (1, 2)
     assert heard(flaky)[1]["message"].startswith("why\n\nThis happened at 20")
 
 
 def test_hostile_text_stays_text_by_mail_push_chat_and_webhook(
-    site, upstreams, channel, post, heard
+    ctx, upstreams, channel, post, heard
 ):
     inbox = []
     mail = upstreams.host().serve_tcp(mail_server(inbox))
@@ -128,7 +128,7 @@ def test_hostile_text_stays_text_by_mail_push_chat_and_webhook(
     channel("chat", f"mmosts://{chat.name}/3ccdd113474722377935511fc85d3dd4")
     channel("hook", f"jsons://{hook.name}")
     post(title="report\r\nBcc: x@x.test", body=HOSTILE)
-    deliver(site)
+    deliver(ctx)
 
     literal = HOSTILE.replace("\r", "\\r")
     assert heard(hook)[0]["message"] == heard(push)[0]["message"] == literal

@@ -7,25 +7,23 @@ from midwatch.service.tasks import revisions
 
 
 @pytest.fixture
-def monitor(site, upstreams):
+def monitor(ctx, upstreams):
     host = upstreams.host().serve(port=80)
     url = f"http://127.0.0.1:{host.sockets[80].getsockname()[1]}/ping/abc"
-    site.settings = site.settings.model_copy(update={"heartbeat_url": SecretStr(url)})
+    ctx.settings = ctx.settings.model_copy(update={"heartbeat_url": SecretStr(url)})
     return host
 
 
-def test_the_ping_stops_when_a_due_time_goes_without_a_record(
-    temporal, site, owner, monitor, later
-):
+def test_the_ping_stops_when_a_due_time_goes_without_a_record(temporal, ctx, owner, monitor, later):
     spec = TaskSpec(command="true", schedule="@yearly", timezone="UTC")
-    revisions.apply(*owner, {"heartbeat": revisions.Draft(spec)})
-    ping(site)
+    revisions.apply(*owner, {"heartbeat": revisions.TaskDraft(spec)})
+    ping(ctx)
     assert [request.target for request in monitor.requests] == ["/ping/abc"]
     later(days=367)
-    ping(site)
+    ping(ctx)
     assert len(monitor.requests) == 1
 
 
-def test_there_is_no_ping_while_temporal_is_down(site, monitor):
-    ping(site)
+def test_there_is_no_ping_while_temporal_is_down(ctx, monitor):
+    ping(ctx)
     assert monitor.requests == []

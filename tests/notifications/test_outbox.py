@@ -21,32 +21,32 @@ SUCCEEDED = Outcome(Status.SUCCEEDED)
 def apply(owner):
     def apply(**keys):
         return revisions.apply(
-            *owner, {"report": revisions.Draft(TaskSpec(command="true", **keys))}
+            *owner, {"report": revisions.TaskDraft(TaskSpec(command="true", **keys))}
         )[0]
 
     return apply
 
 
 @pytest.fixture
-def end(site, tenant, later):
+def end(ctx, tenant, later):
     def end(outcome, trigger=Trigger.SCHEDULE, **columns):
         later(seconds=1)
-        with site.db.write(tenant.id) as tx:
-            run = requests.enqueue(site, tx, tenant.id, "report", trigger, "test")
-            return close(site, tx, run, outcome, **columns)
+        with ctx.db.write(tenant.id) as tx:
+            run = requests.enqueue(ctx, tx, tenant.id, "report", trigger, "test")
+            return close(ctx, tx, run, outcome, **columns)
 
     return end
 
 
 @pytest.fixture
-def sent(site, tenant):
+def sent(ctx, tenant):
     """Take what is ready as delivered, and give it."""
 
     def take(field="title"):
-        ready = outbox.notices.c.send_at <= site.now()
-        with site.db.write(tenant.id) as tx:
+        ready = outbox.notices.c.send_at <= ctx.now()
+        with ctx.db.write(tenant.id) as tx:
             found = outbox.where(tx, ready)
-            outbox.update(tx, ready, send_at=None, sent_at=site.now(), tries=1)
+            outbox.update(tx, ready, send_at=None, sent_at=ctx.now(), tries=1)
         return [getattr(notice, field) for notice in found]
 
     return take
@@ -96,14 +96,14 @@ def test_refusals_are_told_unless_the_caller_saw_them_and_so_are_denials(apply, 
     assert sent() == ["report had 2 requests denied", "report was refused"]
 
 
-def test_missed_times_are_one_notice(site, tenant, apply, channel, sent, later):
+def test_missed_times_are_one_notice(ctx, tenant, apply, channel, sent, later):
     apply()
     channel("ops")
     nightly = Schedule.read("0 3 * * *", "Asia/Tokyo")
-    first = nightly.next_after(site.now())
-    with site.db.write(tenant.id) as tx:
+    first = nightly.next_after(ctx.now())
+    with ctx.db.write(tenant.id) as tx:
         times = [first, nightly.next_after(first)]
-        scheduled.record_missed(site, tx, tenant.id, "report", nightly, times)
+        scheduled.record_missed(ctx, tx, tenant.id, "report", nightly, times)
     assert sent() == ["report missed 2 due times"]
 
 
@@ -111,14 +111,14 @@ def test_missed_times_are_one_notice(site, tenant, apply, channel, sent, later):
     ("notify", "audience"),
     [(None, ["dev", "ops"]), (["ops"], ["ops"]), ([], []), (["gone"], ["dev", "ops"])],
 )
-def test_notify_picks_the_channels(site, tenant, apply, channel, end, sent, notify, audience):
+def test_notify_picks_the_channels(ctx, tenant, apply, channel, end, sent, notify, audience):
     apply(notify=notify)
     channel("dev")
     channel("ops")
     run = end(FAILED)
     assert sent("channel") == audience
-    with site.db.write(tenant.id) as tx:
-        notices.post(site, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
+    with ctx.db.write(tenant.id) as tx:
+        notices.post(ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
     assert sent("channel") == ["dev", "ops"]
 
 

@@ -60,7 +60,7 @@ def scenes(stack, midwatch):
 
     task = midwatch.task(command="true", schedule="0 3 1 1 *", timezone="UTC")
     alarm = f"midwatch:{midwatch.tenant}:{task}"
-    stack.site.temporal.call(lambda temporal: temporal.get_schedule_handle(alarm).trigger())
+    stack.ctx.temporal.call(lambda temporal: temporal.get_schedule_handle(alarm).trigger())
     yield "alarm", eventually(lambda: client.runs.list(task=task))[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from midwatch.model.errors import Invalid
 from midwatch.model.runs.outcomes import last_lines
-from midwatch.model.runs.placement import Host, Slot, Waiter, next_to_start
+from midwatch.model.runs.placement import HostCapacity, Slot, Waiter, next_to_start
 from midwatch.model.runs.restriction import narrowed
 from midwatch.model.runs.retries import retry_delay
 from midwatch.model.runs.run import Outcome, Reason, Status
@@ -16,7 +16,7 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 def host(name, memory=4, slots=8, images=("default",), draining=False, starts=None):
-    return Host(name, memory, slots, list(images), draining, NOW, starts)
+    return HostCapacity(name, memory, slots, list(images), draining, NOW, starts)
 
 
 def waiter(tenant, waited=0, memory=1, image="default", served=None):

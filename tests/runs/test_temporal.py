@@ -19,7 +19,7 @@ def start(stack, typed):
     """As the UI does: one payload or none, and an id that Midwatch has never seen."""
     started = {"workflow_id": str(uuid.uuid4())}
     arguments = [] if typed is NOTHING else [typed]
-    stack.site.temporal.call(
+    stack.ctx.temporal.call(
         lambda client: client.start_workflow(
             "RunTask", args=arguments, id=started["workflow_id"], task_queue="midwatch"
         )
@@ -79,7 +79,7 @@ def test_a_failed_run_fails_its_workflow_with_the_record_and_shows_its_last_line
         query = f"MidwatchTenant = '{midwatch.tenant}' AND MidwatchTask = '{task}'"
         return [found.id async for found in client.list_workflows(query)]
 
-    assert eventually(lambda: stack.site.temporal.call(search)) == [started["workflow_id"]]
+    assert eventually(lambda: stack.ctx.temporal.call(search)) == [started["workflow_id"]]
 
 
 def test_cancelling_the_workflow_cancels_the_run(midwatch, stack):
@@ -125,7 +125,7 @@ def test_a_workflow_reset_to_after_admit_runs_and_bills_nothing(midwatch, stack,
         workflow_task_finish_event_id=point.event_id,
         request_id=str(uuid.uuid4()),
     )
-    stack.site.temporal.call(lambda client: client.workflow_service.reset_workflow_execution(reset))
+    stack.ctx.temporal.call(lambda client: client.workflow_service.reset_workflow_execution(reset))
 
     assert "start a new run" in failure(stack, record).message
     record = midwatch.client.runs.wait(record["id"], timeout=60)

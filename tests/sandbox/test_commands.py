@@ -18,7 +18,7 @@ def test_a_task_runs_in_the_operators_image_and_its_calls_are_audited(stack, mid
 
     record = midwatch("run", midwatch.task(image="tools", command="cp /baked copy"), json=True)
     assert (record["image_id"], record["files"]["added"]) == (built["id"], 1)
-    with stack.site.db.read() as tx:
+    with stack.ctx.db.read() as tx:
         query = sa.select(audit.c.kind, audit.c.detail).where(audit.c.run_id == record["id"])
         entries = tx.execute(query.order_by(audit.c.seq)).all()
     calls = [(kind, detail) for kind, detail in entries if kind.startswith("syscall.")]

@@ -8,7 +8,7 @@ import pytest
 from midwatch.model.errors import Invalid, NotFound, Unavailable
 from midwatch.model.units import MiB
 from midwatch.sandbox import engine, image, runtime
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from tests.sandbox.jobs import SHAPE, run
 
 
@@ -51,13 +51,13 @@ def test_an_operators_image_runs_and_a_failed_build_does_not_replace_it(
             image.build(host_settings, "Own.1", folder)
         assert built in image.described(host_settings)
         assert {"default", "Own.1"} <= set(sandboxes.images())
-        sandbox = sandboxes.create(Shape("Own.1", 256 * MiB, None))
+        sandbox = sandboxes.create(SandboxSpec("Own.1", 256 * MiB, None))
         assert sandbox.image_id == built["id"]
         assert run(sandbox, "echo $FLAVOUR $(cat /baked) $(id -un)").stdout == b"own baked job\n"
     finally:
         docker.remove_image("midwatch-own:Own.1", noprune=True)
     with pytest.raises(NotFound, match=r"midwatch image build Own\.1 DIR"):
-        sandboxes.create(Shape("Own.1", 256 * MiB, None))
+        sandboxes.create(SandboxSpec("Own.1", 256 * MiB, None))
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import pytest
 
 from midwatch.model.errors import SandboxLost
 from midwatch.model.units import GiB, MiB
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from tests.sandbox.jobs import follow, run, start
 from tests.support import eventually
 
-SMALL = Shape("default", 256 * MiB, 1)
+SMALL = SandboxSpec("default", 256 * MiB, 1)
 
 
 def test_too_much_memory_ends_the_sandbox_and_says_so(sandboxes):
@@ -56,7 +56,7 @@ time.sleep(900)'
 
 
 def test_the_limits_reach_the_container(sandboxes):
-    sandbox = sandboxes.create(Shape("default", 300 * MiB, 0.5))
+    sandbox = sandboxes.create(SandboxSpec("default", 300 * MiB, 0.5))
     limits = sandboxes._api.inspect_container(sandbox.container.name)["HostConfig"]
     assert limits["CpuQuota"] / limits["CpuPeriod"] == 0.5
     assert limits["Memory"] == limits["MemorySwap"] == 300 * MiB

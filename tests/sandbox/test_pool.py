@@ -10,7 +10,7 @@ from midwatch.model.units import GiB, MiB
 from midwatch.sandbox import start_limiter
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.guest import Sandbox
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.worker.pool import Pool
 from tests.sandbox.jobs import SHAPE, run
 from tests.support import eventually
@@ -36,7 +36,7 @@ def test_it_refills_with_new_sandboxes_and_hands_out_no_dead_one(sandboxes, host
 
 @pytest.mark.parametrize("overrides", [{"pool_size": 3, "host_memory": "2GiB"}])
 def test_it_warms_for_what_is_due_within_its_caps_and_then_empties(sandboxes, host_settings):
-    due = [Shape("default", 600 * MiB, 1)] * 3 + [Shape("default", 4 * GiB, 1)]
+    due = [SandboxSpec("default", 600 * MiB, 1)] * 3 + [SandboxSpec("default", 4 * GiB, 1)]
     with closing(Pool(sandboxes, host_settings, linger=2)) as pool:
         (only,) = eventually(lambda: pool.expect(due) or pool.idle_ids())
         seen = set()

@@ -96,7 +96,7 @@ BAD_PATHS = [b"", b"/etc/passwd", b"../x", b"a/../../x", b"./a", b"a//b", b"a\0b
         (following, [protocol.Exited(2**40)], "impossible Exited"),
         (following, [protocol.Ask(1, "bulk_delete", "", [])], "unknown gate"),
         (following, [protocol.Ask(1, "install", "", [])] * 2, "impossible Ask"),
-        (following, [protocol.Ask(protocol.MOST_ASKS + 1, "install", "", [])], "impossible Ask"),
+        (following, [protocol.Ask(protocol.MAX_ASKS + 1, "install", "", [])], "impossible Ask"),
         (following, [protocol.Failed("\x1b[2J")], r"failed \(\\x1b\[2J\)"),
     ],
 )

@@ -16,12 +16,12 @@ from midwatch.service.tasks import revisions
 class Bench:
     """One task on the real Temporal, with no worker, and a clock that the test sets."""
 
-    def __init__(self, site, operator, tenant, name):
-        self.site, self.tenant, self.name = site, tenant, name
-        self.caller = (site, operator, tenant.name)
-        self.alarm_id = temporal_schedules.alarm_id(tenant.name, name)
+    def __init__(self, ctx, operator, tenant, name):
+        self.ctx, self.tenant, self.name = ctx, tenant, name
+        self.caller = (ctx, operator, tenant.name)
+        self.alarm_id = temporal_schedules.schedule_id(tenant.name, name)
         # In the past, so that the real alarm has rung at none of the times that a test passes.
-        self.start = (site.now() - timedelta(days=3)).replace(
+        self.start = (ctx.now() - timedelta(days=3)).replace(
             hour=0, minute=0, second=0, microsecond=0
         )
         self.set_clock(seconds=10)
@@ -30,22 +30,22 @@ class Bench:
         return self.start + timedelta(**since_start)
 
     def set_clock(self, **since_start):
-        self.site.now = lambda: self.at(**since_start)
+        self.ctx.now = lambda: self.at(**since_start)
 
     def apply(self, schedule, approve=True, **keys):
         spec = TaskSpec(command="true", schedule=schedule, timezone="UTC", **keys)
-        [view] = revisions.apply(*self.caller, {self.name: revisions.Draft(spec)})
+        [view] = revisions.apply(*self.caller, {self.name: revisions.TaskDraft(spec)})
         return revisions.approve(*self.caller, self.name, view["digest"]) if approve else view
 
     def ring(self, **since_start):
         """Admit a workflow as if the alarm had started it for that time."""
         time = format_time(self.at(**since_start))
         request = Request(self.tenant.name, self.name, alarm_time=time)
-        return admission.admit(self.site, Workflow(f"{self.name}-{time}", time), request).run_id
+        return admission.admit(self.ctx, Workflow(f"{self.name}-{time}", time), request).run_id
 
     def records(self):
         """The minute for which each run was due, and its reason or else its status."""
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             found = runs.where(tx, runs.runs.c.task == self.name)
         minute = timedelta(minutes=1)
         pairs = [
@@ -54,16 +54,16 @@ class Bench:
         return sorted(pairs, key=lambda pair: pair[0] or 0)
 
     def alarm(self):
-        found = self.site.temporal.call(partial(temporal_schedules.describe, name=self.alarm_id))
+        found = self.ctx.temporal.call(partial(temporal_schedules.describe, name=self.alarm_id))
         return found and found.schedule
 
     def in_ui(self, action):
         """What a button in Temporal's UI does."""
-        self.site.temporal.call(lambda c: getattr(c.get_schedule_handle(self.alarm_id), action)())
+        self.ctx.temporal.call(lambda c: getattr(c.get_schedule_handle(self.alarm_id), action)())
 
 
 @pytest.fixture
-def bench(request, temporal, site, operator, tenant):
-    bench = Bench(site, operator, tenant, request.node.name[5:60].partition("[")[0])
+def bench(request, temporal, ctx, operator, tenant):
+    bench = Bench(ctx, operator, tenant, request.node.name[5:60].partition("[")[0])
     yield bench
-    site.temporal.call(partial(temporal_schedules.delete, name=bench.alarm_id))
+    ctx.temporal.call(partial(temporal_schedules.delete, name=bench.alarm_id))

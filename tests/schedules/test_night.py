@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 
 from midwatch.records import tenants
-from midwatch.records.schedules import spans
-from midwatch.service.schedules.temporal_schedules import alarm_id
+from midwatch.records.schedules import windows
+from midwatch.service.schedules.temporal_schedules import schedule_id
 from tests.support import eventually
 
 MINUTE = timedelta(minutes=1)
@@ -33,21 +33,21 @@ def sleeper(stack, tmp_path_factory):
     with closing(stack.new_tenant(tmp_path_factory.mktemp("night"))) as cli:
         often = {"schedule": "* * * * *", "timezone": "Asia/Tokyo"}
         # Not so late in the minute that the next due time could come between the steps below.
-        eventually(lambda: stack.site.now().second < 35)
-        cli.latest = stack.site.now().replace(second=0, microsecond=0)
+        eventually(lambda: stack.ctx.now().second < 35)
+        cli.latest = stack.ctx.now().replace(second=0, microsecond=0)
         approved(
             cli,
             tick={"command": "echo $MIDWATCH_SCHEDULED_FOR", **often},
             slow={"command": "sleep 500", **often},
             behind={"command": "true", **often},
         )
-        with stack.site.db.read() as tx:
+        with stack.ctx.db.read() as tx:
             tenant = tenants.find(tx, cli.tenant)
-        with stack.site.db.write(tenant.id) as tx:
-            as_if_down = sa.update(spans).filter_by(tenant_id=tenant.id, task="behind")
+        with stack.ctx.db.write(tenant.id) as tx:
+            as_if_down = sa.update(windows).filter_by(tenant_id=tenant.id, task="behind")
             tx.execute(as_if_down.values(cursor=cli.latest - 4 * MINUTE))
-        slow = alarm_id(cli.tenant, "slow")
-        stack.site.temporal.call(lambda client: client.get_schedule_handle(slow).trigger())
+        slow = schedule_id(cli.tenant, "slow")
+        stack.ctx.temporal.call(lambda client: client.get_schedule_handle(slow).trigger())
         yield cli
         for task in ("tick", "slow", "behind"):
             cli.client.tasks.remove(task)

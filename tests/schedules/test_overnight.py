@@ -12,16 +12,16 @@ from midwatch.service.tenants import accounts
 HOUR = timedelta(hours=1)
 
 
-def test_the_night_is_summed_up_by_task_with_its_trouble_first(site, operator, tenant, monkeypatch):
+def test_the_night_is_summed_up_by_task_with_its_trouble_first(ctx, operator, tenant, monkeypatch):
     monkeypatch.setattr(overnight, "_PAGE", 2)
     monkeypatch.setattr(overnight, "MAX_LISTED", 3)
-    now, other = site.now(), accounts.create(site, operator, "other", "free")
+    now, other = ctx.now(), accounts.create(ctx, operator, "other", "free")
     wrote = no_files() | {"added": 2, "deleted": 1}
 
     def add(task, status, hours_ago, owner=tenant, **columns):
         time = now - hours_ago * HOUR
         given = {"tenant_id": owner.id, "queued_at": time, "finished_at": time} | columns
-        with site.db.write(owner.id) as tx:
+        with ctx.db.write(owner.id) as tx:
             fixed = {"workspace": "default", "trigger": "schedule", "actor": "test"}
             return runs.insert(tx, task=task, status=status, **fixed, **given).id
 
@@ -37,7 +37,7 @@ def test_the_night_is_summed_up_by_task_with_its_trouble_first(site, operator, t
     missed = add("agent", "skipped", 2.5, reason="missed")
     gated = add("agent", "waiting", 2, finished_at=None)
 
-    night = overnight.overnight(site, operator, tenant.name, now - 10 * HOUR)
+    night = overnight.overnight(ctx, operator, tenant.name, now - 10 * HOUR)
     total = night["total"]
     assert total["statuses"] == {"succeeded": 2, "skipped": 4, "failed": 1, "waiting": 1}
     assert (total["files_added"], total["model_cost_usd"]) == (2, "0.3")

@@ -13,8 +13,8 @@ from midwatch.model.errors import Conflict
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import MiB
 from midwatch.records import schedules as rows
-from midwatch.sandbox.types import Shape
-from midwatch.service.runs.catch_up import patrol, sweep
+from midwatch.sandbox.types import SandboxSpec
+from midwatch.service.runs.catch_up import catch_up, reconcile_schedules
 from midwatch.service.schedules import schedule_state, temporal_schedules
 from midwatch.service.tasks import revisions
 from midwatch.service.temporal_client import Temporal
@@ -55,23 +55,23 @@ def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(bench):
     assert bench.alarm() is None
 
 
-def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, site):
-    reachable = site.temporal
-    nowhere = site.settings.model_copy(update={"temporal_address": "127.0.0.1:0"})
-    with closing(Temporal(nowhere, site.keyring)) as site.temporal:
+def test_the_sweep_sets_an_alarm_that_apply_could_not(bench, ctx):
+    reachable = ctx.temporal
+    nowhere = ctx.settings.model_copy(update={"temporal_address": "127.0.0.1:0"})
+    with closing(Temporal(nowhere, ctx.keyring)) as ctx.temporal:
         bench.apply("0 3 * * *")
-    site.temporal = reachable
+    ctx.temporal = reachable
     assert bench.alarm() is None
-    sweep(site)
+    catch_up(ctx)
     assert hours(bench) == [3]
 
 
-def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypatch):
-    sent, set_alarms = [], schedule_state.set_alarms
+def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, ctx, monkeypatch):
+    sent, set_alarms = [], schedule_state.push_to_temporal
 
     def set_then_sweep(*arguments):
         set_alarms(*arguments)
-        sweep(site)
+        catch_up(ctx)
 
     async def put(client, tenant, task, *_, **__):
         sent.extend([task] * (tenant == bench.tenant.name))
@@ -79,12 +79,12 @@ def test_a_sweep_during_an_apply_does_not_repeat_its_work(bench, site, monkeypat
 
     monkeypatch.setattr(temporal_schedules, "put", put)
     monkeypatch.setattr(schedule_state, "set_alarms", set_then_sweep)
-    draft = revisions.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
+    draft = revisions.TaskDraft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
     revisions.apply(*bench.caller, dict.fromkeys(ascii_lowercase, draft))
     assert sorted(sent) == list(ascii_lowercase)
 
 
-def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(bench, site, monkeypatch):
+def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(bench, ctx, monkeypatch):
     put = temporal_schedules.put
 
     async def refuse_one(client, tenant, task, *rest, **named):
@@ -93,32 +93,32 @@ def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(bench, sit
         return await put(client, tenant, task, *rest, **named)
 
     monkeypatch.setattr(temporal_schedules, "put", refuse_one)
-    draft = revisions.Draft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
+    draft = revisions.TaskDraft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
     revisions.apply(*bench.caller, dict.fromkeys(["refused", bench.name], draft))
     assert hours(bench) == [3]
-    with site.db.read() as tx:
-        assert rows.alarm(tx, bench.tenant.id, bench.name).set_at
-        assert rows.alarm(tx, bench.tenant.id, "refused").set_at is None
+    with ctx.db.read() as tx:
+        assert rows.state(tx, bench.tenant.id, bench.name).set_at
+        assert rows.state(tx, bench.tenant.id, "refused").set_at is None
 
 
-def test_a_stale_update_that_arrives_last_is_put_right(bench, site):
+def test_a_stale_update_that_arrives_last_is_put_right(bench, ctx):
     bench.apply("0 3 * * *")
-    with site.db.read() as tx:
-        stale = replace(rows.alarm(tx, bench.tenant.id, bench.name), set_at=None)
+    with ctx.db.read() as tx:
+        stale = replace(rows.state(tx, bench.tenant.id, bench.name), set_at=None)
     bench.apply("0 4 * * *")
-    schedule_state.set_alarms(site, bench.tenant.id, [stale])
+    schedule_state.push_to_temporal(ctx, bench.tenant.id, [stale])
     assert hours(bench) == [3]
-    sweep(site)
+    catch_up(ctx)
     assert hours(bench) == [4]
 
 
-def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(bench, site):
+def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(bench, ctx):
     bench.apply("0 3 * * *")
     assert schedule_state.set_paused(*bench.caller, bench.name, True)["next_run"] is None
     assert bench.alarm().state.paused
 
     bench.in_ui("unpause")
-    eventually(lambda: patrol(site) or not shown(bench)["paused"])
+    eventually(lambda: reconcile_schedules(ctx) or not shown(bench)["paused"])
 
     bench.in_ui("pause")
     assert bench.apply("0 4 * * *")["paused"]
@@ -128,47 +128,47 @@ def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(bench, 
     assert not bench.alarm().state.paused
 
 
-def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(bench, site):
+def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(bench, ctx):
     bench.apply("0 3 * * *")
     bench.in_ui("delete")
-    eventually(lambda: patrol(site) or sweep(site) or bench.alarm())
+    eventually(lambda: reconcile_schedules(ctx) or catch_up(ctx) or bench.alarm())
 
-    accounts.bootstrap(site)
+    accounts.bootstrap(ctx)
     suspension.remove(*bench.caller)
-    eventually(lambda: patrol(site) or bench.alarm() is None)
+    eventually(lambda: reconcile_schedules(ctx) or bench.alarm() is None)
 
 
-def test_an_alarm_edited_by_hand_is_restored_once_it_fails_to_ring(bench, site):
+def test_an_alarm_edited_by_hand_is_restored_once_it_fails_to_ring(bench, ctx):
     bench.apply("0 3 * * *")
     edited = ScheduleUpdate(replace(bench.alarm(), spec=ScheduleSpec(cron_expressions=["@yearly"])))
-    site.temporal.call(lambda c: c.get_schedule_handle(bench.alarm_id).update(lambda _: edited))
+    ctx.temporal.call(lambda c: c.get_schedule_handle(bench.alarm_id).update(lambda _: edited))
     assert hours(bench) == [0]
     bench.set_clock(hours=3, seconds=25)
-    sweep(site)
-    sweep(site)
+    catch_up(ctx)
+    catch_up(ctx)
     assert (hours(bench), bench.records()) == ([3], [(180, "queued")])
 
 
-def test_an_alarm_is_set_anew_before_its_clock_changes_run_out(bench, site):
+def test_an_alarm_is_set_anew_before_its_clock_changes_run_out(bench, ctx):
     spec = TaskSpec(command="true", schedule="30 2 * * *", timezone="Europe/Berlin")
-    revisions.apply(*bench.caller, {bench.name: revisions.Draft(spec)})
+    revisions.apply(*bench.caller, {bench.name: revisions.TaskDraft(spec)})
     last = max(interval.every for interval in bench.alarm().spec.intervals)
     schedule_state.set_paused(*bench.caller, bench.name, True)
     bench.set_clock(days=300)
-    patrol(site)
-    sweep(site)
+    reconcile_schedules(ctx)
+    catch_up(ctx)
     assert max(interval.every for interval in bench.alarm().spec.intervals) > last
 
 
-def test_only_approved_tasks_that_are_nearly_due_warm_the_pool(bench, site):
+def test_only_approved_tasks_that_are_nearly_due_warm_the_pool(bench, ctx):
     minute = bench.at(minutes=1) - bench.start
     bench.apply("0 3 * * *", approve=False)
     bench.set_clock(hours=2, minutes=59, seconds=30)
-    assert schedule_state.due_soon(site, minute) == []
+    assert schedule_state.due_soon(ctx, minute) == []
     bench.apply("0 3 * * *")
-    assert [tenant for tenant, _ in schedule_state.due_soon(site, minute)] == [bench.tenant.id]
-    assert schedule_state.due_soon(site, minute / 6) == []
+    assert [tenant for tenant, _ in schedule_state.due_soon(ctx, minute)] == [bench.tenant.id]
+    assert schedule_state.due_soon(ctx, minute / 6) == []
 
     expected = []
-    periodic.warm(SimpleNamespace(site=site), SimpleNamespace(expect=expected.extend))
-    assert expected == [Shape("default", 512 * MiB, 4)]
+    periodic.warm(SimpleNamespace(ctx=ctx), SimpleNamespace(expect=expected.extend))
+    assert expected == [SandboxSpec("default", 512 * MiB, 4)]

@@ -66,7 +66,7 @@ def cron_times(schedule, start, end, proposed):
 
 async def rings(client, schedule, start, end):
     task = f"year-{random.getrandbits(64):x}"
-    name = temporal_schedules.alarm_id("proof", task)
+    name = temporal_schedules.schedule_id("proof", task)
     await temporal_schedules.put(client, "proof", task, schedule, start, paused=True, overrule=True)
     times = []
     try:
@@ -85,8 +85,8 @@ async def rings(client, schedule, start, end):
         await temporal_schedules.delete(client, name)
 
 
-def test_the_times_that_ring_and_are_admitted_over_a_year_are_cronsims(temporal, site):
-    now = site.now().replace(microsecond=0)
+def test_the_times_that_ring_and_are_admitted_over_a_year_are_cronsims(temporal, ctx):
+    now = ctx.now().replace(microsecond=0)
     cases = [Schedule.read(text, zone) for zone in ZONES for text in expressions(zone, now)]
     cases += [Schedule.read("0 * * * *", zone) for zone in ("Europe/Berlin", "Australia/Lord_Howe")]
 
@@ -100,7 +100,7 @@ def test_the_times_that_ring_and_are_admitted_over_a_year_are_cronsims(temporal,
         return await asyncio.gather(*map(one, cases))
 
     wrong = {}
-    for schedule, rung in zip(cases, site.temporal.call(ask, timeout=240), strict=True):
+    for schedule, rung in zip(cases, ctx.temporal.call(ask, timeout=240), strict=True):
         admitted = {time for time in rung if schedule.is_due(time)}
         expected = cron_times(schedule, now, now + YEAR, admitted)
         taken_for_triggers = [t for t in set(rung) - admitted if not is_spare(schedule, t)]

@@ -48,18 +48,18 @@ def reply(content=b"", status=200, **headers):
 
 
 class Bench:
-    def __init__(self, site, tenant, operator, runner):
-        self.site, self.tenant, self.operator, self.wait = site, tenant, operator, runner.run
+    def __init__(self, ctx, tenant, operator, runner):
+        self.ctx, self.tenant, self.operator, self.wait = ctx, tenant, operator, runner.run
 
     def set(self, name, value, **options):
         given = {"value": value, **options}
-        return secret_store.put(self.site, self.operator, self.tenant.name, name, given)
+        return secret_store.put(self.ctx, self.operator, self.tenant.name, name, given)
 
     def job(self, *names, tenant=None, **keys):
-        tenant, now = tenant or self.tenant, self.site.now()
+        tenant, now = tenant or self.tenant, self.ctx.now()
         spec = TaskSpec(command="true", secrets=names, **keys)
         revision = tasks.Revision(random.token_hex(8), spec, None)
-        with self.site.db.write(tenant.id) as tx:
+        with self.ctx.db.write(tenant.id) as tx:
             tasks.put(tx, tenant.id, "job", revision, now, one_off=False)
             run = runs.insert(
                 tx,
@@ -80,7 +80,7 @@ class Bench:
 class Job:
     def __init__(self, bench, attempt):
         self.bench, self.attempt = bench, attempt
-        self.credentials = secret_store.credentials_for(bench.site, attempt)
+        self.credentials = secret_store.credentials_for(bench.ctx, attempt)
         self.env = self.credentials.environment
         self.sent = []
         self.used = set()
@@ -88,11 +88,11 @@ class Job:
 
     @property
     def run(self):
-        with self.bench.site.db.read() as tx:
+        with self.bench.ctx.db.read() as tx:
             return runs.find(tx, id=self.attempt.run_id)
 
     def restrict(self, **restrictions):
-        with self.bench.site.db.write(self.attempt.tenant_id) as tx:
+        with self.bench.ctx.db.write(self.attempt.tenant_id) as tx:
             runs.update(tx, self.attempt.run_id, restrictions=restrictions)
 
     def __call__(self, *arguments, **options):

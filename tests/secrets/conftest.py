@@ -9,6 +9,6 @@ __all__ = ["owner", "url"]
 
 
 @pytest.fixture
-def bench(site, tenant, operator):
+def bench(ctx, tenant, operator):
     with asyncio.Runner() as runner:
-        yield Bench(site, tenant, operator, runner)
+        yield Bench(ctx, tenant, operator, runner)

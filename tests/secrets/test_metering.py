@@ -223,9 +223,9 @@ def test_a_prediction_is_charged_once_whether_or_not_the_job_asks(bench, start, 
     assert silent.sent[-1].headers["authorization"] == "Bearer r8_real-token"
 
 
-def test_the_tiers_spend_on_shared_keys_holds_across_runs(bench, start, site, operator):
+def test_the_tiers_spend_on_shared_keys_holds_across_runs(bench, start, ctx, operator):
     bench.set("OPENAI_API_KEY", "sk-operators", shared=True)
-    small = accounts.create(site, operator, "small", "free")
+    small = accounts.create(ctx, operator, "small", "free")
     first, second = (start("OPENAI_API_KEY", tenant=small) for _ in range(2))
     dear = MINI | {"model": "dear-7b"}
 
@@ -283,10 +283,10 @@ def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
     assert job(f"{ANTHROPIC}/messages", job.key, SONNET | {"messages": own_tool}).first == 200
 
 
-def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, site, operator):
+def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, ctx, operator):
     bench.set("KEY", "sk-operators", hosts=["api.openai.com", "api.replicate.com"], shared=True)
     maker, later = start("KEY"), start("KEY")
-    stranger = start("KEY", tenant=accounts.create(site, operator, "other", "pro"))
+    stranger = start("KEY", tenant=accounts.create(ctx, operator, "other", "pro"))
     maker(f"{OPENAI}/responses", maker.key, MINI | STREAM)
     maker(f"{REPLICATE}/predictions", maker.key, {"input": {}})
 
@@ -304,10 +304,10 @@ def test_an_operator_can_share_a_key_that_is_not_a_models(bench, start):
     assert job.sent[0].first == "/find?key=search-key"
 
 
-def test_the_note_joins_each_kind_of_system_prompt(start, site):
+def test_the_note_joins_each_kind_of_system_prompt(start, ctx):
     zone = "Pacific/Kiritimati"
     job, plain = start(guardrails={"prompt": True}, timezone=zone), start()
-    days = {site.now().astimezone(ZoneInfo(zone)).date().isoformat()}
+    days = {ctx.now().astimezone(ZoneInfo(zone)).date().isoformat()}
     terse = [{"type": "text", "text": "Be terse."}]
 
     job(CHAT, body=MINI)
@@ -316,7 +316,7 @@ def test_the_note_joins_each_kind_of_system_prompt(start, site):
     job(f"{OPENAI}/responses", body={"model": "gpt-4o-mini", "input": "Hi"})
     plain(CHAT, body=json.dumps(MINI, indent=3))
 
-    days.add(site.now().astimezone(ZoneInfo(zone)).date().isoformat())
+    days.add(ctx.now().astimezone(ZoneInfo(zone)).date().isoformat())
     bare, joined, blocks, responses = (request.json for request in job.sent)
     note = responses["instructions"]
     assert any(day in note for day in days)

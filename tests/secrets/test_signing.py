@@ -77,13 +77,13 @@ def test_what_cannot_safely_be_signed_for_aws_is_refused(bench):
     assert job.sent == []
 
 
-def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(bench, site, operator):
+def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(bench, ctx, operator):
     bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
     job = bench.job("AWS")
     request = signed(auth.SigV4Auth, "sqs", fake_key(job), "POST", "https://aws.test/", BODY)
 
     async def slowly():
-        secret_store.remove(site, operator, "acme", "AWS")
+        secret_store.remove(ctx, operator, "acme", "AWS")
         yield BODY.encode()
 
     with pytest.raises(Refusal, match="changed while"):

@@ -60,43 +60,43 @@ def test_a_wrong_secret_is_refused_without_showing_it(name, given, message):
     assert VALUE not in str(caught.value)
 
 
-def test_a_value_is_stored_sealed_and_never_shown(bench, site, operator, tenant):
+def test_a_value_is_stored_sealed_and_never_shown(bench, ctx, operator, tenant):
     with pytest.raises(Invalid, match="add --host"):
         bench.set("KEY", VALUE)
     bench.set("KEY", "the-first-value", hosts=["a.test"], places=["body"])
     bench.set("KEY", VALUE)
     bench.set("OPENAI_API_KEY", VALUE, shared=True)
 
-    page = secret_store.listed(site, operator, "acme", limit=1)
+    page = secret_store.listed(ctx, operator, "acme", limit=1)
     assert [(s["name"], s["hosts"], s["places"]) for s in page["items"]] == [
         ("KEY", ["a.test"], ["body"])
     ]
-    assert secret_store.listed(site, operator, "acme", page["next"])["items"][0]["shared"]
-    assert not any(VALUE.encode() in f.read_bytes() for f in site.settings.home.rglob("*.db*"))
-    with site.db.read() as tx:
+    assert secret_store.listed(ctx, operator, "acme", page["next"])["items"][0]["shared"]
+    assert not any(VALUE.encode() in f.read_bytes() for f in ctx.settings.home.rglob("*.db*"))
+    with ctx.db.read() as tx:
         assert secret_store.missing(tx, tenant.id, ["NO", "KEY", "OPENAI_API_KEY"]) == ["NO"]
         assert list(tx.scalars(sa.select(audit.c.kind))).count("secret.set") == 3
 
 
-def test_tenants_and_roles_are_kept_apart(bench, site, operator):
-    other = accounts.create(site, operator, "other", "free")
+def test_tenants_and_roles_are_kept_apart(bench, ctx, operator):
+    other = accounts.create(ctx, operator, "other", "free")
     owner, developer = Caller("o", Role.OWNER, "other"), Caller("d", Role.DEVELOPER, "acme")
     bench.set("GITHUB_TOKEN", VALUE)
     bench.set("OPENAI_API_KEY", VALUE, shared=True)
 
     assert bench.job("GITHUB_TOKEN", tenant=other).env == {}
     for forbidden in (
-        lambda: secret_store.put(site, developer, "-", "GH_TOKEN", {"value": VALUE}),
-        lambda: secret_store.put(site, owner, "-", "GH_TOKEN", {"value": VALUE, "shared": True}),
-        lambda: secret_store.remove(site, owner, "-", "OPENAI_API_KEY", shared=True),
-        lambda: secret_store.listed(site, owner, "acme"),
+        lambda: secret_store.put(ctx, developer, "-", "GH_TOKEN", {"value": VALUE}),
+        lambda: secret_store.put(ctx, owner, "-", "GH_TOKEN", {"value": VALUE, "shared": True}),
+        lambda: secret_store.remove(ctx, owner, "-", "OPENAI_API_KEY", shared=True),
+        lambda: secret_store.listed(ctx, owner, "acme"),
     ):
         with pytest.raises(Forbidden):
             forbidden()
     with pytest.raises(NotFound, match="is a shared key"):
-        secret_store.remove(site, owner, "-", "OPENAI_API_KEY")
+        secret_store.remove(ctx, owner, "-", "OPENAI_API_KEY")
 
-    with site.db.write(other.id) as tx:
+    with ctx.db.write(other.id) as tx:
         tx.execute(sa.update(table).filter_by(name="GITHUB_TOKEN").values(owner=other.id))
     with pytest.raises(Damaged):
         bench.job("GITHUB_TOKEN", tenant=other)
@@ -118,15 +118,13 @@ bad-key={VALUE}
 """
 
 
-def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, site, operator):
+def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, ctx, operator):
     def load(**more):
-        return secret_store.import_env(
-            site, operator, "acme", {"name": ".env", "text": ENV, **more}
-        )
+        return secret_store.import_env(ctx, operator, "acme", {"name": ".env", "text": ENV, **more})
 
     with pytest.raises(Invalid, match=r"\.env, bad-key: "):
         load(only=["GITHUB_TOKEN", "bad-key"])
-    assert secret_store.listed(site, operator, "acme")["items"] == []
+    assert secret_store.listed(ctx, operator, "acme")["items"] == []
 
     result = load()
     skipped = " ".join(s["name"] for s in result["skipped"])
@@ -145,15 +143,15 @@ def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, site, operat
     assert job.sent[0].headers["x-key"] == "pa$$ #word"
 
 
-def test_the_inventory_names_what_a_task_could_use_and_read(bench, site, operator, tenant):
+def test_the_inventory_names_what_a_task_could_use_and_read(bench, ctx, operator, tenant):
     files = {"app/.env": f"PORT=1\nAPI_KEY={VALUE}", "app/deploy.sh": f"t={GITHUB}"}
     files |= {"unseen/.env": f"API_KEY={VALUE}", "app/node_modules/a/test.js": GITHUB}
-    Desk(site, tenant).push({path: text.encode() for path, text in files.items()})
+    Desk(ctx, tenant).push({path: text.encode() for path, text in files.items()})
     bench.set("GITHUB_TOKEN", VALUE)
     env = {"LOG_LEVEL": "information", "DB_PASSWORD": VALUE}
     bench.job("GITHUB_TOKEN", "UNSET", allow=["api.github.com"], read=["app/"], env=env)
 
-    [task] = inventory.inventory(site, operator, "acme")["items"]
+    [task] = inventory.inventory(ctx, operator, "acme")["items"]
 
     assert [(s["name"], s["kind"], s["hosts"]) for s in task["secrets"]] == [
         ("GITHUB_TOKEN", "plain", ["api.github.com"]),
@@ -179,10 +177,10 @@ def test_the_commands_import_a_file_as_windows_saves_it(owner, bench, tmp_path, 
     assert re.search(r"CRM_PASSWORD .*crm.test", owner("secret", "inventory").stdout)
 
 
-def test_only_an_operator_sets_a_shared_key(site, operator, owner):
+def test_only_an_operator_sets_a_shared_key(ctx, operator, owner):
     share = ("secret", "set", "OPENAI_API_KEY", "--shared")
     owner(*share, input=VALUE, code=1)
-    key = api_keys.create(site, operator, None, Role.OPERATOR)["key"]
+    key = api_keys.create(ctx, operator, None, Role.OPERATOR)["key"]
     owner(*share, input=VALUE, env={"MIDWATCH_API_KEY": key})
     assert [(s["name"], s["shared"]) for s in owner("secret", "ls", json=True)] == [
         ("OPENAI_API_KEY", True)

@@ -25,7 +25,7 @@ def refusal(job, *arguments, **options):
     return caught.value
 
 
-def test_a_placeholder_is_shaped_like_the_key_and_the_same_each_night(bench, site, operator):
+def test_a_placeholder_is_shaped_like_the_key_and_the_same_each_night(bench, ctx, operator):
     bench.set("OPENAI_API_KEY", KEY, shared=True)
     placeholder = bench.job("OPENAI_API_KEY").env["OPENAI_API_KEY"]
     assert placeholder.startswith("sk-proj-midwatch")
@@ -34,7 +34,7 @@ def test_a_placeholder_is_shaped_like_the_key_and_the_same_each_night(bench, sit
 
     bench.set("OPENAI_API_KEY", KEY + "longer", shared=True)
     assert bench.job("OPENAI_API_KEY").env == {"OPENAI_API_KEY": placeholder}
-    other = accounts.create(site, operator, "other", "free")
+    other = accounts.create(ctx, operator, "other", "free")
     assert bench.job("OPENAI_API_KEY", tenant=other).env["OPENAI_API_KEY"] != placeholder
 
 
@@ -132,7 +132,7 @@ def test_the_token_stands_for_a_hosts_only_secret(bench):
         assert refusal(job, url, bearer).reason == "token_as_key"
 
 
-def test_no_request_uses_a_value_once_it_was_replaced_or_removed(bench, site, operator):
+def test_no_request_uses_a_value_once_it_was_replaced_or_removed(bench, ctx, operator):
     bench.set("KEY", KEY, hosts=["api.example.test"])
     job = bench.job("KEY")
     headers = {"X-Key": job.env["KEY"]}
@@ -148,7 +148,7 @@ def test_no_request_uses_a_value_once_it_was_replaced_or_removed(bench, site, op
     assert bench.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
     assert refusal(job, API, headers, revoked={"KEY"}).reason == "secret_revoked"
 
-    secret_store.remove(site, operator, "acme", "KEY")
+    secret_store.remove(ctx, operator, "acme", "KEY")
     assert refusal(job, API, headers).reason == "secret_revoked"
     assert not bench.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
     assert len(job.sent) == 2

@@ -18,8 +18,8 @@ def overrides():
 
 
 @pytest.fixture
-def api(site):
-    with TestClient(create_app(site)) as api:
+def api(ctx):
+    with TestClient(create_app(ctx)) as api:
         yield api
 
 
@@ -44,10 +44,10 @@ def test_without_temporal_the_api_is_alive_but_not_ready(api):
     assert api.get("/healthz").status_code == 200
 
 
-def test_metrics_count_open_runs_and_name_no_tenant(site, tenant, api):
-    now = site.now()
+def test_metrics_count_open_runs_and_name_no_tenant(ctx, tenant, api):
+    now = ctx.now()
     row = {"tenant_id": tenant.id, "task": "t", "workspace": "w", "trigger": "api", "actor": "a"}
-    with site.db.write(tenant.id) as tx:
+    with ctx.db.write(tenant.id) as tx:
         for status, hours in (("queued", 1), ("queued", 0), ("paused", 5), ("failed", 9)):
             then = now - timedelta(hours=hours)
             runs.insert(tx, **row, status=status, queued_at=then, admitted_at=then)
@@ -62,11 +62,11 @@ def test_metrics_count_open_runs_and_name_no_tenant(site, tenant, api):
     assert tenant.name not in text
 
 
-def test_the_api_adds_the_metrics_of_the_worker_beside_it(site, api):
+def test_the_api_adds_the_metrics_of_the_worker_beside_it(ctx, api):
     assert ("midwatch_pool_idle",) not in samples(api.get("/metrics").text)
-    with metrics.serving(site.settings.metrics_listen):
+    with metrics.serving(ctx.settings.metrics_listen):
         assert ("midwatch_pool_idle",) in samples(api.get("/metrics").text)
-        assert httpx.get(f"http://{site.settings.metrics_listen}/readyz").status_code == 200
+        assert httpx.get(f"http://{ctx.settings.metrics_listen}/readyz").status_code == 200
 
 
 @pytest.mark.parametrize("listen", ["8421", "127.0.0.1:http", "127.0.0.1:70000"])

@@ -31,11 +31,11 @@ def changed(settings, **values):
     return Settings(**settings.model_dump() | values)
 
 
-def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(site, front, authority):
-    site.bucket.put("greeting", b"hello")
+def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(ctx, front, authority):
+    ctx.bucket.put("greeting", b"hello")
     heard = []
-    front.forward(port_of(site.settings.s3_url), overhear=heard.append)
-    secure = changed(site.settings, s3_url=f"https://{front.address}", s3_region="eu-north-1")
+    front.forward(port_of(ctx.settings.s3_url), overhear=heard.append)
+    secure = changed(ctx.settings, s3_url=f"https://{front.address}", s3_region="eu-north-1")
 
     with closing(Bucket(secure)) as bucket, pytest.raises(Unavailable):
         bucket.get("greeting")
@@ -46,10 +46,10 @@ def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(site, front, 
 
 
 def test_temporal_is_reached_with_a_client_certificate_and_a_key_never_goes_in_the_clear(
-    temporal, site, front, authority
+    temporal, ctx, front, authority
 ):
     def version(**values):
-        with closing(Temporal(changed(site.settings, **values), site.keyring)) as line:
+        with closing(Temporal(changed(ctx.settings, **values), ctx.keyring)) as line:
             ask = GetSystemInfoRequest()
             return line.call(lambda c: c.workflow_service.get_system_info(ask), 10).server_version
 

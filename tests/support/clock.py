@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 
 class Clock:
-    """Takes the place of `site.now`, and stands still until it is moved.
+    """Takes the place of `ctx.now`, and stands still until it is moved.
 
     It starts in the past, so that nothing stamped by the real clock looks stale to it.
     """

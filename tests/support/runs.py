@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 
 def workflow(stack, record, action):
     """`action(handle)` on the run's workflow in Temporal."""
-    return stack.site.temporal.call(
+    return stack.ctx.temporal.call(
         lambda client: action(client.get_workflow_handle(record["workflow_id"])), timeout=60
     )
 
@@ -21,7 +21,7 @@ def printed(client, run, text):
 
 
 def attempts_of(stack, run):
-    with stack.site.db.read() as tx:
+    with stack.ctx.db.read() as tx:
         return attempts.of_run(tx, run)
 
 
@@ -35,7 +35,7 @@ def containers_of(stack, run):
 
 def slots_taken(stack, tenant_id=None):
     held = sa.select(sa.func.count()).where(runs.runs.c.status.in_(ACTIVE))
-    with stack.site.db.read() as tx:
+    with stack.ctx.db.read() as tx:
         return tx.execute(held.filter_by(tenant_id=tenant_id) if tenant_id else held).scalar()
 
 

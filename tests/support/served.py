@@ -12,15 +12,15 @@ from tests.support.serving import serving
 
 
 @pytest.fixture
-def url(site):
-    accounts.bootstrap(site)
-    with serving(create_app(site)) as url:
+def url(ctx):
+    accounts.bootstrap(ctx)
+    with serving(create_app(ctx)) as url:
         yield url
 
 
 @pytest.fixture
-def owner(site, operator, tenant, url, tmp_path):
+def owner(ctx, operator, tenant, url, tmp_path):
     """The CLI, as the owner of `tenant`."""
-    key = api_keys.create(site, operator, tenant.name, Role.OWNER)["key"]
+    key = api_keys.create(ctx, operator, tenant.name, Role.OWNER)["key"]
     with closing(Cli(tmp_path, {"MIDWATCH_URL": url, "MIDWATCH_API_KEY": key}, tenant.name)) as cli:
         yield cli

@@ -5,7 +5,7 @@ import secrets
 from datetime import timedelta
 
 from midwatch.model.runs.activity_io import Request
-from midwatch.model.runs.placement import Host
+from midwatch.model.runs.placement import HostCapacity
 from midwatch.model.runs.run import ACTIVE, Outcome, Reason, Status
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import TiB
@@ -22,64 +22,66 @@ LOST = Outcome(Status.FAILED, Reason.SANDBOX_LOST, "The sandbox died.")
 BROKEN = Outcome(Status.FAILED, Reason.PLATFORM, "The step provision failed.")
 
 
-class Floor:
-    def __init__(self, site, slots=100):
-        self.site, self.slots, self.starts = site, slots, None
+class Simulator:
+    def __init__(self, ctx, slots=100):
+        self.ctx, self.slots, self.starts = ctx, slots, None
         self._arrivals = itertools.count()
         self.pass_time(0)
 
     def pass_time(self, seconds):
-        self.site.now.time += timedelta(seconds=seconds)
-        with self.site.db.write("hosts") as tx:
-            now = self.site.now()
-            hosts.beat(tx, Host("host", TiB, self.slots, ["default"], False, now, self.starts))
+        self.ctx.now.time += timedelta(seconds=seconds)
+        with self.ctx.db.write("hosts") as tx:
+            now = self.ctx.now()
+            hosts.beat(
+                tx, HostCapacity("host", TiB, self.slots, ["default"], False, now, self.starts)
+            )
 
     def task(self, tenant, name="report", **keys):
-        draft = revisions.Draft(TaskSpec(command="true", **keys))
-        (view,) = revisions.apply(self.site, INSTALLATION, tenant.name, {name: draft})
-        revisions.approve(self.site, INSTALLATION, tenant.name, name, view["digest"])
+        draft = revisions.TaskDraft(TaskSpec(command="true", **keys))
+        (view,) = revisions.apply(self.ctx, INSTALLATION, tenant.name, {name: draft})
+        revisions.approve(self.ctx, INSTALLATION, tenant.name, name, view["digest"])
 
-    def ask(self, tenant, task="report", site=None):
+    def ask(self, tenant, task="report", ctx=None):
         """Admit a new run, and give its id."""
         workflow = Workflow(secrets.token_hex(8), secrets.token_hex(8))
         # The clock stands still, and no two runs may seem to have come at the same instant.
-        arrived = self.site.now() + timedelta(microseconds=next(self._arrivals))
+        arrived = self.ctx.now() + timedelta(microseconds=next(self._arrivals))
         request = Request(tenant.name, task, queued_at=arrived.isoformat())
-        return admission.admit(site or self.site, workflow, request).run_id
+        return admission.admit(ctx or self.ctx, workflow, request).run_id
 
     def ask_again(self, tenant, run_id, *, knows_its_id=True):
         run = self[run_id]
         request = Request(tenant.name, run.task, run_id=run_id if knows_its_id else None)
-        admission.admit(self.site, Workflow(run.workflow_id, run.workflow_run_id), request)
+        admission.admit(self.ctx, Workflow(run.workflow_id, run.workflow_run_id), request)
 
     def work(self, run_id, seconds):
         """The job starts, if it has not yet, and runs for this long."""
-        run, now = self[run_id], self.site.now()
+        run, now = self[run_id], self.ctx.now()
         assert run.status is Status.RUNNING
         self.pass_time(seconds)
-        with self.site.db.write(run.tenant_id) as tx:
+        with self.ctx.db.write(run.tenant_id) as tx:
             began = attempts.get(tx, run.current).started_at or now
-            attempts.update(tx, run.current, started_at=began, seen_at=self.site.now())
+            attempts.update(tx, run.current, started_at=began, seen_at=self.ctx.now())
             runs.update(tx, run_id, started_at=run.started_at or now)
 
     def settle(self, run_id, outcome=SUCCEEDED):
-        settlement.settle(self.site, self[run_id].current, outcome)
+        settlement.settle(self.ctx, self[run_id].current, outcome)
 
     def finish(self, run_id, seconds=1, outcome=SUCCEEDED):
         self.work(run_id, seconds)
         self.settle(run_id, outcome)
 
     def order(self, verb, tenant, run_id):
-        getattr(control, verb)(self.site, INSTALLATION, tenant.name, run_id)
+        getattr(control, verb)(self.ctx, INSTALLATION, tenant.name, run_id)
 
     def running(self):
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return [run.id for run in runs.where(tx, runs.runs.c.status.in_(ACTIVE))]
 
     def billed(self, tenant, month=None):
-        (row,) = usage.rows(self.site, INSTALLATION, tenant.name, month)
+        (row,) = usage.rows(self.ctx, INSTALLATION, tenant.name, month)
         return row["runs"], row["sandbox_seconds"]
 
     def __getitem__(self, run_id):
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return runs.get(tx, run_id)

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from midwatch.model.access import Role
-from midwatch.service.context import open_site
+from midwatch.service.context import open_context
 from midwatch.service.tenants import accounts, api_keys
 from midwatch.settings import Settings
 from midwatch.stack import layout, state, system
@@ -22,7 +22,7 @@ class Stack:
     """Keyword arguments are settings, which `up` gets as variables. None leaves one out.
 
     Naming `s3_url`, `temporal_address`, `docker_host` or `database_url` makes the stack use that
-    service instead of its own; so two stacks that name the same ones are two hosts of one site.
+    service instead of its own; so two stacks that name the same ones are two hosts of one system.
     """
 
     def __init__(self, home, **settings):
@@ -49,7 +49,7 @@ class Stack:
 
     def down(self):
         self._exits.close()
-        for name in ("site", "operator"):
+        for name in ("ctx", "operator"):
             vars(self).pop(name, None)
         self.cli("down")
 
@@ -63,9 +63,9 @@ class Stack:
         return Settings(home=self.home, **self._chosen)
 
     @cached_property
-    def site(self):
+    def ctx(self):
         """For looking behind the API: the stack's database, bucket and Temporal."""
-        return self._exits.enter_context(open_site(self.settings))
+        return self._exits.enter_context(open_context(self.settings))
 
     @cached_property
     def operator(self):
@@ -74,11 +74,11 @@ class Stack:
 
     def new_tenant(self, folder, tier="power", role=Role.OWNER):
         name = f"tenant-{secrets.token_hex(4)}"
-        accounts.create(self.site, api_keys.INSTALLATION, name, tier)
+        accounts.create(self.ctx, api_keys.INSTALLATION, name, tier)
         return self.cli_for(role, name, folder)
 
     def cli_for(self, role, tenant=None, folder=None):
-        key = api_keys.create(self.site, api_keys.INSTALLATION, tenant, Role(role))["key"]
+        key = api_keys.create(self.ctx, api_keys.INSTALLATION, tenant, Role(role))["key"]
         env = {"MIDWATCH_URL": self.status["api_url"], "MIDWATCH_API_KEY": key}
         return Cli(folder or self.home, env, tenant)
 

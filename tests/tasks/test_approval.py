@@ -31,7 +31,7 @@ def test_an_unapproved_task_is_refused_at_every_entrance(midwatch, stack):
 
     typed = {"tenant": midwatch.tenant, "task": "new"}
     with pytest.raises(WorkflowFailureError) as caught:
-        stack.site.temporal.call(
+        stack.ctx.temporal.call(
             lambda c: c.execute_workflow(
                 "RunTask", typed, id=midwatch.tenant, task_queue="midwatch"
             )
@@ -39,7 +39,7 @@ def test_an_unapproved_task_is_refused_at_every_entrance(midwatch, stack):
     assert_refused(stack, caught.value.cause.details[0])
 
     alarm = f"midwatch:{midwatch.tenant}:new"
-    stack.site.temporal.call(lambda c: c.get_schedule_handle(alarm).trigger())
+    stack.ctx.temporal.call(lambda c: c.get_schedule_handle(alarm).trigger())
     eventually(lambda: len(client.runs.list(task="new", status="refused")) == 4)
     assert_refused(stack, client.runs.list(task="new")[0])
 

@@ -5,14 +5,14 @@ from tests.workspaces.serving import serving
 
 
 @pytest.fixture
-def desk(site, tenant):
-    return Desk(site, tenant)
+def desk(ctx, tenant):
+    return Desk(ctx, tenant)
 
 
 @pytest.fixture
-def cli(site, tenant, tmp_path):
+def cli(ctx, tenant, tmp_path):
     """The CLI and its `.client`, as the tenant's owner, on an API with no worker."""
-    with serving(site, tenant, tmp_path) as cli:
+    with serving(ctx, tenant, tmp_path) as cli:
         yield cli
 
 

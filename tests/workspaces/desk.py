@@ -16,9 +16,9 @@ from tests.workspaces.guests import LawlessGuest, file_entry
 
 
 class Desk:
-    def __init__(self, site, tenant, workspace="default"):
-        self.site, self.tenant, self.workspace = site, tenant, workspace
-        self.at = (site, INSTALLATION, tenant.name, workspace)
+    def __init__(self, ctx, tenant, workspace="default"):
+        self.ctx, self.tenant, self.workspace = ctx, tenant, workspace
+        self.at = (ctx, INSTALLATION, tenant.name, workspace)
 
     def entries(self, **which):
         items = Decoder(reads.manifest(*self.at, **which))
@@ -43,8 +43,8 @@ class Desk:
     def start(self, guest=None, base_version=None, **spec):
         spec = TaskSpec(command="true", workspace=self.workspace, **spec)
         revision = tasks.Revision(secrets.token_hex(8), spec, None)
-        with self.site.db.write(self.tenant.id) as tx:
-            tasks.put(tx, self.tenant.id, "task", revision, self.site.now(), one_off=False)
+        with self.ctx.db.write(self.tenant.id) as tx:
+            tasks.put(tx, self.tenant.id, "task", revision, self.ctx.now(), one_off=False)
             run = runs.insert(
                 tx,
                 tenant_id=self.tenant.id,
@@ -57,16 +57,16 @@ class Desk:
                 base_version=base_version,
                 status=Status.RUNNING,
                 attempt=1,
-                queued_at=self.site.now(),
+                queued_at=self.ctx.now(),
             )
-        job = Job(self.site, run, guest or LawlessGuest())
-        transfer.sync_in(self.site, job.attempt, job.guest)
+        job = Job(self.ctx, run, guest or LawlessGuest())
+        transfer.sync_in(self.ctx, job.attempt, job.guest)
         return job
 
 
 @dataclass
 class Job:
-    site: object
+    ctx: object
     run: runs.Run
     guest: LawlessGuest
 
@@ -75,19 +75,19 @@ class Job:
         return Attempt(self.run.tenant_id, self.run.id, self.run.attempt)
 
     def sync_out(self):
-        return transfer.sync_out(self.site, self.attempt, self.guest)
+        return transfer.sync_out(self.ctx, self.attempt, self.guest)
 
     def settle(self, keep=True):
         def finish(tx, committed):
             status = Status.SUCCEEDED if keep else Status.FAILED
-            now = self.site.now()
+            now = self.ctx.now()
             runs.update(tx, self.run.id, status=status, version=committed.version, finished_at=now)
             return committed
 
-        return transfer.commit(self.site, self.run, keep=keep, finish=finish)
+        return transfer.commit(self.ctx, self.run, keep=keep, finish=finish)
 
     def is_settled(self):
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return runs.find(tx, id=self.run.id).finished_at is not None
 
     def end(self, keep=True):

@@ -8,10 +8,10 @@ from tests.support.cli import Cli
 
 
 @contextmanager
-def serving(site, tenant, folder):
-    key = api_keys.create(site, api_keys.INSTALLATION, tenant.name, Role.OWNER)["key"]
+def serving(ctx, tenant, folder):
+    key = api_keys.create(ctx, api_keys.INSTALLATION, tenant.name, Role.OWNER)["key"]
     with (
-        api.serving(create_app(site)) as url,
+        api.serving(create_app(ctx)) as url,
         closing(Cli(folder, {"MIDWATCH_URL": url, "MIDWATCH_API_KEY": key})) as cli,
     ):
         yield cli

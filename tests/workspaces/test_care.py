@@ -13,7 +13,7 @@ from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
 from midwatch.records.schema import metadata
 from midwatch.service.admin import backup, recovery
-from midwatch.service.context import open_site
+from midwatch.service.context import open_context
 from midwatch.service.runs import logs
 from midwatch.service.tasks import revisions
 from midwatch.service.tenants import accounts
@@ -38,8 +38,8 @@ def server_cli(settings, home, bucket):
     return Cli(home.parent, env)
 
 
-def rows(site):
-    with site.db.read() as tx:
+def rows(ctx):
+    with ctx.db.read() as tx:
         return {t.name: sorted(map(repr, tx.execute(sa.select(t)))) for t in metadata.sorted_tables}
 
 
@@ -50,11 +50,11 @@ def filled(desk):
     job.guest.write("a", b"two")
     job.guest.remove("dropped")
     job.end()
-    Blobs(desk.site.bucket, desk.site.keyring, desk.tenant.id).put("log", b"output")
+    Blobs(desk.ctx.bucket, desk.ctx.keyring, desk.tenant.id).put("log", b"output")
     return desk
 
 
-def test_a_backup_restores_into_a_new_home(filled, site, settings, tmp_path):
+def test_a_backup_restores_into_a_new_home(filled, ctx, settings, tmp_path):
     server_cli(settings, settings.home, settings.s3_bucket)("backup", tmp_path / "copy")
     secret = settings.master_key_path.read_bytes().strip()
     assert not any(secret in p.read_bytes() for p in (tmp_path / "copy").rglob("*") if p.is_file())
@@ -67,9 +67,9 @@ def test_a_backup_restores_into_a_new_home(filled, site, settings, tmp_path):
     refused = cli("restore", "copy", "--master-key", "wrong", code=1)
     assert "is not the one that sealed" in refused.stderr
     cli("restore", "copy", "--master-key", settings.master_key_path)
-    with open_site(new) as restored:
+    with open_context(new) as restored:
         desk = Desk(restored, filled.tenant)
-        assert rows(restored) == rows(site)
+        assert rows(restored) == rows(ctx)
         assert desk.files(version=1) == filled.files(version=1)
         assert Blobs(restored.bucket, restored.keyring, desk.tenant.id).get("log") == b"output"
         assert verify.verify(*desk.at)["ok"]
@@ -77,38 +77,38 @@ def test_a_backup_restores_into_a_new_home(filled, site, settings, tmp_path):
             backup.restore(restored, tmp_path / "copy")
 
 
-def test_a_backup_follows_a_prune_and_moves_to_postgres_and_back(filled, site, postgres, tmp_path):
+def test_a_backup_follows_a_prune_and_moves_to_postgres_and_back(filled, ctx, postgres, tmp_path):
     folder = tmp_path / "copy"
-    first = backup.back_up(site, folder)
+    first = backup.back_up(ctx, folder)
     prune.prune(*filled.at, timedelta())
-    second = backup.back_up(site, folder)
+    second = backup.back_up(ctx, folder)
     objects = [path for path in (folder / "objects").rglob("*") if path.is_file()]
     assert first["bytes"] > second["bytes"] == sum(path.stat().st_size for path in objects)
 
-    values = {"s3_bucket": f"{site.settings.s3_bucket}-2", "database_url": postgres.new_database()}
-    with open_site(type(site.settings)(**dict(site.settings) | values)) as restored:
+    values = {"s3_bucket": f"{ctx.settings.s3_bucket}-2", "database_url": postgres.new_database()}
+    with open_context(type(ctx.settings)(**dict(ctx.settings) | values)) as restored:
         backup.restore(restored, folder)
-        assert rows(restored) == rows(site)
+        assert rows(restored) == rows(ctx)
         desk = Desk(restored, filled.tenant)
         desk.push({"b": b"three"})
         assert desk.files() == {"a": b"two", "b": b"three"}
         assert backup.back_up(restored, folder)["objects"] == second["objects"] + 1
 
 
-def test_a_wrong_or_incomplete_backup_folder_is_refused(filled, site, tmp_path):
+def test_a_wrong_or_incomplete_backup_folder_is_refused(filled, ctx, tmp_path):
     (tmp_path / "photo.jpg").write_bytes(b"mine")
     with pytest.raises(Conflict, match="not empty"):
-        backup.back_up(site, tmp_path)
+        backup.back_up(ctx, tmp_path)
     with pytest.raises(Invalid, match="not a whole backup"):
-        backup.restore(site, tmp_path)
-    backup.back_up(site, tmp_path / "copy")
+        backup.restore(ctx, tmp_path)
+    backup.back_up(ctx, tmp_path / "copy")
     next((tmp_path / "copy").glob("objects/tenants/*/packs/*")).write_bytes(b"short")
     values = {
-        "s3_bucket": f"{site.settings.s3_bucket}-2",
+        "s3_bucket": f"{ctx.settings.s3_bucket}-2",
         "database_url": f"sqlite:///{tmp_path}/db",
     }
     with (
-        open_site(type(site.settings)(**dict(site.settings) | values)) as new,
+        open_context(type(ctx.settings)(**dict(ctx.settings) | values)) as new,
         pytest.raises(Damaged, match="cut off"),
     ):
         backup.restore(new, tmp_path / "copy")
@@ -119,7 +119,7 @@ def test_the_bucket_and_the_master_key_are_enough(filled, settings, tmp_path):
     cli = server_cli(new, new.home, new.s3_bucket)
     found = cli("recover", "--master-key", settings.master_key_path, json=True)
     assert found == {"tenants": ["acme"], "versions": 2, "problems": []}
-    with open_site(new) as recovered:
+    with open_context(new) as recovered:
         desk = Desk(recovered, filled.tenant)
         assert history.log(*desk.at) == history.log(*filled.at)
         assert (desk.files(), desk.files(version=1)) == (filled.files(), filled.files(version=1))
@@ -128,25 +128,25 @@ def test_the_bucket_and_the_master_key_are_enough(filled, settings, tmp_path):
 
 
 def test_rotation_rewrites_only_keys_and_retires_the_old_one(
-    filled, site, settings, operator, tmp_path
+    filled, ctx, settings, operator, tmp_path
 ):
     def data():
-        return {found.name: site.bucket.get(found.name) for found in site.bucket.list("tenants/")}
+        return {found.name: ctx.bucket.get(found.name) for found in ctx.bucket.list("tenants/")}
 
     before, old = data(), shutil.copy(settings.master_key_path, tmp_path / "old")
     assert server_cli(settings, settings.home, settings.s3_bucket)("rotate-key", json=True) == {
         "keys": 2
     }
-    later = accounts.create(site, operator, "later", "power")  # By a process that ran all along.
-    with open_site(settings) as restarted:
+    later = accounts.create(ctx, operator, "later", "power")  # By a process that ran all along.
+    with open_context(settings) as restarted:
         assert Desk(restarted, filled.tenant).files() == {"a": b"two"}
         assert restarted.keyring.of(later.id)
     assert data() == before
     with pytest.raises(Damaged):
-        Keyring(site.bucket, old).of(filled.tenant.id)
+        Keyring(ctx.bucket, old).of(filled.tenant.id)
 
 
-def test_a_rotation_that_is_cut_short_loses_no_key(filled, site, settings, monkeypatch):
+def test_a_rotation_that_is_cut_short_loses_no_key(filled, ctx, settings, monkeypatch):
     real, writes = Bucket.put, iter([True])
 
     def put_once(*given):
@@ -155,61 +155,59 @@ def test_a_rotation_that_is_cut_short_loses_no_key(filled, site, settings, monke
 
     monkeypatch.setattr(Bucket, "put", put_once)
     with pytest.raises(StopIteration):
-        site.keyring.rotate()
+        ctx.keyring.rotate()
     monkeypatch.undo()
-    assert Keyring(site.bucket, settings.master_key_path).tenants() == {filled.tenant.id: "acme"}
-    assert Keyring(site.bucket, settings.master_key_path).installation()
-    site.keyring.rotate()
+    assert Keyring(ctx.bucket, settings.master_key_path).tenants() == {filled.tenant.id: "acme"}
+    assert Keyring(ctx.bucket, settings.master_key_path).installation()
+    ctx.keyring.rotate()
     assert len(settings.master_key_path.read_text().split()) == 1
 
 
 @pytest.mark.parametrize("owner", ["tenant", "installation"])
-def test_a_backup_keeps_the_last_copy_of_a_key(filled, site, tmp_path, owner):
+def test_a_backup_keeps_the_last_copy_of_a_key(filled, ctx, tmp_path, owner):
     name = f"keys/{filled.tenant.id if owner == 'tenant' else owner}"
-    backup.back_up(site, tmp_path / "copy")
-    key = site.bucket.get(name)
-    site.bucket.delete([name])
+    backup.back_up(ctx, tmp_path / "copy")
+    key = ctx.bucket.get(name)
+    ctx.bucket.delete([name])
     with pytest.raises(Conflict, match=f"{name} is not in the bucket"):
-        backup.back_up(site, tmp_path / "copy")
+        backup.back_up(ctx, tmp_path / "copy")
     assert (tmp_path / "copy/objects" / name).read_bytes() == key
 
 
 def test_a_backup_keeps_the_last_copy_of_a_log_and_a_skill(
-    site, settings, operator, tenant, tmp_path
+    ctx, settings, operator, tenant, tmp_path
 ):
-    draft = revisions.Draft(TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)])
-    revisions.apply(site, operator, tenant.name, {"nightly": draft})
-    log = logs.LogWriter(site, add_run(site, tenant, "nightly").current)
+    draft = revisions.TaskDraft(TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)])
+    revisions.apply(ctx, operator, tenant.name, {"nightly": draft})
+    log = logs.LogWriter(ctx, add_run(ctx, tenant, "nightly").current)
     log.write(logs.STDOUT, b"output", 6)
     log.flush()
-    whole = backup.back_up(site, tmp_path / "copy")
+    whole = backup.back_up(ctx, tmp_path / "copy")
     assert whole["warnings"] == []
-    blobs = {
-        o.name: site.bucket.get(o.name) for o in site.bucket.list(f"tenants/{tenant.id}/blobs/")
-    }
-    site.bucket.delete([min(blobs)])
-    site.bucket.put(max(blobs), b"cut off")
+    blobs = {o.name: ctx.bucket.get(o.name) for o in ctx.bucket.list(f"tenants/{tenant.id}/blobs/")}
+    ctx.bucket.delete([min(blobs)])
+    ctx.bucket.put(max(blobs), b"cut off")
 
     cli = server_cli(settings, settings.home, settings.s3_bucket)
     for _ in range(2):
         assert "damaged in the bucket (2, such as" in cli("backup", tmp_path / "copy").stderr
     assert {name: (tmp_path / "copy/objects" / name).read_bytes() for name in blobs} == blobs
-    [warning] = backup.back_up(site, tmp_path / "new")["warnings"]
+    [warning] = backup.back_up(ctx, tmp_path / "new")["warnings"]
     assert "this backup lacks them too" in warning
 
 
-def test_a_backup_takes_no_pack_that_is_cut_off(filled, site, tmp_path):
-    site.bucket.put(next(site.bucket.list(f"tenants/{filled.tenant.id}/packs/")).name, b"short")
+def test_a_backup_takes_no_pack_that_is_cut_off(filled, ctx, tmp_path):
+    ctx.bucket.put(next(ctx.bucket.list(f"tenants/{filled.tenant.id}/packs/")).name, b"short")
     with pytest.raises(Damaged, match="has 5 bytes"):
-        backup.back_up(site, tmp_path / "copy")
+        backup.back_up(ctx, tmp_path / "copy")
 
 
-def test_a_restore_into_the_old_bucket_keeps_its_later_versions(filled, site, settings, tmp_path):
-    backup.back_up(site, tmp_path / "copy")
+def test_a_restore_into_the_old_bucket_keeps_its_later_versions(filled, ctx, settings, tmp_path):
+    backup.back_up(ctx, tmp_path / "copy")
     filled.push({"b": b"3"})
     filled.push({"b": b"4"})
     values = {"database_url": f"sqlite:///{tmp_path}/db"}
-    with open_site(type(settings)(**dict(settings) | values)) as restored:
+    with open_context(type(settings)(**dict(settings) | values)) as restored:
         backup.restore(restored, tmp_path / "copy")
         desk = Desk(restored, filled.tenant)
         assert desk.push({"c": b"5"})["version"] == 5
@@ -217,9 +215,9 @@ def test_a_restore_into_the_old_bucket_keeps_its_later_versions(filled, site, se
         assert desk.files() == {"a": b"two", "b": b"4", "c": b"5"}
 
 
-def test_a_rotation_does_not_bring_a_destroyed_key_back(site, tenant, monkeypatch):
+def test_a_rotation_does_not_bring_a_destroyed_key_back(ctx, tenant, monkeypatch):
     real, name = Bucket.put, f"keys/{tenant.id}"
-    removal = threading.Thread(target=site.keyring.destroy, args=[tenant.id])
+    removal = threading.Thread(target=ctx.keyring.destroy, args=[tenant.id])
 
     def put_after_removal(bucket, target, data):
         if target == name:
@@ -228,6 +226,6 @@ def test_a_rotation_does_not_bring_a_destroyed_key_back(site, tenant, monkeypatc
         real(bucket, target, data)
 
     monkeypatch.setattr(Bucket, "put", put_after_removal)
-    site.keyring.rotate()
+    ctx.keyring.rotate()
     removal.join()
-    assert site.keyring.tenants() == {}
+    assert ctx.keyring.tenants() == {}

@@ -19,7 +19,7 @@ from midwatch.model.errors import Conflict, Damaged, Invalid, OverLimit, Unavail
 from midwatch.model.files import paths
 from midwatch.model.units import MiB
 from midwatch.service.admin import backup
-from midwatch.service.context import open_site
+from midwatch.service.context import open_context
 from midwatch.service.workspaces import prune
 from midwatch.service.workspaces.views import open_store, view
 from midwatch.storage.reader import Reader
@@ -332,18 +332,18 @@ def test_a_failed_runs_deletions_can_be_pushed_after_a_prune(files, desk, here, 
 @pytest.mark.parametrize(("later", "first"), [(0, "pull"), (1, "pull"), (2, "pull"), (1, "push")])
 def test_work_that_a_restore_lost_survives_in_a_folder(files, desk, here, tmp_path, later, first):
     files.push(here)
-    backup.back_up(desk.site, tmp_path / "copy")
+    backup.back_up(desk.ctx, tmp_path / "copy")
     newer = {"a.txt": b"newer", "only-here": b"newer"}
     files.push(make(here, newer))
-    old = desk.site.settings
+    old = desk.ctx.settings
     values = {"s3_bucket": f"{old.s3_bucket}-2", "database_url": f"sqlite:///{tmp_path}/db"}
-    with open_site(type(old)(**dict(old) | values)) as site:
-        backup.restore(site, tmp_path / "copy")
-        restored = Desk(site, desk.tenant)
+    with open_context(type(old)(**dict(old) | values)) as ctx:
+        backup.restore(ctx, tmp_path / "copy")
+        restored = Desk(ctx, desk.tenant)
         for n in range(later):
             restored.push({"dir/b.txt": b"since %d" % n})
         expected = restored.files()
-        with serving(site, desk.tenant, tmp_path) as cli:
+        with serving(ctx, desk.tenant, tmp_path) as cli:
             getattr(cli.client.files, first)(here)
             cli.client.files.push(here, delete=True)
         assert restored.files().items() >= newer.items()
@@ -398,7 +398,7 @@ def test_limits_are_refused_before_anything_is_sent(files, desk, here, monkeypat
         files.push(here)
     with pytest.raises(Invalid, match="over 255 bytes"):
         files.write("n" * 256, b"")
-    assert not list(desk.site.bucket.list("tenants/"))
+    assert not list(desk.ctx.bucket.list("tenants/"))
 
 
 def test_watch_keeps_both_sides_in_step_and_stops_at_a_bulk_delete(files, desk, here):

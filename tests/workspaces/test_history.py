@@ -105,18 +105,18 @@ def test_a_runs_changes_are_those_against_what_it_was_given(desk):
     assert history.log(*desk.at)["items"][0]["run"] == job.run.id
 
 
-def test_files_are_their_tenants_alone(desk, site, operator):
+def test_files_are_their_tenants_alone(desk, ctx, operator):
     job = desk.start()
     job.guest.write("a", b"1")
     job.end()
-    other = Desk(site, accounts.create(site, operator, "other", "power"))
+    other = Desk(ctx, accounts.create(ctx, operator, "other", "power"))
     assert other.files() == {}
     with pytest.raises(NotFound):
         other.files(run=job.run.id)
     with pytest.raises(Forbidden):
-        reading.read(site, Caller("key", Role.OWNER, "other"), "acme", "default", "a")
+        reading.read(ctx, Caller("key", Role.OWNER, "other"), "acme", "default", "a")
     with pytest.raises(Forbidden):
-        prune.prune(site, Caller("key", Role.DEVELOPER, "acme"), "acme", None, timedelta())
+        prune.prune(ctx, Caller("key", Role.DEVELOPER, "acme"), "acme", None, timedelta())
 
 
 def test_a_bad_or_cut_off_push_commits_nothing(cli, desk):

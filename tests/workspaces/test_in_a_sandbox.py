@@ -160,4 +160,4 @@ def test_a_restored_installation_carries_on(dockerd, tmp_path):
         async def scheduled(client):
             return [found.id async for found in await client.list_schedules()]
 
-        eventually(lambda: any(task in id_ for id_ in new.site.temporal.call(scheduled)))
+        eventually(lambda: any(task in id_ for id_ in new.ctx.temporal.call(scheduled)))

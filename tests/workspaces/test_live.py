@@ -10,7 +10,7 @@ from midwatch.service.sync.live import LiveSync
 
 def start(desk, **spec):
     job = desk.start(sync="live", **spec)
-    rounds = LiveSync(desk.site, job.attempt, job.guest)
+    rounds = LiveSync(desk.ctx, job.attempt, job.guest)
 
     def finish(contents):
         for path, content in contents.items():
@@ -86,11 +86,11 @@ def test_every_rule_holds_while_live(desk):
 
 
 def test_a_chatty_job_cannot_fill_the_audit_trail(desk, monkeypatch):
-    monkeypatch.setattr(live, "_MOST_AUDITED", 2)
+    monkeypatch.setattr(live, "_MAX_AUDITED", 2)
     job, finish, _ = start(desk)
     for n in range(4):
         finish({f"{n}/{m}": b"" for m in range(80)})
-    with desk.site.db.read() as tx:
+    with desk.ctx.db.read() as tx:
         entries = tx.execute(audit.select().filter_by(run_id=job.run.id)).all()
     assert [(e.detail["added"], len(e.detail["paths"])) for e in entries] == [(80, 50)] * 2
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from midwatch.model.files.merge import merge
 from midwatch.model.files.tree import EMPTY, Change, Node, diff, is_folder, walk
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 from tests.workspaces.guests import LawlessGuest
 
 PATHS = st.lists(st.sampled_from(["a", "b.txt"]), min_size=1, max_size=3).map("/".join)
@@ -55,7 +55,7 @@ def test_a_merge_keeps_all_that_neither_side_removed_and_nothing_else(
     trees = TreesInMemory()
 
     def applied(root, changes):
-        draft = Draft(trees, root)
+        draft = TreeEditor(trees, root)
         merged = merge(draft, changes, yielding)
         root = draft.save()
         return root, {path: node.entry(path) for path, node in walk(trees, root)}, merged

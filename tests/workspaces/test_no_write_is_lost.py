@@ -151,12 +151,12 @@ class Workspace(RuleBasedStateMachine):
             assert self.desk.files(version=version["version"]) == self.versions[version["version"]]
 
 
-def test_no_write_is_lost(site, tenant, files, tmp_path):
+def test_no_write_is_lost(ctx, tenant, files, tmp_path):
     names = (f"w{n}" for n in count())
 
     def machine():
         name = next(names)
-        return Workspace(Desk(site, tenant, name), files, tmp_path / name)
+        return Workspace(Desk(ctx, tenant, name), files, tmp_path / name)
 
     chosen = settings(
         max_examples=10,
@@ -164,5 +164,5 @@ def test_no_write_is_lost(site, tenant, files, tmp_path):
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(machine, settings=chosen)
-    repair_markers(site)
-    assert verify.verify(*Desk(site, tenant).at[:3])["problems"] == []
+    repair_markers(ctx)
+    assert verify.verify(*Desk(ctx, tenant).at[:3])["problems"] == []

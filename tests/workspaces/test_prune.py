@@ -17,11 +17,11 @@ NOTHING = timedelta()
 
 
 def in_bucket(desk, kind):
-    return list(desk.site.bucket.list(f"tenants/{desk.tenant.id}/{kind}/"))
+    return list(desk.ctx.bucket.list(f"tenants/{desk.tenant.id}/{kind}/"))
 
 
-def test_prune_frees_what_only_old_versions_need(desk, site, tenant):
-    kept, elsewhere = os.urandom(MiB), Desk(site, tenant, "elsewhere")
+def test_prune_frees_what_only_old_versions_need(desk, ctx, tenant):
+    kept, elsewhere = os.urandom(MiB), Desk(ctx, tenant, "elsewhere")
     elsewhere.push({"x": b"1"})
     elsewhere.push({"x": b"2"})
     desk.push({"kept": kept, "dropped": os.urandom(3 * MiB)})
@@ -95,9 +95,9 @@ def test_a_reader_follows_chunks_that_a_prune_moves(desk, monkeypatch):
     desk.push({"dropped": None})
     _, reading = reads.read(*desk.at, "kept")
 
-    def locate_then_prune(site, chunks):
+    def locate_then_prune(ctx, chunks):
         monkeypatch.undo()
-        places = real(site, chunks)
+        places = real(ctx, chunks)
         assert prune.prune(*desk.at, NOTHING)["freed_bytes"] > 0
         return places
 
@@ -123,11 +123,11 @@ def test_a_prune_that_another_overtakes_starts_again(desk, monkeypatch):
     desk.push({"a": b"1"})
     real = store._locate
 
-    def overtaken(site, chunks):
+    def overtaken(ctx, chunks):
         monkeypatch.undo()
         desk.push({"a": b"2"})
         prune.prune(*desk.at, NOTHING)
-        return real(site, chunks)
+        return real(ctx, chunks)
 
     monkeypatch.setattr(store, "_locate", overtaken)
     prune.prune(*desk.at, NOTHING)
@@ -135,11 +135,11 @@ def test_a_prune_that_another_overtakes_starts_again(desk, monkeypatch):
 
 
 def test_an_unrecorded_pack_goes_only_once_its_writer_must_be_dead(desk, monkeypatch):
-    Store(desk.site, desk.tenant.id).packs.write({b"id": b"data"})
+    Store(desk.ctx, desk.tenant.id).packs.write({b"id": b"data"})
     prune.prune(*desk.at, NOTHING)
     assert len(in_bucket(desk, "packs")) == 1
-    later = desk.site.now() + timedelta(hours=25)
-    monkeypatch.setattr(desk.site, "now", lambda: later)
+    later = desk.ctx.now() + timedelta(hours=25)
+    monkeypatch.setattr(desk.ctx, "now", lambda: later)
     prune.prune(*desk.at, NOTHING)
     assert in_bucket(desk, "packs") == []
 
@@ -169,10 +169,10 @@ def test_runs_and_prunes_at_once_lose_nothing(desk):
 def test_the_version_that_was_the_head_at_the_cutoff_stays(desk, monkeypatch):
     desk.push({"a": b"1"})
     desk.push({"a": b"2"})
-    later = desk.site.now() + timedelta(days=60)
+    later = desk.ctx.now() + timedelta(days=60)
     with monkeypatch.context() as patch:
         patch.setattr("midwatch.service.workspaces.store.LONGEST_WRITE", timedelta(days=61))
-        patch.setattr(desk.site, "now", lambda: later)
+        patch.setattr(desk.ctx, "now", lambda: later)
         desk.push({"a": b"last night"})
         assert prune.prune(*desk.at, timedelta(days=30))["versions"] == 1
     assert desk.files(version=2) == {"a": b"2"}

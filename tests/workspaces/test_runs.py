@@ -36,7 +36,7 @@ def test_a_run_commits_what_it_added_changed_and_deleted(desk):
     }
     assert desk.files() == {"keep": b"1", "dir/change": b"two", "new/deep/file": b"4"}
     assert desk.files(version=1) == {"keep": b"1", "dir/change": b"2", "dir/delete": b"3"}
-    with desk.site.db.read() as tx:
+    with desk.ctx.db.read() as tx:
         entry = tx.execute(audit.select().filter_by(run_id=job.run.id)).one()
     assert entry.detail["paths"] == [
         "deleted dir/delete",
@@ -67,12 +67,12 @@ def test_each_step_can_be_repeated_and_a_failed_finish_moves_nothing(desk):
     desk.push({"a": b"1"})
     job = desk.start()
     desk.push({"late": b"2"})
-    transfer.sync_in(desk.site, job.attempt, job.guest)
+    transfer.sync_in(desk.ctx, job.attempt, job.guest)
     assert job.guest.files() == {"a": b"1"}
     job.guest.write("b", b"3")
     assert job.sync_out() == job.sync_out()
     with pytest.raises(ZeroDivisionError):
-        transfer.commit(desk.site, job.run, keep=True, finish=lambda *_: 1 / 0)
+        transfer.commit(desk.ctx, job.run, keep=True, finish=lambda *_: 1 / 0)
     assert "b" not in desk.files()
     assert job.settle().version == job.settle().version == 3
 
@@ -83,7 +83,7 @@ def test_an_attempt_that_was_replaced_stores_nothing(desk):
     listing = job.guest.list_files
 
     def replaced_meanwhile(most_bytes):
-        with desk.site.db.write(desk.tenant.id) as tx:
+        with desk.ctx.db.write(desk.tenant.id) as tx:
             runs.update(tx, job.run.id, attempt=2)
         return listing(most_bytes)
 
@@ -92,7 +92,7 @@ def test_an_attempt_that_was_replaced_stores_nothing(desk):
         job.sync_out()
     with pytest.raises(NotFound):
         desk.files(run=job.run.id)
-    assert not list(desk.site.bucket.list("tenants/"))
+    assert not list(desk.ctx.bucket.list("tenants/"))
 
 
 def test_a_run_can_start_from_an_older_version(desk):

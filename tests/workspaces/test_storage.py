@@ -33,11 +33,11 @@ def overrides(request):
 
 
 def packs_of(desk):
-    return [found.name for found in desk.site.bucket.list(f"tenants/{desk.tenant.id}/packs/")]
+    return [found.name for found in desk.ctx.bucket.list(f"tenants/{desk.tenant.id}/packs/")]
 
 
-def test_the_bucket_does_what_the_store_counts_on(site):
-    bucket = site.bucket
+def test_the_bucket_does_what_the_store_counts_on(ctx):
+    bucket = ctx.bucket
     bucket.put_new("d/b", b"first")
     bucket.put_new("d/b", b"second")
     bucket.put("d/a", b"0123456789")
@@ -49,18 +49,18 @@ def test_the_bucket_does_what_the_store_counts_on(site):
     bucket.delete(["d/a", "d/a"])
     with pytest.raises(NotFound):
         bucket.get("d/a")
-    wrong = Bucket(site.settings.model_copy(update={"s3_access_key": "somebody"}))
+    wrong = Bucket(ctx.settings.model_copy(update={"s3_access_key": "somebody"}))
     with pytest.raises(Unavailable, match="InvalidAccessKeyId"):
         wrong.get("d/b")
     wrong.close()
 
 
-def test_the_bucket_shows_no_name_and_no_content(site, tenant):
-    Desk(site, tenant, "payroll").push({"salaries/june.csv": b"confidential"})
-    blobs = Blobs(site.bucket, site.keyring, tenant.id)
+def test_the_bucket_shows_no_name_and_no_content(ctx, tenant):
+    Desk(ctx, tenant, "payroll").push({"salaries/june.csv": b"confidential"})
+    blobs = Blobs(ctx.bucket, ctx.keyring, tenant.id)
     blobs.put("logs/nightly", b"confidential")
     assert blobs.get("logs/nightly") == b"confidential"
-    everything = b"".join(o.name.encode() + site.bucket.get(o.name) for o in site.bucket.list())
+    everything = b"".join(o.name.encode() + ctx.bucket.get(o.name) for o in ctx.bucket.list())
     for word in (b"payroll", b"salaries", b"june", b"confidential", b"nightly", b"acme"):
         assert word not in everything
 
@@ -74,7 +74,7 @@ def test_only_new_chunks_are_stored(desk):
 
 
 def test_damage_is_named_and_never_read_as_content(desk):
-    bucket = desk.site.bucket
+    bucket = desk.ctx.bucket
     desk.push({"a": os.urandom(1000)})
     [first] = packs_of(desk)
     desk.push({"a": os.urandom(1000)})
@@ -97,10 +97,10 @@ def test_damage_is_named_and_never_read_as_content(desk):
         assert not any("version 2" in problem for problem in problems)
 
 
-def test_an_object_opens_only_for_its_tenant_and_master_key(site, tenant, operator, tmp_path):
-    other = accounts.create(site, operator, "other", "power")
+def test_an_object_opens_only_for_its_tenant_and_master_key(ctx, tenant, operator, tmp_path):
+    other = accounts.create(ctx, operator, "other", "power")
     new_master_key(tmp_path / "wrong")
-    stranger = Keyring(site.bucket, tmp_path / "wrong")
+    stranger = Keyring(ctx.bucket, tmp_path / "wrong")
     for attempt in (
         lambda: stranger.of(tenant.id),
         stranger.rotate,
@@ -108,17 +108,17 @@ def test_an_object_opens_only_for_its_tenant_and_master_key(site, tenant, operat
     ):
         with pytest.raises(Damaged, match="is not the one that sealed"):
             attempt()
-    site.bucket.put(f"keys/{other.id}", site.bucket.get(f"keys/{tenant.id}"))
+    ctx.bucket.put(f"keys/{other.id}", ctx.bucket.get(f"keys/{tenant.id}"))
     with pytest.raises(Damaged, match="swapped"):
-        Keyring(site.bucket, site.settings.master_key_path).of(other.id)
+        Keyring(ctx.bucket, ctx.settings.master_key_path).of(other.id)
 
 
-def test_the_storage_limit_refuses_whole_and_leaves_a_way_out(site, operator, tmp_path):
+def test_the_storage_limit_refuses_whole_and_leaves_a_way_out(ctx, operator, tmp_path):
     (tmp_path / "tiers.toml").write_text('[tiny]\nstorage = "3MiB"\n')
-    site = replace(
-        site, settings=site.settings.model_copy(update={"tiers_file": tmp_path / "tiers.toml"})
+    ctx = replace(
+        ctx, settings=ctx.settings.model_copy(update={"tiers_file": tmp_path / "tiers.toml"})
     )
-    desk = Desk(site, accounts.create(site, operator, "small", "tiny"))
+    desk = Desk(ctx, accounts.create(ctx, operator, "small", "tiny"))
     kept = {"kept": os.urandom(2 * MiB)}
     desk.push(kept)
     before, job = packs_of(desk), desk.start()
@@ -147,18 +147,18 @@ def test_a_marker_that_an_outage_left_out_is_written_later(desk, monkeypatch):
         patch.setattr(Bucket, "put", put)
         assert desk.push({"a": b"1"})["version"] == 1
     markers = f"tenants/{desk.tenant.id}/versions/"
-    assert not list(desk.site.bucket.list(markers))
-    repair_markers(desk.site)
-    assert len(list(desk.site.bucket.list(markers))) == 1
+    assert not list(desk.ctx.bucket.list(markers))
+    repair_markers(desk.ctx)
+    assert len(list(desk.ctx.bucket.list(markers))) == 1
 
 
-def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(desk, site, operator):
-    other = Desk(site, accounts.create(site, operator, "other", "power"))
+def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(desk, ctx, operator):
+    other = Desk(ctx, accounts.create(ctx, operator, "other", "power"))
     for each in (desk, other):
         each.push({"a": b"1"})
     for _ in range(2):
-        protected.erase(site, desk.tenant.id)
-    assert not [found for found in site.bucket.list() if desk.tenant.id in found.name]
+        protected.erase(ctx, desk.tenant.id)
+    assert not [found for found in ctx.bucket.list() if desk.tenant.id in found.name]
     with pytest.raises(NotFound):
-        site.keyring.of(desk.tenant.id)
+        ctx.keyring.of(desk.tenant.id)
     assert other.files() == {"a": b"1"}

@@ -8,7 +8,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 DIGEST = Path("digest.md")
-MOST_TURNS = 12
+MAX_TURNS = 12
 TASK = (
     "Read the notes in this workspace, and digest.md if it exists. Then answer with the whole "
     "new digest in Markdown: what was decided, what is open, and what is due soon."
@@ -75,7 +75,7 @@ def use(call):
 
 def main():
     messages = [{"role": "user", "content": TASK}]
-    for _ in range(MOST_TURNS):
+    for _ in range(MAX_TURNS):
         answer = ask(messages)
         if calls := answer.get("tool_calls"):
             messages += [answer, *map(use, calls)]
@@ -83,7 +83,7 @@ def main():
             DIGEST.write_text(digest + "\n")
             print(f"Updated {DIGEST}.")
             return
-    sys.exit(f"The model gave no digest in {MOST_TURNS} turns.")
+    sys.exit(f"The model gave no digest in {MAX_TURNS} turns.")
 
 
 main()

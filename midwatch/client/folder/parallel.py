@@ -16,7 +16,7 @@ _REPORT_EVERY = 0.1
 _TIME_TO_STOP = 1.0
 
 
-class Lanes:
+class ParallelDownload:
     """`progress` is called on the caller's thread alone, and `write` on two at once.
 
     When `run` raises, one call of `write` may still be waiting for a silent server.

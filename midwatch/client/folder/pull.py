@@ -11,7 +11,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from midwatch.client.folder.disk import Disk, fits
-from midwatch.client.folder.parallel import Lanes
+from midwatch.client.folder.parallel import ParallelDownload
 from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
 from midwatch.model.files import paths
@@ -62,7 +62,7 @@ class Pull:
                 self._write(wanted[path], content, coming[path])
 
             files = [wanted[path] for path in coming if wanted[path].kind is Kind.FILE]
-            lanes = Lanes(self._remote, files, self._progress)
+            lanes = ParallelDownload(self._remote, files, self._progress)
             lanes.run(write, version=None if run else number, run=run)
             for path in coming:
                 if wanted[path].kind is not Kind.FILE:

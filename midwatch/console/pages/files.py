@@ -11,7 +11,7 @@ from fastapi import Depends, Query, Response
 from midwatch.console.changes import changes_between
 from midwatch.console.code import Highlighter
 from midwatch.console.downloads import attachment, picture_type
-from midwatch.console.request_context import After, FormDep, Visit, VisitDep
+from midwatch.console.request_context import After, FormDep, RequestContext, VisitDep
 from midwatch.console.routing import Pages
 from midwatch.model.access import Caller
 from midwatch.model.errors import Invalid
@@ -19,7 +19,7 @@ from midwatch.model.files import paths
 from midwatch.model.files.types import DEFAULT_WORKSPACE, FileInfo, Pushed
 from midwatch.model.text.hidden_chars import lines_of, read
 from midwatch.model.units import KiB, MiB
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces import edits, history, reads
 
 router = Pages()
@@ -54,7 +54,7 @@ class Place:
         return reads.read(*self.asking, self.path, version=self.version, run=self.run)
 
     @property
-    def asking(self) -> tuple[Site, Caller, str, str]:
+    def asking(self) -> tuple[Context, Caller, str, str]:
         return *self.visit.asking, self.workspace
 
 
@@ -146,7 +146,9 @@ def restore(visit: VisitDep, place: PlaceDep) -> Response:
     return _at_head(visit, place, result, before, "restored")
 
 
-def _at_head(visit: Visit, place: Place, result: Pushed, before: int | None, done: str) -> Response:
+def _at_head(
+    visit: RequestContext, place: Place, result: Pushed, before: int | None, done: str
+) -> Response:
     done = "unchanged" if result["version"] == before else done
     return visit.go("files", place.workspace, path=place.path, done=done)
 

@@ -19,9 +19,9 @@ from midwatch.service.tasks import revisions
 
 router = Pages()
 
-_MOST_DRAWN = 5000
-_MOST_LANES = 60
-_MOST_GATES = 20
+_MAX_DRAWN = 5000
+_MAX_LANES = 60
+_MAX_GATES = 20
 
 
 class Lane(NamedTuple):
@@ -38,7 +38,7 @@ def home(visit: VisitDep, period: Literal["night", "week"] = "night") -> Respons
     now = visit.now
     since = yesterday_evening(now - timedelta(days=6 if period == "week" else 0))
     night = overnight(*visit.asking, since)
-    drawn = requests.listing(*visit.asking, since=since, limit=_MOST_DRAWN)
+    drawn = requests.listing(*visit.asking, since=since, limit=_MAX_DRAWN)
     known = revisions.listing(*visit.asking, None, MAX_PAGE_SIZE)["items"]
     if not known and not requests.listing(*visit.asking, limit=1)["items"]:
         return visit.page("welcome.html")
@@ -49,12 +49,12 @@ def home(visit: VisitDep, period: Literal["night", "week"] = "night") -> Respons
         "overnight.html",
         period=period,
         night=night,
-        gates=gates.waiting(*visit.asking, None, _MOST_GATES)["items"],
+        gates=gates.waiting(*visit.asking, None, _MAX_GATES)["items"],
         paused=[run for run in night["held"] if run["status"] == "paused"],
         troubles=_by_cause(night["trouble"]),
         axis=axis,
-        lanes=lanes[:_MOST_LANES],
-        partial=drawn["next"] is not None or len(lanes) > _MOST_LANES,
+        lanes=lanes[:_MAX_LANES],
+        partial=drawn["next"] is not None or len(lanes) > _MAX_LANES,
     )
 
 

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from midwatch.console import charts, output
 from midwatch.console.changes import changes_between
 from midwatch.console.downloads import attachment
-from midwatch.console.request_context import After, FormDep, Visit, VisitDep
+from midwatch.console.request_context import After, FormDep, RequestContext, VisitDep
 from midwatch.console.routing import Pages
 from midwatch.model.errors import NotFound
 from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
@@ -26,7 +26,7 @@ router = Pages()
 _Offset = Annotated[int, Query(ge=0, lt=2**62)]
 _LISTED = 50
 _STORY = 200
-_MOST_GATES = 1000
+_MAX_GATES = 1000
 
 
 @router.get("/runs")
@@ -40,7 +40,7 @@ def list_runs(
 @router.get("/runs/{run_id}")
 def show_run(visit: VisitDep, run_id: str, offset: _Offset | None = None) -> Response:
     if visit.may("operate"):  # A notification's link names no tenant.
-        visit.tenant = details.tenant_of_run(visit.site, visit.caller, run_id) or visit.tenant
+        visit.tenant = details.tenant_of_run(visit.ctx, visit.caller, run_id) or visit.tenant
     detail = details.run(*visit.asking, run_id)
     run = detail.record
     log = logs.read(*visit.asking, run_id, -output.WINDOW if offset is None else offset)
@@ -48,13 +48,13 @@ def show_run(visit: VisitDep, run_id: str, offset: _Offset | None = None) -> Res
         changes = changes_between(visit, run["workspace"], run=run_id)
     except NotFound:  # It has not ended, or it left none.
         changes = None
-    waiting = gates.waiting(*visit.asking, None, _MOST_GATES)["items"]
+    waiting = gates.waiting(*visit.asking, None, _MAX_GATES)["items"]
     return visit.page(
         "run.html",
         run=run,
         detail=detail,
         stamp=_stamp(detail),
-        steps=charts.step_chart(detail.steps, visit.site.now()),
+        steps=charts.step_chart(detail.steps, visit.ctx.now()),
         gates=[gate for gate in waiting if gate["run"] == run_id],
         window=output.window(log),
         window_size=output.WINDOW,
@@ -122,8 +122,8 @@ def _stamp(detail: RunDetail) -> str:
     return f"{run['status']}.{len(detail.steps)}" if run["status"] in OPEN else "over"
 
 
-def _temporal_url(visit: Visit, detail: RunDetail) -> str | None:
-    settings, workflow = visit.site.settings, detail.record["workflow_id"]
+def _temporal_url(visit: RequestContext, detail: RunDetail) -> str | None:
+    settings, workflow = visit.ctx.settings, detail.record["workflow_id"]
     if not (settings.temporal_ui_url and workflow and detail.workflow_run_id):
         return None
     steps = (

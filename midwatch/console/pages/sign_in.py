@@ -27,7 +27,7 @@ def ask_for_key(browser: BrowserDep, wanted: _Next = "/") -> Response:
 @router.post("/sign-in")
 def with_key(browser: BrowserDep, form: FormDep, wanted: _Next = "/") -> Response:
     try:
-        return _enter(browser, sessions.with_key(browser.site, form.text("key")), wanted)
+        return _enter(browser, sessions.with_key(browser.ctx, form.text("key")), wanted)
     except Unauthenticated:
         return _door(browser, wanted, "That key is unknown or was revoked; check it.")
 
@@ -47,14 +47,14 @@ def confirm_link(browser: BrowserDep, _checked: FormDep, token: str) -> Response
 
 def _with_link(browser: Browser, token: str) -> Response:
     try:
-        return _enter(browser, sessions.with_link(browser.site, token), "/")
+        return _enter(browser, sessions.with_link(browser.ctx, token), "/")
     except Unauthenticated as error:
         return _door(browser, "/", str(error))
 
 
 @router.form("/sign-out")
 def sign_out(browser: BrowserDep) -> Response:
-    sessions.sign_out(browser.site, browser.token)
+    sessions.sign_out(browser.ctx, browser.token)
     return RedirectResponse("/sign-in", 303)
 
 
@@ -72,6 +72,6 @@ def _door(browser: Browser, wanted: str, refusal: str | None = None, link: str =
 
 
 def _enter(browser: Browser, token: str, wanted: str) -> Response:
-    sessions.sign_out(browser.site, browser.token)
+    sessions.sign_out(browser.ctx, browser.token)
     browser.token = token
     return browser.remember(RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303))

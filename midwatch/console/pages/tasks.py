@@ -7,7 +7,7 @@ from fastapi import Response
 
 from midwatch.console import charts
 from midwatch.console.code import Highlighter, diff_rows
-from midwatch.console.request_context import After, FormDep, Visit, VisitDep
+from midwatch.console.request_context import After, FormDep, RequestContext, VisitDep
 from midwatch.console.routing import Pages
 from midwatch.model.page import PAGE_SIZE
 from midwatch.model.review.types import standing
@@ -77,7 +77,7 @@ def steer_schedule(visit: VisitDep, name: str, verb: Literal["pause", "resume"])
     return visit.go("tasks", name, done=f"{verb}d")
 
 
-def _about(visit: Visit, name: str) -> dict[str, Any]:
+def _about(visit: RequestContext, name: str) -> dict[str, Any]:
     detail = details.task(*visit.asking, name)
     recent = requests.listing(*visit.asking, task=name, limit=_CHARTED)["items"]
     schedule = Schedule.of(detail.spec)

@@ -11,4 +11,4 @@ router = Pages()
 
 @router.get("/tenants")
 def list_tenants(visit: VisitDep, after: After = None) -> Response:
-    return visit.page("tenants.html", found=accounts.page(visit.site, visit.caller, after))
+    return visit.page("tenants.html", found=accounts.page(visit.ctx, visit.caller, after))

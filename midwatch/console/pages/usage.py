@@ -10,7 +10,7 @@ from fastapi import Response
 
 from midwatch.console import charts, wording
 from midwatch.console.downloads import attachment
-from midwatch.console.request_context import After, Visit, VisitDep
+from midwatch.console.request_context import After, RequestContext, VisitDep
 from midwatch.console.routing import Pages
 from midwatch.model.billing.months import check_month, day_of, end_of, month_of, start_of
 from midwatch.model.billing.usage import Allowance, Grouping, UsageRow
@@ -72,7 +72,7 @@ def show_usage(visit: VisitDep, month: str | None = None, measure: _Measure = "r
 @router.get("/usage/all")
 def show_all(visit: VisitDep, month: str | None = None, after: After = None) -> Response:
     months = _months(visit, month)
-    found = usage.page(visit.site, visit.caller, None, months["month"], after=after)
+    found = usage.page(visit.ctx, visit.caller, None, months["month"], after=after)
     return visit.page("usage_all.html", **months, found=found)
 
 
@@ -81,13 +81,13 @@ def download_csv(
     visit: VisitDep, month: str | None = None, by: Grouping = "month", everyone: bool = False
 ) -> Response:
     month, tenant = _months(visit, month)["month"], None if everyone else visit.tenant
-    text = usage_csv(usage.rows(visit.site, visit.caller, tenant, month, by), by)
+    text = usage_csv(usage.rows(visit.ctx, visit.caller, tenant, month, by), by)
     name = f"usage-{tenant or 'all'}-{month}{f'-by-{by}' * (by != 'month')}.csv"
     return attachment(name, iter([text.encode()]), "text/csv; charset=utf-8")
 
 
-def _months(visit: Visit, wanted: str | None) -> dict[str, str]:
-    current = month_of(visit.site.now())
+def _months(visit: RequestContext, wanted: str | None) -> dict[str, str]:
+    current = month_of(visit.ctx.now())
     month = check_month(wanted or current)
     return {
         "month": month,

@@ -2,7 +2,7 @@
 
 const POLL_MS = 1000;
 const REDRAW_MS = 5000;
-const MOST_CHARACTERS = 500_000;
+const MAX_CHARACTERS = 500_000;
 
 const output = document.getElementById("output");
 const stamp = () => document.getElementById("summary").dataset.stamp;
@@ -13,7 +13,7 @@ function append(pieces) {
   for (const { stream, text } of pieces) {
     output.append(Object.assign(document.createElement("span"), { className: stream, textContent: text }));
   }
-  let excess = output.textContent.length - MOST_CHARACTERS;
+  let excess = output.textContent.length - MAX_CHARACTERS;
   while (excess > 0) {
     excess -= output.firstChild.textContent.length;
     output.firstChild.remove();

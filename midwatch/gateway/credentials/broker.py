@@ -7,7 +7,7 @@ from functools import partial
 
 from midwatch.gateway.credentials.background import Background
 from midwatch.gateway.credentials.database_login import DatabaseLogin, database_grants
-from midwatch.gateway.credentials.injector import Context, Passage
+from midwatch.gateway.credentials.injector import CredentialInjector, InjectorState
 from midwatch.gateway.credentials.meter import Meter, Terms
 from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.replies import FrameScrubber
@@ -26,7 +26,9 @@ class Credentials:
     def __init__(self, vault: Vault, terms: Terms, internal: Callable[[Destination], bool]) -> None:
         """Blocks. `internal` tells the hosts that the operator mapped for this tenant."""
         self._holdings = Holdings(vault)
-        self._context = Context(self._holdings, vault, Warnings(vault), Background(), internal)
+        self._context = InjectorState(
+            self._holdings, vault, Warnings(vault), Background(), internal
+        )
         self._meter = Meter(vault, terms, self._context.warnings, self._context.background)
         self.environment = self._holdings.environment
         self.names = tuple(self._holdings.grants)
@@ -41,7 +43,7 @@ class Credentials:
         is_token: Callable[[str], bool],
     ) -> Response:
         """Swap, sign, send, scrub and meter. Raises Refusal."""
-        passage = Passage(self._context, send, revoked, is_token)
+        passage = CredentialInjector(self._context, send, revoked, is_token)
         try:
             if endpoint := endpoint_of(request.destination.host, request.method, request.path):
                 shared = await passage.needs_shared_key(request)

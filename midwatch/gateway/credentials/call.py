@@ -19,14 +19,14 @@ from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.credentials.swap import KEY_HEADERS
 from midwatch.gateway.messages import PIECE, Body, Refusal, Request, Response
 from midwatch.model.errors import MidwatchError
-from midwatch.model.llm.calls import MOST_NODES, Tally, parse, too_dense
+from midwatch.model.llm.calls import MAX_NODES, UsageReader, parse, too_dense
 from midwatch.model.llm.prices import Asked
 from midwatch.model.llm.providers import Dialect
 from midwatch.model.units import MiB
 
 LARGEST_DOCUMENT = 32 * MiB
 
-_MOST_NODES_IN_A_REPLY = 2 * MOST_NODES  # It may echo the request.
+_MAX_NODES_IN_A_REPLY = 2 * MAX_NODES  # It may echo the request.
 _CANCEL_SECONDS = 5
 _PIECES_AHEAD = 16
 _POLL_SECONDS = 2
@@ -44,7 +44,7 @@ class Call:
     request: Request
     forward: Callable[[Request], Awaitable[Response]]
     asked: Asked
-    tally: Tally
+    tally: UsageReader
     shared: bool
     charge: Callable[["Call", bool], Awaitable[None]]
     claim: Callable[["Call"], Awaitable[None]]
@@ -196,15 +196,15 @@ class Call:
             return await asyncio.to_thread(take, data)
 
     def _take_document(self, content: bytes) -> bool:
-        if document := parse(content, _MOST_NODES_IN_A_REPLY):
+        if document := parse(content, _MAX_NODES_IN_A_REPLY):
             self.tally.take(document)
         return bool(document)
 
     def _take_reply(self, content: bytes) -> None:
-        if too_dense(content, _MOST_NODES_IN_A_REPLY):
+        if too_dense(content, _MAX_NODES_IN_A_REPLY):
             self.tally.take_unread(content)
         elif not self._take_document(content):  # Some servers stream without saying so.
-            for event in _EVENT_END.split(content, MOST_NODES):
+            for event in _EVENT_END.split(content, MAX_NODES):
                 self._take_event(event)
 
     def _take_event(self, event: bytes) -> bool:
@@ -212,9 +212,9 @@ class Call:
         data = b"\n".join(_DATA.findall(event))
         if data.strip() == b"[DONE]":
             self.tally.ended = True
-        elif too_dense(data, _MOST_NODES_IN_A_REPLY):
+        elif too_dense(data, _MAX_NODES_IN_A_REPLY):
             self.tally.take_unread(data)
-        elif document := parse(data, _MOST_NODES_IN_A_REPLY):
+        elif document := parse(data, _MAX_NODES_IN_A_REPLY):
             self.tally.take(document)
             # Code that reads `chunk.choices[0]` would fail on the chunk that has only the usage.
             return not (self.hides_usage and document.get("usage") and not document.get("choices"))

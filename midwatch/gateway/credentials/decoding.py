@@ -12,7 +12,7 @@ from midwatch.gateway.messages import PIECE, Body, Headers, Refusal, Response
 
 _Decoder = Callable[[bytes], Iterator[bytes]]
 
-_MOST_LAYERS = 3
+_MAX_LAYERS = 3
 # zstandard has no cap on its output, but this much input gives at most 8 MiB.
 _ZSTD_STEP = 256
 _ZSTD_WINDOW = 8 * 2**20  # The most that HTTP allows.
@@ -28,7 +28,7 @@ def encodings(headers: Headers) -> list[bytes]:
 
 
 def decoded(pieces: AsyncIterable[bytes], layers: list[bytes]) -> AsyncIterator[bytes]:
-    if len(layers) > _MOST_LAYERS or not all(layer in _DECODERS for layer in layers):
+    if len(layers) > _MAX_LAYERS or not all(layer in _DECODERS for layer in layers):
         raise _unreadable("in a way that the gateway cannot undo")
     stream = aiter(pieces)
     for layer in reversed(layers):

@@ -15,7 +15,7 @@ from midwatch.gateway.credentials.refusals import (
 )
 from midwatch.gateway.credentials.replies import scrub_body, scrub_head
 from midwatch.gateway.credentials.scrubber import Scrubber
-from midwatch.gateway.credentials.swap import KEY_HEADERS, Draft
+from midwatch.gateway.credentials.swap import KEY_HEADERS, OutgoingRequest
 from midwatch.gateway.credentials.vault import Bound, Holdings, Vault, Warnings
 from midwatch.gateway.messages import Destination, Request, Response, Send
 from midwatch.model.llm import prompts
@@ -32,7 +32,7 @@ _STEERING = (b"openai-organization", b"openai-project", b"x-http-method-override
 
 
 @dataclass(frozen=True)
-class Context:
+class InjectorState:
     holdings: Holdings
     vault: Vault
     warnings: Warnings
@@ -42,8 +42,8 @@ class Context:
 
 
 @dataclass(slots=True)
-class Passage:
-    context: Context
+class CredentialInjector:
+    context: InjectorState
     send: Send
     revoked: Collection[str]
     is_token: Callable[[str], bool]
@@ -51,7 +51,9 @@ class Passage:
     async def needs_shared_key(self, request: Request) -> bool:
         await self.context.holdings.freshen()
         bound = self.context.holdings.bound_to(request.destination)
-        return any(grant.secret.shared for grant in self._wanted(Draft.of(request), bound, b""))
+        return any(
+            grant.secret.shared for grant in self._wanted(OutgoingRequest.of(request), bound, b"")
+        )
 
     async def forward(
         self, sent: Request, *, to_model: bool = False, shared: bool = False
@@ -65,7 +67,7 @@ class Passage:
             body = await self._body(sent, bound, to_model)
             await holdings.freshen()  # A job can take its time over a body.
             bound = holdings.bound_to(destination)
-        draft = Draft.of(sent)
+        draft = OutgoingRequest.of(sent)
         wanted = self._wanted(draft, bound, body)
         for grant in wanted:
             if grant.secret.shared and not (shared or grant.secret.any_route):
@@ -95,7 +97,7 @@ class Passage:
         whole = request.body.whole or b""
         return b"" if MARK.encode() in whole and prompts.may_hold_one(whole) else whole
 
-    def _wanted(self, draft: Draft, bound: Bound, body: bytes) -> list[Grant]:
+    def _wanted(self, draft: OutgoingRequest, bound: Bound, body: bytes) -> list[Grant]:
         """The secrets that the request asks for, once each is seen to be allowed there."""
         head = draft.head()
         if head.find(b"eyJ") >= 0 and draft.swap_token(
@@ -129,7 +131,9 @@ class Passage:
             grant.secret.kind in _SIGNING and self.context.internal(destination)
         )
 
-    async def _send(self, draft: Draft, wanted: list[Grant], bound: Bound, body: bytes) -> Response:
+    async def _send(
+        self, draft: OutgoingRequest, wanted: list[Grant], bound: Bound, body: bytes
+    ) -> Response:
         context, refreshing, began = self.context, None, time.monotonic()
         signs = bool(bound.signers)
         for grant in wanted:
@@ -163,13 +167,13 @@ class Passage:
         task.add_done_callback(lambda _: context.refreshing.release())
         return await asyncio.shield(task)
 
-    def _swap_body(self, draft: Draft, grant: Grant, body: bytes) -> bytes:
+    def _swap_body(self, draft: OutgoingRequest, grant: Grant, body: bytes) -> bytes:
         secret = grant.secret
         if not (body and secret.in_bodies) or (secret.shared and not secret.any_route):
             return body
         return draft.swap_body(body, grant.placeholder, secret.value)
 
-    def _swap_head(self, draft: Draft, grant: Grant) -> bool:
+    def _swap_head(self, draft: OutgoingRequest, grant: Grant) -> bool:
         secret, fake = grant.secret, grant.placeholder
         if secret.shared and not secret.any_route:
             draft.drop_headers(*_STEERING)
@@ -177,7 +181,7 @@ class Passage:
         in_header = Place.HEADER in secret.places and draft.swap_headers(fake, secret.value)
         return draft.swap_target(fake, secret.value, secret.places) or in_header
 
-    async def _sign(self, draft: Draft, wanted: list[Grant], bound: Bound) -> None:
+    async def _sign(self, draft: OutgoingRequest, wanted: list[Grant], bound: Bound) -> None:
         """Last, since a signature covers what the swaps have changed."""
         if bound.signers:
             await self._sign_body(draft, wanted, bound)
@@ -185,7 +189,7 @@ class Passage:
             if grant.secret.kind == Kind.AWS:
                 await signing.sign_aws(draft, grant)
 
-    async def _sign_body(self, draft: Draft, wanted: list[Grant], bound: Bound) -> None:
+    async def _sign_body(self, draft: OutgoingRequest, wanted: list[Grant], bound: Bound) -> None:
         """The secret that the job signed with or named has the header; failing that, the first."""
         request, taken, spare = draft.request, set(), []
         await request.body.spool()

@@ -16,7 +16,7 @@ from midwatch.gateway.credentials.refusals import beyond_shared
 from midwatch.gateway.credentials.vault import Vault, Warnings
 from midwatch.gateway.messages import Body, Refusal, Request, Response
 from midwatch.model.llm import calls
-from midwatch.model.llm.calls import Document, Tally
+from midwatch.model.llm.calls import Document, UsageReader
 from midwatch.model.llm.prices import Asked, Prices
 from midwatch.model.llm.providers import Dialect, Endpoint
 from midwatch.model.units import format_money, format_size
@@ -25,7 +25,7 @@ from midwatch.model.units import format_money, format_size
 # overshoot a limit; further ones wait their turn, and then meet the limit.
 CALLS_UNDER_A_LIMIT = 8
 _CALLS_AT_ONCE = 64
-_MOST_REFERENCES = 5000
+_MAX_REFERENCES = 5000
 _PLAIN_PATH = re.compile(r"(?:/[\w-][\w.-]*)+", re.ASCII)
 
 Forward = Callable[[Request], Awaitable[Response]]
@@ -93,7 +93,7 @@ class Meter:
             request,
             forward,
             asked,
-            Tally(dialect),
+            UsageReader(dialect),
             shared,
             self._settle,
             self._claim,
@@ -227,7 +227,7 @@ class Meter:
     async def _check_own(self, host: str, ids: set[str]) -> None:
         if not ids:
             return
-        sound = len(ids) <= _MOST_REFERENCES and all(one.isprintable() for one in ids)
+        sound = len(ids) <= _MAX_REFERENCES and all(one.isprintable() for one in ids)
         if not sound or ids - await asyncio.to_thread(self._vault.claimed, host, ids):
             raise beyond_shared("names something stored at the provider that is not your tenant's")
 
@@ -257,7 +257,7 @@ def _unmeterable(document: Document | None) -> Refusal | None:
     if document is None:
         why = (
             f"is not a JSON object of at most {format_size(LARGEST_DOCUMENT)} and "
-            f"{calls.MOST_NODES:,} values; send it as one"
+            f"{calls.MAX_NODES:,} values; send it as one"
         )
     elif document.get("background"):
         why = "would run in the background; leave out `background`"

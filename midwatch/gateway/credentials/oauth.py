@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import parse_qsl, urlencode
 
 from midwatch.gateway.credentials.decoding import uncompressed
-from midwatch.gateway.credentials.swap import KEY_HEADERS, Draft
+from midwatch.gateway.credentials.swap import KEY_HEADERS, OutgoingRequest
 from midwatch.gateway.credentials.vault import Holdings, Vault
 from midwatch.gateway.messages import Body, Refusal, Response, Send
 from midwatch.model.llm.calls import Document, parse
@@ -30,7 +30,7 @@ _OPEN_FIELDS = {
 }
 
 
-def is_refresh(draft: Draft, body: bytes, grant: Grant) -> bool:
+def is_refresh(draft: OutgoingRequest, body: bytes, grant: Grant) -> bool:
     """Whether the request is this secret's grant, at its own token endpoint."""
     request, url = draft.request, oauth_grant(grant.secret.value).token_url
     if url and (request.destination.host, request.path) != (url.hostname, url.path or "/"):
@@ -40,14 +40,14 @@ def is_refresh(draft: Draft, body: bytes, grant: Grant) -> bool:
     return asked == ("POST", "refresh_token", grant.placeholder)
 
 
-def swap_access_token(draft: Draft, grant: Grant) -> None:
+def swap_access_token(draft: OutgoingRequest, grant: Grant) -> None:
     if real := grant.secret.access_token:
         draft.swap_headers(grant.access_token, real, KEY_HEADERS)
         draft.swap_target(grant.access_token, real, [Place.QUERY])
 
 
 async def refresh(
-    draft: Draft, body: bytes, name: str, holdings: Holdings, vault: Vault, send: Send
+    draft: OutgoingRequest, body: bytes, name: str, holdings: Holdings, vault: Vault, send: Send
 ) -> Response:
     """One at a time across all hosts: a provider that sees a rotated token again revokes it all."""
     while not await asyncio.to_thread(vault.begin_refresh, name, 2 * _PATIENCE):
@@ -73,7 +73,9 @@ async def refresh(
     return replace(response, body=Body(_like(response.body.whole or b"", shown)))
 
 
-async def _ask(draft: Draft, body: bytes, grant: Grant, send: Send) -> tuple[Response, Document]:
+async def _ask(
+    draft: OutgoingRequest, body: bytes, grant: Grant, send: Send
+) -> tuple[Response, Document]:
     real = oauth_grant(grant.secret.value)
     fields = _fields(body) | {"refresh_token": real.refresh_token}
     if real.client_secret:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
-from midwatch.gateway.credentials.swap import Draft
+from midwatch.gateway.credentials.swap import OutgoingRequest
 from midwatch.gateway.messages import Body, Destination, Refusal
 from midwatch.model.secrets.placeholders import Grant
 from midwatch.model.secrets.values import AwsKey, aws_key
@@ -39,7 +39,7 @@ def is_s3(destination: Destination) -> bool:
     return _S3_HOST.fullmatch(destination.host) is not None
 
 
-async def sign_aws(draft: Draft, grant: Grant) -> None:
+async def sign_aws(draft: OutgoingRequest, grant: Grant) -> None:
     """Sign again what the client signed: the same headers, time, region and service."""
     request, key = draft.request, aws_key(grant.secret.value)
     path, _, query = request.target.decode("latin-1").partition("?")
@@ -84,7 +84,7 @@ async def signatures(body: Body, grant: Grant) -> tuple[bytes, bytes]:
     return macs[0].digest(), macs[1].digest()
 
 
-def resign(draft: Draft, grant: Grant, fake: bytes, real: bytes) -> bool:
+def resign(draft: OutgoingRequest, grant: Grant, fake: bytes, real: bytes) -> bool:
     """Where the job signed with the placeholder, spell the real signature just as it did."""
     name = grant.secret.signature.header.encode()
     sent = draft.request.header(name.lower()) or b""
@@ -95,7 +95,7 @@ def resign(draft: Draft, grant: Grant, fake: bytes, real: bytes) -> bool:
     return False
 
 
-def add_signature(draft: Draft, grant: Grant, real: bytes) -> None:
+def add_signature(draft: OutgoingRequest, grant: Grant, real: bytes) -> None:
     signature = grant.secret.signature
     name, mark = signature.header.encode(), grant.placeholder.encode()
     sent = draft.request.header(name.lower()) or b""
@@ -104,7 +104,7 @@ def add_signature(draft: Draft, grant: Grant, real: bytes) -> None:
 
 
 async def _aws_signature(
-    draft: Draft,
+    draft: OutgoingRequest,
     key: AwsKey,
     scope: re.Match[str],
     time: str,
@@ -140,7 +140,7 @@ async def _aws_signature(
     return str(signer.signature(signer.string_to_sign(copy, signer.canonical_request(copy)), copy))
 
 
-async def _refuse_minting(draft: Draft, params: list[tuple[str, str]]) -> None:
+async def _refuse_minting(draft: OutgoingRequest, params: list[tuple[str, str]]) -> None:
     form = parse_qsl((await draft.request.body.read(64 * KiB) or b"").decode("latin-1"))
     actions = [value for name, value in params + form if name.lower() == "action"]
     whole = draft.request.body.whole is not None and (draft.request.body.length or 0) <= 64 * KiB
@@ -156,7 +156,7 @@ async def _sha256(body: Body) -> str:
     return digest.hexdigest()
 
 
-def _header(draft: Draft, name: str) -> str:
+def _header(draft: OutgoingRequest, name: str) -> str:
     return (draft.request.header(name.lower().encode()) or b"").decode("latin-1")
 
 

@@ -27,7 +27,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 @dataclass(slots=True)
-class Draft:
+class OutgoingRequest:
     """The request that will go upstream. The job's own stays as it is, for the audit trail."""
 
     request: Request
@@ -35,7 +35,7 @@ class Draft:
     echoes: dict[bytes, bytes] = field(default_factory=dict)  # More for the reply's scrubber.
 
     @classmethod
-    def of(cls, sent: Request) -> "Draft":
+    def of(cls, sent: Request) -> "OutgoingRequest":
         return cls(
             Request(
                 sent.destination,

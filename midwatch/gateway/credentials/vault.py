@@ -17,7 +17,7 @@ from midwatch.model.secrets.types import Kind
 
 _DESTINATIONS_REMEMBERED = 256
 _FORMER_KEPT = 16
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 
 class Reading(NamedTuple):
@@ -131,6 +131,6 @@ class Warnings:
 
     async def add(self, *messages: str) -> None:
         for message in messages:
-            if message not in self.told and len(self.told) < _MOST_WARNINGS:
+            if message not in self.told and len(self.told) < _MAX_WARNINGS:
                 self.told |= {message}
                 await asyncio.to_thread(self.vault.warn, message)

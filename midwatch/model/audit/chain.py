@@ -25,14 +25,14 @@ class Head(NamedTuple):
     baton: bytes = b""
 
 
-class Pin(NamedTuple):
+class Checkpoint(NamedTuple):
     """An entry's link, kept somewhere other than the trail."""
 
     seq: int
     link: bytes
 
     @classmethod
-    def read(cls, text: str) -> "Pin":
+    def read(cls, text: str) -> "Checkpoint":
         if not (match := _PIN.fullmatch(text.strip())):
             raise Invalid("That is no head of a trail; give one that `audit verify` printed.")
         return cls(int(match[1]), bytes.fromhex(match[2]))
@@ -55,7 +55,7 @@ def head_after(mac: Mac, seq: int, link: bytes) -> Head:
 
 
 def faults(
-    mac: Mac, trail: Iterable[Linked], head: Head, pins: Mapping[str, Pin]
+    mac: Mac, trail: Iterable[Linked], head: Head, pins: Mapping[str, Checkpoint]
 ) -> Iterator[Fault]:
     """All that is wrong with a trail, given in order. `pins` are named by where they were kept."""
     last, mended = Head(), None

@@ -36,7 +36,7 @@ _STRIPE_REMEMBERS = timedelta(hours=23)
 _LONGEST_WAIT = timedelta(hours=1)
 
 
-class Verdict(Enum):
+class ExportResult(Enum):
     TAKEN = auto()
     REFUSED = auto()  # There is a fault in this parcel, and sending it again would not help.
     LATER = auto()  # It was not taken, for a cause that would stop any parcel.
@@ -44,7 +44,7 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ExportRequest:
     """One request that is still to be made."""
 
     event: Event
@@ -65,16 +65,16 @@ def check_meters(names: Iterable[str]) -> None:
             raise Invalid(f"MIDWATCH_BILLING_METERS names {name!r}; use only {', '.join(METERS)}.")
 
 
-def parcels_of(event: Event, form: Format, meters: Iterable[str]) -> list[Parcel]:
+def parcels_of(event: Event, form: Format, meters: Iterable[str]) -> list[ExportRequest]:
     if form == "cloudevents":
-        return [Parcel(event, WHOLE, event.tenant)]
+        return [ExportRequest(event, WHOLE, event.tenant)]
     if event.billing_id is None:
         return []
     counted = [meter for meter in dict.fromkeys(meters) if METERS[meter](event.amounts)]
-    return [Parcel(event, meter, event.billing_id) for meter in counted]
+    return [ExportRequest(event, meter, event.billing_id) for meter in counted]
 
 
-def encode(parcel: Parcel) -> tuple[str, str]:
+def encode(parcel: ExportRequest) -> tuple[str, str]:
     """The request's media type and body. They are the same however often it is sent."""
     if parcel.meter == WHOLE:
         return "application/cloudevents+json", json.dumps(parcel.event.as_cloud_event())
@@ -88,16 +88,16 @@ def encode(parcel: Parcel) -> tuple[str, str]:
     return "application/x-www-form-urlencoded", urlencode(form)
 
 
-def judge(parcel: Parcel, status: int, body: str) -> Verdict:
+def judge(parcel: ExportRequest, status: int, body: str) -> ExportResult:
     # Stripe answers a repeat with a 400 that has no code of its own, only these words.
     if 200 <= status < 300 or f"already exists with identifier {parcel.id}" in body:
-        return Verdict.TAKEN
+        return ExportResult.TAKEN
     if status in (400, 402, 413, 422):
-        return Verdict.REFUSED
-    return Verdict.UNKNOWN if status >= 500 else Verdict.LATER
+        return ExportResult.REFUSED
+    return ExportResult.UNKNOWN if status >= 500 else ExportResult.LATER
 
 
-def could_count_twice(parcel: Parcel, now: datetime) -> bool:
+def could_count_twice(parcel: ExportRequest, now: datetime) -> bool:
     since = parcel.in_doubt_since
     return parcel.meter != WHOLE and since is not None and now - since > _STRIPE_REMEMBERS
 

@@ -28,7 +28,7 @@ _WORDS: dict[Limit, tuple[str, Callable[[Any], str], str]] = {
 
 
 @dataclass(frozen=True)
-class QuotaNotice:
+class QuotaWarning:
     key: str  # The same news has the same key. After a change of the limit it is news again.
     title: str
     body: str
@@ -36,7 +36,7 @@ class QuotaNotice:
 
 def notice(
     tenant: str, tier: Tier, limit: Limit, used: int | Decimal, month: str
-) -> QuotaNotice | None:
+) -> QuotaWarning | None:
     """What there is to say about this much use, if anything."""
     most = getattr(tier, limit)
     percent = next((p for p in _PERCENTS if most and used * 100 >= most * p), None)
@@ -44,7 +44,7 @@ def notice(
         return None
     what, show, effect = _WORDS[limit]
     effect = effect.format(reset=f"{day_of(end_of(month))} (UTC)")
-    return QuotaNotice(
+    return QuotaWarning(
         key=f"{limit}:{most}:{percent}",
         title=f"{tenant} has used {percent}% of {what}",
         body=(

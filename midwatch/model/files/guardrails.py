@@ -37,7 +37,7 @@ _NUMBERS = re.compile(rb"\d+")
 _CLOCK_SLACK = timedelta(minutes=5)
 _SMALLEST_COPY = 64  # Below this, files are equal by chance.
 _LARGEST_TEXT = 64 * KiB
-_MOST_TEXTS, _MOST_RIVALS = 100, 4
+_MAX_TEXTS, _MAX_RIVALS = 100, 4
 _ALIKE = 0.8
 
 
@@ -78,7 +78,7 @@ def review(
     )
     flags = {flag.path: flag for flag in _by_name_and_hash(new, old, now)}
     texts = (p for p, node in new.items() if p not in flags and node.size <= _LARGEST_TEXT)
-    rivals = {path: _rivals(path, new[path], old) for path in islice(texts, _MOST_TEXTS)}
+    rivals = {path: _rivals(path, new[path], old) for path in islice(texts, _MAX_TEXTS)}
     wanted = {p: new.get(p) or old[p] for path, some in rivals.items() for p in (path, *some)}
     content = dict(zip(wanted, read(list(wanted.values())), strict=True))
     for path, some in rivals.items():
@@ -194,7 +194,7 @@ def _rivals(path: bytes, node: Node, old: Mapping[bytes, Node]) -> list[bytes]:
     low, high = node.size * _ALIKE, node.size / _ALIKE
     near = [p for p, other in old.items() if low <= other.size <= high and p.endswith(extension)]
     near.sort(key=lambda p: (paths.split(p)[0] != folder, abs(old[p].size - node.size)))
-    return [p for p in near[:_MOST_RIVALS] if not _in_series(path, p)]
+    return [p for p in near[:_MAX_RIVALS] if not _in_series(path, p)]
 
 
 def _nearly_equal(one: bytes, other: bytes) -> bool:

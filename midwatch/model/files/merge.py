@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.tree import Change, Node, alike, is_folder, same_content
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 
 NAMED = 50  # How many changed paths a tally keeps, for the log and the audit trail.
 
 
 @dataclass
-class Tally:
+class ChangeCounts:
     """Counts of files and links. Folders come and go with them, uncounted."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -39,7 +39,7 @@ class Tally:
         return [paths.to_text(path) for _, path in self.first[:5]]
 
     @classmethod
-    def of(cls, changes: Iterable[Change]) -> "Tally":
+    def of(cls, changes: Iterable[Change]) -> "ChangeCounts":
         tally = cls()
         for change in changes:
             tally.add(change)
@@ -48,7 +48,7 @@ class Tally:
 
 @dataclass
 class Merged:
-    tally: Tally = field(default_factory=Tally)
+    tally: ChangeCounts = field(default_factory=ChangeCounts)
     # Each contested path, and where its other side went. None: an edit outlived a deletion.
     conflicts: dict[bytes, bytes | None] = field(default_factory=dict)
 
@@ -82,7 +82,9 @@ def describe_conflicts(conflicts: Mapping[bytes, bytes | None]) -> dict[str, str
     }
 
 
-def merge(draft: Draft, changes: Iterable[Change], yielding: str | Callable[[Node], str]) -> Merged:
+def merge(
+    draft: TreeEditor, changes: Iterable[Change], yielding: str | Callable[[Node], str]
+) -> Merged:
     """Apply changes whose `before` is what their author saw, to a tree that may have moved on.
 
     `yielding` says who gives up a contested name, and labels the copy that is kept beside it.
@@ -102,7 +104,7 @@ def merge(draft: Draft, changes: Iterable[Change], yielding: str | Callable[[Nod
 
 
 class _Merger:
-    def __init__(self, draft: Draft, yielding: str | Callable[[Node], str]) -> None:
+    def __init__(self, draft: TreeEditor, yielding: str | Callable[[Node], str]) -> None:
         self.merged = Merged()
         self._draft = draft
         self._yielding = yielding

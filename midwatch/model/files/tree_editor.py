@@ -7,7 +7,7 @@ from midwatch.model.files.entry import Kind
 from midwatch.model.files.tree import Folder, Node, Trees, is_folder
 
 
-class Draft:
+class TreeEditor:
     def __init__(self, trees: Trees, root: Node, version: int = 0) -> None:
         self._trees = trees
         self._root = root

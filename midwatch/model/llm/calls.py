@@ -13,7 +13,7 @@ from midwatch.model.llm.providers import Dialect
 Document = dict[str, Any]
 
 # Parsed, `[{},{},...]` takes 25 times its size, so a limit on bytes is not enough.
-MOST_NODES = 500_000
+MAX_NODES = 500_000
 BYTES_PER_TOKEN = 4  # For an estimate, where a provider reports nothing.
 
 # Fields that name something which the provider keeps under the key's account.
@@ -28,7 +28,7 @@ _TAIL = 4096
 _ENDED = {"succeeded", "failed", "canceled", "aborted"}
 
 
-def too_dense(data: bytes, most: int = MOST_NODES) -> bool:
+def too_dense(data: bytes, most: int = MAX_NODES) -> bool:
     """Whether JSON has more than `most` commas and opening brackets, told without parsing it."""
     if _nodes(data) <= most:
         return False
@@ -39,7 +39,7 @@ def too_dense(data: bytes, most: int = MOST_NODES) -> bool:
     return _nodes(b"".join(bare.split(b'"')[::2])) > most
 
 
-def parse(data: bytes | None, most: int = MOST_NODES) -> Document | None:
+def parse(data: bytes | None, most: int = MAX_NODES) -> Document | None:
     if not data or too_dense(data, most):
         return None
     try:
@@ -97,7 +97,7 @@ def references(dialect: Dialect, document: Document) -> set[str]:
 
 
 @dataclass
-class Tally:
+class UsageReader:
     """What a reply has told of its call so far, be it one document or a stream of events."""
 
     dialect: Dialect

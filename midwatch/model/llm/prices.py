@@ -12,7 +12,7 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from midwatch.model.llm.calls import BYTES_PER_TOKEN, Tally
+from midwatch.model.llm.calls import BYTES_PER_TOKEN, UsageReader
 from midwatch.model.llm.price_overrides import ModelRate
 from midwatch.model.llm.providers import Dialect
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 ASSUMED_RATE = ModelRate(second=Decimal("0.0015"))
 
 # More than any call uses. A server that a job controls must not overflow the run's counters.
-_MOST_TOKENS, _MOST_SECONDS, _MOST_DOLLARS = 10**9, 10**6, Decimal(1000)
+_MAX_TOKENS, _MAX_SECONDS, _MAX_DOLLARS = 10**9, 10**6, Decimal(1000)
 _EXTRACTORS = {
     Dialect.CHAT: ("openai", "chat"),
     Dialect.COMPLETION: ("openai", "chat"),
@@ -61,12 +61,12 @@ class Prices:
             return True
         return bool(self._rate(asked.model) or _listed(asked.host, asked.model))
 
-    def spend(self, asked: Asked, tally: Tally, *, complete: bool, now: datetime) -> Spend:
+    def spend(self, asked: Asked, tally: UsageReader, *, complete: bool, now: datetime) -> Spend:
         """`complete` says that the whole reply was seen, so that its counts are the last word."""
         if tally.dialect == Dialect.PREDICTION:
             return self._prediction(asked, tally, now)
         usage, warnings = _usage(asked, tally, complete)
-        tokens = [min(int(n), _MOST_TOKENS) for n in (usage.input_tokens, usage.output_tokens)]
+        tokens = [min(int(n), _MAX_TOKENS) for n in (usage.input_tokens, usage.output_tokens)]
         if rate := self._rate(asked.model) or self._rate(tally.model):
             cost = rate.cost(tokens[0], tokens[1], Decimal())
         elif listed := _listed(asked.host, tally.model) or _listed(asked.host, asked.model):
@@ -77,11 +77,11 @@ class Prices:
                 f"No price is known for the model {asked.model or tally.model!r}, so its tokens "
                 "count but cost nothing; the operator can set one in MIDWATCH_MODEL_PRICES.",
             )
-        return Spend(tokens[0], tokens[1], min(cost, _MOST_DOLLARS), warnings)
+        return Spend(tokens[0], tokens[1], min(cost, _MAX_DOLLARS), warnings)
 
-    def _prediction(self, asked: Asked, tally: Tally, now: datetime) -> Spend:
+    def _prediction(self, asked: Asked, tally: UsageReader, now: datetime) -> Spend:
         warnings: tuple[str, ...] = ()
-        seconds = _amount(tally.usage.get("predict_time"), _MOST_SECONDS)
+        seconds = _amount(tally.usage.get("predict_time"), _MAX_SECONDS)
         if not tally.ended:
             seconds = Decimal(f"{(now - asked.time).total_seconds():.3f}")
             warnings += ("A prediction was not seen to end, so it counts for the time it had run.",)
@@ -93,18 +93,18 @@ class Prices:
                 "MIDWATCH_MODEL_PRICES.",
             )
         sent, made = (
-            int(_amount(tally.usage.get(f"{side}_token_count"), _MOST_TOKENS))
+            int(_amount(tally.usage.get(f"{side}_token_count"), _MAX_TOKENS))
             for side in ("input", "output")
         )
         cost = (rate or ASSUMED_RATE).cost(sent, made, seconds)
-        return Spend(sent, made, min(cost, _MOST_DOLLARS), warnings)
+        return Spend(sent, made, min(cost, _MAX_DOLLARS), warnings)
 
     def _rate(self, model: str) -> ModelRate | None:
         fitting = [pattern for pattern in self.rates if fnmatchcase(model, pattern)]
         return self.rates[max(fitting, key=len)] if fitting else None
 
 
-def _usage(asked: Asked, tally: Tally, complete: bool) -> tuple["Usage", tuple[str, ...]]:
+def _usage(asked: Asked, tally: UsageReader, complete: bool) -> tuple["Usage", tuple[str, ...]]:
     from genai_prices import Usage
 
     provider, flavor = _EXTRACTORS[tally.dialect]
@@ -120,7 +120,7 @@ def _usage(asked: Asked, tally: Tally, complete: bool) -> tuple["Usage", tuple[s
 
 
 def _list_price(
-    provider: "Provider", model: "ModelInfo", usage: "Usage", asked: Asked, tally: Tally
+    provider: "Provider", model: "ModelInfo", usage: "Usage", asked: Asked, tally: UsageReader
 ) -> Decimal:
     from genai_prices import Usage
 

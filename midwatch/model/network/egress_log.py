@@ -11,7 +11,7 @@ from midwatch.model.units import MiB
 
 # For each run. Allowed and denied requests have a share each, so neither crowds out the other.
 ENTRIES = {"allowed": 1000, "denied": 500}
-MOST_KINDS = 100  # Of denials, and of summary lines.
+MAX_KINDS = 100  # Of denials, and of summary lines.
 OTHERS = "other requests"
 
 _LARGE_UPLOAD = 32 * MiB

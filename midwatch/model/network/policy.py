@@ -11,11 +11,11 @@ from midwatch.model.task import BodyRule, TaskSpec
 
 # Mail, SSH and the like. No job can listen on these, so the guest may, and a try is recorded.
 _WELL_KNOWN_PORTS = (21, 22, 25, 110, 143, 465, 587, 853, 993, 995)
-_MOST_RULES = 1000
-_MOST_PORTS = 100
+_MAX_RULES = 1000
+_MAX_PORTS = 100
 
 
-class Verdict(NamedTuple):
+class PolicyDecision(NamedTuple):
     action: Literal["allow", "ask", "deny"]
     reason: str
     rule: str | None = None  # The line that decided.
@@ -84,19 +84,19 @@ class Policy:
 
     def decide(
         self, call: Call, in_body: Collection[Rule] = (), narrowed: Iterable[int] = ()
-    ) -> Verdict:
+    ) -> PolicyDecision:
         """`in_body` has the body rules that matched, and `narrowed` the subsets in force."""
         for rule in self.withdrawn:
             if rule.touches(call):
-                return Verdict("deny", "restricted", rule.text)
+                return PolicyDecision("deny", "restricted", rule.text)
         for rule in self.deny:
             if (not rule.body or rule in in_body) and rule.touches(call):
-                return Verdict("deny", "denied", rule.text)
+                return PolicyDecision("deny", "denied", rule.text)
         verdict = self._granted(call, in_body)
         if verdict.action != "deny":
             for subset in (self.narrow[index] for index in narrowed):
                 if not any(rule.grants(call) for rule in subset.allow):
-                    return Verdict("deny", "narrowed", subset.secret or subset.host)
+                    return PolicyDecision("deny", "narrowed", subset.secret or subset.host)
         return verdict
 
     def remedy(self, call: Call) -> str:
@@ -105,22 +105,22 @@ class Policy:
         exact = any(host_matches(r.host, host) and (r.methods or r.path) for r in self.allow)
         return rule_for(call, exact=exact)
 
-    def _granted(self, call: Call, in_body: Collection[Rule]) -> Verdict:
+    def _granted(self, call: Call, in_body: Collection[Rule]) -> PolicyDecision:
         allowing = next((rule for rule in self.allow if rule.grants(call)), None)
         for rule in self.ask:
             asks = rule.touches(call) if allowing else rule.grants(call)
             if asks and (not rule.body or rule in in_body):
-                return Verdict("ask", "asked", rule.text)
+                return PolicyDecision("ask", "asked", rule.text)
         if allowing:
-            return Verdict("allow", "allowed", allowing.text)
-        return Verdict("deny", "ambiguous_path" if _is_ambiguous(call) else "not_allowed")
+            return PolicyDecision("allow", "allowed", allowing.text)
+        return PolicyDecision("deny", "ambiguous_path" if _is_ambiguous(call) else "not_allowed")
 
 
 def check_task(spec: TaskSpec) -> None:
     """Raise Invalid unless every network rule of the task has a meaning."""
     lists = [spec.allow, spec.deny, spec.ask, spec.narrow, *(entry.allow for entry in spec.narrow)]
-    if sum(map(len, lists)) > _MOST_RULES:
-        raise Invalid(f"A task may have {_MOST_RULES} network rules; join some with a wildcard.")
+    if sum(map(len, lists)) > _MAX_RULES:
+        raise Invalid(f"A task may have {_MAX_RULES} network rules; join some with a wildcard.")
     for entry in spec.narrow:
         if bool(entry.secret) == bool(entry.host):
             raise Invalid("An entry of `narrow` needs either `secret` or `host`; give it one.")
@@ -131,8 +131,8 @@ def check_task(spec: TaskSpec) -> None:
     for rule in _rules(spec.leak_check.skip):
         if rule.methods or rule.path:
             raise Invalid(f"`leak_check.skip` exempts whole hosts; write {rule.host} alone.")
-    if len(Policy.of(spec).ports) > _MOST_PORTS:
-        raise Invalid(f"A task may reach {_MOST_PORTS} different ports; remove some rules.")
+    if len(Policy.of(spec).ports) > _MAX_PORTS:
+        raise Invalid(f"A task may reach {_MAX_PORTS} different ports; remove some rules.")
 
 
 def _rules(entries: Iterable[str | BodyRule]) -> tuple[Rule, ...]:

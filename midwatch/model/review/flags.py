@@ -15,8 +15,8 @@ from midwatch.model.review import patterns
 from midwatch.model.review.types import Flag
 from midwatch.model.text.hidden_chars import UNUSUAL, is_unseen, reveal_line
 
-_MOST_OF_A_KIND = 20  # In one file. The rest are counted.
-_MOST_MATCHES = 5000
+_MAX_OF_A_KIND = 20  # In one file. The rest are counted.
+_MAX_MATCHES = 5000
 _EXCERPT = 160
 
 
@@ -48,7 +48,7 @@ def _compiled(pattern: str) -> Any:
 
 def _matches(rules: Sequence[tuple[str, str, str]], data: bytes) -> Iterator[Hit]:
     for kind, message, pattern in rules:
-        for match in islice(_compiled(pattern).finditer(data), _MOST_MATCHES):
+        for match in islice(_compiled(pattern).finditer(data), _MAX_MATCHES):
             yield Hit(match.end() - len(match[0].lstrip()), kind, message)
 
 
@@ -81,7 +81,7 @@ def _deceives(line: str, at: int) -> bool:
 
 
 def _lookalikes(data: bytes) -> Iterator[Hit]:
-    for match in islice(_compiled(patterns.MIXED_WORD).finditer(data), _MOST_MATCHES):
+    for match in islice(_compiled(patterns.MIXED_WORD).finditer(data), _MAX_MATCHES):
         yield Hit(match.end() - 1, "lookalike", "Has a letter that only looks like a Latin one.")
 
 
@@ -140,10 +140,10 @@ def _placed(place: str, data: bytes, hits: list[Hit]) -> list[Flag]:
         for count, ((index, message), offset) in enumerate(found.items(), 1):
             start = max(ends[index - 1] + 1 if index else 0, offset - _EXCERPT // 2)
             rest = data[start : start + _EXCERPT].partition(b"\n")[0].decode(errors="ignore")
-            if count == _MOST_OF_A_KIND < len(found):
+            if count == _MAX_OF_A_KIND < len(found):
                 message += f" So do at least {len(found) - count} later lines."
             flags.append(flag(kind, place, message, rest.strip(" \t"), index + 1))
-            if count == _MOST_OF_A_KIND:
+            if count == _MAX_OF_A_KIND:
                 break
     return sorted(flags, key=lambda flag: flag["line"] or 0)
 

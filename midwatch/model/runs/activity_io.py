@@ -29,7 +29,7 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NextAction:
     """What `admit` or `settle` tells the workflow to do next. With nothing else set: wait."""
 
     run_id: str | None  # None for an alarm that rang at no due time, which leaves no run.
@@ -57,7 +57,7 @@ class Settlement:
 
 
 @dataclass(frozen=True)
-class Order:
+class ControlCommand:
     """A cancellation or an update that reached the workflow, to be written to the run's row."""
 
     run_id: str

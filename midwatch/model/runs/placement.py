@@ -9,7 +9,7 @@ LONGEST_START = timedelta(seconds=5)  # A slower one is stuck or throttled, and 
 
 
 @dataclass(frozen=True)
-class Host:
+class HostCapacity:
     id: str
     memory: int
     slots: int
@@ -46,9 +46,9 @@ class Waiter:
 def next_to_start(
     waiters: Iterable[Waiter],
     taken: Sequence[Slot],
-    hosts: Iterable[Host],
+    hosts: Iterable[HostCapacity],
     limits: Mapping[str, int | None],
-) -> tuple[Waiter, Host] | None:
+) -> tuple[Waiter, HostCapacity] | None:
     """Fewest running first, then whoever was served longest ago: a long queue delays its owner."""
     running = Counter(slot.tenant_id for slot in taken)
     rooms = [_room(host, taken) for host in hosts if not host.draining]
@@ -82,13 +82,13 @@ def next_to_start(
 class _Room:
     """What a host has left."""
 
-    host: Host
+    host: HostCapacity
     slots: int
     memory: int
     starts: int
 
 
-def _room(host: Host, taken: Iterable[Slot]) -> _Room:
+def _room(host: HostCapacity, taken: Iterable[Slot]) -> _Room:
     here = [slot for slot in taken if slot.host_id == host.id]
     slots = max(0, host.slots - len(here))
     starts = slots if host.starts is None else host.starts - sum(slot.starting for slot in here)

@@ -9,7 +9,7 @@ from midwatch.model.runs.run import Restriction
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_money
 
-_MOST_RULES = 1000
+_MAX_RULES = 1000
 
 
 def narrowed(spec: TaskSpec, before: Restriction, more: Restriction) -> Restriction:
@@ -27,8 +27,8 @@ def narrowed(spec: TaskSpec, before: Restriction, more: Restriction) -> Restrict
         "deny": list(dict.fromkeys([*before.get("deny", []), *deny])),
         "revoke": list(dict.fromkeys([*before.get("revoke", []), *revoke])),
     }
-    if len(result["deny"]) > _MOST_RULES:
-        raise OverLimit(f"A run takes {_MOST_RULES} denials at most; deny '*', or cancel it.")
+    if len(result["deny"]) > _MAX_RULES:
+        raise OverLimit(f"A run takes {_MAX_RULES} denials at most; deny '*', or cancel it.")
     present = before.get("budget")
     if budget is not None:
         present = _lowered(spec.budget if present is None else Decimal(present), budget)

@@ -48,21 +48,21 @@ class Calendar:
 
 
 @dataclass(frozen=True)
-class Alarm:
+class TemporalSpec:
     timezone: str
     calendars: tuple[Calendar, ...]
     instants: tuple[datetime, ...]  # The due times near a clock change, each spelled out.
 
 
-def alarm_for(schedule: Schedule, now: datetime) -> Alarm:
+def temporal_spec_for(schedule: Schedule, now: datetime) -> TemporalSpec:
     calendars = _calendars(schedule)
     changes = list(clock_changes(schedule.zone, now - _DAY, now + HORIZON))
     whole_hours = not any(offset_at(schedule.zone, time) % _HOUR for time in [now, *changes])
     if whole_hours and schedule.expression.endswith(" * * * *"):
         # The same minutes of every hour in UTC, whose clock never changes.
-        return Alarm("UTC", calendars, ())
+        return TemporalSpec("UTC", calendars, ())
     instants = [time for change in changes for time in _due_near(schedule, change)]
-    return Alarm(schedule.timezone, calendars, tuple(instants))
+    return TemporalSpec(schedule.timezone, calendars, tuple(instants))
 
 
 def is_spare(schedule: Schedule, ring: datetime) -> bool:

@@ -9,7 +9,7 @@ import re2
 MARK = "midwatch"
 
 
-class Shape(NamedTuple):
+class KeyPattern(NamedTuple):
     name: str  # As it reads after "shaped like".
     prefix: str  # Tells nothing but the kind of key, so a placeholder keeps it.
     rest: str
@@ -17,28 +17,28 @@ class Shape(NamedTuple):
 
 # The first that fits wins, so a longer prefix stands before a shorter one.
 SHAPES = (
-    Shape("an Anthropic key", r"sk-ant-[a-z]{3,5}[0-9]{2}-", r"[\w-]{32,}"),
-    Shape("an OpenRouter key", r"sk-or-v1-", r"[0-9a-f]{64}"),
-    Shape("an OpenAI key", r"sk-(?:proj|svcacct|admin)-", r"[\w-]{32,}"),
-    Shape("an OpenAI key", r"sk-", r"[A-Za-z0-9]{32,}"),
-    Shape("a Replicate token", r"r8_", r"[A-Za-z0-9]{37}"),
-    Shape("a Groq key", r"gsk_", r"[A-Za-z0-9]{48,}"),
-    Shape("an xAI key", r"xai-", r"[A-Za-z0-9]{64,}"),
-    Shape("a Hugging Face token", r"hf_", r"[A-Za-z0-9]{34,}"),
-    Shape("a Google API key", r"AIza", r"[\w-]{35}"),
-    Shape("a Google client secret", r"GOCSPX-", r"[\w-]{28}"),
-    Shape("a GitHub token", r"gh[pousr]_", r"[A-Za-z0-9]{36,}"),
-    Shape("a GitHub token", r"github_pat_", r"\w{60,}"),
-    Shape("a GitLab token", r"glpat-", r"[\w-]{20,}"),
-    Shape("a Slack token", r"xox[abeprs]-", r"[0-9]{8,}-[A-Za-z0-9-]{20,}"),
-    Shape("a Stripe key", r"[sr]k_(?:live|test)_", r"[A-Za-z0-9]{24,}"),
-    Shape("a SendGrid key", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
-    Shape("an npm token", r"npm_", r"[A-Za-z0-9]{36}"),
-    Shape("a PyPI token", r"pypi-AgE", r"[\w-]{50,}"),
+    KeyPattern("an Anthropic key", r"sk-ant-[a-z]{3,5}[0-9]{2}-", r"[\w-]{32,}"),
+    KeyPattern("an OpenRouter key", r"sk-or-v1-", r"[0-9a-f]{64}"),
+    KeyPattern("an OpenAI key", r"sk-(?:proj|svcacct|admin)-", r"[\w-]{32,}"),
+    KeyPattern("an OpenAI key", r"sk-", r"[A-Za-z0-9]{32,}"),
+    KeyPattern("a Replicate token", r"r8_", r"[A-Za-z0-9]{37}"),
+    KeyPattern("a Groq key", r"gsk_", r"[A-Za-z0-9]{48,}"),
+    KeyPattern("an xAI key", r"xai-", r"[A-Za-z0-9]{64,}"),
+    KeyPattern("a Hugging Face token", r"hf_", r"[A-Za-z0-9]{34,}"),
+    KeyPattern("a Google API key", r"AIza", r"[\w-]{35}"),
+    KeyPattern("a Google client secret", r"GOCSPX-", r"[\w-]{28}"),
+    KeyPattern("a GitHub token", r"gh[pousr]_", r"[A-Za-z0-9]{36,}"),
+    KeyPattern("a GitHub token", r"github_pat_", r"\w{60,}"),
+    KeyPattern("a GitLab token", r"glpat-", r"[\w-]{20,}"),
+    KeyPattern("a Slack token", r"xox[abeprs]-", r"[0-9]{8,}-[A-Za-z0-9-]{20,}"),
+    KeyPattern("a Stripe key", r"[sr]k_(?:live|test)_", r"[A-Za-z0-9]{24,}"),
+    KeyPattern("a SendGrid key", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
+    KeyPattern("an npm token", r"npm_", r"[A-Za-z0-9]{36}"),
+    KeyPattern("a PyPI token", r"pypi-AgE", r"[\w-]{50,}"),
     # Not ASIA: the id of a temporary key is in many a download link that a job only follows.
-    Shape("an AWS key id", r"AKIA", r"[A-Z0-9]{16}\b"),
+    KeyPattern("an AWS key id", r"AKIA", r"[A-Z0-9]{16}\b"),
     # The first line alone is in every program that reads keys.
-    Shape(
+    KeyPattern(
         "a private key",
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----",
         r"(?:\s|\\[rn])*[A-Za-z0-9+/]{40,}",

@@ -16,7 +16,7 @@ GZIP = b"\x1f\x8b\x08"
 # The end of a long value is enough to know it by, and in any spelling that fits in _REACH.
 _TELLING = 200
 _REACH = 4 * KiB
-_MOST_VALUES = 2000
+_MAX_VALUES = 2000
 
 _CODE_POINTS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
 _ESCAPES = {b"\\n": b"\n", b"\\r": b"\r", b"\\t": b"\t", b'\\"': b'"', b"\\'": b"'", b"\\/": b"/"}
@@ -34,7 +34,7 @@ _RUN = b"\x01" * 11  # Eight bytes, encoded.
 FREE_TO_UNPACK, GREATEST_RATIO = 16 * MiB, 200
 _STEP = 256 * KiB
 _DEEPEST = 2
-_MOST_ARCHIVES = 64  # In one piece.
+_MAX_ARCHIVES = 64  # In one piece.
 
 
 class Detector:
@@ -45,7 +45,7 @@ class Detector:
 
     def learn(self, values: Mapping[bytes, str]) -> None:
         """`values` has each known secret, with words for it that give nothing away."""
-        self._names = {v[-_TELLING:]: name for v, name in islice(values.items(), _MOST_VALUES)}
+        self._names = {v[-_TELLING:]: name for v, name in islice(values.items(), _MAX_VALUES)}
         options = re2.Options()
         options.encoding = re2.Options.Encoding.LATIN1
         options.max_mem = 32 * MiB
@@ -107,7 +107,7 @@ class Scan:
         return found
 
     def _unpack(self, data: bytes) -> str | None:
-        for _ in range(_MOST_ARCHIVES):
+        for _ in range(_MAX_ARCHIVES):
             if self._inflater is None:
                 if (start := data.find(GZIP)) < 0:
                     break

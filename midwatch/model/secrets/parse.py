@@ -15,7 +15,7 @@ from midwatch.model.secrets.values import Secret, Signature
 from midwatch.model.units import KiB, format_size
 
 LONGEST_VALUE = 64 * KiB
-MOST_HOSTS = 50
+MAX_HOSTS = 50
 
 _GITHUB = ("github.com", "api.github.com", "uploads.github.com")
 _GOOGLE_AI = ("generativelanguage.googleapis.com",)
@@ -142,8 +142,8 @@ def _likely_kind(name: str, value: str) -> Kind:
 
 def _hosts(kind: Kind, value: str, given: list[str], otherwise: tuple[str, ...]) -> tuple[str, ...]:
     """The hosts that a secret goes to. This also proves that the value suits its kind."""
-    if len(given) > MOST_HOSTS:
-        raise Invalid(f"A secret has at most {MOST_HOSTS} hosts; use a pattern like *.example.com.")
+    if len(given) > MAX_HOSTS:
+        raise Invalid(f"A secret has at most {MAX_HOSTS} hosts; use a pattern like *.example.com.")
     hosts = tuple(map(_binding, given)) or otherwise
     if kind == Kind.AWS:
         values.aws_key(value)

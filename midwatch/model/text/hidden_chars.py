@@ -15,7 +15,7 @@ _BLANK = re.compile(
     "\U0001d159\U000e0100-\U000e01ef]"
 )
 UNUSUAL = re.compile(r"[^\t\n -~\w]|[\u115f\u1160\u3164\uffa0]")  # All that may be unseen.
-_MOST_ACCENTS = 4  # On one letter. A taller pile can cover the lines above and below.
+_MAX_ACCENTS = 4  # On one letter. A taller pile can cover the lines above and below.
 
 _STRETCH = re.compile(rb"[\t -~]{12,}")
 _UNREADABLE = re.compile("[\x00-\x08\x0e-\x1a\udc80-\udcff]")
@@ -71,8 +71,8 @@ def is_unseen(text: str, at: int) -> bool:
         return not (at and unicodedata.category(text[at - 1]) in ("So", "Sm"))
     if unicodedata.category(char) in _UNSEEN_CATEGORIES or _BLANK.match(char):
         return True
-    pile = text[max(0, at - _MOST_ACCENTS) : at + 1]
-    return len(pile) > _MOST_ACCENTS and all(unicodedata.category(c) in ("Mn", "Me") for c in pile)
+    pile = text[max(0, at - _MAX_ACCENTS) : at + 1]
+    return len(pile) > _MAX_ACCENTS and all(unicodedata.category(c) in ("Mn", "Me") for c in pile)
 
 
 def _utf16(data: bytes) -> str | None:

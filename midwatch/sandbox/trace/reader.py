@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from midwatch.sandbox.trace import points
-from midwatch.sandbox.trace.summary import Story
+from midwatch.sandbox.trace.summary import TraceSummary
 
 SINK, QUESTIONS = "trace-1.sock", "notes-1.sock"  # The number is that of the format of questions.
 
@@ -31,8 +31,8 @@ _FIRST_CALLER_WITHIN = 10
 class _Reader:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
-        self._live: dict[socket.socket, Story] = {}
-        self._ended: list[Story] = []
+        self._live: dict[socket.socket, TraceSummary] = {}
+        self._ended: list[TraceSummary] = []
         self._every_call = False
         self._buffer = memoryview(bytearray(_LARGEST_PACKET))
         for name, kind in ((SINK, socket.SOCK_SEQPACKET), (QUESTIONS, socket.SOCK_STREAM)):
@@ -65,7 +65,7 @@ class _Reader:
         with suppress(OSError):
             sandbox.recv(1024)
             sandbox.send(points.HANDSHAKE)
-        self._live[sandbox] = Story(_call_name if self._every_call else None)
+        self._live[sandbox] = TraceSummary(_call_name if self._every_call else None)
         self._selector.modify(sandbox, selectors.EVENT_READ, self._read)
 
     def _read(self, sandbox: socket.socket) -> None:

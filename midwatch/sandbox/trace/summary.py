@@ -20,9 +20,9 @@ Note = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
 
 # Each has its own allowance, so that installing a package does not crowd out the workspace.
 MOST = {"programs": 300, "connections": 100, "workspace": 300, "elsewhere": 50, "removals": 50}
-MOST_CALLS = 20_000
+MAX_CALLS = 20_000
 _CALLS_PER_NOTE = 500
-_MOST_PROCESSES = 4096
+_MAX_PROCESSES = 4096
 _AGENT = 1
 _HEADER = struct.Struct("<HHI")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -30,7 +30,7 @@ _OWN_SERVICES = {"127.0.0.1:53", "127.0.0.1:1"}  # The agent's resolver and gate
 _READERS = points.readers()
 
 
-class Story:
+class TraceSummary:
     """Each distinct thing is listed once, up to its allowance, and everything is counted."""
 
     def __init__(self, name_call: Callable[[int], str] | None = None) -> None:
@@ -42,7 +42,7 @@ class Story:
         self._totals = Counter[str]()
         self._calls = Counter[str]()
         self._lines: list[str] = []
-        self._room_for_calls = MOST_CALLS
+        self._room_for_calls = MAX_CALLS
         self._dropped = 0
 
     def hear(self, packet: bytes) -> None:
@@ -88,7 +88,7 @@ class Story:
 
     def _started(self, event: Any) -> None:
         program = _text(event.program, 200)
-        if len(self._programs) >= _MOST_PROCESSES:
+        if len(self._programs) >= _MAX_PROCESSES:
             del self._programs[next(iter(self._programs))]
         self._programs[event.context.pid] = posixpath.basename(program)
         command = claims.text(outline(_text(word, 200) for word in event.argv[:40]), 500)

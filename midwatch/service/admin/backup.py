@@ -21,9 +21,9 @@ from midwatch.records import logs, packs, tenants, versions
 from midwatch.records.copying import copy_rows
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
-from midwatch.records.schedules import alarms
+from midwatch.records.schedules import states
 from midwatch.service.admin import recovery
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces import skills
 from midwatch.service.workspaces.commit import repair_markers
 from midwatch.service.workspaces.store import Store
@@ -37,21 +37,21 @@ _KEY_OR_BLOB = re.compile(r"keys/\w+|tenants/\w+/blobs/\w+")
 _AT_ONCE = 4
 
 
-def back_up(site: Site, folder: Path) -> BackedUp:
+def back_up(ctx: Context, folder: Path) -> BackedUp:
     """Safe while the installation works. An earlier backup there is whole until this one is."""
-    site.keyring.tenants()  # A backup that the master key does not open would be no backup.
-    _claim(folder, site.keyring.of(INSTALLATION).id.hex())
+    ctx.keyring.tenants()  # A backup that the master key does not open would be no backup.
+    _claim(folder, ctx.keyring.of(INSTALLATION).id.hex())
     with TemporaryDirectory(dir=folder) as drafts:
         draft = Path(drafts, _RECORDS)
         with closing(_database(draft)) as copy:
-            with site.db.read() as source, copy.write("schema") as target:
+            with ctx.db.read() as source, copy.write("schema") as target:
                 copy_rows(source, target)
             # After the records, so that every log and skill which they name is in the listing.
-            listed = {found.name: found.size for found in site.bucket.list()}
+            listed = {found.name: found.size for found in ctx.bucket.list()}
             sizes, keys = _needed(copy), _keys(copy)
             if lost := sorted(keys - listed.keys()):
                 raise _missing(lost[0])
-            owners = _blobs(site, copy)
+            owners = _blobs(ctx, copy)
         lost_blobs = owners.keys() - listed.keys()
         extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
 
@@ -59,12 +59,12 @@ def back_up(site: Site, folder: Path) -> BackedUp:
             path = folder / _OBJECTS / name
             if name.startswith(layout.KEYS) or _size(path) != size:
                 try:
-                    content = site.bucket.get(name)
+                    content = ctx.bucket.get(name)
                 except NotFound:
                     if name in keys or name not in extras:
                         raise _missing(name) from None
                     return
-                if name in owners and not _opens(site, owners[name], name, content):
+                if name in owners and not _opens(ctx, owners[name], name, content):
                     lost_blobs.add(name)
                     return
                 if len(content) != size:
@@ -87,44 +87,42 @@ def back_up(site: Site, folder: Path) -> BackedUp:
     return {"objects": len(held), "bytes": sum(held.values()), "warnings": warnings}
 
 
-def restore(site: Site, folder: Path) -> Copied:
+def restore(ctx: Context, folder: Path) -> Copied:
     """Fill an installation that has no tenant yet. If this is cut short, it can be repeated."""
     if _label(folder) is None or not (folder / _RECORDS).exists():
         raise Invalid(f"{folder} is not a whole backup; name one that `midwatch backup` finished.")
     sizes = _objects(folder)
     _require(folder, {layout.key(INSTALLATION)} - sizes.keys())
-    site.keyring.check((folder / _OBJECTS / layout.key(INSTALLATION)).read_bytes())
-    migrate(site.db)
-    site.bucket.ensure()
-    with site.db.read() as tx:
-        in_use = tenants.every(tx) or any(
-            k.name not in sizes for k in site.bucket.list(layout.KEYS)
-        )
+    ctx.keyring.check((folder / _OBJECTS / layout.key(INSTALLATION)).read_bytes())
+    migrate(ctx.db)
+    ctx.bucket.ensure()
+    with ctx.db.read() as tx:
+        in_use = tenants.every(tx) or any(k.name not in sizes for k in ctx.bucket.list(layout.KEYS))
     if in_use:
         raise Conflict("This installation holds data already; restore into a new MIDWATCH_HOME.")
     # On a copy, since an older backup's schema must be brought up to date.
-    with TemporaryDirectory(dir=site.settings.home) as drafts:
+    with TemporaryDirectory(dir=ctx.settings.home) as drafts:
         draft = Path(copyfile(folder / _RECORDS, Path(drafts, _RECORDS)))
         with closing(_database(draft)) as copy:
             _require(folder, _keys(copy) - sizes.keys())
             _require(folder, {n for n, size in _needed(copy).items() if sizes.get(n) != size})
 
             def send(name: str) -> None:
-                site.bucket.put(name, (folder / _OBJECTS / name).read_bytes())
+                ctx.bucket.put(name, (folder / _OBJECTS / name).read_bytes())
 
             with ThreadPoolExecutor(_AT_ONCE) as threads:
                 list(threads.map(send, sizes))
-            with copy.read() as source, site.db.write("schema") as target:
+            with copy.read() as source, ctx.db.write("schema") as target:
                 copy_rows(source, target)
                 restored = {tenant.id for tenant in tenants.every(source)}
                 # This bucket may have no markers yet, and this Temporal no schedules.
                 target.execute(sa.update(versions.versions).values(marked=False))
-                target.execute(sa.update(alarms).values(set_at=None, pause_unsent=True))
+                target.execute(sa.update(states).values(set_at=None, pause_unsent=True))
     # The old bucket has later versions. Left out, their numbers would be used again, and a
     # `recover` would one day put the rest of them on top of the new history.
     for tenant_id in restored:
-        recovery.catch_up(Store(site, tenant_id), [])
-    repair_markers(site)
+        recovery.catch_up(Store(ctx, tenant_id), [])
+    repair_markers(ctx)
     return {"objects": len(sizes), "bytes": sum(sizes.values())}
 
 
@@ -173,20 +171,20 @@ def _keys(records: Database) -> set[str]:
         return {layout.key(owner) for owner in (INSTALLATION, *(t.id for t in tenants.every(tx)))}
 
 
-def _blobs(site: Site, records: Database) -> dict[str, str]:
+def _blobs(ctx: Context, records: Database) -> dict[str, str]:
     """The objects of all logs and skills, each with its tenant."""
     owners: dict[str, str] = {}
     with records.read() as tx:
         for tenant in tenants.every(tx):
-            stored_as = Blobs(site.bucket, site.keyring, tenant.id).stored_as
+            stored_as = Blobs(ctx.bucket, ctx.keyring, tenant.id).stored_as
             owners |= {stored_as(blob): tenant.id for blob in logs.blobs(tx, tenant.id)}
-            owners |= dict.fromkeys(skills.objects(site, tx, tenant.id), tenant.id)
+            owners |= dict.fromkeys(skills.objects(ctx, tx, tenant.id), tenant.id)
     return owners
 
 
-def _opens(site: Site, tenant_id: str, name: str, content: bytes) -> bool:
+def _opens(ctx: Context, tenant_id: str, name: str, content: bytes) -> bool:
     try:
-        site.keyring.of(tenant_id).open(name, content)
+        ctx.keyring.of(tenant_id).open(name, content)
     except Damaged:
         return False
     return True

@@ -8,37 +8,37 @@ from midwatch.records import packs, tenants, versions
 from midwatch.records.migrations import migrate
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import ledger, tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.tenants import api_keys
 from midwatch.service.workspaces.commit import markers
 from midwatch.service.workspaces.store import Store
 
 
-def rotate_master_key(site: Site) -> int:
+def rotate_master_key(ctx: Context) -> int:
     """Gives the number of data keys that were wrapped anew. No other object is rewritten."""
-    count = site.keyring.rotate()
-    with site.db.read() as tx:
+    count = ctx.keyring.rotate()
+    with ctx.db.read() as tx:
         home = tenants.find(tx, DEFAULT_TENANT)
     if home:
-        with site.db.write(home.id) as tx:
+        with ctx.db.write(home.id) as tx:
             actor = api_keys.INSTALLATION.actor
-            audit_log.record(site, tx, home.id, actor, "master_key.rotated", {"keys": count})
+            audit_log.record(ctx, tx, home.id, actor, "master_key.rotated", {"keys": count})
     return count
 
 
-def recover(site: Site, tier: str) -> Recovered:
+def recover(ctx: Context, tier: str) -> Recovered:
     """Add to the records each tenant, pack and version that only the bucket knows of."""
-    tiers.check_offered(site, tier)
-    if not (names := site.keyring.tenants()):
+    tiers.check_offered(ctx, tier)
+    if not (names := ctx.keyring.tenants()):
         raise NotFound(
-            f"The bucket {site.settings.s3_bucket} holds no tenant's key; check MIDWATCH_HOME and "
+            f"The bucket {ctx.settings.s3_bucket} holds no tenant's key; check MIDWATCH_HOME and "
             "the S3 settings."
         )
-    migrate(site.db)
+    migrate(ctx.db)
     found: Recovered = {"tenants": [], "versions": 0, "problems": []}
     for tenant_id, name in names.items():
-        found["tenants"].append(_admit(site, Tenant(tenant_id, name, tier)))
-        found["versions"] += catch_up(Store(site, tenant_id), found["problems"])
+        found["tenants"].append(_admit(ctx, Tenant(tenant_id, name, tier)))
+        found["versions"] += catch_up(Store(ctx, tenant_id), found["problems"])
     return found
 
 
@@ -48,23 +48,23 @@ def catch_up(store: Store, problems: list[str]) -> int:
     return _read_markers(store, problems)
 
 
-def _admit(site: Site, tenant: Tenant) -> str:
-    with site.db.write(tenant.id) as tx:
+def _admit(ctx: Context, tenant: Tenant) -> str:
+    with ctx.db.write(tenant.id) as tx:
         if known := next((t for t in tenants.every(tx) if t.id == tenant.id), None):
             return known.name
         if tenants.find(tx, tenant.name):  # A stack that started on empty records made another.
             tenant = Tenant(tenant.id, f"{tenant.name[:50]}-{tenant.id[:8]}", tenant.tier)
-        tenants.insert(tx, tenant, site.now())
-        ledger.follow_tenant(site, tx, tenant)
+        tenants.insert(tx, tenant, ctx.now())
+        ledger.follow_tenant(ctx, tx, tenant)
         detail = {"name": tenant.name, "tier": tenant.tier}
         audit_log.record(
-            site, tx, tenant.id, api_keys.INSTALLATION.actor, "tenant.recovered", detail
+            ctx, tx, tenant.id, api_keys.INSTALLATION.actor, "tenant.recovered", detail
         )
     return tenant.name
 
 
 def _index(store: Store, problems: list[str]) -> None:
-    db, tenant_id = store.site.db, store.tenant_id
+    db, tenant_id = store.ctx.db, store.tenant_id
     with db.read() as tx:
         known = packs.sizes(tx, tenant_id) | packs.sizes(tx, tenant_id, doomed=True)
     for pack_id, size in store.packs.sizes().items():
@@ -80,7 +80,7 @@ def _index(store: Store, problems: list[str]) -> None:
 
 
 def _read_markers(store: Store, problems: list[str]) -> int:
-    db, kept = store.site.db, markers(store.site, store.tenant_id)
+    db, kept = store.ctx.db, markers(store.ctx, store.tenant_id)
     with db.read() as tx:
         present = versions.where(tx, tenant_id=store.tenant_id)
     known = {kept.name(version.workspace, version.number) for version in present}

@@ -8,19 +8,19 @@ from temporalio.service import RPCError, RPCStatusCode
 from midwatch.model.runs.temporal_names import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
 from midwatch.records.migrations import migrate
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 
-def prepare(site: Site) -> None:
+def prepare(ctx: Context) -> None:
     """The database's schema, the bucket, and proof that the master key opens it."""
-    tiers.load(site.settings)
-    migrate(site.db)
-    site.bucket.ensure()
-    site.keyring.installation()
+    tiers.load(ctx.settings)
+    migrate(ctx.db)
+    ctx.bucket.ensure()
+    ctx.keyring.installation()
 
 
-def prepare_temporal(site: Site) -> None:
-    site.temporal.call(_add_search_attributes)
+def prepare_temporal(ctx: Context) -> None:
+    ctx.temporal.call(_add_search_attributes)
 
 
 async def _add_search_attributes(client: Client) -> None:

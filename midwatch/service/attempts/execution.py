@@ -13,8 +13,8 @@ from midwatch.records import attempts, runs, tasks
 from midwatch.records import gates as gate_rows
 from midwatch.sandbox.types import Ask, Exited, Job, Output
 from midwatch.service.attempts import syscalls
-from midwatch.service.attempts.executor import LocalHost
-from midwatch.service.attempts.steps import Step, sandbox_of, step
+from midwatch.service.attempts.executor import Executor
+from midwatch.service.attempts.steps import StepState, sandbox_of, step
 from midwatch.service.billing import tiers
 from midwatch.service.runs import gates
 from midwatch.service.runs.logs import LogWriter
@@ -31,7 +31,7 @@ _STOP_PATIENCE_SECONDS = 20
 _CATCH_UP_SECONDS = 1
 
 
-def execute(host: LocalHost, attempt: Attempt) -> Execution:
+def execute(host: Executor, attempt: Attempt) -> Execution:
     with step(host, attempt, "execute") as taken:
         try:
             return _Watch(host, attempt, taken).keep()
@@ -40,18 +40,18 @@ def execute(host: LocalHost, attempt: Attempt) -> Execution:
 
 
 class _Watch:
-    def __init__(self, host: LocalHost, attempt: Attempt, taken: Step) -> None:
-        self._host, self._site, self._attempt = host, host.site, attempt
+    def __init__(self, host: Executor, attempt: Attempt, taken: StepState) -> None:
+        self._host, self._ctx, self._attempt = host, host.ctx, attempt
         self._run, self._row = taken.run, taken.row
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             self._spec = tasks.spec_of(tx, taken.run)
-        self._disk = tiers.tier_named(self._site, taken.run.tier or "").disk
+        self._disk = tiers.tier_named(self._ctx, taken.run.tier or "").disk
         self._sandbox = sandbox_of(host, taken.row)
-        self._log = LogWriter(self._site, attempt)
+        self._log = LogWriter(self._ctx, attempt)
         self._asks: dict[int, str] = {}  # The gate at which each of the guest's questions waits.
         reattached = taken.row.started_at is not None
         self._catching_up_until = time.monotonic() + _CATCH_UP_SECONDS * reattached
-        self._renew_at = self._site.now() if reattached else self._first_renewal()
+        self._renew_at = self._ctx.now() if reattached else self._first_renewal()
         self._give_up_at: float | None = None
 
     def keep(self) -> Execution:
@@ -59,8 +59,8 @@ class _Watch:
             if not self._start():
                 return Execution(self._run.stop or Outcome(Status.CANCELLED), has_files=False)
             with (
-                syscalls.recording(self._site, self._attempt, self._sandbox),
-                transfer.live(self._site, self._attempt, self._sandbox),
+                syscalls.recording(self._ctx, self._attempt, self._sandbox),
+                transfer.live(self._ctx, self._attempt, self._sandbox),
             ):
                 self._sandbox.start(self._job)
                 outcome = self._follow()
@@ -85,8 +85,8 @@ class _Watch:
         )
         self._job = Job(spec.argv, env, network.ca_pem, network.ports, spec.gates)
         while self._row.started_at is None:
-            with self._site.db.write(run.tenant_id) as tx:
-                self._run, now = runs.fence(tx, self._attempt), self._site.now()
+            with self._ctx.db.write(run.tenant_id) as tx:
+                self._run, now = runs.fence(tx, self._attempt), self._ctx.now()
                 if self._run.stop:
                     return False
                 if self._run.status is Status.RUNNING:
@@ -121,7 +121,7 @@ class _Watch:
 
     def _look(self) -> None:
         """Do what the run's row and the limits call for."""
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             run, self._row = runs.fence(tx, self._attempt), attempts.get(tx, self._attempt)
             decided = {
                 ask: gate
@@ -139,8 +139,8 @@ class _Watch:
             self._sandbox.resume() if run.status is Status.RUNNING else self._sandbox.pause()
         for ask, gate in decided.items():
             self._answer(ask, gate)
-        if (now := self._site.now()) - (self._row.seen_at or now) >= _SEEN_EVERY:
-            with self._site.db.write(run.tenant_id) as tx:
+        if (now := self._ctx.now()) - (self._row.seen_at or now) >= _SEEN_EVERY:
+            with self._ctx.db.write(run.tenant_id) as tx:
                 runs.fence(tx, self._attempt)
                 self._row = attempts.update(tx, self._attempt, seen_at=now)
         return None
@@ -159,12 +159,12 @@ class _Watch:
     def _end(self, outcome: Outcome) -> Outcome:
         """Stop the clock. The first outcome stands, such as a timeout before the exit it causes."""
         unseen = time.monotonic() < self._catching_up_until
-        with self._site.db.write(self._attempt.tenant_id) as tx:
+        with self._ctx.db.write(self._attempt.tenant_id) as tx:
             runs.fence(tx, self._attempt)
             self._row = row = attempts.get(tx, self._attempt)
             if row.outcome:
                 return row.outcome
-            ended_at = row.seen_at if unseen else self._site.now()
+            ended_at = row.seen_at if unseen else self._ctx.now()
             self._row = attempts.update(tx, self._attempt, outcome=outcome, ended_at=ended_at)
         return outcome
 
@@ -180,7 +180,7 @@ class _Watch:
 
     def _ask(self, ask: Ask) -> None:
         gate = gates.ask(
-            self._site, self._attempt, ask.kind, ask.detail, f"guest {ask.id}", ask.patterns
+            self._ctx, self._attempt, ask.kind, ask.detail, f"guest {ask.id}", ask.patterns
         )
         self._asks[ask.id] = gate.id
         if gate.decision:
@@ -192,7 +192,7 @@ class _Watch:
         del self._asks[ask]
 
     def _denied(self) -> str | None:
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             mine = {"run_id": self._attempt.run_id, "attempt": self._attempt.number}
             denied = gate_rows.matching(tx, **mine, decision="deny")
         return denied[-1].detail if denied else None
@@ -202,20 +202,20 @@ class _Watch:
         return outcomes.out_of_disk(self._disk or 0) if over else None
 
     def _overtime(self) -> Outcome | None:
-        over = self._row.worked(self._site.now()) >= self._spec.timeout
+        over = self._row.worked(self._ctx.now()) >= self._spec.timeout
         return outcomes.timed_out(self._spec.timeout) if over else None
 
     def _renew(self) -> None:
-        if self._site.now() >= self._renew_at and self._row.outcome is None:
-            self._renew_at = self._site.now() + self._renewal_period
+        if self._ctx.now() >= self._renew_at and self._row.outcome is None:
+            self._renew_at = self._ctx.now() + self._renewal_period
             self._sandbox.set_token(self._host.gateway.issue(self._attempt).jwt)
 
     def _first_renewal(self) -> datetime:
         issued = self._row.steps.get("issue_token")
         return (
-            datetime.fromisoformat(issued[0]) + self._renewal_period if issued else self._site.now()
+            datetime.fromisoformat(issued[0]) + self._renewal_period if issued else self._ctx.now()
         )
 
     @property
     def _renewal_period(self) -> timedelta:
-        return timedelta(seconds=self._site.settings.token_ttl / 3)
+        return timedelta(seconds=self._ctx.settings.token_ttl / 3)

@@ -9,26 +9,26 @@ from typing import Any, TypeVar
 from midwatch.model.runs.run import Attempt
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.registry import Sandboxes
-from midwatch.sandbox.types import Shape
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.service.attempts.gateway_host import HostGateway
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.threads import in_thread
 
 T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class LocalHost:
-    site: Site
+class Executor:
+    ctx: Context
     id: str
     sandboxes: Sandboxes
-    take: Callable[[Shape], Sandbox]  # Gives a sandbox that nothing has used.
+    take: Callable[[SandboxSpec], Sandbox]  # Gives a sandbox that nothing has used.
     gateway: HostGateway
     progress: dict[Attempt, str] = field(default_factory=dict)  # The last output of each live job.
     _running: dict[tuple[object, Attempt], Future[Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def once(self, step: Callable[["LocalHost", Attempt], T], attempt: Attempt) -> Future[T]:
+    def once(self, step: Callable[["Executor", Attempt], T], attempt: Attempt) -> Future[T]:
         """Begin a step, or join it: Temporal may send it again while the first is still at work."""
 
         def take_step() -> T:

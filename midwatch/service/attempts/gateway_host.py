@@ -13,8 +13,8 @@ import uvloop
 
 from midwatch.gateway.authority import Authority
 from midwatch.gateway.dialling import verifying_context
-from midwatch.gateway.listener import Door, listen
-from midwatch.gateway.session import Limits, Post, Shared
+from midwatch.gateway.listener import Listener, listen
+from midwatch.gateway.session import AttemptSession, Limits, Shared
 from midwatch.gateway.tokens import Lease, Token
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Fenced, NotFound
@@ -26,8 +26,8 @@ from midwatch.records import attempts, egress, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
-from midwatch.service.attempts.gateway_store import RunKeeper
-from midwatch.service.context import Site
+from midwatch.service.attempts.gateway_store import SqlGatewayStore
+from midwatch.service.context import Context
 from midwatch.service.secrets.secret_store import credentials_for
 
 __all__ = ["HostGateway", "JobNetwork", "Token", "denials"]
@@ -63,16 +63,16 @@ class JobNetwork(NamedTuple):
 class HostGateway:
     """It has a thread and a loop of its own, so no job's traffic delays the worker's heartbeats."""
 
-    def __init__(self, site: Site, limits: Limits | None = None) -> None:
-        self._site = site
-        installation = site.keyring.installation()
+    def __init__(self, ctx: Context, limits: Limits | None = None) -> None:
+        self._ctx = ctx
+        installation = ctx.keyring.installation()
         self._signing_key = installation.derive("gateway token")
         self._shared = Shared(
             Authority(installation.derive("gateway authority")),
-            verifying_context(site.settings.egress_ca_file),
+            verifying_context(ctx.settings.egress_ca_file),
             limits or Limits(),
         )
-        mapped_hosts(site.settings.egress_hosts, "")  # A wrong entry fails now, and not at 3 AM.
+        mapped_hosts(ctx.settings.egress_hosts, "")  # A wrong entry fails now, and not at 3 AM.
         _allow_many_sockets()
         self._served: dict[Attempt, _Served] = {}
         self._opening = threading.Lock()
@@ -93,15 +93,15 @@ class HostGateway:
 
     def issue(self, attempt: Attempt) -> Token:
         """A new token, for as long as the attempt is its run's current one. Open it first."""
-        site = self._site
-        with site.db.write(attempt.tenant_id) as tx:
+        ctx = self._ctx
+        with ctx.db.write(attempt.tenant_id) as tx:
             run = _current(tx, attempt)
             if (served := self._served.get(attempt)) is None:
                 raise Fenced(f"This host does not serve run {run.id}; start a new run.")
             revoked = run.restrictions.get("revoke", ())
             granted = [name for name in served.post.credentials.names if name not in revoked]
             lease = served.post.permit.lease
-            token = lease.mint(granted, site.settings.token_ttl)
+            token = lease.mint(granted, ctx.settings.token_ttl)
             attempts.update(tx, attempt, token_id=token.id)
         self._loop.call_soon_threadsafe(lease.present, token.jwt)
         return token
@@ -112,7 +112,7 @@ class HostGateway:
             self._call(served.stop(last=True))
             self._served.pop(attempt, None)
         else:
-            RunKeeper(self._site, attempt, TaskSpec(command=())).record(Batch(), last=True)
+            SqlGatewayStore(self._ctx, attempt, TaskSpec(command=())).record(Batch(), last=True)
 
     def close(self) -> None:
         """Stop serving, but revoke nothing: the next worker on this host takes the runs over."""
@@ -123,17 +123,19 @@ class HostGateway:
         self._thread.join()
         self._loop.close()
 
-    def _post(self, attempt: Attempt, sandbox_id: str) -> tuple[Post, RunKeeper]:
-        site = self._site
-        with site.db.read() as tx:
+    def _post(self, attempt: Attempt, sandbox_id: str) -> tuple[AttemptSession, SqlGatewayStore]:
+        ctx = self._ctx
+        with ctx.db.read() as tx:
             run = _current(tx, attempt)
             spec = tasks.revision(tx, run.tenant_id, run.digest or "").spec
-            mapped = mapped_hosts(site.settings.egress_hosts, tenants.get(tx, run.tenant_id).name)
+            mapped = mapped_hosts(ctx.settings.egress_hosts, tenants.get(tx, run.tenant_id).name)
             entries = egress.get(tx, run.id).entries
-        keeper = RunKeeper(site, attempt, spec)
+        keeper = SqlGatewayStore(ctx, attempt, spec)
         lease = Lease(self._signing_key, attempt, sandbox_id)
-        credentials = credentials_for(site, attempt)
-        return Post(self._shared, spec, lease, keeper, credentials, mapped, entries), keeper
+        credentials = credentials_for(ctx, attempt)
+        return AttemptSession(
+            self._shared, spec, lease, keeper, credentials, mapped, entries
+        ), keeper
 
     async def _stop_all(self) -> None:
         stops = [served.stop(last=False) for served in list(self._served.values())]
@@ -149,7 +151,7 @@ class HostGateway:
 class _Served:
     """An attempt's open door, and the recording of what passes it."""
 
-    def __init__(self, post: Post, keeper: RunKeeper, door: Door) -> None:
+    def __init__(self, post: AttemptSession, keeper: SqlGatewayStore, door: Listener) -> None:
         self.post, self._keeper, self._door = post, keeper, door
         self._unrecorded = Batch()
         self._turn = asyncio.Lock()
@@ -157,8 +159,10 @@ class _Served:
         self._recorder = asyncio.create_task(self._record_often())
 
     @classmethod
-    async def start(cls, post: Post, keeper: RunKeeper, socket_path: Path) -> "_Served":
-        return cls(post, keeper, Door(post, listen(socket_path)))
+    async def start(
+        cls, post: AttemptSession, keeper: SqlGatewayStore, socket_path: Path
+    ) -> "_Served":
+        return cls(post, keeper, Listener(post, listen(socket_path)))
 
     async def stop(self, *, last: bool) -> None:
         async with self._turn:
@@ -190,10 +194,10 @@ class _Served:
         self._unrecorded = Batch()
 
 
-def denials(site: Site, caller: Caller, tenant_name: str, run_id: str) -> list[Denial]:
+def denials(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> list[Denial]:
     """What the gateway refused a run, in the order in which each kind first came."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         if not (run_id.isalnum() and runs.find(tx, tenant_id=tenant.id, id=run_id)):
             raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
         return egress.denials_of(tx, run_id)

@@ -5,11 +5,11 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal
 
-from midwatch.gateway.live_policy import Standing
+from midwatch.gateway.live_policy import RunState
 from midwatch.model.errors import Fenced
 from midwatch.model.files.tree import EMPTY
 from midwatch.model.files.version import Version
-from midwatch.model.network.egress_log import MOST_KINDS, OTHERS, Batch, is_unusual
+from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Batch, is_unusual
 from midwatch.model.runs.run import Attempt, Reason, Status
 from midwatch.model.secrets.envfile import secret_values
 from midwatch.model.task import TaskSpec
@@ -19,7 +19,7 @@ from midwatch.records import attempts, egress, runs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import control, gates
 from midwatch.service.workspaces import protected
@@ -28,22 +28,22 @@ from midwatch.service.workspaces.store import Store
 _JOB = "job"  # The actor of a request.
 
 
-class RunKeeper:
-    def __init__(self, site: Site, attempt: Attempt, spec: TaskSpec) -> None:
-        self._site, self._attempt, self._spec = site, attempt, spec
+class SqlGatewayStore:
+    def __init__(self, ctx: Context, attempt: Attempt, spec: TaskSpec) -> None:
+        self._ctx, self._attempt, self._spec = ctx, attempt, spec
         self._secrets: dict[bytes, str] = {}
         self._searched = EMPTY
 
-    def standing(self) -> Standing:
-        with self._site.db.read() as tx:
+    def standing(self) -> RunState:
+        with self._ctx.db.read() as tx:
             try:
                 run = runs.fence(tx, self._attempt)
             except Fenced:
-                return Standing()
+                return RunState()
             if run.stop and run.stop.reason is Reason.REVOKED:
-                return Standing()  # Code that is no longer approved gets no grace on the network.
+                return RunState()  # Code that is no longer approved gets no grace on the network.
             budget, coming = run.restrictions.get("budget"), self._coming(tx)
-            return Standing(
+            return RunState(
                 current=not attempts.get(tx, self._attempt).revoked,
                 held=run.status is not Status.RUNNING,
                 denied=tuple(run.restrictions.get("deny", ())),
@@ -55,8 +55,8 @@ class RunKeeper:
 
     def workspace_secrets(self) -> dict[bytes, str]:
         """Those in the files that the job was given, and in any that live sync may bring it."""
-        attempt, store = self._attempt, Store(self._site, self._attempt.tenant_id)
-        with self._site.db.read() as tx:
+        attempt, store = self._attempt, Store(self._ctx, self._attempt.tenant_id)
+        with self._ctx.db.read() as tx:
             snapshot = snapshots.find(tx, run_id=attempt.run_id, attempt=attempt.number)
             coming = self._coming(tx)
         given = snapshot.given if snapshot else EMPTY
@@ -69,7 +69,7 @@ class RunKeeper:
         return self._secrets
 
     def narrow(self, subsets: frozenset[int]) -> None:
-        with self._site.db.write(self._attempt.tenant_id) as tx:
+        with self._ctx.db.write(self._attempt.tenant_id) as tx:
             run = runs.fence(tx, self._attempt)
             before = set(egress.get(tx, run.id).narrowed)
             egress.put(tx, run.id, narrowed=sorted(before | subsets))
@@ -79,9 +79,9 @@ class RunKeeper:
 
     def sound_alarm(self, action: Literal["revoke", "pause"], why: str) -> None:
         if action == "pause":
-            control.hold(self._site, self._attempt, f"The run was paused, as {why}.")
+            control.hold(self._ctx, self._attempt, f"The run was paused, as {why}.")
             return
-        with self._site.db.write(self._attempt.tenant_id) as tx:
+        with self._ctx.db.write(self._attempt.tenant_id) as tx:
             run = runs.fence(tx, self._attempt)
             before = set(run.restrictions.get("revoke", ()))
             if not (new := sorted(set(self._spec.secrets) - before)):
@@ -92,11 +92,11 @@ class RunKeeper:
             self._notify(tx, run, "alarm", f"{run.task} lost its secrets", body)
 
     def pass_gate(self, kind: Literal["request", "install"], detail: str) -> bool:
-        return gates.pass_gate(self._site, self._attempt, kind, detail)
+        return gates.pass_gate(self._ctx, self._attempt, kind, detail)
 
     def record(self, batch: Batch, *, last: bool = False) -> None:
         """Store a batch, whole or not at all. The last one also revokes the attempt's token."""
-        with self._site.db.write(self._attempt.tenant_id) as tx:
+        with self._ctx.db.write(self._attempt.tenant_id) as tx:
             if runs.find(tx, id=self._attempt.run_id) is None:
                 return  # It went with its tenant.
             # What did leave belongs in the trail, even if the attempt no longer counts.
@@ -119,7 +119,7 @@ class RunKeeper:
         kept = egress.get(tx, self._attempt.run_id)
         summary = Counter(kept.summary)
         for line, count in batch.summary.items():
-            has_room = line in summary or len(summary) < MOST_KINDS
+            has_room = line in summary or len(summary) < MAX_KINDS
             summary[line if has_room else f"{line.partition(':')[0]}: {OTHERS}"] += count
         entries: list[tuple[str, audit_log.Detail]] = [
             ("request", entry) for entry in batch.entries
@@ -156,10 +156,10 @@ class RunKeeper:
         self, tx: Transaction, actor: str, entries: list[tuple[str, audit_log.Detail]]
     ) -> None:
         attempt = self._attempt
-        audit_log.record_many(self._site, tx, attempt.tenant_id, actor, entries, attempt.run_id)
+        audit_log.record_many(self._ctx, tx, attempt.tenant_id, actor, entries, attempt.run_id)
 
     def _notify(self, tx: Transaction, run: Run, kind: str, title: str, body: str) -> None:
         fold = f"{kind}:{run.task}"
         outbox.post(
-            self._site, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold
+            self._ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold
         )

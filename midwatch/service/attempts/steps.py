@@ -13,8 +13,8 @@ from midwatch.records import attempts, runs, tasks
 from midwatch.records.attempts import AttemptRow
 from midwatch.records.runs import Run
 from midwatch.sandbox.guest import Sandbox
-from midwatch.sandbox.types import Shape
-from midwatch.service.attempts.executor import LocalHost
+from midwatch.sandbox.types import SandboxSpec
+from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import tiers
 from midwatch.service.runs import gates, scheduler
@@ -23,63 +23,63 @@ from midwatch.service.workspaces import skills
 
 
 @dataclass
-class Step:
+class StepState:
     run: Run
     row: AttemptRow
     detail: dict[str, Any] = field(default_factory=dict)  # For the audit trail.
 
 
 @contextmanager
-def step(host: LocalHost, attempt: Attempt, name: str) -> Iterator[Step]:
+def step(host: Executor, attempt: Attempt, name: str) -> Iterator[StepState]:
     """Take a step only for a current attempt, and note it in the trail once it is done."""
-    site, began = host.site, host.site.now()
-    with site.db.read() as tx:
-        taken = Step(runs.fence(tx, attempt), attempts.get(tx, attempt))
+    ctx, began = host.ctx, host.ctx.now()
+    with ctx.db.read() as tx:
+        taken = StepState(runs.fence(tx, attempt), attempts.get(tx, attempt))
     yield taken
-    with site.db.write(attempt.tenant_id) as tx:
+    with ctx.db.write(attempt.tenant_id) as tx:
         runs.fence(tx, attempt)
         times = attempts.get(tx, attempt).steps
         if name not in times:
-            span = [format_time(began), format_time(site.now())]
+            span = [format_time(began), format_time(ctx.now())]
             attempts.update(tx, attempt, steps=times | {name: span})
             detail = {"step": name, "attempt": attempt.number, **taken.detail}
             audit_log.record(
-                site, tx, attempt.tenant_id, audit_log.SYSTEM, "run.step", detail, attempt.run_id
+                ctx, tx, attempt.tenant_id, audit_log.SYSTEM, "run.step", detail, attempt.run_id
             )
 
 
-def provision(host: LocalHost, attempt: Attempt) -> dict[str, str]:
+def provision(host: Executor, attempt: Attempt) -> dict[str, str]:
     with step(host, attempt, "provision") as taken:
         if taken.row.sandbox_id:
             sandbox = sandbox_of(host, taken.row)
         else:
-            with host.site.db.read() as tx:
+            with host.ctx.db.read() as tx:
                 spec = tasks.spec_of(tx, taken.run)
-            sandbox = host.take(shape_of(host, spec, taken.run.tier or ""))
+            sandbox = host.take(sandbox_spec(host, spec, taken.run.tier or ""))
             # If this fails, the sandbox belongs to nobody, and the reaper removes it.
-            with host.site.db.write(attempt.tenant_id) as tx:
+            with host.ctx.db.write(attempt.tenant_id) as tx:
                 runs.fence(tx, attempt)
                 attempts.update(tx, attempt, sandbox_id=sandbox.id)
                 runs.update(tx, attempt.run_id, image_id=sandbox.image_id)
         taken.detail = {"host": host.id, "sandbox": sandbox.id, "image": sandbox.image_id}
-    scheduler.hand_on(host.site)
+    scheduler.hand_on(host.ctx)
     return taken.detail
 
 
-def sync_in(host: LocalHost, attempt: Attempt) -> None:
-    site = host.site
+def sync_in(host: Executor, attempt: Attempt) -> None:
+    ctx = host.ctx
     with step(host, attempt, "sync_in") as taken:
         if "sync_in" in taken.row.steps or taken.run.stop:
             return
         sandbox = sandbox_of(host, taken.row)
-        with site.db.read() as tx:
+        with ctx.db.read() as tx:
             revision = tasks.revision(tx, attempt.tenant_id, taken.run.digest or "")
-        if files := skills.load(site, attempt.tenant_id, revision.skill):
+        if files := skills.load(ctx, attempt.tenant_id, revision.skill):
             sandbox.send_files("skill", skills.entries(files))
-        transfer.sync_in(site, attempt, sandbox)
+        transfer.sync_in(ctx, attempt, sandbox)
 
 
-def issue_token(host: LocalHost, attempt: Attempt) -> dict[str, str]:
+def issue_token(host: Executor, attempt: Attempt) -> dict[str, str]:
     """Returns the token's id and expiry. The token itself goes only to the sandbox."""
     with step(host, attempt, "issue_token") as taken:
         sandbox = sandbox_of(host, taken.row)
@@ -90,23 +90,23 @@ def issue_token(host: LocalHost, attempt: Attempt) -> dict[str, str]:
     return taken.detail
 
 
-def sync_out(host: LocalHost, attempt: Attempt) -> None:
+def sync_out(host: Executor, attempt: Attempt) -> None:
     with step(host, attempt, "sync_out") as taken:
         sandbox = sandbox_of(host, taken.row)
         sandbox.stop_job()
-        changes = transfer.sync_out(host.site, attempt, sandbox)
+        changes = transfer.sync_out(host.ctx, attempt, sandbox)
         outcome = taken.row.outcome
         if changes.bulk_delete and outcome and outcome.status is Status.SUCCEEDED:
             detail = f"{changes.deleted} files, over half of the workspace {taken.run.workspace}"
-            gates.ask(host.site, attempt, "bulk_delete", detail, key="bulk_delete")
+            gates.ask(host.ctx, attempt, "bulk_delete", detail, key="bulk_delete")
 
 
-def destroy(host: LocalHost, attempt: Attempt) -> None:
+def destroy(host: Executor, attempt: Attempt) -> None:
     with step(host, attempt, "destroy") as taken:
         discard(host, attempt, taken.row.sandbox_id)
 
 
-def discard(host: LocalHost, attempt: Attempt, sandbox_id: str | None) -> None:
+def discard(host: Executor, attempt: Attempt, sandbox_id: str | None) -> None:
     """Needs no fence: it takes things away, which is right for a stale attempt too."""
     try:
         host.gateway.release(attempt)
@@ -115,11 +115,11 @@ def discard(host: LocalHost, attempt: Attempt, sandbox_id: str | None) -> None:
             host.sandboxes.remove(sandbox_id)
 
 
-def shape_of(host: LocalHost, spec: TaskSpec, tier: str) -> Shape:
-    return Shape(spec.image, spec.memory, tiers.tier_named(host.site, tier).cpus)
+def sandbox_spec(host: Executor, spec: TaskSpec, tier: str) -> SandboxSpec:
+    return SandboxSpec(spec.image, spec.memory, tiers.tier_named(host.ctx, tier).cpus)
 
 
-def sandbox_of(host: LocalHost, row: AttemptRow) -> Sandbox:
+def sandbox_of(host: Executor, row: AttemptRow) -> Sandbox:
     if row.sandbox_id is None:
         raise SandboxLost("The attempt has no sandbox; it needs a new one.")
     return host.sandboxes.attach(row.sandbox_id)

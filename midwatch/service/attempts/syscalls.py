@@ -13,7 +13,7 @@ from midwatch.records import runs
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.trace.summary import Note
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 log = structlog.get_logger()
 
@@ -23,12 +23,12 @@ _LOST: Note = ("syscall.lost", {"message": "The rest of this attempt's calls wen
 
 
 @contextmanager
-def recording(site: Site, attempt: Attempt, sandbox: Sandbox) -> Iterator[None]:
+def recording(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> Iterator[None]:
     """Record what the job does while this is open, and end with the totals."""
-    if site.settings.trace == "off":
+    if ctx.settings.trace == "off":
         yield
         return
-    recorder, over = _Recorder(site, attempt, sandbox), threading.Event()
+    recorder, over = _Recorder(ctx, attempt, sandbox), threading.Event()
 
     def keep_up() -> None:
         while not over.wait(_EVERY):
@@ -45,8 +45,8 @@ def recording(site: Site, attempt: Attempt, sandbox: Sandbox) -> Iterator[None]:
 
 
 class _Recorder:
-    def __init__(self, site: Site, attempt: Attempt, sandbox: Sandbox) -> None:
-        self._site = site
+    def __init__(self, ctx: Context, attempt: Attempt, sandbox: Sandbox) -> None:
+        self._ctx = ctx
         self._attempt = attempt
         self._sandbox = sandbox
         self._done = False
@@ -60,10 +60,10 @@ class _Recorder:
             return
         attempt = self._attempt
         try:
-            with self._site.db.write(attempt.tenant_id) as tx:
+            with self._ctx.db.write(attempt.tenant_id) as tx:
                 runs.fence(tx, attempt)
                 audit_log.record_many(
-                    self._site, tx, attempt.tenant_id, _ACTOR, notes or [_LOST], attempt.run_id
+                    self._ctx, tx, attempt.tenant_id, _ACTOR, notes or [_LOST], attempt.run_id
                 )
         except Fenced:
             self._done = True

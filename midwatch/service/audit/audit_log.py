@@ -9,7 +9,7 @@ from midwatch.model.audit.entry import Entry
 from midwatch.model.units import format_time
 from midwatch.records import audit
 from midwatch.records.database import Transaction
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 SYSTEM = "midwatch"  # The actor of what no person asked for.
 
@@ -17,7 +17,7 @@ Detail = Mapping[str, Any]
 
 
 def record(
-    site: Site,
+    ctx: Context,
     tx: Transaction,
     tenant_id: str,
     actor: str,
@@ -26,18 +26,18 @@ def record(
     run_id: str | None = None,
 ) -> None:
     """Append an entry, in the tenant's transaction that does what it describes."""
-    record_many(site, tx, tenant_id, actor, [(kind, detail)], run_id)
+    record_many(ctx, tx, tenant_id, actor, [(kind, detail)], run_id)
 
 
 def record_many(
-    site: Site,
+    ctx: Context,
     tx: Transaction,
     tenant_id: str,
     actor: str,
     entries: Iterable[tuple[str, Detail]],
     run_id: str | None = None,
 ) -> None:
-    mac, time, trail = site.keyring.of(tenant_id).mac, format_time(site.now()), []
+    mac, time, trail = ctx.keyring.of(tenant_id).mac, format_time(ctx.now()), []
     head = audit.head(tx, tenant_id)
     # A head that was set back must spoil the chain, not stop the tenant's work on a taken number.
     head = head._replace(seq=max(head.seq, audit.newest_seq(tx, tenant_id)))

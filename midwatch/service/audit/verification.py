@@ -7,7 +7,7 @@ import structlog
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.audit import chain
-from midwatch.model.audit.chain import Pin
+from midwatch.model.audit.chain import Checkpoint
 from midwatch.model.audit.entry import Entry, Fault, Verification
 from midwatch.model.errors import Damaged, Invalid, NotFound
 from midwatch.model.page import PAGE_SIZE, Page, page_of
@@ -15,18 +15,18 @@ from midwatch.records import audit as records
 from midwatch.records.database import Transaction
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs import requests
 from midwatch.storage import layout
 
 _log = structlog.get_logger()
 _column = records.audit.c
 
-_MOST_PROBLEMS = 100
+_MAX_PROBLEMS = 100
 
 
 def listing(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     *,
@@ -38,7 +38,7 @@ def listing(
     limit: int = PAGE_SIZE,
 ) -> Page[Entry]:
     """A `kind` such as `gate` also stands for those below it, such as `gate.asked`."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     conditions = []
     if kind is not None:
         if not (kind.isascii() and kind.replace(".", "_").isidentifier()):
@@ -52,7 +52,7 @@ def listing(
         if not (after.isascii() and after.isdecimal() and len(after) < 19):
             raise Invalid("`after` is not an entry's number; pass `next` of the page before.")
         conditions.append(_column.seq < int(after) if newest_first else _column.seq > int(after))
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         if run is not None:
             conditions.append(_column.run_id == requests.named(tx, tenant.id, run).id)
         found = records.where(
@@ -61,22 +61,22 @@ def listing(
     return page_of([linked.entry for linked in found], limit, lambda entry: str(entry["seq"]))
 
 
-def verify(site: Site, caller: Caller, tenant_name: str, head: str | None = None) -> Verification:
+def verify(ctx: Context, caller: Caller, tenant_name: str, head: str | None = None) -> Verification:
     """`head` is that of an earlier verification, which the trail must still contain."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    pins = {} if head is None else {"the head that you gave": Pin.read(head)}
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    pins = {} if head is None else {"the head that you gave": Checkpoint.read(head)}
     problems: list[Fault] = []
     try:
-        anchor = _anchor_of(site, tenant.id)  # First, or it could be newer than the trail as read.
+        anchor = _anchor_of(ctx, tenant.id)  # First, or it could be newer than the trail as read.
     except Damaged:
         anchor = None
         problems.append({"seq": 1, "message": "The trail's anchor in the bucket is damaged."})
     if anchor:
         pins["the anchor in the bucket"] = anchor
-    mac = site.keyring.of(tenant.id).mac
-    with site.db.read() as tx:
+    mac = ctx.keyring.of(tenant.id).mac
+    with ctx.db.read() as tx:
         found = chain.faults(mac, records.whole(tx, tenant.id), records.head(tx, tenant.id), pins)
-        problems += islice(found, _MOST_PROBLEMS)
+        problems += islice(found, _MAX_PROBLEMS)
         newest = _newest(tx, tenant.id)
     return {
         "ok": not problems,
@@ -87,49 +87,49 @@ def verify(site: Site, caller: Caller, tenant_name: str, head: str | None = None
     }
 
 
-def anchor(site: Site) -> None:
+def anchor(ctx: Context) -> None:
     """Copy the end of each trail that has grown to the bucket, beyond the database's reach."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         tenant_ids = records.unanchored(tx)
     for tenant_id in tenant_ids:
         try:
-            _move_anchor(site, tenant_id)
+            _move_anchor(ctx, tenant_id)
         except NotFound:
             continue  # The tenant was removed just now.
         except Damaged as error:
             _log.warning("audit_anchor_damaged", tenant_id=tenant_id, error=str(error))
 
 
-def _move_anchor(site: Site, tenant_id: str) -> None:
-    old = _anchor_of(site, tenant_id)
-    with site.db.read() as tx:
+def _move_anchor(ctx: Context, tenant_id: str) -> None:
+    old = _anchor_of(ctx, tenant_id)
+    with ctx.db.read() as tx:
         there = records.where(tx, tenant_id, _column.seq == old.seq, limit=1) if old else []
         new = _newest(tx, tenant_id)
     if old and [linked.link for linked in there] != [old.link]:
         # The old anchor is the only sign of this, so the trail itself must now keep it.
-        with site.db.write(tenant_id) as tx:
+        with ctx.db.write(tenant_id) as tx:
             audit_log.record(
-                site, tx, tenant_id, audit_log.SYSTEM, chain.BROKEN, {"anchored": old.seq}
+                ctx, tx, tenant_id, audit_log.SYSTEM, chain.BROKEN, {"anchored": old.seq}
             )
             new = _newest(tx, tenant_id)
     if new.seq:
         name = _name(tenant_id)
-        site.bucket.put(name, site.keyring.of(tenant_id).seal(name, str(new).encode()))
-    with site.db.write(tenant_id) as tx:
+        ctx.bucket.put(name, ctx.keyring.of(tenant_id).seal(name, str(new).encode()))
+    with ctx.db.write(tenant_id) as tx:
         records.note_anchor(tx, tenant_id, new.seq)
 
 
-def _anchor_of(site: Site, tenant_id: str) -> Pin | None:
-    key, name = site.keyring.of(tenant_id), _name(tenant_id)
+def _anchor_of(ctx: Context, tenant_id: str) -> Checkpoint | None:
+    key, name = ctx.keyring.of(tenant_id), _name(tenant_id)
     try:
-        return Pin.read(key.open(name, site.bucket.get(name)).decode())
+        return Checkpoint.read(key.open(name, ctx.bucket.get(name)).decode())
     except NotFound:
         return None
 
 
-def _newest(tx: Transaction, tenant_id: str) -> Pin:
+def _newest(tx: Transaction, tenant_id: str) -> Checkpoint:
     last = records.where(tx, tenant_id, limit=1, newest_first=True)
-    return Pin(last[0].entry["seq"], last[0].link) if last else Pin(0, b"")
+    return Checkpoint(last[0].entry["seq"], last[0].link) if last else Checkpoint(0, b"")
 
 
 def _name(tenant_id: str) -> str:

@@ -8,7 +8,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.billing import export
-from midwatch.model.billing.export import Parcel, Verdict
+from midwatch.model.billing.export import ExportRequest, ExportResult
 from midwatch.model.billing.usage import PushStatus, SetAside
 from midwatch.model.names import DEFAULT_TENANT
 from midwatch.model.page import PAGE_SIZE, Page, page_of
@@ -16,8 +16,8 @@ from midwatch.model.runs.temporal_names import TASK_QUEUE
 from midwatch.model.units import format_time
 from midwatch.records import exports, ledger, tenants
 from midwatch.service.billing import export_http, feed
-from midwatch.service.billing.export_http import Receipt
-from midwatch.service.context import Site
+from midwatch.service.billing.export_http import ExportReply
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 
 WORKFLOW_ID = "midwatch-push-ledger"
@@ -35,56 +35,58 @@ class Round:
     wait: timedelta | None = None  # What the billing system asked for.
 
 
-def start_push(site: Site) -> None:
+def start_push(ctx: Context) -> None:
     """Periodic: start the workflow if anything waits. Its fixed id keeps it to one at a time."""
-    if site.settings.billing_url and _status(site)["waiting"]:
+    if ctx.settings.billing_url and _status(ctx)["waiting"]:
         with suppress(WorkflowAlreadyStartedError):
-            site.temporal.call(
+            ctx.temporal.call(
                 lambda client: client.start_workflow(
                     export.WORKFLOW, id=WORKFLOW_ID, task_queue=TASK_QUEUE
                 )
             )
 
 
-def push_round(site: Site) -> Round:
+def push_round(ctx: Context) -> Round:
     """Send some of what waits."""
-    if not site.settings.billing_url:
+    if not ctx.settings.billing_url:
         return Round(sent=0, more=False)
-    _pack(site)
-    form, now = site.settings.billing_format, site.now()
-    with site.db.write(_SCOPE) as tx:
+    _pack(ctx)
+    form, now = ctx.settings.billing_format, ctx.now()
+    with ctx.db.write(_SCOPE) as tx:
         batch = exports.waiting(tx, form, _ROUND)
         # Noted first, as this process may die between a request and its answer.
         exports.update(tx, (replace(p, in_doubt_since=p.in_doubt_since or now) for p in batch))
-    forgotten = Receipt(Verdict.REFUSED, _FORGOTTEN)
+    forgotten = ExportReply(ExportResult.REFUSED, _FORGOTTEN)
     receipts = {p.id: forgotten for p in batch if export.could_count_twice(p, now)}
-    receipts |= export_http.deliver(site, [p for p in batch if p.id not in receipts])
+    receipts |= export_http.deliver(ctx, [p for p in batch if p.id not in receipts])
 
-    failed = [r for r in receipts.values() if r.verdict in (Verdict.LATER, Verdict.UNKNOWN)]
+    failed = [
+        r for r in receipts.values() if r.verdict in (ExportResult.LATER, ExportResult.UNKNOWN)
+    ]
     trouble = failed[0].why if failed else None
-    taken = [p for p in batch if p.id in receipts and receipts[p.id].verdict is Verdict.TAKEN]
+    taken = [p for p in batch if p.id in receipts and receipts[p.id].verdict is ExportResult.TAKEN]
     kept = [_after(p, receipts.get(p.id), now) for p in batch if p not in taken]
-    with site.db.write(_SCOPE) as tx:
+    with ctx.db.write(_SCOPE) as tx:
         exports.update(tx, kept)
         push, sent = exports.push(tx, form), exports.remove(tx, taken)
         exports.put_push(tx, replace(push, sent=push.sent + sent, trouble=trouble))
     if refusals := [parcel.refusal for parcel in kept if parcel.refusal]:
-        _tell_operator(site, refusals[0])
+        _tell_operator(ctx, refusals[0])
     wait = max((receipt.wait for receipt in failed if receipt.wait), default=None)
-    return Round(sent, _status(site)["waiting"] > 0, trouble, wait)
+    return Round(sent, _status(ctx)["waiting"] > 0, trouble, wait)
 
 
-def status(site: Site, caller: Caller) -> PushStatus:
+def status(ctx: Context, caller: Caller) -> PushStatus:
     caller.require(Right.OPERATE)
-    return _status(site)
+    return _status(ctx)
 
 
 def set_aside(
-    site: Site, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
+    ctx: Context, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[SetAside]:
     caller.require(Right.OPERATE)
-    with site.db.read() as tx:
-        found = exports.set_aside(tx, site.settings.billing_format, after or "", limit + 1)
+    with ctx.db.read() as tx:
+        found = exports.set_aside(tx, ctx.settings.billing_format, after or "", limit + 1)
     items: list[SetAside] = [
         {
             "id": parcel.id,
@@ -97,23 +99,23 @@ def set_aside(
     return page_of(items, limit, lambda item: item["id"])
 
 
-def retry(site: Site, caller: Caller) -> PushStatus:
+def retry(ctx: Context, caller: Caller) -> PushStatus:
     caller.require(Right.OPERATE)
-    with site.db.write(_SCOPE) as tx:
-        exports.release(tx, site.settings.billing_format)
-    return _status(site)
+    with ctx.db.write(_SCOPE) as tx:
+        exports.release(tx, ctx.settings.billing_format)
+    return _status(ctx)
 
 
-def _pack(site: Site) -> None:
+def _pack(ctx: Context) -> None:
     """Turn the next events into parcels, in the transaction that moves the cursor past them."""
-    form, meters = site.settings.billing_format, site.settings.billing_meters
+    form, meters = ctx.settings.billing_format, ctx.settings.billing_meters
     export.check_meters(meters)
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         position = exports.push(tx, form).position
         if exports.count(tx, form, aside=False) >= _ROUND:
             return
-    events = feed.read(site, position, _ROUND)
-    with site.db.write(_SCOPE) as tx:
+    events = feed.read(ctx, position, _ROUND)
+    with ctx.db.write(_SCOPE) as tx:
         push = exports.push(tx, form)
         if events and push.position == position:
             exports.add(
@@ -122,22 +124,22 @@ def _pack(site: Site) -> None:
             exports.put_push(tx, replace(push, position=events[-1][0]))
 
 
-def _after(parcel: Parcel, receipt: Receipt | None, sent_at: datetime) -> Parcel:
+def _after(parcel: ExportRequest, receipt: ExportReply | None, sent_at: datetime) -> ExportRequest:
     if receipt is None:
         return parcel
-    if receipt.verdict is Verdict.REFUSED:
+    if receipt.verdict is ExportResult.REFUSED:
         return replace(parcel, refusal=receipt.why)
-    if receipt.verdict is Verdict.UNKNOWN:
+    if receipt.verdict is ExportResult.UNKNOWN:
         parcel = replace(parcel, in_doubt_since=parcel.in_doubt_since or sent_at)
     return replace(parcel, tries=parcel.tries + 1)
 
 
-def _status(site: Site) -> PushStatus:
-    if not site.settings.billing_url:
+def _status(ctx: Context) -> PushStatus:
+    if not ctx.settings.billing_url:
         return {"format": None, "sent": 0, "waiting": 0, "set_aside": 0, "trouble": None}
-    export.check_meters(site.settings.billing_meters)
-    form = site.settings.billing_format
-    with site.db.read() as tx:
+    export.check_meters(ctx.settings.billing_meters)
+    form = ctx.settings.billing_format
+    with ctx.db.read() as tx:
         push = exports.push(tx, form)
         return {
             "format": form,
@@ -148,11 +150,11 @@ def _status(site: Site) -> PushStatus:
         }
 
 
-def _tell_operator(site: Site, why: str) -> None:
-    with site.db.read() as tx:
+def _tell_operator(ctx: Context, why: str) -> None:
+    with ctx.db.read() as tx:
         home = tenants.find(tx, DEFAULT_TENANT)
     if home:
         title = "Some usage has not reached the billing system"
         body = f"It was set aside: {why}. `midwatch billing status` lists it."
-        with site.db.write(home.id) as tx:
-            outbox.post(site, tx, home.id, kind="billing", title=title, body=body, fold="billing")
+        with ctx.db.write(home.id) as tx:
+            outbox.post(ctx, tx, home.id, kind="billing", title=title, body=body, fold="billing")

@@ -7,19 +7,19 @@ from decimal import Decimal
 from midwatch.model.access import Tenant
 from midwatch.model.billing.ledger import RUN, Amounts, Event, gib_seconds
 from midwatch.model.billing.months import day_of, month_of, start_of
-from midwatch.model.billing.quota import Limit, QuotaNotice, notice
+from midwatch.model.billing.quota import Limit, QuotaWarning, notice
 from midwatch.model.billing.usage import Grouping
 from midwatch.records import billing_periods, ledger, totals
-from midwatch.records.billing_periods import Book
+from midwatch.records.billing_periods import BillingPeriod
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.records.totals import Total
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 
 
-def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run, counted: bool = True) -> None:
+def bill(ctx: Context, tx: Transaction, tenant: Tenant, run: Run, counted: bool = True) -> None:
     """Enter a run, in the transaction that settles it. One whose job never started is free.
 
     So is one that is not `counted`, but for what it spent on shared keys. That money is gone, and
@@ -49,20 +49,20 @@ def bill(site: Site, tx: Transaction, tenant: Tenant, run: Run, counted: bool = 
         task=run.task,
         run_id=run.id,
     )
-    enter(site, tx, event)
+    enter(ctx, tx, event)
     if run.shared_model_cost:
         month = month_of(run.admitted_at)
         spent = sum(
             total.amounts.shared_model_cost for total in totals.of_month(tx, tenant.id, month)
         )
-        announce(site, tx, tenant, month, "shared_spend_per_month", spent)
+        announce(ctx, tx, tenant, month, "shared_spend_per_month", spent)
 
 
-def enter(site: Site, tx: Transaction, event: Event) -> None:
+def enter(ctx: Context, tx: Transaction, event: Event) -> None:
     """Append an event and add it to the totals, once however often it is entered."""
     if not ledger.append(tx, event):
         return
-    month, limit = month_of(event.time), runs_limit(site, event.tier)
+    month, limit = month_of(event.time), runs_limit(ctx, event.tier)
     items: dict[Grouping, str] = {"month": month, "day": day_of(event.time)}
     if event.task is not None:
         items["task"] = event.task
@@ -71,7 +71,7 @@ def enter(site: Site, tx: Transaction, event: Event) -> None:
         totals.add(tx, Total(*key, event.tenant, event.billing_id, limit, event.amounts))
 
 
-def open_month(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
+def open_month(ctx: Context, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
     """Close the tenant's months before this one, and give the time under which to enter things.
 
     That is `now`, unless its month is closed: midnight passed while the caller waited for its
@@ -79,43 +79,43 @@ def open_month(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> da
     """
     book = billing_periods.find(tx, tenant.id)
     if book is None or book.month < month_of(now):
-        book = Book(tenant.id, month_of(now), announced=[])
+        book = BillingPeriod(tenant.id, month_of(now), announced=[])
         billing_periods.put(tx, book)
-        totals.add(tx, blank_total(site, tenant, book.month))
+        totals.add(tx, blank_total(ctx, tenant, book.month))
     return max(now, start_of(book.month))
 
 
 def announce(
-    site: Site, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
+    ctx: Context, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
 ) -> None:
     """Tell the tenant of reaching 80% or 100% of a limit, once in the open month."""
-    if (new := news(site, tx, tenant, month, limit, used)) and (
+    if (new := news(ctx, tx, tenant, month, limit, used)) and (
         book := billing_periods.find(tx, tenant.id)
     ):
         billing_periods.put(tx, replace(book, announced=[*book.announced, new.key]))
-        outbox.post(site, tx, tenant.id, kind="quota", title=new.title, body=new.body)
+        outbox.post(ctx, tx, tenant.id, kind="quota", title=new.title, body=new.body)
 
 
 def news(
-    site: Site, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
-) -> QuotaNotice | None:
-    tier = tiers.find(site, tenant.tier)
+    ctx: Context, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
+) -> QuotaWarning | None:
+    tier = tiers.find(ctx, tenant.tier)
     new = notice(tenant.name, tier, limit, used, month) if tier else None
     book = billing_periods.find(tx, tenant.id) if new else None
     return new if new and book and book.month == month and new.key not in book.announced else None
 
 
-def follow_tenant(site: Site, tx: Transaction, tenant: Tenant) -> None:
+def follow_tenant(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
     """Have the open month show the tenant's tier, and no former one under which nothing ran."""
-    month = month_of(open_month(site, tx, tenant, site.now()))
+    month = month_of(open_month(ctx, tx, tenant, ctx.now()))
     if not totals.unsettled(tx, tenant.id, month).runs:
         for total in totals.of_month(tx, tenant.id, month):
             if total.amounts == Amounts():
                 totals.remove(tx, total)
-    totals.add(tx, blank_total(site, tenant, month))
+    totals.add(tx, blank_total(ctx, tenant, month))
 
 
-def blank_total(site: Site, tenant: Tenant, month: str) -> Total:
+def blank_total(ctx: Context, tenant: Tenant, month: str) -> Total:
     """What gives `usage` a row, and one that is not final, before anything has settled."""
     return Total(
         month=month,
@@ -125,11 +125,11 @@ def blank_total(site: Site, tenant: Tenant, month: str) -> Total:
         tier=tenant.tier,
         tenant=tenant.name,
         billing_id=tenant.billing_id,
-        runs_limit=runs_limit(site, tenant.tier),
+        runs_limit=runs_limit(ctx, tenant.tier),
         amounts=Amounts(),
     )
 
 
-def runs_limit(site: Site, tier_name: str) -> int | None:
-    tier = tiers.find(site, tier_name)
+def runs_limit(ctx: Context, tier_name: str) -> int | None:
+    tier = tiers.find(ctx, tier_name)
     return tier.runs_per_month if tier else None

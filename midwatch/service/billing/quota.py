@@ -15,22 +15,22 @@ from midwatch.records import tenants, totals
 from midwatch.records.database import Transaction
 from midwatch.service.billing import ledger
 from midwatch.service.billing.tiers import tier_named
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 
-def reserve(site: Site, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
+def reserve(ctx: Context, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
     """Let one more run in. The caller stores the result as its `admitted_at`, in `tx`."""
-    admitted_at = ledger.open_month(site, tx, tenant, now)
-    month, tier = month_of(admitted_at), tier_named(site, tenant.tier)
+    admitted_at = ledger.open_month(ctx, tx, tenant, now)
+    month, tier = month_of(admitted_at), tier_named(ctx, tenant.tier)
     if tier.runs_per_month is not None:
         runs = totals.used(tx, tenant.id, month).runs + 1
         if runs > tier.runs_per_month:
             raise OverLimit(out_of_runs(tier, month))
-        ledger.announce(site, tx, tenant, month, "runs_per_month", runs)
+        ledger.announce(ctx, tx, tenant, month, "runs_per_month", runs)
     return admitted_at
 
 
-def shared_spend_left(site: Site, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:
+def shared_spend_left(ctx: Context, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:
     """Dollars that the tenant may still spend on shared keys, live runs included. None is any."""
-    limit = tier_named(site, tenants.get(tx, tenant_id).tier).shared_spend_per_month
+    limit = tier_named(ctx, tenants.get(tx, tenant_id).tier).shared_spend_per_month
     return None if limit is None else limit - totals.used(tx, tenant_id, month).shared_model_cost

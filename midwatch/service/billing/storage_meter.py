@@ -14,16 +14,16 @@ from midwatch.records.database import Transaction
 from midwatch.records.ledger import has_event
 from midwatch.service import access
 from midwatch.service.billing import ledger, tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.protected import stored_bytes
 
 
-def allowance(site: Site, caller: Caller, tenant_name: str) -> Allowance:
-    tenant, month = access.tenant(site, caller, tenant_name, Right.USAGE), month_of(site.now())
-    with site.db.read() as tx:
+def allowance(ctx: Context, caller: Caller, tenant_name: str) -> Allowance:
+    tenant, month = access.tenant(ctx, caller, tenant_name, Right.USAGE), month_of(ctx.now())
+    with ctx.db.read() as tx:
         used, stored = totals.used(tx, tenant.id, month), stored_bytes(tx, tenant.id)
     return {
-        "tier": tiers.describe(tiers.tier_named(site, tenant.tier)),
+        "tier": tiers.describe(tiers.tier_named(ctx, tenant.tier)),
         "month": month,
         "resets_at": format_time(end_of(month)),
         "runs": used.runs,
@@ -32,25 +32,25 @@ def allowance(site: Site, caller: Caller, tenant_name: str) -> Allowance:
     }
 
 
-def read_storage(site: Site) -> None:
+def read_storage(ctx: Context) -> None:
     """Periodic: enter each tenant's first reading of the day, and warn those near their limit."""
-    with site.db.read() as tx:
-        due = [tenant.id for tenant in tenants.every(tx) if _is_due(site, tx, tenant)]
+    with ctx.db.read() as tx:
+        due = [tenant.id for tenant in tenants.every(tx) if _is_due(ctx, tx, tenant)]
     for tenant_id in due:
-        with suppress(NotFound), site.db.write(tenant_id) as tx:
-            _enter(site, tx, tenants.get(tx, tenant_id))
+        with suppress(NotFound), ctx.db.write(tenant_id) as tx:
+            _enter(ctx, tx, tenants.get(tx, tenant_id))
 
 
-def _is_due(site: Site, tx: Transaction, tenant: Tenant) -> bool:
-    stored, now = stored_bytes(tx, tenant.id), site.now()
+def _is_due(ctx: Context, tx: Transaction, tenant: Tenant) -> bool:
+    stored, now = stored_bytes(tx, tenant.id), ctx.now()
     return stored > 0 and (
         not has_event(tx, _event_id(tenant, now))
-        or ledger.news(site, tx, tenant, month_of(now), "storage", stored) is not None
+        or ledger.news(ctx, tx, tenant, month_of(now), "storage", stored) is not None
     )
 
 
-def _enter(site: Site, tx: Transaction, tenant: Tenant) -> None:
-    now, stored = ledger.open_month(site, tx, tenant, site.now()), stored_bytes(tx, tenant.id)
+def _enter(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
+    now, stored = ledger.open_month(ctx, tx, tenant, ctx.now()), stored_bytes(tx, tenant.id)
     event = Event(
         id=_event_id(tenant, now),
         type=STORAGE,
@@ -61,8 +61,8 @@ def _enter(site: Site, tx: Transaction, tenant: Tenant) -> None:
         tier=tenant.tier,
         amounts=Amounts(peak_storage_bytes=stored),
     )
-    ledger.enter(site, tx, event)
-    ledger.announce(site, tx, tenant, month_of(now), "storage", stored)
+    ledger.enter(ctx, tx, event)
+    ledger.announce(ctx, tx, tenant, month_of(now), "storage", stored)
 
 
 def _event_id(tenant: Tenant, now: datetime) -> str:

@@ -12,7 +12,7 @@ from midwatch.model.errors import Invalid, OverLimit
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.tenants import TierInfo
 from midwatch.model.text.escape import decode_file
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.settings import Settings
 
 _log = structlog.get_logger()
@@ -33,21 +33,21 @@ def load(settings: Settings) -> dict[str, Tier]:
     return _last_sound[path]
 
 
-def find(site: Site, name: str) -> Tier | None:
+def find(ctx: Context, name: str) -> Tier | None:
     try:
-        defined = load(site.settings)
+        defined = load(ctx.settings)
     except Invalid as error:
         # A slip in the evening's edit must not refuse the night's runs.
-        if site.settings.tiers_file not in _last_sound:
+        if ctx.settings.tiers_file not in _last_sound:
             raise
         _log.error("tiers_file_ignored", cause=str(error))
-        defined = _last_sound[site.settings.tiers_file]
+        defined = _last_sound[ctx.settings.tiers_file]
     # Tenants from before the file, `default` among them, keep their built-in tier.
     return defined.get(name) or BUILT_IN.get(name)
 
 
-def tier_named(site: Site, name: str) -> Tier:
-    if (tier := find(site, name)) is None:
+def tier_named(ctx: Context, name: str) -> Tier:
+    if (tier := find(ctx, name)) is None:
         raise OverLimit(
             f"The tier {name} is no longer in the tiers file; the operator can put it back, or "
             "move the tenant with `midwatch tenant set-tier`."
@@ -55,18 +55,18 @@ def tier_named(site: Site, name: str) -> Tier:
     return tier
 
 
-def check_offered(site: Site, name: str) -> str:
-    defined = load(site.settings)
+def check_offered(ctx: Context, name: str) -> str:
+    defined = load(ctx.settings)
     if name not in defined:
         raise Invalid(f"There is no tier {name[:80]!r}; use one of {', '.join(defined)}.")
     return name
 
 
 def page(
-    site: Site, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
+    ctx: Context, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[TierInfo]:
     caller.require(Right.OPERATE)
-    defined = load(site.settings)
+    defined = load(ctx.settings)
     found = [describe(defined[name]) for name in sorted(defined) if name > (after or "")]
     return page_of(found, limit, lambda tier: tier["name"])
 

@@ -12,11 +12,11 @@ from midwatch.records import billing_periods, tenants, totals
 from midwatch.records.totals import Total
 from midwatch.service import access
 from midwatch.service.billing import ledger
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 
 def page(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str | None,
     month: str | None = None,
@@ -25,16 +25,16 @@ def page(
     limit: int = PAGE_SIZE,
 ) -> Page[UsageRow]:
     """One tenant's rows, or with None those of all, removed ones too. The default is this month."""
-    tenant_id = _scope(site, caller, tenant_name)
-    this_month = month_of(site.now())
+    tenant_id = _scope(ctx, caller, tenant_name)
+    this_month = month_of(ctx.now())
     month = this_month if month is None else check_month(month)
-    _close_earlier_months(site, this_month, tenant_id)
-    with site.db.read() as tx:
+    _close_earlier_months(ctx, this_month, tenant_id)
+    with ctx.db.read() as tx:
         found = totals.page(tx, month, by, tenant_id, _place(after), limit + 1)
         busy = totals.unsettled_tenants(tx, month, {total.tenant_id for total in found})
     over = month < this_month
     # A month that is over keeps the limit that it had, whatever becomes of the tiers file.
-    limits = {} if over else {t: ledger.runs_limit(site, t) for t in {t.tier for t in found}}
+    limits = {} if over else {t: ledger.runs_limit(ctx, t) for t in {t.tier for t in found}}
     shown = page_of(found, limit, lambda t: "/".join(getattr(t, name) for name in totals.ORDER))
     items = [
         _row(total, over and total.tenant_id not in busy, limits.get(total.tier, total.runs_limit))
@@ -44,18 +44,18 @@ def page(
 
 
 def rows(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str | None,
     month: str | None = None,
     by: Grouping = "month",
 ) -> list[UsageRow]:
     """Every page."""
-    month = month_of(site.now()) if month is None else month
+    month = month_of(ctx.now()) if month is None else month
     found: list[UsageRow] = []
     after = None
     while True:
-        part = page(site, caller, tenant_name, month, by, after, MAX_PAGE_SIZE)
+        part = page(ctx, caller, tenant_name, month, by, after, MAX_PAGE_SIZE)
         found += part["items"]
         if (after := part["next"]) is None:
             return found
@@ -70,20 +70,20 @@ def require_all_tenants(caller: Caller) -> None:
         )
 
 
-def _scope(site: Site, caller: Caller, name: str | None) -> str | None:
+def _scope(ctx: Context, caller: Caller, name: str | None) -> str | None:
     if name is None or (name == OWN_TENANT and caller.role is Role.BILLING):
         require_all_tenants(caller)
         return None
-    return access.tenant(site, caller, name, Right.USAGE).id
+    return access.tenant(ctx, caller, name, Right.USAGE).id
 
 
-def _close_earlier_months(site: Site, month: str, tenant_id: str | None) -> None:
+def _close_earlier_months(ctx: Context, month: str, tenant_id: str | None) -> None:
     """Before a month is called final, wait for any admission under way and bar later ones."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         behind = billing_periods.behind(tx, month, tenant_id)
     for each in behind:
-        with suppress(NotFound), site.db.write(each) as tx:
-            ledger.open_month(site, tx, tenants.get(tx, each), site.now())
+        with suppress(NotFound), ctx.db.write(each) as tx:
+            ledger.open_month(ctx, tx, tenants.get(tx, each), ctx.now())
 
 
 def _place(after: str | None) -> list[str] | None:

@@ -14,9 +14,9 @@ from midwatch.records.database import Transaction
 from midwatch.records.notifications import Channel, notices
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import sender
-from midwatch.service.notifications.sender.messages import Message, Parcel, Receipt
+from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 
 MAX_CHANNELS = 20
 _LONGEST_URL = 4096
@@ -24,53 +24,53 @@ _LONGEST_URL = 4096
 _turns: dict[str, threading.Lock] = {}
 
 
-def add(site: Site, caller: Caller, tenant_name: str, name: str, url: str) -> ChannelInfo:
+def add(ctx: Context, caller: Caller, tenant_name: str, name: str, url: str) -> ChannelInfo:
     """Add a channel, or give one a new URL. What waits for it goes to the new one."""
-    tenant = access.tenant(site, caller, tenant_name, Right.CONFIGURE)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     check_name("channel", name)
     url = url.strip()
     if "://" not in url or not url.isprintable() or len(url) > _LONGEST_URL:
         raise Invalid("That is not one Apprise URL; give a single line like ntfys://my-topic.")
-    receipt = _carry(site, tenant, _parcel(site, tenant, url, None))
+    receipt = _carry(ctx, tenant, _parcel(ctx, tenant, url, None))
     if receipt.error:
         raise Invalid(f"That URL cannot be a channel: {receipt.error}; {_remedy(url)}.")
-    sealed = site.keyring.of(tenant.id).seal(_label(name), url.encode())
-    with site.db.write(tenant.id) as tx:
+    sealed = ctx.keyring.of(tenant.id).seal(_label(name), url.encode())
+    with ctx.db.write(tenant.id) as tx:
         if len({name, *(other.name for other in outbox.channels_of(tx, tenant.id))}) > MAX_CHANNELS:
             raise OverLimit(f"A tenant may have {MAX_CHANNELS} channels; remove one first.")
         outbox.put_channel(tx, tenant.id, name, receipt.service, sealed)
         detail = {"channel": name, "service": receipt.service}
-        audit_log.record(site, tx, tenant.id, caller.actor, "channel.added", detail)
+        audit_log.record(ctx, tx, tenant.id, caller.actor, "channel.added", detail)
         return info(tx, _channel(tx, tenant, name))
 
 
 def page(
-    site: Site, caller: Caller, tenant_name: str, after: str | None, limit: int
+    ctx: Context, caller: Caller, tenant_name: str, after: str | None, limit: int
 ) -> Page[ChannelInfo]:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         channels = sorted(outbox.channels_of(tx, tenant.id), key=lambda channel: channel.name)
         rest = [info(tx, channel) for channel in channels if channel.name > (after or "")]
     return page_of(rest, limit, lambda channel: channel["name"])
 
 
-def remove(site: Site, caller: Caller, tenant_name: str, name: str) -> None:
-    tenant = access.tenant(site, caller, tenant_name, Right.CONFIGURE)
-    with site.db.write(tenant.id) as tx:
+def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
+    with ctx.db.write(tenant.id) as tx:
         outbox.remove_channel(tx, tenant.id, _channel(tx, tenant, name).name)
-        audit_log.record(site, tx, tenant.id, caller.actor, "channel.removed", {"channel": name})
+        audit_log.record(ctx, tx, tenant.id, caller.actor, "channel.removed", {"channel": name})
 
 
-def try_out(site: Site, caller: Caller, tenant_name: str, name: str) -> ChannelInfo:
+def try_out(ctx: Context, caller: Caller, tenant_name: str, name: str) -> ChannelInfo:
     """Send a message now, the way that notices go, and raise if it does not arrive."""
-    tenant = access.tenant(site, caller, tenant_name, Right.CONFIGURE)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
+    with ctx.db.read() as tx:
         channel = _channel(tx, tenant, name)
     body = f"The channel {name} of the tenant {tenant.name} works."
     message = Message("test", "Midwatch test", body)
-    receipt = _carry(site, tenant, parcel_for(site, tenant, channel, message))
-    with site.db.write(tenant.id) as tx:
-        note_receipt(site, tx, channel, receipt)
+    receipt = _carry(ctx, tenant, parcel_for(ctx, tenant, channel, message))
+    with ctx.db.write(tenant.id) as tx:
+        note_receipt(ctx, tx, channel, receipt)
         shown = info(tx, _channel(tx, tenant, name))
     if receipt.error:
         raise Conflict(
@@ -80,13 +80,13 @@ def try_out(site: Site, caller: Caller, tenant_name: str, name: str) -> ChannelI
     return shown
 
 
-def parcel_for(site: Site, tenant: Tenant, channel: Channel, message: Message) -> Parcel:
-    url = site.keyring.of(tenant.id).open(_label(channel.name), channel.sealed_url)
-    return _parcel(site, tenant, url.decode(), message)
+def parcel_for(ctx: Context, tenant: Tenant, channel: Channel, message: Message) -> Envelope:
+    url = ctx.keyring.of(tenant.id).open(_label(channel.name), channel.sealed_url)
+    return _parcel(ctx, tenant, url.decode(), message)
 
 
-def note_receipt(site: Site, tx: Transaction, channel: Channel, receipt: Receipt) -> None:
-    delivered = {} if receipt.error else {"delivered_at": site.now()}
+def note_receipt(ctx: Context, tx: Transaction, channel: Channel, receipt: SendResult) -> None:
+    delivered = {} if receipt.error else {"delivered_at": ctx.now()}
     outbox.update_channel(tx, channel.tenant_id, channel.name, error=receipt.error, **delivered)
 
 
@@ -106,17 +106,19 @@ def info(tx: Transaction, channel: Channel) -> ChannelInfo:
     }
 
 
-def _parcel(site: Site, tenant: Tenant, url: str, message: Message | None) -> Parcel:
-    return Parcel(url, list(mapped_hosts(site.settings.egress_hosts, tenant.name).items()), message)
+def _parcel(ctx: Context, tenant: Tenant, url: str, message: Message | None) -> Envelope:
+    return Envelope(
+        url, list(mapped_hosts(ctx.settings.egress_hosts, tenant.name).items()), message
+    )
 
 
-def _carry(site: Site, tenant: Tenant, parcel: Parcel) -> Receipt:
+def _carry(ctx: Context, tenant: Tenant, parcel: Envelope) -> SendResult:
     """One at a time for each tenant, since each holds a process and one of the API's threads."""
     turn = _turns.setdefault(tenant.id, threading.Lock())
     if not turn.acquire(blocking=False):
         raise RateLimited("Another of the tenant's channels is being tried; wait for that to end.")
     try:
-        return sender.carry([parcel], site.settings.egress_ca_file)[0]
+        return sender.carry([parcel], ctx.settings.egress_ca_file)[0]
     finally:
         turn.release()
 

@@ -10,10 +10,10 @@ from midwatch.model.errors import MidwatchError
 from midwatch.model.text.escape import visible
 from midwatch.records import notifications as outbox
 from midwatch.records import runs, tenants
-from midwatch.records.notifications import Channel, Notice, notices
-from midwatch.service.context import Site
+from midwatch.records.notifications import Channel, Notification, notices
+from midwatch.service.context import Context
 from midwatch.service.notifications import channels, sender
-from midwatch.service.notifications.sender.messages import Message, Parcel, Receipt
+from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 from midwatch.service.runs import logs
 
 _AT_ONCE = 16
@@ -23,65 +23,65 @@ _LATE = timedelta(minutes=2)
 _log = structlog.get_logger()
 
 
-def deliver(site: Site) -> None:
+def deliver(ctx: Context) -> None:
     """Send the oldest ready notice of each channel, and so on until none is ready."""
-    while ready := _ready(site):
-        loaded: list[tuple[Notice, Channel, Parcel]] = []
+    while ready := _ready(ctx):
+        loaded: list[tuple[Notification, Channel, Envelope]] = []
         for notice in ready:
-            if channel := _claim(site, notice):
+            if channel := _claim(ctx, notice):
                 try:
-                    loaded.append((notice, channel, _pack(site, notice, channel)))
+                    loaded.append((notice, channel, _pack(ctx, notice, channel)))
                 except MidwatchError as error:
-                    _settle(site, notice, channel, Receipt(error=str(error).removesuffix(".")))
+                    _settle(ctx, notice, channel, SendResult(error=str(error).removesuffix(".")))
         if loaded:
-            receipts = sender.carry([each[2] for each in loaded], site.settings.egress_ca_file)
+            receipts = sender.carry([each[2] for each in loaded], ctx.settings.egress_ca_file)
             for (notice, channel, _), receipt in zip(loaded, receipts, strict=True):
-                _settle(site, notice, channel, receipt)
+                _settle(ctx, notice, channel, receipt)
 
 
-def _ready(site: Site) -> list[Notice]:
-    with site.db.read() as tx:
-        return outbox.ready(tx, site.now(), _AT_ONCE)
+def _ready(ctx: Context) -> list[Notification]:
+    with ctx.db.read() as tx:
+        return outbox.ready(tx, ctx.now(), _AT_ONCE)
 
 
-def _claim(site: Site, notice: Notice) -> Channel | None:
+def _claim(ctx: Context, notice: Notification) -> Channel | None:
     """Make the notice ours for a while, unless another worker, or a fold, has changed it."""
     unchanged = (
         notices.c.id == notice.id,
         notices.c.tries == notice.tries,
         notices.c.events == notice.events,
     )
-    with site.db.write(notice.tenant_id) as tx:
-        if outbox.update(tx, *unchanged, tries=notice.tries + 1, send_at=site.now() + _CLAIM):
+    with ctx.db.write(notice.tenant_id) as tx:
+        if outbox.update(tx, *unchanged, tries=notice.tries + 1, send_at=ctx.now() + _CLAIM):
             return outbox.channel(tx, notice.tenant_id, notice.channel)
     return None
 
 
-def _pack(site: Site, notice: Notice, channel: Channel) -> Parcel:
-    with site.db.read() as tx:
+def _pack(ctx: Context, notice: Notification, channel: Channel) -> Envelope:
+    with ctx.db.read() as tx:
         tenant = tenants.get(tx, notice.tenant_id)
         run = runs.find(tx, id=notice.run_id) if notice.run_id else None
     parts = [visible(notice.body, keep="\n")]
     if notice.events > 1:
         parts.append(f"This happened {notice.events} times since {_utc(notice.posted_at)}.")
-    elif site.now() - notice.posted_at > _LATE:
+    elif ctx.now() - notice.posted_at > _LATE:
         parts.append(f"This happened at {_utc(notice.posted_at)}.")
     if run:
         # Before the output, which a service with a limit on length cuts off.
-        parts.append(f"{site.settings.link_base}/runs/{run.id}")
+        parts.append(f"{ctx.settings.link_base}/runs/{run.id}")
     if run and notice.kind == "failed":
         # Read only now, so that the outbox holds no output. Word matters more than its detail.
         with suppress(MidwatchError):
-            if lines := wording.last_lines(logs.tail(site, run, wording.TAIL_BYTES)):
+            if lines := wording.last_lines(logs.tail(ctx, run, wording.TAIL_BYTES)):
                 parts.append("\n".join(["Last lines of output:", *(f"| {x}" for x in lines)]))
     message = Message(notice.kind, visible(notice.title), "\n\n".join(parts))
-    return channels.parcel_for(site, tenant, channel, message)
+    return channels.parcel_for(ctx, tenant, channel, message)
 
 
-def _settle(site: Site, notice: Notice, channel: Channel, receipt: Receipt) -> None:
-    now, this = site.now(), notices.c.id == notice.id
-    with site.db.write(notice.tenant_id) as tx:
-        channels.note_receipt(site, tx, channel, receipt)
+def _settle(ctx: Context, notice: Notification, channel: Channel, receipt: SendResult) -> None:
+    now, this = ctx.now(), notices.c.id == notice.id
+    with ctx.db.write(notice.tenant_id) as tx:
+        channels.note_receipt(ctx, tx, channel, receipt)
         if not receipt.error:
             outbox.update(tx, this, send_at=None, sent_at=now)
         elif now - notice.posted_at < wording.GIVE_UP:

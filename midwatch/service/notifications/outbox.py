@@ -13,11 +13,11 @@ from midwatch.records import runs, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.notifications import notices
 from midwatch.records.runs import Run
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 
 def post(
-    site: Site,
+    ctx: Context,
     tx: Transaction,
     tenant_id: str,
     *,
@@ -33,7 +33,7 @@ def post(
     A link to the run is added. Of notices with the same `fold`, the first goes out at once; the
     rest become one, the newest with their number, an hour after it.
     """
-    now = site.now()
+    now = ctx.now()
     content = {"kind": kind, "title": title, "body": body, "run_id": run.id if run else None}
     for channel in _audience(tx, tenant_id, None if everyone else run):
         earlier = outbox.where(tx, _folded(tenant_id, fold), notices.c.channel == channel)
@@ -53,12 +53,12 @@ def post(
         )
 
 
-def run_ended(site: Site, tx: Transaction, run: Run) -> None:
+def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
     """Post what the run's owner should hear of. Call it with the run as it was settled."""
 
     def tell(kind: str, words: wording.Wording, fold: str | None) -> None:
         title, body = words
-        post(site, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold)
+        post(ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold)
 
     if not outbox.channels_of(tx, run.tenant_id):
         return

@@ -12,7 +12,7 @@ from midwatch.records import runs as rows
 from midwatch.records.attempts import AttemptRow
 from midwatch.records.runs import Run
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs import requests
 from midwatch.service.schedules import schedule_state
 from midwatch.service.tasks import revisions as task_views
@@ -20,7 +20,7 @@ from midwatch.service.tasks import revisions as task_views
 _ON_A_HOST = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
 
 
-class Step(NamedTuple):
+class StepTiming(NamedTuple):
     name: str
     attempt: int | None
     start: datetime
@@ -34,7 +34,7 @@ class RunDetail:
     params: dict[str, str]
     secrets: tuple[str, ...]
     restrictions: Restriction
-    steps: list[Step]
+    steps: list[StepTiming]
     workflow_run_id: str | None
 
 
@@ -44,9 +44,9 @@ class TaskDetail:
     spec: TaskSpec  # The approved revision, or else the newest.
 
 
-def run(site: Site, caller: Caller, tenant_name: str, run_id: str) -> RunDetail:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+def run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> RunDetail:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         found = requests.named(tx, tenant.id, run_id)
         return RunDetail(
             requests.record(tx, found),
@@ -54,29 +54,29 @@ def run(site: Site, caller: Caller, tenant_name: str, run_id: str) -> RunDetail:
             found.params,
             tasks.spec_of(tx, found).secrets if found.digest else (),
             found.restrictions,
-            _steps(found, attempts.of_run(tx, found.id), site.now()),
+            _steps(found, attempts.of_run(tx, found.id), ctx.now()),
             found.workflow_run_id,
         )
 
 
-def task(site: Site, caller: Caller, tenant_name: str, name: str) -> TaskDetail:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+def task(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskDetail:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         found = tasks.named(tx, tenant.id, name)
-        return TaskDetail(task_views.view(site, tx, found), schedule_state.spec_in_force(tx, found))
+        return TaskDetail(task_views.view(ctx, tx, found), schedule_state.spec_in_force(tx, found))
 
 
-def tenant_of_run(site: Site, caller: Caller, run_id: str) -> str | None:
+def tenant_of_run(ctx: Context, caller: Caller, run_id: str) -> str | None:
     """For an operator, who may follow a link to any tenant's run."""
     caller.require(Right.OPERATE)
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         found = rows.find(tx, id=run_id) if run_id.isalnum() else None
         return tenants.get(tx, found.tenant_id).name if found else None
 
 
-def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[Step]:
+def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[StepTiming]:
     taken = [
-        Step(name, row.number, *map(datetime.fromisoformat, row.steps[name]))
+        StepTiming(name, row.number, *map(datetime.fromisoformat, row.steps[name]))
         for row in tried
         for name in _ON_A_HOST
         if name in row.steps
@@ -84,16 +84,16 @@ def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[Step]:
     began = max(run.queued_at, run.scheduled_for or run.queued_at)
     if not tried:
         return (
-            [Step("admit", None, began, run.finished_at)]
+            [StepTiming("admit", None, began, run.finished_at)]
             if began <= (run.finished_at or now)
             else []
         )
     admitted = taken[0].start if taken else run.admitted_at or began
-    steps = [Step("admit", None, min(began, admitted), admitted), *taken]
+    steps = [StepTiming("admit", None, min(began, admitted), admitted), *taken]
     latest = steps[-1].end or began
     if run.finished_at:
-        steps.append(Step("settle", None, min(latest, run.finished_at), run.finished_at))
+        steps.append(StepTiming("settle", None, min(latest, run.finished_at), run.finished_at))
     elif run.status in ACTIVE:
         following = (name for name in _ON_A_HOST if name not in tried[-1].steps)
-        steps.append(Step(next(following, "settle"), tried[-1].number, latest, None))
+        steps.append(StepTiming(next(following, "settle"), tried[-1].number, latest, None))
     return steps

@@ -17,9 +17,9 @@ from midwatch.records import notifications, schedules, tasks
 from midwatch.records import runs as rows
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
-from midwatch.records.schedules import alarms
+from midwatch.records.schedules import states
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import channels
 from midwatch.service.runs import requests
 
@@ -64,16 +64,16 @@ class _Sums:
 
 
 def overnight(
-    site: Site, caller: Caller, tenant_name: str, since: datetime | None = None
+    ctx: Context, caller: Caller, tenant_name: str, since: datetime | None = None
 ) -> Overnight:
     """The runs that ended since then or are still open. The default is yesterday evening in UTC."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    now = site.now()
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    now = ctx.now()
     since = since or yesterday_evening(now)
     total, by_task, latest = _Sums(), defaultdict[str, _Sums](_Sums), dict[str, Run]()
     trouble, held, troubled = deque[Run](maxlen=MAX_LISTED), deque[Run](maxlen=MAX_LISTED), 0
     missed: dict[str, Run] = {}  # The latest of each task, lest an outage crowd out the failures.
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         for run in _runs(tx, tenant.id, since, now):
             total.add(run)
             by_task[run.task].add(run)
@@ -87,7 +87,7 @@ def overnight(
             if run.status in (Status.WAITING, Status.PAUSED):
                 held.appendleft(run)
         listed = sorted([*trouble, *missed.values()], key=lambda run: run.queued_at, reverse=True)
-        paused = schedules.alarms_where(tx, alarms.c.tenant_id == tenant.id, alarms.c.paused)
+        paused = schedules.states_where(tx, states.c.tenant_id == tenant.id, states.c.paused)
         return {
             "tenant": tenant.name,
             "since": format_time(since),

@@ -5,7 +5,7 @@ from datetime import datetime
 from midwatch.model.access import Tenant
 from midwatch.model.billing import tiers as tier_rules
 from midwatch.model.errors import Invalid, NotFound, OverLimit, Unavailable
-from midwatch.model.runs.activity_io import Request, Verdict
+from midwatch.model.runs.activity_io import NextAction, Request
 from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status, Trigger
 from midwatch.model.runs.workflow_input import RUN_EXAMPLE
 from midwatch.model.task import TaskSpec
@@ -17,7 +17,7 @@ from midwatch.records.runs import Run
 from midwatch.records.tasks import Task
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import quota, tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs import control, scheduled, scheduler
 from midwatch.service.runs.finalize import close
 from midwatch.service.runs.ownership import Workflow, check_owner, verdict
@@ -31,28 +31,30 @@ class _Refusal(Exception):
         self.outcome = Outcome(status, reason, message)
 
 
-def admit(site: Site, workflow: Workflow, request: Request) -> Verdict:
+def admit(ctx: Context, workflow: Workflow, request: Request) -> NextAction:
     """Safe to repeat, and repeated whenever a waiting workflow wakes."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         tenant = tenants.find(tx, request.tenant)
     if tenant is None:
         raise NotFound(f"There is no tenant {request.tenant}; type the input like {RUN_EXAMPLE}")
-    with site.db.write(tenant.id) as tx:
-        run = _bind(site, tx, tenant, workflow, request)
+    with ctx.db.write(tenant.id) as tx:
+        run = _bind(ctx, tx, tenant, workflow, request)
         if run is None:
-            return Verdict(None, "This ring of the task's alarm is no due time without a record.")
-        if _is_at_the_door(site, tx, run):
+            return NextAction(
+                None, "This ring of the task's alarm is no due time without a record."
+            )
+        if _is_at_the_door(ctx, tx, run):
             try:
-                _check_in(site, tx, tenants.get(tx, tenant.id), run)
+                _check_in(ctx, tx, tenants.get(tx, tenant.id), run)
             except _Refusal as refusal:
-                _refuse(site, tx, run, refusal.outcome)
-    scheduler.follow_up(site, awake=run.id)
-    with site.db.read() as tx:
-        return verdict(site, tx, runs.get(tx, run.id))
+                _refuse(ctx, tx, run, refusal.outcome)
+    scheduler.follow_up(ctx, awake=run.id)
+    with ctx.db.read() as tx:
+        return verdict(ctx, tx, runs.get(tx, run.id))
 
 
 def _bind(
-    site: Site, tx: Transaction, tenant: Tenant, workflow: Workflow, request: Request
+    ctx: Context, tx: Transaction, tenant: Tenant, workflow: Workflow, request: Request
 ) -> Run | None:
     """The row for which this execution acts: its own, one that waits for it, or a new one."""
     if request.run_id:
@@ -73,14 +75,14 @@ def _bind(
             datetime.fromisoformat(request.alarm_time),
             tasks.find(tx, tenant.id, request.task),
         )
-        ring = scheduled.ring(site, tx, tenant, task, due, site.now()) if task else "ignore"
+        ring = scheduled.ring(ctx, tx, tenant, task, due, ctx.now()) if task else "ignore"
         if ring == "manual":
             due = None
         elif ring == "ignore" or scheduled.has_record(tx, tenant.id, request.task, due):
             return None
     check_params(spec_in_force(tx, tasks.named(tx, tenant.id, request.task)), request.params)
     return enqueue(
-        site,
+        ctx,
         tx,
         tenant.id,
         request.task,
@@ -89,22 +91,22 @@ def _bind(
         params=request.params,
         due_at=due,
         scheduled_for=due,
-        queued_at=datetime.fromisoformat(request.queued_at) if request.queued_at else site.now(),
+        queued_at=datetime.fromisoformat(request.queued_at) if request.queued_at else ctx.now(),
         workflow_id=workflow.id,
         workflow_run_id=workflow.run_id,
         wake_at=None,
     )
 
 
-def _is_at_the_door(site: Site, tx: Transaction, run: Run) -> bool:
+def _is_at_the_door(ctx: Context, tx: Transaction, run: Run) -> bool:
     if run.status in ACTIVE:
         # Once it has a sandbox, this can only be a late copy of an `admit` that was answered.
         return attempts.get(tx, run.current).sandbox_id is None
-    early = run.trigger is Trigger.API and run.scheduled_for and run.scheduled_for > site.now()
+    early = run.trigger is Trigger.API and run.scheduled_for and run.scheduled_for > ctx.now()
     return run.status is Status.QUEUED and not early
 
 
-def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
+def _check_in(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) -> None:
     task = tasks.find(tx, tenant.id, run.task)
     if task is None or task.approved_digest is None or _is_spent(tx, task, run):
         raise _Refusal(
@@ -113,8 +115,8 @@ def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
             f"`midwatch approve {run.task}`.",
         )
     spec = tasks.revision(tx, tenant.id, task.approved_digest).spec
-    _check_tier(site, tenant, run.tier or tenant.tier, spec)
-    _check_means(site, tx, run, spec)
+    _check_tier(ctx, tenant, run.tier or tenant.tier, spec)
+    _check_means(ctx, tx, run, spec)
     columns: dict[str, object] = {
         "digest": task.approved_digest,
         "pending_digest": task.pending_digest,
@@ -125,11 +127,11 @@ def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
     if first := run.admitted_at is None:
         earlier = _overlapped(tx, run, spec)
         try:
-            admitted_at = quota.reserve(site, tx, tenant, site.now())
+            admitted_at = quota.reserve(ctx, tx, tenant, ctx.now())
         except OverLimit as error:
             raise _Refusal(Reason.QUOTA, str(error)) from None
         run = runs.update(tx, run.id, admitted_at=admitted_at, tier=tenant.tier)
-        _line_up(site, tx, run, spec, earlier)
+        _line_up(ctx, tx, run, spec, earlier)
     if first or run.digest != task.approved_digest:
         detail = {
             "task": run.task,
@@ -137,7 +139,7 @@ def _check_in(site: Site, tx: Transaction, tenant: Tenant, run: Run) -> None:
             "digest": task.approved_digest,
             "approved_by": task.approved_by,
         }
-        audit_log.record(site, tx, tenant.id, run.actor, "run.admitted", detail, run.id)
+        audit_log.record(ctx, tx, tenant.id, run.actor, "run.admitted", detail, run.id)
     if run.workspace != spec.workspace:
         columns["base_version"] = None
     runs.update(tx, run.id, wants_slot=True, **columns)
@@ -148,24 +150,24 @@ def _is_spent(tx: Transaction, task: Task, run: Run) -> bool:
     return task.one_off and run.admitted_at is None and bool(runs.admitted_of_task(tx, run))
 
 
-def _check_tier(site: Site, tenant: Tenant, tier: str, spec: TaskSpec) -> None:
+def _check_tier(ctx: Context, tenant: Tenant, tier: str, spec: TaskSpec) -> None:
     if tenant.suspended:
         raise _Refusal(
             Reason.TIER,
             f"The tenant is suspended; an operator can `midwatch tenant resume {tenant.name}`.",
         )
     try:
-        tier_rules.check_task(tiers.tier_named(site, tier), spec)
+        tier_rules.check_task(tiers.tier_named(ctx, tier), spec)
     except (OverLimit, NotFound, Invalid) as error:
         raise _Refusal(Reason.TIER, str(error)) from None
 
 
-def _check_means(site: Site, tx: Transaction, run: Run, spec: TaskSpec) -> None:
+def _check_means(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) -> None:
     for name in secret_store.missing(tx, run.tenant_id, spec.secrets):
         raise _Refusal(
             Reason.PLATFORM, f"The secret {name} is not set; run `midwatch secret set {name}`."
         )
-    known = hosts.seen_since(tx, site.now() - site.settings.host_grace)
+    known = hosts.seen_since(tx, ctx.now() - ctx.settings.host_grace)
     if not known or any(host.suits(spec.image, spec.memory) for host in known):
         return
     if all(host.seen_at < run.queued_at for host in known):  # The image may be only just built.
@@ -189,16 +191,16 @@ def _overlapped(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
     return earlier
 
 
-def _line_up(site: Site, tx: Transaction, run: Run, spec: TaskSpec, earlier: list[Run]) -> None:
+def _line_up(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec, earlier: list[Run]) -> None:
     if spec.overlap == "replace":
         replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Run {run.id} took its place.")
-        earlier = [control.stop(site, tx, other, audit_log.SYSTEM, replaced) for other in earlier]
+        earlier = [control.stop(ctx, tx, other, audit_log.SYSTEM, replaced) for other in earlier]
     if ahead := [other for other in earlier if other.status in OPEN]:
         # It starts from what that run leaves, which is newer than any version it was given.
         runs.update(tx, run.id, behind=ahead[-1].id, base_version=None)
 
 
-def _refuse(site: Site, tx: Transaction, run: Run, outcome: Outcome) -> None:
+def _refuse(ctx: Context, tx: Transaction, run: Run, outcome: Outcome) -> None:
     if run.started_at:  # An earlier attempt ran, so the run was not refused: it is cut short.
         outcome = Outcome(Status.FAILED, outcome.reason, outcome.message)
-    close(site, tx, run, run.stop or outcome)
+    close(ctx, tx, run, run.stop or outcome)

@@ -28,7 +28,7 @@ from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import scheduler
 from midwatch.service.runs.finalize import close
@@ -39,69 +39,69 @@ TEMPORAL_ACTOR = "temporal"  # Whoever uses Temporal's UI, which does not tell u
 _column = runs.runs.c
 
 
-def cancel(site: Site, caller: Caller, tenant_name: str, run_id: str) -> Record:
-    with _changing(site, caller, tenant_name, run_id) as (tx, run):
+def cancel(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
+    with _changing(ctx, caller, tenant_name, run_id) as (tx, run):
         if run.status not in OPEN and run.status is not Status.CANCELLED:
             raise _over(run)
         stop(
-            site,
+            ctx,
             tx,
             run,
             caller.actor,
             Outcome(Status.CANCELLED, None, f"Cancelled by {caller.actor}."),
         )
-    scheduler.follow_up(site)
-    return get(site, caller, tenant_name, run_id)
+    scheduler.follow_up(ctx)
+    return get(ctx, caller, tenant_name, run_id)
 
 
-def pause(site: Site, caller: Caller, tenant_name: str, run_id: str) -> Record:
-    with _changing(site, caller, tenant_name, run_id) as (tx, run):
+def pause(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
+    with _changing(ctx, caller, tenant_name, run_id) as (tx, run):
         if run.status is Status.QUEUED:
             raise Conflict(f"Run {run.id} has no sandbox to pause yet; wait, or cancel it.")
         if run.status not in ACTIVE:
             raise _over(run)
-        _pause(site, tx, run, caller.actor, {})
+        _pause(ctx, tx, run, caller.actor, {})
     time.sleep(FRESHNESS)
-    return get(site, caller, tenant_name, run_id)
+    return get(ctx, caller, tenant_name, run_id)
 
 
-def resume(site: Site, caller: Caller, tenant_name: str, run_id: str) -> Record:
-    with _changing(site, caller, tenant_name, run_id) as (tx, run):
+def resume(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
+    with _changing(ctx, caller, tenant_name, run_id) as (tx, run):
         if run.status not in OPEN:
             raise _over(run)
         if run.paused_at:
-            refresh_hold(site, tx, runs.update(tx, run.id, paused_at=None, wake_at=site.now()))
-            audit_log.record(site, tx, run.tenant_id, caller.actor, "run.resumed", {}, run.id)
-    scheduler.follow_up(site)
-    return get(site, caller, tenant_name, run_id)
+            refresh_hold(ctx, tx, runs.update(tx, run.id, paused_at=None, wake_at=ctx.now()))
+            audit_log.record(ctx, tx, run.tenant_id, caller.actor, "run.resumed", {}, run.id)
+    scheduler.follow_up(ctx)
+    return get(ctx, caller, tenant_name, run_id)
 
 
 def restrict(
-    site: Site, caller: Caller, tenant_name: str, run_id: str, more: Restriction
+    ctx: Context, caller: Caller, tenant_name: str, run_id: str, more: Restriction
 ) -> Restriction:
     """Returns all that is now withdrawn, once no later request can use any of it."""
-    with _changing(site, caller, tenant_name, run_id) as (tx, run):
+    with _changing(ctx, caller, tenant_name, run_id) as (tx, run):
         if run.status not in OPEN:
             raise _over(run)
         result = narrowed(tasks.spec_of(tx, run), run.restrictions, more)
         runs.update(tx, run.id, restrictions=run.restrictions | result)
-        audit_log.record(site, tx, run.tenant_id, caller.actor, "run.restricted", more, run.id)
+        audit_log.record(ctx, tx, run.tenant_id, caller.actor, "run.restricted", more, run.id)
     time.sleep(FRESHNESS)
     return result
 
 
-def hold(site: Site, attempt: Attempt, why: str) -> None:
+def hold(ctx: Context, attempt: Attempt, why: str) -> None:
     """Pause a run on the strength of its own `alarms`, and tell its owner."""
-    with site.db.write(attempt.tenant_id) as tx:
+    with ctx.db.write(attempt.tenant_id) as tx:
         run = runs.fence(tx, attempt)
         if run.paused_at is None:
-            _pause(site, tx, run, audit_log.SYSTEM, {"why": why})
+            _pause(ctx, tx, run, audit_log.SYSTEM, {"why": why})
             body = (
                 f"{why}\nGo on with `midwatch resume {run.id}`, "
                 f"or end it with `midwatch cancel {run.id}`."
             )
             outbox.post(
-                site,
+                ctx,
                 tx,
                 run.tenant_id,
                 kind="paused",
@@ -111,41 +111,41 @@ def hold(site: Site, attempt: Attempt, why: str) -> None:
             )
 
 
-def stop(site: Site, tx: Transaction, run: Run, actor: str, outcome: Outcome) -> Run:
+def stop(ctx: Context, tx: Transaction, run: Run, actor: str, outcome: Outcome) -> Run:
     """End a waiting run here and now, or tell an active one to end. Then `slots.follow_up`."""
     if run.status not in OPEN or run.stop:
         return run
     audit_log.record(
-        site, tx, run.tenant_id, actor, "run.stopped", {"reason": outcome.reason}, run.id
+        ctx, tx, run.tenant_id, actor, "run.stopped", {"reason": outcome.reason}, run.id
     )
-    run = runs.update(tx, run.id, stop=outcome, wake_at=site.now())
-    return close(site, tx, run, outcome) if run.status is Status.QUEUED else run
+    run = runs.update(tx, run.id, stop=outcome, wake_at=ctx.now())
+    return close(ctx, tx, run, outcome) if run.status is Status.QUEUED else run
 
 
 def stop_runs(
-    site: Site, tx: Transaction, tenant_id: str, actor: str, outcome: Outcome, **equal: Any
+    ctx: Context, tx: Transaction, tenant_id: str, actor: str, outcome: Outcome, **equal: Any
 ) -> None:
     for run in runs.open_of(tx, tenant_id, **equal):
-        stop(site, tx, run, actor, outcome)
+        stop(ctx, tx, run, actor, outcome)
 
 
-def stop_all(site: Site, tenant: Tenant, actor: str, message: str) -> None:
-    with site.db.write(tenant.id) as tx:
-        stop_runs(site, tx, tenant.id, actor, Outcome(Status.CANCELLED, Reason.REVOKED, message))
-    scheduler.follow_up(site)
+def stop_all(ctx: Context, tenant: Tenant, actor: str, message: str) -> None:
+    with ctx.db.write(tenant.id) as tx:
+        stop_runs(ctx, tx, tenant.id, actor, Outcome(Status.CANCELLED, Reason.REVOKED, message))
+    scheduler.follow_up(ctx)
 
 
-def end_long_pauses(site: Site) -> None:
-    with site.db.read() as tx:
+def end_long_pauses(ctx: Context) -> None:
+    with ctx.db.read() as tx:
         paused = runs.where(tx, _column.status == Status.PAUSED)
         limits = [tasks.spec_of(tx, run).gate_timeout for run in paused]
     for seen, limit in zip(paused, limits, strict=True):
-        if seen.paused_at and seen.paused_at + limit <= site.now():
+        if seen.paused_at and seen.paused_at + limit <= ctx.now():
             message = f"Nobody resumed it within the `gate_timeout` of {format_duration(limit)}."
-            with site.db.write(seen.tenant_id) as tx:
+            with ctx.db.write(seen.tenant_id) as tx:
                 if (run := runs.get(tx, seen.id)).paused_at == seen.paused_at:
                     stop(
-                        site,
+                        ctx,
                         tx,
                         run,
                         audit_log.SYSTEM,
@@ -153,12 +153,12 @@ def end_long_pauses(site: Site) -> None:
                     )
 
 
-def refresh_hold(site: Site, tx: Transaction, run: Run) -> None:
+def refresh_hold(ctx: Context, tx: Transaction, run: Run) -> None:
     """Derive an active run's status from its pause and its gates, and stop or start its clock."""
     waits = gates.matching(tx, run_id=run.id, decision=None)
     status = Status.PAUSED if run.paused_at else Status.WAITING if waits else Status.RUNNING
     runs.update(tx, run.id, status=status)
-    now, row = site.now(), attempts.get(tx, run.current)
+    now, row = ctx.now(), attempts.get(tx, run.current)
     if status is not Status.RUNNING:
         attempts.update(tx, run.current, held_since=row.held_since or now)
     elif row.held_since:
@@ -168,18 +168,18 @@ def refresh_hold(site: Site, tx: Transaction, run: Run) -> None:
         attempts.update(tx, run.current, held_since=None, held_ms=held_ms)
 
 
-def _pause(site: Site, tx: Transaction, run: Run, actor: str, detail: dict[str, str]) -> None:
+def _pause(ctx: Context, tx: Transaction, run: Run, actor: str, detail: dict[str, str]) -> None:
     if run.paused_at is None:
-        refresh_hold(site, tx, runs.update(tx, run.id, paused_at=site.now()))
-        audit_log.record(site, tx, run.tenant_id, actor, "run.paused", detail, run.id)
+        refresh_hold(ctx, tx, runs.update(tx, run.id, paused_at=ctx.now()))
+        audit_log.record(ctx, tx, run.tenant_id, actor, "run.paused", detail, run.id)
 
 
 @contextmanager
 def _changing(
-    site: Site, caller: Caller, tenant_name: str, run_id: str
+    ctx: Context, caller: Caller, tenant_name: str, run_id: str
 ) -> Iterator[tuple[Transaction, Run]]:
-    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
-    with site.db.write(tenant.id) as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
+    with ctx.db.write(tenant.id) as tx:
         yield tx, named(tx, tenant.id, run_id)
 
 

@@ -9,23 +9,23 @@ from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import ledger
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs.requests import enqueue
 
 
-def close(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
+def close(ctx: Context, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
     """Write record, bill and notices, and free the slot. Then call `slots.follow_up`."""
-    run = _finish(site, tx, run, outcome, **columns)
+    run = _finish(ctx, tx, run, outcome, **columns)
     if run.status is Status.SUCCEEDED:
-        _start_followers(site, tx, run)
+        _start_followers(ctx, tx, run)
     elif run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # Another run stands in for these.
-        _skip_followers(site, tx, run)
+        _skip_followers(ctx, tx, run)
     return run
 
 
-def _finish(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
-    now = site.now()
+def _finish(ctx: Context, tx: Transaction, run: Run, outcome: Outcome, **columns: Any) -> Run:
+    now = ctx.now()
     run = runs.update(
         tx,
         run.id,
@@ -41,13 +41,13 @@ def _finish(site: Site, tx: Transaction, run: Run, outcome: Outcome, **columns: 
     if run.admitted_at:
         tried = attempts.of_run(tx, run.id)
         counted = any(row.started_at and row.outcome and is_billable(row.outcome) for row in tried)
-        ledger.bill(site, tx, tenants.get(tx, run.tenant_id), run, counted)
+        ledger.bill(ctx, tx, tenants.get(tx, run.tenant_id), run, counted)
         _let_others_move_up(tx, run)
         if (task := tasks.find(tx, run.tenant_id, run.task)) and task.one_off:
             tasks.withdraw_approval(tx, task)
     detail = {k: getattr(run, k) for k in ("task", "status", "reason", "exit_code", "version")}
-    audit_log.record(site, tx, run.tenant_id, audit_log.SYSTEM, "run.ended", detail, run.id)
-    outbox.run_ended(site, tx, run)
+    audit_log.record(ctx, tx, run.tenant_id, audit_log.SYSTEM, "run.ended", detail, run.id)
+    outbox.run_ended(ctx, tx, run)
     return run
 
 
@@ -58,23 +58,23 @@ def _let_others_move_up(tx: Transaction, run: Run) -> None:
         runs.update(tx, waiting.id, behind=next(iter(ahead), None))
 
 
-def _start_followers(site: Site, tx: Transaction, run: Run) -> None:
+def _start_followers(ctx: Context, tx: Transaction, run: Run) -> None:
     for task in tasks.following(tx, run.tenant_id, run.task):
-        follower = _follower(site, tx, run, task.name, wake_at=site.now())
+        follower = _follower(ctx, tx, run, task.name, wake_at=ctx.now())
         if follower.workspace == run.workspace:
             runs.update(tx, follower.id, base_version=run.version)
 
 
-def _skip_followers(site: Site, tx: Transaction, first: Run) -> None:
+def _skip_followers(ctx: Context, tx: Transaction, first: Run) -> None:
     unsuccessful = [first]
     for run in unsuccessful:
         message = f"It runs after {run.task}, whose run {run.id} did not succeed."
         for task in tasks.following(tx, run.tenant_id, run.task):
             if task.name != first.task:  # Tasks that are not all approved yet can form a circle.
-                follower = _follower(site, tx, run, task.name, workflow_id=None, wake_at=None)
+                follower = _follower(ctx, tx, run, task.name, workflow_id=None, wake_at=None)
                 skipped = Outcome(Status.SKIPPED, Reason.UPSTREAM, message)
-                unsuccessful.append(_finish(site, tx, follower, skipped))
+                unsuccessful.append(_finish(ctx, tx, follower, skipped))
 
 
-def _follower(site: Site, tx: Transaction, run: Run, task: str, **columns: Any) -> Run:
-    return enqueue(site, tx, run.tenant_id, task, Trigger.AFTER, f"run {run.id}", **columns)
+def _follower(ctx: Context, tx: Transaction, run: Run, task: str, **columns: Any) -> Run:
+    return enqueue(ctx, tx, run.tenant_id, task, Trigger.AFTER, f"run {run.id}", **columns)

@@ -18,29 +18,29 @@ from midwatch.records.gates import Gate
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import scheduler
 from midwatch.service.runs.control import refresh_hold
 
 _POLICY = "policy"
 _LONGEST_DETAIL = 4000
-_MOST_PER_ATTEMPT = 200  # Beyond this all are denied unseen, so a job cannot fill disk or inbox.
+_MAX_PER_ATTEMPT = 200  # Beyond this all are denied unseen, so a job cannot fill disk or inbox.
 _POLL_SECONDS = 0.25
 
 
 def ask(
-    site: Site, attempt: Attempt, kind: str, detail: str, key: str, patterns: Sequence[str] = ()
+    ctx: Context, attempt: Attempt, kind: str, detail: str, key: str, patterns: Sequence[str] = ()
 ) -> Gate:
     """The gate for this question, opened now unless it was asked before under the same key."""
-    with site.db.write(attempt.tenant_id) as tx:
-        run, now = runs.fence(tx, attempt), site.now()
+    with ctx.db.write(attempt.tenant_id) as tx:
+        run, now = runs.fence(tx, attempt), ctx.now()
         earlier = gates.matching(tx, run_id=run.id, attempt=attempt.number)
         if same := next((gate for gate in earlier if gate.key == key), None):
             return same
         spec = tasks.spec_of(tx, run)
         policy = policy_for(spec.gates, kind, patterns)
-        if len(earlier) >= _MOST_PER_ATTEMPT and kind != "bulk_delete":
+        if len(earlier) >= _MAX_PER_ATTEMPT and kind != "bulk_delete":
             decision = "allow" if policy == "allow" else "deny"
             return replace(earlier[-1], kind=kind, decision=decision, decided_by=_POLICY)
         gate = gates.insert(
@@ -55,62 +55,64 @@ def ask(
             expires_at=now + spec.gate_timeout,
         )
         if policy != "ask":
-            return _decide(site, tx, gate, _POLICY, allow=policy == "allow")
-        refresh_hold(site, tx, run)
+            return _decide(ctx, tx, gate, _POLICY, allow=policy == "allow")
+        refresh_hold(ctx, tx, run)
         audit_log.record(
-            site, tx, run.tenant_id, audit_log.SYSTEM, "gate.asked", _about(gate), run.id
+            ctx, tx, run.tenant_id, audit_log.SYSTEM, "gate.asked", _about(gate), run.id
         )
-        _notify(site, tx, run, gate, reminder=False)
+        _notify(ctx, tx, run, gate, reminder=False)
         return gate
 
 
-def pass_gate(site: Site, attempt: Attempt, kind: str, detail: str) -> bool:
+def pass_gate(ctx: Context, attempt: Attempt, kind: str, detail: str) -> bool:
     """Wait, in the gateway, until a request is allowed or denied."""
     if kind == "install":
         # One install is many requests, and its command may have been allowed already.
-        with site.db.read() as tx:
+        with ctx.db.read() as tx:
             if gates.matching(
                 tx, run_id=attempt.run_id, attempt=attempt.number, kind=kind, decision="allow"
             ):
                 return True
     key = kind if kind == "install" else hashlib.sha256(detail.encode(errors="replace")).hexdigest()
-    gate = ask(site, attempt, kind, detail, key)
+    gate = ask(ctx, attempt, kind, detail, key)
     while gate.decision is None:
         time.sleep(_POLL_SECONDS)
-        with site.db.read() as tx:
+        with ctx.db.read() as tx:
             runs.fence(tx, attempt)
             (gate,) = gates.matching(tx, id=gate.id)
     if kind == "install" or gate.decision != "allow":
         return gate.decision == "allow"
     # A person allowed one request. Of several alike that waited here, the others ask anew.
-    with site.db.write(attempt.tenant_id) as tx:
+    with ctx.db.write(attempt.tenant_id) as tx:
         if gates.matching(tx, id=gate.id, key=key):
             gates.update(tx, gate.id, key=None)
             return True
-    return pass_gate(site, attempt, kind, detail)
+    return pass_gate(ctx, attempt, kind, detail)
 
 
 def waiting(
-    site: Site, caller: Caller, tenant_name: str, after: str | None, limit: int
+    ctx: Context, caller: Caller, tenant_name: str, after: str | None, limit: int
 ) -> Page[GateView]:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         views = [_view(tx, gate) for gate in gates.matching(tx, tenant_id=tenant.id, decision=None)]
     return page_of([view for view in views if _cursor(view) > (after or "")], limit, _cursor)
 
 
-def get(site: Site, caller: Caller, tenant_name: str, gate_id: str) -> GateView:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+def get(ctx: Context, caller: Caller, tenant_name: str, gate_id: str) -> GateView:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         return _view(tx, _named(tx, tenant.id, gate_id))
 
 
-def decide(site: Site, caller: Caller, tenant_name: str, gate_id: str, *, allow: bool) -> GateView:
-    tenant = access.tenant(site, caller, tenant_name, Right.APPROVE)
-    with site.db.write(tenant.id) as tx:
+def decide(
+    ctx: Context, caller: Caller, tenant_name: str, gate_id: str, *, allow: bool
+) -> GateView:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE)
+    with ctx.db.write(tenant.id) as tx:
         gate = _named(tx, tenant.id, gate_id)
         if gate.decision is None:
-            gate = _decide(site, tx, gate, caller.actor, allow=allow)
+            gate = _decide(ctx, tx, gate, caller.actor, allow=allow)
         elif gate.decision != ("allow" if allow else "deny"):
             why = (
                 f"{gate.decided_by} said {gate.decision}"
@@ -121,42 +123,42 @@ def decide(site: Site, caller: Caller, tenant_name: str, gate_id: str, *, allow:
                 f"Gate {gate.id} is closed, as {why}; `midwatch gates` lists the open ones."
             )
         view = _view(tx, gate)
-    scheduler.follow_up(site)
+    scheduler.follow_up(ctx)
     return view
 
 
-def remind_and_expire(site: Site) -> None:
+def remind_and_expire(ctx: Context) -> None:
     """Halfway through a wait, tell every channel once. At its end, deny."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         unanswered = gates.matching(tx, decision=None)
-    now = site.now()
+    now = ctx.now()
     for seen in unanswered:
         halfway = seen.asked_at + (seen.expires_at - seen.asked_at) / 2
         if now < (seen.expires_at if seen.reminded else halfway):
             continue
-        with site.db.write(seen.tenant_id) as tx:
+        with ctx.db.write(seen.tenant_id) as tx:
             for gate in gates.matching(tx, id=seen.id, decision=None):
                 if now >= gate.expires_at:
-                    _decide(site, tx, gate, "gate_timeout", allow=False)
+                    _decide(ctx, tx, gate, "gate_timeout", allow=False)
                 elif not gate.reminded:
                     gates.update(tx, gate.id, reminded=True)
-                    _notify(site, tx, runs.get(tx, gate.run_id), gate, reminder=True)
+                    _notify(ctx, tx, runs.get(tx, gate.run_id), gate, reminder=True)
 
 
-def _decide(site: Site, tx: Transaction, gate: Gate, actor: str, *, allow: bool) -> Gate:
+def _decide(ctx: Context, tx: Transaction, gate: Gate, actor: str, *, allow: bool) -> Gate:
     gate = gates.update(tx, gate.id, decision="allow" if allow else "deny", decided_by=actor)
     run = runs.get(tx, gate.run_id)
-    refresh_hold(site, tx, run)
+    refresh_hold(ctx, tx, run)
     if gate.kind == "bulk_delete" and actor != _POLICY:  # Here it is the workflow that waits.
-        runs.update(tx, run.id, wake_at=site.now())
+        runs.update(tx, run.id, wake_at=ctx.now())
     kind = "gate.allowed" if allow else "gate.denied"
-    audit_log.record(site, tx, gate.tenant_id, actor, kind, _about(gate), run.id)
+    audit_log.record(ctx, tx, gate.tenant_id, actor, kind, _about(gate), run.id)
     return gate
 
 
-def _notify(site: Site, tx: Transaction, run: Run, gate: Gate, *, reminder: bool) -> None:
+def _notify(ctx: Context, tx: Transaction, run: Run, gate: Gate, *, reminder: bool) -> None:
     outbox.post(
-        site,
+        ctx,
         tx,
         run.tenant_id,
         kind="gate",

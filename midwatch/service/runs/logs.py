@@ -12,7 +12,7 @@ from midwatch.model.units import KiB, MiB, format_size
 from midwatch.records import attempts, logs, runs
 from midwatch.records.logs import Segment
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs.requests import named
 from midwatch.storage.blobs import Blobs
 
@@ -30,21 +30,21 @@ _TAIL_BYTES = 64 * KiB
 class LogWriter:
     """Takes an attempt's output from wherever the last writer, perhaps a dead one, stopped."""
 
-    def __init__(self, site: Site, attempt: Attempt) -> None:
-        self._site, self._attempt = site, attempt
-        with site.db.read() as tx:
+    def __init__(self, ctx: Context, attempt: Attempt) -> None:
+        self._ctx, self._attempt = ctx, attempt
+        with ctx.db.read() as tx:
             last, row = logs.last(tx, attempt.run_id), attempts.get(tx, attempt)
         self._start = self._end = last.end if last else 0  # Of the segment being gathered.
         self._frames: list[tuple[int, bytearray]] = []
         self._began = self._flushed = time.monotonic()
         self._dropped, self._last_dropped = row.log_dropped, b""
         self.offset = self.stored_offset = row.log_offset
-        self.tail = tail(site, attempt, _TAIL_BYTES) if self.offset else b""
+        self.tail = tail(ctx, attempt, _TAIL_BYTES) if self.offset else b""
 
     def write(self, stream: int, data: bytes, offset: int) -> None:
         self.offset = offset
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
-        room = max(0, self._site.settings.max_log - self._end)
+        room = max(0, self._ctx.settings.max_log - self._end)
         self._append(stream, data[:room])
         if excess := data[room:]:
             self._dropped += len(excess)
@@ -64,12 +64,12 @@ class LogWriter:
 
     def flush(self, warning: str | None = None) -> None:
         """Once this returns, the guest may forget its output up to `stored_offset`."""
-        site, attempt = self._site, self._attempt
+        ctx, attempt = self._ctx, self._attempt
         # A name of its own, so that a writer that has been fenced overwrites nothing.
         blob = f"logs/{attempt.run_id}/{self._start}-{secrets.token_hex(4)}"
         if frames := b"".join(_FRAME.pack(s, len(data)) + data for s, data in self._frames):
-            Blobs(site.bucket, site.keyring, attempt.tenant_id).put(blob, _FORMAT + frames)
-        with site.db.write(attempt.tenant_id) as tx:
+            Blobs(ctx.bucket, ctx.keyring, attempt.tenant_id).put(blob, _FORMAT + frames)
+        with ctx.db.write(attempt.tenant_id) as tx:
             run = runs.fence(tx, attempt)
             attempts.update(tx, attempt, log_offset=self.offset, log_dropped=self._dropped)
             if frames:
@@ -82,7 +82,7 @@ class LogWriter:
     def finish(self) -> None:
         """Of a log that passed its limit, keep the very end too: that is where the error is."""
         if self._dropped:
-            limit = format_size(self._site.settings.max_log)
+            limit = format_size(self._ctx.settings.max_log)
             lost = self._dropped - len(self._last_dropped)
             warning = f"The log passed {limit}, so {lost} bytes were left out."
             self._append(STDERR, f"\nmidwatch: {warning}\n".encode())
@@ -100,10 +100,10 @@ class LogWriter:
         self._end += len(data)
 
 
-def read(site: Site, caller: Caller, tenant_name: str, run_id: str, offset: int) -> LogPage:
+def read(ctx: Context, caller: Caller, tenant_name: str, run_id: str, offset: int) -> LogPage:
     """A page of the log from `offset`, which counts from the end if it is negative."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         run = named(tx, tenant.id, run_id)
         size = last.end if (last := logs.last(tx, run.id)) else 0
         start = max(0, size + offset) if offset < 0 else min(offset, size)
@@ -116,26 +116,26 @@ def read(site: Site, caller: Caller, tenant_name: str, run_id: str, offset: int)
             "data": b64encode(data).decode(),
         }
         for segment in segments
-        for stream, data in _frames(site, tenant.id, segment, start)
+        for stream, data in _frames(ctx, tenant.id, segment, start)
     ]
     end = segments[-1].end if segments else start
     finished = run.status not in OPEN and end == size
     return {"chunks": chunks, "start": start, "end": end, "size": size, "finished": finished}
 
 
-def tail(site: Site, run: runs.Run | Attempt, count: int) -> bytes:
+def tail(ctx: Context, run: runs.Run | Attempt, count: int) -> bytes:
     run_id = run.run_id if isinstance(run, Attempt) else run.id
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         segments = logs.newest(tx, run_id, _PAGE_SEGMENTS)
     start = max(0, segments[-1].end - count) if segments else 0
     wanted = (segment for segment in segments if segment.end > start)
-    return b"".join(data for s in wanted for _, data in _frames(site, run.tenant_id, s, start))
+    return b"".join(data for s in wanted for _, data in _frames(ctx, run.tenant_id, s, start))
 
 
 def _frames(
-    site: Site, tenant_id: str, segment: Segment, start: int
+    ctx: Context, tenant_id: str, segment: Segment, start: int
 ) -> Iterator[tuple[int, bytes]]:
-    content = Blobs(site.bucket, site.keyring, tenant_id).get(segment.blob)
+    content = Blobs(ctx.bucket, ctx.keyring, tenant_id).get(segment.blob)
     position, skip = len(_FORMAT), start - segment.start
     while position < len(content):
         stream, length = _FRAME.unpack_from(content, position)

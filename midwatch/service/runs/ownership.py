@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from midwatch.model.errors import Fenced
-from midwatch.model.runs.activity_io import Placement, Verdict
+from midwatch.model.runs.activity_io import NextAction, Placement
 from midwatch.model.runs.run import OPEN, Status
 from midwatch.model.units import format_time
 from midwatch.records import runs
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs.requests import record
 
 
@@ -29,26 +29,26 @@ def check_owner(run: Run, workflow: Workflow) -> Run:
     return run
 
 
-def owned_run(site: Site, run_id: str, workflow: Workflow) -> Run:
-    with site.db.read() as tx:
+def owned_run(ctx: Context, run_id: str, workflow: Workflow) -> Run:
+    with ctx.db.read() as tx:
         return check_owner(runs.get(tx, run_id), workflow)
 
 
-def verdict(site: Site, tx: Transaction, run: Run) -> Verdict:
+def verdict(ctx: Context, tx: Transaction, run: Run) -> NextAction:
     """What the workflow of a run that has just been through `admit` does next."""
     if run.status not in OPEN:
         return ended(tx, run)
     if run.status is not Status.QUEUED and run.host_id:
-        placement = Placement(run.current, run.host_id, site.settings.host_grace.total_seconds())
-        return Verdict(run.id, f"Attempt {run.attempt} has a slot.", placement)
+        placement = Placement(run.current, run.host_id, ctx.settings.host_grace.total_seconds())
+        return NextAction(run.id, f"Attempt {run.attempt} has a slot.", placement)
     if run.admitted_at is None and run.scheduled_for:
-        delay = max(0, (run.scheduled_for - site.now()).total_seconds())
-        return Verdict(run.id, f"Due at {format_time(run.scheduled_for)}.", sleep_seconds=delay)
-    return Verdict(run.id, f"Waits for run {run.behind}." if run.behind else "Waits for a slot.")
+        delay = max(0, (run.scheduled_for - ctx.now()).total_seconds())
+        return NextAction(run.id, f"Due at {format_time(run.scheduled_for)}.", sleep_seconds=delay)
+    return NextAction(run.id, f"Waits for run {run.behind}." if run.behind else "Waits for a slot.")
 
 
-def ended(tx: Transaction, run: Run) -> Verdict:
+def ended(tx: Transaction, run: Run) -> NextAction:
     made = f"It made version {run.version} of {run.workspace}." if run.version else None
-    return Verdict(
+    return NextAction(
         run.id, run.message or made or "It changed no file.", record=dict(record(tx, run))
     )

@@ -15,7 +15,7 @@ from midwatch.records import runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs.workflow_outbox import launch
 from midwatch.service.schedules.schedule_state import spec_in_force
 
@@ -25,7 +25,7 @@ _LAUNCH_PATIENCE = timedelta(seconds=5)  # After this, the reaper starts the wor
 
 
 def start(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     task_name: str,
@@ -34,11 +34,11 @@ def start(
     key: str | None = None,
     at: datetime | None = None,
 ) -> Record:
-    arrived = site.now()
-    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
+    arrived = ctx.now()
+    tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
     if at and at > arrived + timedelta(days=3660):
         raise Invalid("That time is over ten years away; check its year.")
-    with site.db.write(tenant.id) as tx:
+    with ctx.db.write(tenant.id) as tx:
         if key is not None and (first := runs.find(tx, tenant_id=tenant.id, request_key=key)):
             return _repeated(first, task_name, params, tenant)
         if at and at < arrived - timedelta(minutes=1):
@@ -46,15 +46,15 @@ def start(
         task = tasks.named(tx, tenant.id, task_name)
         check_params(spec_in_force(tx, task), params)
         run = enqueue(
-            site, tx, tenant.id, task.name, Trigger.API, caller.actor,
+            ctx, tx, tenant.id, task.name, Trigger.API, caller.actor,
             params=dict(params), request_key=key, scheduled_for=at, queued_at=arrived,
         )  # fmt: skip
-    launch(site, run)
+    launch(ctx, run)
     return _record(run, tenant.name)
 
 
 def enqueue(
-    site: Site,
+    ctx: Context,
     tx: Transaction,
     tenant_id: str,
     task: str,
@@ -63,7 +63,7 @@ def enqueue(
     **columns: Any,
 ) -> Run:
     """Write a new run's row. `launch` it after the commit; if that is lost, the reaper does."""
-    run_id, now, known = runs.new_id(), site.now(), tasks.named(tx, tenant_id, task)
+    run_id, now, known = runs.new_id(), ctx.now(), tasks.named(tx, tenant_id, task)
     defaults = {
         "workflow_id": f"{tenants.get(tx, tenant_id).name}:{task}:{run_id}",
         "queued_at": now,
@@ -84,14 +84,14 @@ def enqueue(
     )
 
 
-def get(site: Site, caller: Caller, tenant_name: str, run_id: str) -> Record:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+def get(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         return _record(named(tx, tenant.id, run_id), tenant.name)
 
 
 def listing(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     *,
@@ -102,7 +102,7 @@ def listing(
     limit: int,
 ) -> Page[Record]:
     """Newest first."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     column = runs.runs.c
     conditions = [column.tenant_id == tenant.id]
     if task is not None:
@@ -111,7 +111,7 @@ def listing(
         conditions.append(column.status == status)
     if since is not None:
         conditions.append(column.queued_at >= since)
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         if after is not None:
             last = named(tx, tenant.id, after)
             conditions.append(column.queued_at <= last.queued_at)

@@ -13,7 +13,7 @@ from midwatch.records import runs, schedules, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Task
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs.finalize import close
 from midwatch.service.schedules.schedule_state import spec_in_force
@@ -22,7 +22,7 @@ Ring = Literal["due", "manual", "ignore"]
 
 
 def ring(
-    site: Site, tx: Transaction, tenant: Tenant, task: Task, nominal: datetime, now: datetime
+    ctx: Context, tx: Transaction, tenant: Tenant, task: Task, nominal: datetime, now: datetime
 ) -> Ring:
     """Judge a workflow that the task's alarm started for the time `nominal`.
 
@@ -36,7 +36,7 @@ def ring(
     if due_by is None:
         return "manual" if _was_triggered(tx, task, nominal) else "ignore"
     if due_by.is_missed(nominal, now, spec_in_force(tx, task).catch_up):
-        record_missed(site, tx, tenant.id, task.name, due_by, [nominal])
+        record_missed(ctx, tx, tenant.id, task.name, due_by, [nominal])
         return "ignore"
     return "due"
 
@@ -46,7 +46,7 @@ def has_record(tx: Transaction, tenant_id: str, task: str, due: datetime) -> boo
 
 
 def record_missed(
-    site: Site,
+    ctx: Context,
     tx: Transaction,
     tenant_id: str,
     task: str,
@@ -71,11 +71,11 @@ def record_missed(
             status=Status.QUEUED,
         )
         why = wording.why_missed(schedule.local(due))
-        run = close(site, tx, run, Outcome(Status.SKIPPED, Reason.MISSED, why))
+        run = close(ctx, tx, run, Outcome(Status.SKIPPED, Reason.MISSED, why))
     if times:
         title, body = wording.missed(task, [schedule.local(due) for due in times])
         outbox.post(
-            site,
+            ctx,
             tx,
             tenant_id,
             kind="missed",
@@ -87,7 +87,7 @@ def record_missed(
 
 
 def _due_by(tx: Transaction, task: Task, nominal: datetime) -> Schedule | None:
-    for span in schedules.spans_of(tx, task.tenant_id, task.name):
+    for span in schedules.windows_of(tx, task.tenant_id, task.name):
         if span.covers(nominal) and span.schedule.is_due(nominal):
             return span.schedule
     # No span knows yet of a resume in Temporal's UI; that the alarm rang is the proof.
@@ -106,5 +106,5 @@ def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
 
 def _set_to(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:
     """The schedule that Temporal had at that moment, if it is known."""
-    alarm = schedules.alarm(tx, task.tenant_id, task.name)
+    alarm = schedules.state(tx, task.tenant_id, task.name)
     return alarm.schedule if alarm and alarm.set_at and alarm.set_at < moment else None

@@ -12,10 +12,10 @@ from midwatch.records import attempts, hosts, runs, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.statements import Query
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs import workflow_outbox
 
-HEARTBEAT = timedelta(seconds=5)
+HOST_HEARTBEAT = timedelta(seconds=5)
 
 _SCOPE = "slots"
 _column, _attempt = runs.runs.c, attempts.attempts.c
@@ -30,51 +30,51 @@ _TAKEN = sa.select(_column.tenant_id, _column.host_id, _column.memory, _STARTING
 )
 
 
-def follow_up(site: Site, awake: str | None = None) -> None:
+def follow_up(ctx: Context, awake: str | None = None) -> None:
     """What comes after any transaction that frees a slot, asks for one or ends a wait.
 
     `awake` is a run whose workflow is the caller, and so needs no signal.
     """
-    promote(site, awake)
-    workflow_outbox.send_owed(site)
+    promote(ctx, awake)
+    workflow_outbox.send_owed(ctx)
 
 
-def hand_on(site: Site) -> None:
+def hand_on(ctx: Context) -> None:
     """A sandbox has started, so the next may. Its job is waiting, so this does nothing else."""
-    if placed := promote(site):
-        workflow_outbox.send_owed(site, _column.id.in_(placed))
+    if placed := promote(ctx):
+        workflow_outbox.send_owed(ctx, _column.id.in_(placed))
 
 
-def promote(site: Site, awake: str | None = None) -> list[str]:
+def promote(ctx: Context, awake: str | None = None) -> list[str]:
     placed = []
-    while _has_work(site):
+    while _has_work(ctx):
         # One run to a transaction: with two rows locked it could deadlock with their tenant's.
-        with site.db.write(_SCOPE) as tx:
-            if chosen := _next(site, tx):
-                _give_slot(site, tx, *chosen, awake)
+        with ctx.db.write(_SCOPE) as tx:
+            if chosen := _next(ctx, tx):
+                _give_slot(ctx, tx, *chosen, awake)
                 placed.append(chosen[0].run_id)
     return placed
 
 
-def wake_stranded(site: Site) -> None:
+def wake_stranded(ctx: Context) -> None:
     """Have `admit` refuse a run whose only suitable host has gone, lest it block its tenant."""
-    with site.db.read() as tx:
-        known = hosts.seen_since(tx, site.now() - site.settings.host_grace)
+    with ctx.db.read() as tx:
+        known = hosts.seen_since(tx, ctx.now() - ctx.settings.host_grace)
         waiters = [waiter for waiter, _ in _oldest_of_each_tenant(tx)]
     for waiter in waiters:
         if known and not any(host.suits(waiter.image, waiter.memory) for host in known):
-            with site.db.write(waiter.tenant_id) as tx:
-                runs.update(tx, waiter.run_id, wake_at=site.now())
+            with ctx.db.write(waiter.tenant_id) as tx:
+                runs.update(tx, waiter.run_id, wake_at=ctx.now())
 
 
-def _has_work(site: Site) -> bool:
+def _has_work(ctx: Context) -> bool:
     """Most calls find nothing to do, and so need not queue behind a writer."""
-    with site.db.read() as tx:
-        return _next(site, tx) is not None
+    with ctx.db.read() as tx:
+        return _next(ctx, tx) is not None
 
 
 def _give_slot(
-    site: Site, tx: Transaction, waiter: Waiter, host_id: str, awake: str | None
+    ctx: Context, tx: Transaction, waiter: Waiter, host_id: str, awake: str | None
 ) -> None:
     # On PostgreSQL the tenant's own transaction may have ended this run just now.
     number = tx.execute(
@@ -85,25 +85,25 @@ def _give_slot(
             host_id=host_id,
             attempt=_column.attempt + 1,
             wants_slot=False,
-            wake_at=None if waiter.run_id == awake else site.now(),
+            wake_at=None if waiter.run_id == awake else ctx.now(),
         )
         .returning(_column.attempt)
     ).scalar()
     if number is not None:
-        attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id, site.now())
-        hosts.note_turn(tx, waiter.tenant_id, site.now())
+        attempts.insert(tx, Attempt(waiter.tenant_id, waiter.run_id, number), host_id, ctx.now())
+        hosts.note_turn(tx, waiter.tenant_id, ctx.now())
 
 
-def _next(site: Site, tx: Transaction) -> tuple[Waiter, str] | None:
+def _next(ctx: Context, tx: Transaction) -> tuple[Waiter, str] | None:
     waiters = list(_oldest_of_each_tenant(tx))
     if not waiters:
         return None
-    taken = [Slot(*row) for row in tx.execute(_TAKEN, {"since": site.now() - LONGEST_START})]
+    taken = [Slot(*row) for row in tx.execute(_TAKEN, {"since": ctx.now() - LONGEST_START})]
     limits = {}
     for waiter, tier_name in waiters:
-        tier = tiers.find(site, tier_name)
+        tier = tiers.find(ctx, tier_name)
         limits[waiter.tenant_id] = tier.concurrent_runs if tier else None
-    alive = hosts.seen_since(tx, site.now() - 3 * HEARTBEAT)
+    alive = hosts.seen_since(tx, ctx.now() - 3 * HOST_HEARTBEAT)
     chosen = next_to_start((waiter for waiter, _ in waiters), taken, alive, limits)
     return chosen and (chosen[0], chosen[1].id)
 

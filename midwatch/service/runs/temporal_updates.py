@@ -2,24 +2,24 @@
 
 from midwatch.model.access import Caller, Role
 from midwatch.model.errors import Conflict
-from midwatch.model.runs.activity_io import Order
+from midwatch.model.runs.activity_io import ControlCommand
 from midwatch.model.runs.workflow_input import parse_decision, parse_restriction
 from midwatch.records import gates as gate_rows
 from midwatch.records import tenants
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs import control, gates
 from midwatch.service.runs.ownership import Workflow, owned_run
 
 _CALLER = Caller(control.TEMPORAL_ACTOR, Role.OPERATOR)
 
 
-def obey(site: Site, workflow: Workflow, order: Order) -> object:
-    run = owned_run(site, order.run_id, workflow)
-    with site.db.read() as tx:
+def handle_update(ctx: Context, workflow: Workflow, order: ControlCommand) -> object:
+    run = owned_run(ctx, order.run_id, workflow)
+    with ctx.db.read() as tx:
         tenant = tenants.get(tx, run.tenant_id).name
         waiting = [gate.id for gate in gate_rows.matching(tx, run_id=run.id, decision=None)]
     if order.verb == "restrict":
-        return control.restrict(site, _CALLER, tenant, run.id, parse_restriction(order.argument))
+        return control.restrict(ctx, _CALLER, tenant, run.id, parse_restriction(order.argument))
     if order.verb == "decide":
         gate, allow = parse_decision(order.argument)
         if gate is None and len(waiting) == 1:
@@ -28,6 +28,6 @@ def obey(site: Site, workflow: Workflow, order: Order) -> object:
             raise Conflict(
                 f"Name a gate at which this run waits: {', '.join(waiting) or 'it has none'}."
             )
-        return gates.decide(site, _CALLER, tenant, gate, allow=allow)
+        return gates.decide(ctx, _CALLER, tenant, gate, allow=allow)
     verbs = {"cancel": control.cancel, "pause": control.pause, "resume": control.resume}
-    return {"status": verbs[order.verb](site, _CALLER, tenant, run.id)["status"]}
+    return {"status": verbs[order.verb](ctx, _CALLER, tenant, run.id)["status"]}

@@ -20,7 +20,7 @@ from midwatch.model.runs.run import OPEN
 from midwatch.model.runs.temporal_names import TASK_QUEUE, WAKE, WORKFLOW
 from midwatch.records import runs, tenants
 from midwatch.records.runs import Run
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.temporal_client import search_attributes
 
 _log = structlog.get_logger()
@@ -30,25 +30,25 @@ _BATCH = 500
 _senders: dict[tuple[str, datetime | None], int] = {}
 
 
-def launch(site: Site, run: Run) -> None:
+def launch(ctx: Context, run: Run) -> None:
     """Start the workflow of a run that `enqueue` wrote. Its `admit` clears `wake_at`."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         tenant = tenants.get(tx, run.tenant_id).name
     try:
-        site.temporal.call(lambda client: _start(client, tenant, run), timeout=10)
+        ctx.temporal.call(lambda client: _start(client, tenant, run), timeout=10)
     except (Unavailable, RPCError) as error:
         _log.warning("launch left to the reaper", run_id=run.id, error=str(error))
 
 
-def send_owed(site: Site, *only: sa.ColumnElement[bool]) -> None:
-    with site.db.read() as tx:
-        owed = runs.where(tx, runs.runs.c.wake_at <= site.now(), *only, limit=_BATCH)
+def send_owed(ctx: Context, *only: sa.ColumnElement[bool]) -> None:
+    with ctx.db.read() as tx:
+        owed = runs.where(tx, runs.runs.c.wake_at <= ctx.now(), *only, limit=_BATCH)
     for run in owed:
         word, me = (run.id, run.wake_at), threading.get_ident()
         if _senders.setdefault(word, me) != me:
             continue
         try:
-            _send(site, run.id)
+            _send(ctx, run.id)
         except (RPCError, NotFound) as error:  # One run's trouble must not hold up the others.
             _log.warning("Temporal refused word of a run", run_id=run.id, error=str(error))
         except Unavailable as error:
@@ -58,18 +58,18 @@ def send_owed(site: Site, *only: sa.ColumnElement[bool]) -> None:
             del _senders[word]
 
 
-def _send(site: Site, run_id: str) -> None:
-    with site.db.read() as tx:
+def _send(ctx: Context, run_id: str) -> None:
+    with ctx.db.read() as tx:
         run = runs.find(tx, id=run_id)
     if run is None or run.wake_at is None:
         return  # Removed with its tenant, or sent, while the runs before it were.
     if run.workflow_run_id is not None:
-        site.temporal.call(lambda client: _wake(client, run), timeout=10)
+        ctx.temporal.call(lambda client: _wake(client, run), timeout=10)
     elif run.status in OPEN:
-        with site.db.read() as tx:
+        with ctx.db.read() as tx:
             tenant = tenants.get(tx, run.tenant_id).name
-        site.temporal.call(lambda client: _start(client, tenant, run), timeout=10)
-    with site.db.write(run.tenant_id) as tx:
+        ctx.temporal.call(lambda client: _start(client, tenant, run), timeout=10)
+    with ctx.db.write(run.tenant_id) as tx:
         unchanged = (runs.runs.c.id == run.id, runs.runs.c.wake_at == run.wake_at)
         tx.execute(sa.update(runs.runs).where(*unchanged).values(wake_at=None))
 

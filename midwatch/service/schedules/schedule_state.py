@@ -21,11 +21,11 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
 from midwatch.records import schedules, tasks, tenants
 from midwatch.records.database import Transaction
-from midwatch.records.schedules import AlarmState, alarms, spans
+from midwatch.records.schedules import ScheduleState, states, windows
 from midwatch.records.tasks import Task
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.schedules import temporal_schedules
 
 _log = structlog.get_logger()
@@ -45,12 +45,12 @@ def mark(tx: Transaction, tenant_id: str, task_name: str, now: datetime) -> None
     """Follow a task that this transaction has changed, approved, revoked or removed."""
     task = tasks.find(tx, tenant_id, task_name)
     schedule = Schedule.of(spec_in_force(tx, task)) if task else None
-    alarm = schedules.alarm(tx, tenant_id, task_name)
+    alarm = schedules.state(tx, tenant_id, task_name)
     if schedule == (alarm and alarm.schedule):
         return
     if alarm is None:
-        schedules.add_alarm(tx, tenant_id, task_name)
-    schedules.update_alarm(
+        schedules.add_state(tx, tenant_id, task_name)
+    schedules.update_state(
         tx,
         tenant_id,
         task_name,
@@ -58,104 +58,104 @@ def mark(tx: Transaction, tenant_id: str, task_name: str, now: datetime) -> None
         timezone=schedule and schedule.timezone,
         set_at=None,
     )
-    schedules.end_span(tx, tenant_id, task_name, now)
+    schedules.end_window(tx, tenant_id, task_name, now)
     if schedule is None:
-        schedules.update_alarm(tx, tenant_id, task_name, paused=False, pause_unsent=True)
+        schedules.update_state(tx, tenant_id, task_name, paused=False, pause_unsent=True)
     elif not (alarm and alarm.paused):
-        schedules.begin_span(tx, tenant_id, task_name, schedule, now)
+        schedules.begin_window(tx, tenant_id, task_name, schedule, now)
 
 
-def reconcile(site: Site, tenant_id: str) -> None:
+def reconcile(ctx: Context, tenant_id: str) -> None:
     """Bring the tenant's marked alarms in step. What Temporal does not take stays marked."""
-    with site.db.read() as tx:
-        marked = schedules.alarms_where(
-            tx, alarms.c.tenant_id == tenant_id, alarms.c.set_at.is_(None)
+    with ctx.db.read() as tx:
+        marked = schedules.states_where(
+            tx, states.c.tenant_id == tenant_id, states.c.set_at.is_(None)
         )
-    left = still_marked(site, marked)
+    left = still_marked(ctx, marked)
     try:
         while some := list(islice(left, _AT_ONCE)):
-            set_alarms(site, tenant_id, some)
+            push_to_temporal(ctx, tenant_id, some)
     except (Unavailable, RPCError) as error:
         _log.warning("alarms left to the sweep", tenant_id=tenant_id, error=str(error))
 
 
-def still_marked(site: Site, marked: Iterable[AlarmState]) -> Iterator[AlarmState]:
+def still_marked(ctx: Context, marked: Iterable[ScheduleState]) -> Iterator[ScheduleState]:
     """Each as it is when its turn comes, unless another process has set it by then."""
     for seen in marked:
-        with site.db.read() as tx:
-            alarm = schedules.alarm(tx, seen.tenant_id, seen.task)
+        with ctx.db.read() as tx:
+            alarm = schedules.state(tx, seen.tenant_id, seen.task)
         if alarm and alarm.set_at is None:
             yield alarm
 
 
-def set_alarms(site: Site, tenant_id: str, some: Sequence[AlarmState]) -> None:
+def push_to_temporal(ctx: Context, tenant_id: str, some: Sequence[ScheduleState]) -> None:
     """Send them side by side. Those that Temporal took are noted, even if this then raises."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         tenant = tenants.get(tx, tenant_id).name
-    taken: list[tuple[AlarmState, bool]] = []
+    taken: list[tuple[ScheduleState, bool]] = []
 
-    async def send(client: Client, alarm: AlarmState) -> None:
-        taken.append((alarm, await _send(client, tenant, alarm, site.now())))
+    async def send(client: Client, alarm: ScheduleState) -> None:
+        taken.append((alarm, await _send(client, tenant, alarm, ctx.now())))
 
     try:
-        site.temporal.call(lambda client: _all_of(send(client, alarm) for alarm in some))
+        ctx.temporal.call(lambda client: _all_of(send(client, alarm) for alarm in some))
     finally:
-        with site.db.write(tenant_id) as tx:
+        with ctx.db.write(tenant_id) as tx:
             for alarm, paused in taken:
-                _note_sent(site, tx, alarm, paused)
+                _note_sent(ctx, tx, alarm, paused)
 
 
-def _note_sent(site: Site, tx: Transaction, sent: AlarmState, paused: bool) -> None:
-    current = schedules.alarm(tx, sent.tenant_id, sent.task)
+def _note_sent(ctx: Context, tx: Transaction, sent: ScheduleState, paused: bool) -> None:
+    current = schedules.state(tx, sent.tenant_id, sent.task)
     if current is None:
         return
     if (current.schedule, current.paused) != (sent.schedule, sent.paused):
         # What was sent is stale, and may have overtaken what is not.
         unsent = current.pause_unsent or current.paused != paused
-        schedules.update_alarm(tx, sent.tenant_id, sent.task, set_at=None, pause_unsent=unsent)
+        schedules.update_state(tx, sent.tenant_id, sent.task, set_at=None, pause_unsent=unsent)
     elif current.schedule is None:
-        schedules.remove_alarm(tx, sent.tenant_id, sent.task)
+        schedules.remove_state(tx, sent.tenant_id, sent.task)
     else:
-        schedules.update_alarm(tx, sent.tenant_id, sent.task, set_at=site.now(), pause_unsent=False)
-        follow_pause(site, tx, current, paused)
+        schedules.update_state(tx, sent.tenant_id, sent.task, set_at=ctx.now(), pause_unsent=False)
+        follow_pause(ctx, tx, current, paused)
 
 
-def follow_pause(site: Site, tx: Transaction, alarm: AlarmState, paused: bool) -> None:
+def follow_pause(ctx: Context, tx: Transaction, alarm: ScheduleState, paused: bool) -> None:
     """Take over a pause or a resume that was made in Temporal."""
     if paused == alarm.paused or alarm.schedule is None:
         return
-    schedules.update_alarm(tx, alarm.tenant_id, alarm.task, paused=paused)
+    schedules.update_state(tx, alarm.tenant_id, alarm.task, paused=paused)
     if paused:
         # Temporal does not say since when, so each time that did not ring counts as paused.
-        schedules.drop_span(tx, alarm.tenant_id, alarm.task)
+        schedules.drop_window(tx, alarm.tenant_id, alarm.task)
     else:
-        schedules.begin_span(tx, alarm.tenant_id, alarm.task, alarm.schedule, site.now())
-    audit_log.record(site, tx, alarm.tenant_id, "temporal", _kind(paused), {"task": alarm.task})
+        schedules.begin_window(tx, alarm.tenant_id, alarm.task, alarm.schedule, ctx.now())
+    audit_log.record(ctx, tx, alarm.tenant_id, "temporal", _kind(paused), {"task": alarm.task})
 
 
-def set_paused(site: Site, caller: Caller, tenant_name: str, name: str, paused: bool) -> Upcoming:
-    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
-    with site.db.write(tenant.id) as tx:
-        now, task = site.now(), tasks.named(tx, tenant.id, name)
-        alarm = schedules.alarm(tx, tenant.id, name)
+def set_paused(ctx: Context, caller: Caller, tenant_name: str, name: str, paused: bool) -> Upcoming:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
+    with ctx.db.write(tenant.id) as tx:
+        now, task = ctx.now(), tasks.named(tx, tenant.id, name)
+        alarm = schedules.state(tx, tenant.id, name)
         if alarm is None or alarm.schedule is None:
             raise Conflict(
                 f"The task {name} has no schedule in force; give it one, and approve that."
             )
         # Sent even if nothing changes here, as Temporal's UI may have changed it there.
-        schedules.update_alarm(tx, tenant.id, name, paused=paused, pause_unsent=True, set_at=None)
+        schedules.update_state(tx, tenant.id, name, paused=paused, pause_unsent=True, set_at=None)
         if paused:
-            schedules.end_span(tx, tenant.id, name, now)
+            schedules.end_window(tx, tenant.id, name, now)
         elif alarm.paused:
-            schedules.begin_span(tx, tenant.id, name, alarm.schedule, now)
-        audit_log.record(site, tx, tenant.id, caller.actor, _kind(paused), {"task": name})
+            schedules.begin_window(tx, tenant.id, name, alarm.schedule, now)
+        audit_log.record(ctx, tx, tenant.id, caller.actor, _kind(paused), {"task": name})
         shown = upcoming(tx, task, now)
-    reconcile(site, tenant.id)
+    reconcile(ctx, tenant.id)
     return shown
 
 
 def upcoming(tx: Transaction, task: Task, now: datetime) -> Upcoming:
-    alarm = schedules.alarm(tx, task.tenant_id, task.name)
+    alarm = schedules.state(tx, task.tenant_id, task.name)
     schedule = alarm.schedule if alarm else None
     paused = bool(alarm and alarm.paused)
     due = schedule.next_after(now) if schedule and not paused else None
@@ -169,11 +169,13 @@ def upcoming(tx: Transaction, task: Task, now: datetime) -> Upcoming:
     }
 
 
-def due_soon(site: Site, within: timedelta) -> list[tuple[str, TaskSpec]]:
+def due_soon(ctx: Context, within: timedelta) -> list[tuple[str, TaskSpec]]:
     """The tenant's id and the spec of each approved task that is about to be due."""
-    now = site.now()
-    with site.db.read() as tx:
-        near = schedules.spans_where(tx, spans.c.cursor <= now + within, spans.c.until.is_(None))
+    now = ctx.now()
+    with ctx.db.read() as tx:
+        near = schedules.windows_where(
+            tx, windows.c.cursor <= now + within, windows.c.until.is_(None)
+        )
         found = [
             tasks.find(tx, span.tenant_id, span.task)
             for span in near
@@ -188,9 +190,9 @@ async def _all_of(requests: Iterable[Awaitable[None]]) -> None:
         raise error
 
 
-async def _send(client: Client, tenant: str, alarm: AlarmState, now: datetime) -> bool:
+async def _send(client: Client, tenant: str, alarm: ScheduleState, now: datetime) -> bool:
     if alarm.schedule is None:
-        await temporal_schedules.delete(client, temporal_schedules.alarm_id(tenant, alarm.task))
+        await temporal_schedules.delete(client, temporal_schedules.schedule_id(tenant, alarm.task))
         return False
     return await temporal_schedules.put(
         client,

@@ -8,7 +8,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.runs.temporal_names import TASK_QUEUE, WORKFLOW
 from midwatch.model.schedules.cron import PUNCTUAL, Schedule
-from midwatch.model.schedules.temporal_spec import Alarm, alarm_for
+from midwatch.model.schedules.temporal_spec import TemporalSpec, temporal_spec_for
 from midwatch.service.temporal_client import search_attributes
 
 PREFIX = "midwatch:"
@@ -16,7 +16,7 @@ PREFIX = "midwatch:"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def alarm_id(tenant: str, task: str) -> str:
+def schedule_id(tenant: str, task: str) -> str:
     return f"{PREFIX}{tenant}:{task}"
 
 
@@ -35,12 +35,12 @@ async def put(
     One that exists stays as paused as it is, unless `overrule`.
     """
     # A new alarm overrules, so the usual one is created without a look first.
-    standing = None if overrule else await describe(client, alarm_id(tenant, task))
+    standing = None if overrule else await describe(client, schedule_id(tenant, task))
     if standing:
         paused = standing.schedule.state.paused
     wanted = temporal.Schedule(
         action=_action(tenant, task),
-        spec=spec_of(alarm_for(schedule, now)),
+        spec=spec_of(temporal_spec_for(schedule, now)),
         # Admission applies `overlap`, and the sweep `catch_up`: both leave records, as Temporal
         # would not.
         policy=temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.ALLOW_ALL, PUNCTUAL),
@@ -48,11 +48,11 @@ async def put(
     )
     if standing is None:
         try:
-            await client.create_schedule(alarm_id(tenant, task), wanted)
+            await client.create_schedule(schedule_id(tenant, task), wanted)
             return paused
         except temporal.ScheduleAlreadyRunningError:
             pass  # It was there already, or another process was quicker.
-    handle = client.get_schedule_handle(alarm_id(tenant, task))
+    handle = client.get_schedule_handle(schedule_id(tenant, task))
     await handle.update(lambda _: temporal.ScheduleUpdate(wanted))
     return paused
 
@@ -83,7 +83,7 @@ async def listed(client: temporal.Client) -> dict[str, bool]:
     }
 
 
-def spec_of(alarm: Alarm) -> temporal.ScheduleSpec:
+def spec_of(alarm: TemporalSpec) -> temporal.ScheduleSpec:
     return temporal.ScheduleSpec(
         time_zone_name=alarm.timezone,
         calendars=[

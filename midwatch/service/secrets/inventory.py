@@ -19,13 +19,13 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import KiB
 from midwatch.records import secrets, tasks
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.secrets.vault import unseal
 from midwatch.service.workspaces import commit
 from midwatch.service.workspaces.protected import protected_files
 from midwatch.service.workspaces.store import Store
 
-_LARGEST_SEARCHED, _MOST_SEARCHED = 64 * KiB, 5000
+_LARGEST_SEARCHED, _MAX_SEARCHED = 64 * KiB, 5000
 # Libraries are full of keys for their own tests.
 _INSTALLED = {b"node_modules", b"site-packages"}
 
@@ -33,11 +33,11 @@ _Found = list[tuple[bytes, str]]  # Each a path, and what is there.
 
 
 def inventory(
-    site: Site, caller: Caller, tenant_name: str, after: str | None = None, limit: int = PAGE_SIZE
+    ctx: Context, caller: Caller, tenant_name: str, after: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[TaskInventory]:
     """Of a task whose newest revision awaits approval, both that and the approved one count."""
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         specs = {
             task.name: [
                 tasks.revision(tx, tenant.id, digest).spec
@@ -47,8 +47,8 @@ def inventory(
             for task in tasks.of_tenant(tx, tenant.id, after or "", limit + 1)
         }
         rows = secrets.usable(tx, tenant.id)
-    stored = {name: unseal(site, row) for name, row in rows.items()}
-    in_workspace = cache(partial(_in_workspace, site, tenant.id))
+    stored = {name: unseal(ctx, row) for name, row in rows.items()}
+    in_workspace = cache(partial(_in_workspace, ctx, tenant.id))
     items: list[TaskInventory] = []
     for name, revisions in specs.items():
         granted = dict.fromkeys(one for spec in revisions for one in spec.secrets)
@@ -85,8 +85,8 @@ def _raw(spec: TaskSpec, in_workspace: Callable[[str], _Found]) -> Iterator[RawC
             yield {"source": "workspace", "path": paths.to_text(path), "name": name}
 
 
-def _in_workspace(site: Site, tenant_id: str, workspace: str) -> _Found:
-    store = Store(site, tenant_id)
+def _in_workspace(ctx: Context, tenant_id: str, workspace: str) -> _Found:
+    store = Store(ctx, tenant_id)
     if (head := commit.head(store, workspace)) is None:
         return []
     protected = protected_files(store, head.root)
@@ -105,5 +105,5 @@ def _ordinary_files(store: Store, root: Node) -> Iterator[tuple[bytes, bytes]]:
         and _INSTALLED.isdisjoint(path.split(b"/"))
     ]
     small.sort(key=lambda item: item[0].count(b"/"))
-    for entry, content in store.reader.files(small[:_MOST_SEARCHED]):
+    for entry, content in store.reader.files(small[:_MAX_SEARCHED]):
         yield entry.path, b"".join(content)

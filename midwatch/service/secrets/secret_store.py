@@ -25,69 +25,69 @@ from midwatch.records.database import Transaction
 from midwatch.records.secrets import SHARED, SecretRow
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.secrets.vault import AttemptVault, seal, unseal
 
-MOST_SECRETS = 1000  # Of one tenant.
+MAX_SECRETS = 1000  # Of one tenant.
 
 
-def put(site: Site, caller: Caller, tenant_name: str, name: str, given: NewSecret) -> SecretInfo:
+def put(ctx: Context, caller: Caller, tenant_name: str, name: str, given: NewSecret) -> SecretInfo:
     """Once this returns, no request starts with the value that it replaced."""
-    tenant, owner = _owner(site, caller, tenant_name, given.get("shared", False))
-    with site.db.write(tenant.id) as tx:
+    tenant, owner = _owner(ctx, caller, tenant_name, given.get("shared", False))
+    with ctx.db.write(tenant.id) as tx:
         in_use = bool(secrets.usable(tx, tenant.id, [check_variable(name)]))
-        secret = define(name, given, _present(site, tx, owner, name))
+        secret = define(name, given, _present(ctx, tx, owner, name))
         if not secret.hosts:
             raise Invalid(f"Midwatch does not know where {name} may be sent; add --host HOST.")
-        info = _store(site, tx, caller, tenant, owner, secret)
+        info = _store(ctx, tx, caller, tenant, owner, secret)
     if in_use:
         time.sleep(FRESHNESS)
     return info
 
 
-def import_env(site: Site, caller: Caller, tenant_name: str, file: EnvFile) -> Imported:
+def import_env(ctx: Context, caller: Caller, tenant_name: str, file: EnvFile) -> Imported:
     """All or none. A secret with no known host is stored, and goes nowhere until it has one."""
-    tenant, owner = _owner(site, caller, tenant_name, shared=False)
+    tenant, owner = _owner(ctx, caller, tenant_name, shared=False)
     chosen, skipped = sort_out(read_env(file["text"], file["name"]), file.get("only", []))
     imported = []
-    with site.db.write(tenant.id) as tx:
+    with ctx.db.write(tenant.id) as tx:
         in_use = bool(secrets.usable(tx, tenant.id))
         for name, given in chosen.items():
             try:
                 secret = _from_file(
-                    name, given, _present(site, tx, owner, check_variable(name)), file
+                    name, given, _present(ctx, tx, owner, check_variable(name)), file
                 )
             except Invalid as error:
                 raise Invalid(f"{file['name']}, {name[:128]}: {error}") from None
-            imported.append(_store(site, tx, caller, tenant, owner, secret))
+            imported.append(_store(ctx, tx, caller, tenant, owner, secret))
     if in_use:
         time.sleep(FRESHNESS)
     return {"imported": imported, "skipped": skipped}
 
 
 def listed(
-    site: Site, caller: Caller, tenant_name: str, after: str | None = None, limit: int = PAGE_SIZE
+    ctx: Context, caller: Caller, tenant_name: str, after: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[SecretInfo]:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         rows = secrets.usable(tx, tenant.id)
     names = sorted(name for name in rows if name > (after or ""))[: limit + 1]
-    items = [_info(rows[name], unseal(site, rows[name])) for name in names]
+    items = [_info(rows[name], unseal(ctx, rows[name])) for name in names]
     return page_of(items, limit, lambda item: item["name"])
 
 
 def remove(
-    site: Site, caller: Caller, tenant_name: str, name: str, *, shared: bool = False
+    ctx: Context, caller: Caller, tenant_name: str, name: str, *, shared: bool = False
 ) -> None:
     """Once this returns, no request starts with the secret."""
-    tenant, owner = _owner(site, caller, tenant_name, shared)
-    with site.db.write(tenant.id) as tx:
+    tenant, owner = _owner(ctx, caller, tenant_name, shared)
+    with ctx.db.write(tenant.id) as tx:
         row = secrets.find(tx, owner, check_variable(name))
         if row is None:
             raise _not_found(name, secrets.usable(tx, tenant.id), shared)
         secrets.remove(tx, row)
         detail = {"name": name, "shared": shared}
-        audit_log.record(site, tx, tenant.id, caller.actor, "secret.removed", detail)
+        audit_log.record(ctx, tx, tenant.id, caller.actor, "secret.removed", detail)
     time.sleep(FRESHNESS)
 
 
@@ -98,28 +98,28 @@ def missing(tx: Transaction, tenant_id: str, names: Iterable[str]) -> list[str]:
     return [name for name in wanted if name not in found]
 
 
-def credentials_for(site: Site, attempt: Attempt) -> Credentials:
-    with site.db.read() as tx:
+def credentials_for(ctx: Context, attempt: Attempt) -> Credentials:
+    with ctx.db.read() as tx:
         run = runs.fence(tx, attempt)
         spec = tasks.revision(tx, attempt.tenant_id, run.digest or "").spec
         tenant = tenants.get(tx, attempt.tenant_id)
     zone = ZoneInfo(spec.timezone or "UTC") if spec.guardrails.prompt else None
-    terms = Terms(spec.budget, zone, Prices(site.settings.model_prices))
-    vault = AttemptVault(site, attempt, spec.secrets)
-    mapped = mapped_hosts(site.settings.egress_hosts, tenant.name)
+    terms = Terms(spec.budget, zone, Prices(ctx.settings.model_prices))
+    vault = AttemptVault(ctx, attempt, spec.secrets)
+    mapped = mapped_hosts(ctx.settings.egress_hosts, tenant.name)
     return Credentials(vault, terms, lambda to: (to.host, to.port) in mapped)
 
 
-def _owner(site: Site, caller: Caller, tenant_name: str, shared: bool) -> tuple[Tenant, str]:
+def _owner(ctx: Context, caller: Caller, tenant_name: str, shared: bool) -> tuple[Tenant, str]:
     """A shared key's changes go into the trail of the tenant that the operator acts for."""
-    tenant = access.tenant(site, caller, tenant_name, Right.OPERATE if shared else Right.CONFIGURE)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.OPERATE if shared else Right.CONFIGURE)
     return tenant, SHARED if shared else tenant.id
 
 
-def _present(site: Site, tx: Transaction, owner: str, name: str) -> Secret | None:
+def _present(ctx: Context, tx: Transaction, owner: str, name: str) -> Secret | None:
     try:
         row = secrets.find(tx, owner, name)
-        return unseal(site, row) if row else None
+        return unseal(ctx, row) if row else None
     except Damaged:
         return None  # Setting it again is the remedy.
 
@@ -133,18 +133,18 @@ def _from_file(name: str, given: NewSecret, before: Secret | None, file: EnvFile
 
 
 def _store(
-    site: Site, tx: Transaction, caller: Caller, tenant: Tenant, owner: str, secret: Secret
+    ctx: Context, tx: Transaction, caller: Caller, tenant: Tenant, owner: str, secret: Secret
 ) -> SecretInfo:
-    tenant_id, sealed = None if owner == SHARED else owner, seal(site, owner, secret)
+    tenant_id, sealed = None if owner == SHARED else owner, seal(ctx, owner, secret)
     row = SecretRow(
-        owner, secret.name, tenant_id, sealed, token_hex(8), site.now(), caller.actor, None
+        owner, secret.name, tenant_id, sealed, token_hex(8), ctx.now(), caller.actor, None
     )
     secrets.put(tx, row)
-    if secrets.count(tx, owner) > MOST_SECRETS:
-        raise OverLimit(f"A tenant has at most {MOST_SECRETS} secrets; remove some first.")
+    if secrets.count(tx, owner) > MAX_SECRETS:
+        raise OverLimit(f"A tenant has at most {MAX_SECRETS} secrets; remove some first.")
     info = _info(row, secret)
     detail = {key: value for key, value in info.items() if not key.startswith("set_")}
-    audit_log.record(site, tx, tenant.id, caller.actor, "secret.set", detail)
+    audit_log.record(ctx, tx, tenant.id, caller.actor, "secret.set", detail)
     return info
 
 

@@ -20,64 +20,64 @@ from midwatch.records import runs, secrets
 from midwatch.records.secrets import SHARED, SecretRow
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import quota
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.storage.sealing import TenantKey
 
 _FORMAT = b"\x01"
-_MOST_COST = Decimal(1_000_000)  # Of one run; the column holds nine times that.
+_MAX_COST = Decimal(1_000_000)  # Of one run; the column holds nine times that.
 
 
-def seal(site: Site, owner: str, secret: Secret) -> bytes:
-    return _key(site, owner).seal(f"secret/{secret.name}", _FORMAT + msgspec.json.encode(secret))
+def seal(ctx: Context, owner: str, secret: Secret) -> bytes:
+    return _key(ctx, owner).seal(f"secret/{secret.name}", _FORMAT + msgspec.json.encode(secret))
 
 
-def unseal(site: Site, row: SecretRow) -> Secret:
-    plain = _key(site, row.owner).open(f"secret/{row.name}", row.sealed)
+def unseal(ctx: Context, row: SecretRow) -> Secret:
+    plain = _key(ctx, row.owner).open(f"secret/{row.name}", row.sealed)
     if not plain.startswith(_FORMAT):
         raise Damaged(f"The secret {row.name} was stored by a newer release; upgrade Midwatch.")
     return msgspec.json.decode(plain[len(_FORMAT) :], type=Secret)
 
 
-def _key(site: Site, owner: str) -> TenantKey:
-    return site.keyring.installation() if owner == SHARED else site.keyring.of(owner)
+def _key(ctx: Context, owner: str) -> TenantKey:
+    return ctx.keyring.installation() if owner == SHARED else ctx.keyring.of(owner)
 
 
 @dataclass
 class AttemptVault:
-    site: Site
+    ctx: Context
     attempt: Attempt
     names: tuple[str, ...]
     _opened: dict[str, tuple[bytes, Grant]] = field(default_factory=dict, repr=False)
 
     def now(self) -> datetime:
-        return self.site.now()
+        return self.ctx.now()
 
     def read(self) -> Reading:
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             rows = secrets.usable(tx, self.attempt.tenant_id, self.names)
             run = runs.find(tx, id=self.attempt.run_id)
         grants = {name: self._grant(rows[name]) for name in self.names if name in rows}
         return Reading(grants, frozenset(run.restrictions.get("revoke", ()) if run else self.names))
 
     def warn(self, message: str) -> None:
-        with suppress(Fenced), self.site.db.write(self.attempt.tenant_id) as tx:
+        with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
             run = runs.fence(tx, self.attempt)
             if message not in run.warnings:
                 runs.update(tx, run.id, warnings=[*run.warnings, message])
 
     def allowance(self, *, shared: bool) -> Allowance:
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             run = runs.fence(tx, self.attempt)
             month = month_of(run.admitted_at or self.now())
-            left = quota.shared_spend_left(self.site, tx, run.tenant_id, month) if shared else None
+            left = quota.shared_spend_left(self.ctx, tx, run.tenant_id, month) if shared else None
         narrowed = run.restrictions.get("budget")
         budget = None if narrowed is None else Decimal(narrowed)
         return Allowance(run.model_cost, budget, left, day_of(end_of(month)))
 
     def charge(self, spend: Spend, *, shared: bool) -> None:
-        with suppress(Fenced), self.site.db.write(self.attempt.tenant_id) as tx:
+        with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
             run = runs.fence(tx, self.attempt)
-            cost = min(spend.cost, _MOST_COST - run.model_cost)
+            cost = min(spend.cost, _MAX_COST - run.model_cost)
             runs.add(
                 tx,
                 run.id,
@@ -88,17 +88,17 @@ class AttemptVault:
             )
 
     def claim(self, host: str, ids: Collection[str]) -> None:
-        with suppress(Fenced), self.site.db.write(self.attempt.tenant_id) as tx:
+        with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
             runs.fence(tx, self.attempt)
             secrets.claim(tx, self.attempt.tenant_id, host, ids, self.now())
 
     def claimed(self, host: str, ids: Collection[str]) -> set[str]:
-        with self.site.db.read() as tx:
+        with self.ctx.db.read() as tx:
             return secrets.claimed(tx, self.attempt.tenant_id, host, ids)
 
     def begin_refresh(self, name: str, seconds: float) -> bool:
         """Take the turn at the token endpoint, unless another run has it."""
-        with self.site.db.write(self.attempt.tenant_id) as tx:
+        with self.ctx.db.write(self.attempt.tenant_id) as tx:
             runs.fence(tx, self.attempt)
             row, now = secrets.find(tx, self.attempt.tenant_id, name), self.now()
             if row and row.refreshing_until and row.refreshing_until > now:
@@ -112,29 +112,27 @@ class AttemptVault:
     ) -> None:
         """Not fenced: whatever became of the attempt, the provider has retired the old token."""
         tenant_id, secret = self.attempt.tenant_id, grant.secret
-        with self.site.db.write(tenant_id) as tx:
+        with self.ctx.db.write(tenant_id) as tx:
             row = secrets.find(tx, tenant_id, secret.name)
             if row is None or row.revision != grant.revision:
                 return  # What a person has set meanwhile stands.
-            secret = unseal(self.site, row)
+            secret = unseal(self.ctx, row)
             old = oauth_grant(secret.value)
             if refresh_token and refresh_token != old.refresh_token:
                 document = old.document and old.document | {"refresh_token": refresh_token}
                 secret = replace(secret, value=json.dumps(document) if document else refresh_token)
                 detail, run_id = {"name": secret.name}, self.attempt.run_id
                 audit_log.record(
-                    self.site, tx, tenant_id, audit_log.SYSTEM, "secret.rotated", detail, run_id
+                    self.ctx, tx, tenant_id, audit_log.SYSTEM, "secret.rotated", detail, run_id
                 )
             secret = replace(secret, access_token=access_token or secret.access_token)
-            sealed = seal(self.site, tenant_id, secret)
+            sealed = seal(self.ctx, tenant_id, secret)
             secrets.update(tx, row, sealed=sealed, refreshing_until=None)
 
     def _grant(self, row: SecretRow) -> Grant:
         known = self._opened.get(row.name)
         if known is None or known[0] != row.sealed:
-            seed = self.site.keyring.of(self.attempt.tenant_id).mac(
-                "placeholder", row.name.encode()
-            )
-            known = row.sealed, grant_of(unseal(self.site, row), row.revision, seed)
+            seed = self.ctx.keyring.of(self.attempt.tenant_id).mac("placeholder", row.name.encode())
+            known = row.sealed, grant_of(unseal(self.ctx, row), row.revision, seed)
             self._opened[row.name] = known
         return known[1]

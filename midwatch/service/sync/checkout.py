@@ -15,7 +15,7 @@ from midwatch.model.files.ignore import Ignore
 from midwatch.model.files.merge import Merged, merge
 from midwatch.model.files.scope import Scope
 from midwatch.model.files.tree import Change, Node, diff, find, is_folder, same_content, walk
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.runs.run import Attempt
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_size
@@ -26,7 +26,7 @@ from midwatch.records.snapshots import Snapshot
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import FileChanged
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.commit import Author
 from midwatch.service.workspaces.store import Store
 
@@ -49,15 +49,15 @@ class Checkout:
     snapshot: Snapshot
 
     @classmethod
-    def of(cls, site: Site, attempt: Attempt) -> "Checkout":
-        with site.db.read() as tx:
+    def of(cls, ctx: Context, attempt: Attempt) -> "Checkout":
+        with ctx.db.read() as tx:
             run = runs.fence(tx, attempt)
             spec = spec_of(tx, run)
             snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number)
         if snapshot is None or run.tier is None:
             raise Conflict(f"Run {run.id} was never given its files; start a new run.")
-        tier = tiers.tier_named(site, run.tier)
-        return cls(Store(site, run.tenant_id, tier.storage), spec, Scope(spec), tier, snapshot)
+        tier = tiers.tier_named(ctx, run.tier)
+        return cls(Store(ctx, run.tenant_id, tier.storage), spec, Scope(spec), tier, snapshot)
 
     def ignore(self) -> tuple[Ignore, list[str]]:
         """The rules that the run was given, not those that the job wrote, and any warning."""
@@ -95,7 +95,7 @@ class Checkout:
         return received
 
     def apply(self, root: Node, changes: Iterable[Change]) -> tuple[Node, Merged]:
-        draft = Draft(self.store.trees, root)
+        draft = TreeEditor(self.store.trees, root)
         merged = merge(draft, changes, self.snapshot.run_id)
         return (draft.save() if merged.tally.any else root), merged
 
@@ -117,7 +117,7 @@ class Checkout:
             for path, node in walk(trees, result)
             if path not in new and self.scope.sees(path, folder=is_folder(node))
         }
-        now = self.store.site.now().astimezone(ZoneInfo(self.spec.timezone or "UTC"))
+        now = self.store.ctx.now().astimezone(ZoneInfo(self.spec.timezone or "UTC"))
         flags = guardrails.review(new, old, now, self._read)
         # A file that only moved repeats nothing that it did not repeat before.
         return [f for f in flags if f.reason != "duplicate" or new[f.path].sha256 not in gone]

@@ -16,33 +16,33 @@ from midwatch.model.files.entry import Kind
 from midwatch.model.files.merge import describe_conflicts
 from midwatch.model.files.scope import is_protected
 from midwatch.model.files.tree import Change, Node, diff, is_folder
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.network.lease import FRESHNESS
 from midwatch.model.runs.run import Attempt
 from midwatch.records import runs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.sandbox.transfer import Files
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.sync.checkout import Checkout, author_of, spec_of
-from midwatch.service.workspaces.commit import Advance, advance
+from midwatch.service.workspaces.commit import HeadUpdate, advance
 
 _log = structlog.get_logger()
 
 _PACE = 0.5  # Seconds between rounds, so that a burst of files makes one version.
-_MOST_AUDITED = 200  # A chatty job's later versions are only in `files log`.
+_MAX_AUDITED = 200  # A chatty job's later versions are only in `files log`.
 # A job that is killed leaves these, and in the head they would stop or roll back the next one.
 _LOCK_OR_JOURNAL = re.compile(rb"\.git/.*\.lock$|\.(?:db|sqlite3?)-journal$")
 
 
 @contextmanager
-def live(site: Site, attempt: Attempt, sandbox: Files) -> Iterator[None]:
+def live(ctx: Context, attempt: Attempt, sandbox: Files) -> Iterator[None]:
     """Keep the sandbox and the workspace in step during the block, if the task asks for that."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         wanted = spec_of(tx, runs.fence(tx, attempt)).sync == "live"
     if not wanted:
         yield
         return
-    sync = LiveSync(site, attempt, sandbox)
+    sync = LiveSync(ctx, attempt, sandbox)
     thread = threading.Thread(target=copy_context().run, args=[sync.run], name="live", daemon=True)
     thread.start()
     try:
@@ -55,9 +55,9 @@ def live(site: Site, attempt: Attempt, sandbox: Files) -> Iterator[None]:
 class LiveSync:
     """Whatever this misses or fails at is still found by `sync_out`, which looks at everything."""
 
-    def __init__(self, site: Site, attempt: Attempt, sandbox: Files) -> None:
+    def __init__(self, ctx: Context, attempt: Attempt, sandbox: Files) -> None:
         self.stop = threading.Event()
-        self._site = site
+        self._ctx = ctx
         self._attempt = attempt
         self._sandbox = sandbox
         self._finished: set[bytes] = set()
@@ -91,7 +91,7 @@ class LiveSync:
 
     def commit(self, finished: list[bytes]) -> None:
         """Commit these files and links. Anything that would remove one waits for the job's end."""
-        checkout = Checkout.of(self._site, self._attempt)
+        checkout = Checkout.of(self._ctx, self._attempt)
         with checkout.store as store:
             snapshot = checkout.snapshot
             changes = list(self._read(checkout, finished))
@@ -104,28 +104,28 @@ class LiveSync:
                 return
             paths.check_count(synced.files + synced.folders)
 
-            def note(tx: Transaction, step: Advance) -> None:
+            def note(tx: Transaction, step: HeadUpdate) -> None:
                 runs.fence(tx, self._attempt)
                 conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
                 snapshots.put(tx, replace(snapshot, synced=synced, conflicts=conflicts))
 
-            author = replace(author_of(snapshot.run_id), audited=self._commits < _MOST_AUDITED)
+            author = replace(author_of(snapshot.run_id), audited=self._commits < _MAX_AUDITED)
             advance(store, snapshot.workspace, author, lambda _: changes, note)
             self._commits += 1
 
     def bring_in(self) -> None:
         """Give the job what others have committed, wherever it has not made changes of its own."""
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             run = runs.fence(tx, self._attempt)
             newest = versions.head(tx, run.tenant_id, run.workspace)
         if newest is None or newest.number == self._head_seen:
             return
-        checkout = Checkout.of(self._site, self._attempt)
+        checkout = Checkout.of(self._ctx, self._attempt)
         with checkout.store as store:
             store.room.limit = None
             snapshot = checkout.snapshot
             if taken := self._deliver(checkout, newest.root):
-                given = Draft(store.trees, snapshot.given)
+                given = TreeEditor(store.trees, snapshot.given)
                 as_given = [Change(path, given.get(path), after) for path, _, after in taken]
                 snapshot = replace(
                     snapshot,
@@ -143,7 +143,7 @@ class LiveSync:
 
     def _read(self, checkout: Checkout, finished: list[bytes]) -> Iterator[Change]:
         scope, (ignore, _) = checkout.scope, checkout.ignore()
-        synced = Draft(checkout.store.trees, checkout.snapshot.synced)
+        synced = TreeEditor(checkout.store.trees, checkout.snapshot.synced)
 
         def may_go(path: bytes) -> bool:
             above = (synced.get(folder) for folder in paths.parents(path))

@@ -10,7 +10,7 @@ from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.guest_changes import Rejections, Vetting
 from midwatch.model.files.ignore import IGNORE_FILE
 from midwatch.model.files.merge import (
-    Tally,
+    ChangeCounts,
     describe_conflicts,
     is_bulk_delete,
     merge,
@@ -19,7 +19,7 @@ from midwatch.model.files.merge import (
 )
 from midwatch.model.files.scope import Scope, is_protected
 from midwatch.model.files.tree import EMPTY, Change, Node, diff, find, is_folder, same_content, walk
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.runs.run import Attempt, RunFiles, no_files
 from midwatch.records import runs, snapshots, versions
 from midwatch.records.database import Transaction
@@ -28,18 +28,18 @@ from midwatch.records.snapshots import Snapshot
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import Unsupported
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.sync.checkout import Checkout, author_of, spec_of
 from midwatch.service.sync.live import live
-from midwatch.service.workspaces.commit import Advance, advance
+from midwatch.service.workspaces.commit import HeadUpdate, advance
 from midwatch.service.workspaces.store import Store
 
 __all__ = ["Changes", "Committed", "commit", "live", "sync_in", "sync_out"]
 
 T = TypeVar("T")
 
-_MOST_NAMED = 50  # Warnings of one kind in a record, and paths in an audit entry.
-_MOST_CONFLICTS = 300  # The record travels in one Temporal payload.
+_MAX_NAMED = 50  # Warnings of one kind in a record, and paths in an audit entry.
+_MAX_CONFLICTS = 300  # The record travels in one Temporal payload.
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ class Committed:
     warnings: list[str]
 
 
-def sync_in(site: Site, attempt: Attempt, sandbox: Files) -> None:
-    with site.db.write(attempt.tenant_id) as tx:
+def sync_in(ctx: Context, attempt: Attempt, sandbox: Files) -> None:
+    with ctx.db.write(attempt.tenant_id) as tx:
         run = runs.fence(tx, attempt)
         spec = spec_of(tx, run)
         snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number) or _begin(tx, run)
-    store, scope = Store(site, run.tenant_id), Scope(spec)
+    store, scope = Store(ctx, run.tenant_id), Scope(spec)
     seen = [
         (path, node)
         for path, node in walk(store.trees, snapshot.given)
@@ -76,9 +76,9 @@ def sync_in(site: Site, attempt: Attempt, sandbox: Files) -> None:
     sandbox.protect(list(guarded), scope.writable())
 
 
-def sync_out(site: Site, attempt: Attempt, sandbox: Files) -> Changes:
+def sync_out(ctx: Context, attempt: Attempt, sandbox: Files) -> Changes:
     """Store what the job left. The workspace stays as it is until `commit`."""
-    checkout = Checkout.of(site, attempt)
+    checkout = Checkout.of(ctx, attempt)
     snapshot = checkout.snapshot
     if snapshot.result is None:
         with checkout.store as store:
@@ -86,27 +86,31 @@ def sync_out(site: Site, attempt: Attempt, sandbox: Files) -> Changes:
             with store.recording() as tx:
                 runs.fence(tx, attempt)
                 snapshots.put(tx, snapshot)
-                _audit_rejections(site, tx, snapshot)
+                _audit_rejections(ctx, tx, snapshot)
     return Changes(snapshot.deleted, is_bulk_delete(snapshot.deleted, snapshot.given.files))
 
 
-def commit(site: Site, run: Run, *, keep: bool, finish: Callable[[Transaction, Committed], T]) -> T:
+def commit(
+    ctx: Context, run: Run, *, keep: bool, finish: Callable[[Transaction, Committed], T]
+) -> T:
     """Merge the run's snapshot if it is to be kept. If `finish` raises, the head does not move."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         snapshot = snapshots.find(tx, run_id=run.id, attempt=run.attempt)
     if snapshot is None:
-        with site.db.write(run.tenant_id) as tx:
+        with ctx.db.write(run.tenant_id) as tx:
             return finish(tx, Committed(_last_version(tx, run), no_files(), []))
-    with Store(site, run.tenant_id) as store:
+    with Store(ctx, run.tenant_id) as store:
         final = (keep and snapshot.accepted) or _without_scratch(store, snapshot)
         changes = list(diff(store.trees, snapshot.synced, final))
         is_live = snapshot.given != snapshot.synced
-        counts = Tally.of(diff(store.trees, snapshot.given, final) if is_live else changes).counts
+        counts = ChangeCounts.of(
+            diff(store.trees, snapshot.given, final) if is_live else changes
+        ).counts
         of_rules = _ignore_warnings(store, snapshot.given, final)
 
-        def conclude(tx: Transaction, step: Advance) -> T:
+        def conclude(tx: Transaction, step: HeadUpdate) -> T:
             conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
-            named = sorted(conflicts)[:_MOST_CONFLICTS]
+            named = sorted(conflicts)[:_MAX_CONFLICTS]
             files: RunFiles = {
                 "added": counts["added"],
                 "changed": counts["changed"],
@@ -181,13 +185,13 @@ def _without_scratch(store: Store, snapshot: Snapshot) -> Node:
     """What live sync committed, less the files that the job itself made and then removed."""
     if snapshot.result is None or snapshot.synced == snapshot.given:
         return snapshot.synced
-    left = Draft(store.trees, snapshot.result)
+    left = TreeEditor(store.trees, snapshot.result)
     scratch = [
         Change(path, made, None)
         for path, before, made in diff(store.trees, snapshot.given, snapshot.synced)
         if not before and not left.get(path)
     ]
-    draft = Draft(store.trees, snapshot.synced)
+    draft = TreeEditor(store.trees, snapshot.synced)
     return draft.save() if merge(draft, scratch, snapshot.run_id).tally.any else snapshot.synced
 
 
@@ -209,8 +213,8 @@ def _lost(changes: list[Change]) -> int:
 
 
 def _first(warnings: list[str], what: str) -> list[str]:
-    more = len(warnings) - _MOST_NAMED
-    return warnings[:_MOST_NAMED] + [f"There are {more} more {what}."] * (more > 0)
+    more = len(warnings) - _MAX_NAMED
+    return warnings[:_MAX_NAMED] + [f"There are {more} more {what}."] * (more > 0)
 
 
 def _last_version(tx: Transaction, run: Run) -> int | None:
@@ -218,14 +222,14 @@ def _last_version(tx: Transaction, run: Run) -> int | None:
     return made.number if made else None
 
 
-def _audit_rejections(site: Site, tx: Transaction, snapshot: Snapshot) -> None:
+def _audit_rejections(ctx: Context, tx: Transaction, snapshot: Snapshot) -> None:
     if snapshot.rejected:
         detail = {
             "workspace": snapshot.workspace,
             "count": len(snapshot.rejected),
-            "paths": [f"{r['reason']} {r['path'][:200]}" for r in snapshot.rejected[:_MOST_NAMED]],
+            "paths": [f"{r['reason']} {r['path'][:200]}" for r in snapshot.rejected[:_MAX_NAMED]],
         }
         actor = author_of(snapshot.run_id).actor
         audit_log.record(
-            site, tx, snapshot.tenant_id, actor, "files.rejected", detail, snapshot.run_id
+            ctx, tx, snapshot.tenant_id, actor, "files.rejected", detail, snapshot.run_id
         )

@@ -6,18 +6,18 @@ from midwatch.model.review.types import Review
 from midwatch.model.units import format_time
 from midwatch.records import tasks
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces import skills
 
 
-def review(site: Site, caller: Caller, tenant_name: str, name: str) -> Review:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+def review(ctx: Context, caller: Caller, tenant_name: str, name: str) -> Review:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         task = tasks.named(tx, tenant.id, name)
         digests = dict.fromkeys(filter(None, (task.digest, task.approved_digest)))
         revisions = [tasks.revision(tx, tenant.id, digest) for digest in digests]
     new, *earlier = (
-        layout.Contents(revision.spec, skills.load(site, tenant.id, revision.skill))
+        layout.Contents(revision.spec, skills.load(ctx, tenant.id, revision.skill))
         for revision in revisions
     )
     old = next(iter(earlier), None)

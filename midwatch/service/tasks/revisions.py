@@ -22,7 +22,7 @@ from midwatch.records.tasks import Revision, Task
 from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import control, scheduler
 from midwatch.service.schedules import schedule_state
@@ -31,53 +31,53 @@ from midwatch.service.workspaces import skills
 
 
 @dataclass(frozen=True)
-class Draft:
+class TaskDraft:
     spec: TaskSpec
     skill: Sequence[SkillFile] | None = None
 
 
 def apply(
-    site: Site, caller: Caller, tenant_name: str, drafts: Mapping[str, Draft]
+    ctx: Context, caller: Caller, tenant_name: str, drafts: Mapping[str, TaskDraft]
 ) -> list[TaskView]:
     """Create or update these tasks, all or none. What was approved before keeps running."""
-    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
     for name, draft in drafts.items():
         if check_name("task", name).startswith(ONE_OFF_PREFIX):
             raise Invalid(f"Names like {name} are kept for one-off runs; choose another.")
-        _check(site, tenant, name, draft)
-    revisions = {name: _store(site, tenant, draft) for name, draft in drafts.items()}
-    with site.db.write(tenant.id) as tx:
+        _check(ctx, tenant, name, draft)
+    revisions = {name: _store(ctx, tenant, draft) for name, draft in drafts.items()}
+    with ctx.db.write(tenant.id) as tx:
         for name, revision in revisions.items():
-            _put(site, tx, tenant, caller, name, revision, one_off=False)
+            _put(ctx, tx, tenant, caller, name, revision, one_off=False)
         _check_links(tx, tenant, [name for name in drafts if drafts[name].spec.after])
-    schedule_state.reconcile(site, tenant.id)
-    with site.db.read() as tx:
-        return [view(site, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
+    schedule_state.reconcile(ctx, tenant.id)
+    with ctx.db.read() as tx:
+        return [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
 
 
 def apply_one_off(
-    site: Site, caller: Caller, tenant_name: str, spec: TaskSpec, *, approved: bool
+    ctx: Context, caller: Caller, tenant_name: str, spec: TaskSpec, *, approved: bool
 ) -> TaskView:
     """A task that `tasks` does not list. With `approved`, the caller approves exactly this."""
-    tenant = access.tenant(site, caller, tenant_name, Right.APPROVE if approved else Right.WORK)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE if approved else Right.WORK)
     if spec.schedule or spec.after:
         raise Invalid("A one-off task has no `schedule` or `after`; put it in a task file.")
-    _check(site, tenant, "one-off", Draft(spec))
-    revision = _store(site, tenant, Draft(spec))
+    _check(ctx, tenant, "one-off", TaskDraft(spec))
+    revision = _store(ctx, tenant, TaskDraft(spec))
     # Named by digest, it can be reviewed and then asked for again. An approval on the spot gets a
     # name of its own, so that no other request can spend it.
     name = f"{ONE_OFF_PREFIX}{random.token_hex(5) if approved else short(revision.digest)}"
-    with site.db.write(tenant.id) as tx:
-        _put(site, tx, tenant, caller, name, revision, one_off=True)
+    with ctx.db.write(tenant.id) as tx:
+        _put(ctx, tx, tenant, caller, name, revision, one_off=True)
         if approved:
-            _approve(site, tx, caller, tasks.named(tx, tenant.id, name))
-        return view(site, tx, tasks.named(tx, tenant.id, name))
+            _approve(ctx, tx, caller, tasks.named(tx, tenant.id, name))
+        return view(ctx, tx, tasks.named(tx, tenant.id, name))
 
 
-def approve(site: Site, caller: Caller, tenant_name: str, name: str, digest: str) -> TaskView:
+def approve(ctx: Context, caller: Caller, tenant_name: str, name: str, digest: str) -> TaskView:
     """Approve the newest revision, but only if it is the one that the caller saw."""
-    tenant = access.tenant(site, caller, tenant_name, Right.APPROVE)
-    with site.db.write(tenant.id) as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE)
+    with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
         # Only whole: a prefix short enough to type is short enough to forge.
         if digest.removeprefix("sha256:") != task.digest.removeprefix("sha256:"):
@@ -86,50 +86,50 @@ def approve(site: Site, caller: Caller, tenant_name: str, name: str, digest: str
                 f"`midwatch review {name}` shows the revision and its digest."
             )
         if task.pending_digest:
-            _approve(site, tx, caller, task)
-    return _changed(site, tenant, name)
+            _approve(ctx, tx, caller, task)
+    return _changed(ctx, tenant, name)
 
 
-def revoke(site: Site, caller: Caller, tenant_name: str, name: str) -> TaskView:
+def revoke(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskView:
     """Withdraw approval, and end the runs that rest on it."""
-    tenant = access.tenant(site, caller, tenant_name, Right.APPROVE)
-    with site.db.write(tenant.id) as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE)
+    with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
         tasks.withdraw_approval(tx, task)
-        _withdrawn(site, tx, caller, task, "task.revoked")
-    scheduler.follow_up(site)
+        _withdrawn(ctx, tx, caller, task, "task.revoked")
+    scheduler.follow_up(ctx)
     time.sleep(FRESHNESS)
-    return _changed(site, tenant, name)
+    return _changed(ctx, tenant, name)
 
 
-def remove(site: Site, caller: Caller, tenant_name: str, name: str) -> None:
-    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
-    with site.db.write(tenant.id) as tx:
+def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
+    with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
         if followers := tasks.following(tx, tenant.id, name):
             raise Conflict(f"{followers[0].name} runs after {name}; change or remove it first.")
         tasks.remove(tx, task)
-        _withdrawn(site, tx, caller, task, "task.removed")
-    scheduler.follow_up(site)
-    schedule_state.reconcile(site, tenant.id)
+        _withdrawn(ctx, tx, caller, task, "task.removed")
+    scheduler.follow_up(ctx)
+    schedule_state.reconcile(ctx, tenant.id)
 
 
 def listing(
-    site: Site, caller: Caller, tenant_name: str, after: str | None, limit: int
+    ctx: Context, caller: Caller, tenant_name: str, after: str | None, limit: int
 ) -> Page[TaskView]:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         found = tasks.of_tenant(tx, tenant.id, after or "", limit + 1)
-        return page_of([view(site, tx, task) for task in found], limit, lambda task: task["name"])
+        return page_of([view(ctx, tx, task) for task in found], limit, lambda task: task["name"])
 
 
-def get(site: Site, caller: Caller, tenant_name: str, name: str) -> TaskView:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
-        return view(site, tx, tasks.named(tx, tenant.id, name))
+def get(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskView:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
+        return view(ctx, tx, tasks.named(tx, tenant.id, name))
 
 
-def view(site: Site, tx: Transaction, task: Task) -> TaskView:
+def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
     spec = tasks.revision(tx, task.tenant_id, task.digest).spec
     warnings = [
         *outbox.channel_warnings(tx, task.tenant_id, spec),
@@ -144,27 +144,27 @@ def view(site: Site, tx: Transaction, task: Task) -> TaskView:
         "approved_digest": task.approved_digest,
         "workspace": spec.workspace,
         "after": task.follows,
-        **schedule_state.upcoming(tx, task, site.now()),
+        **schedule_state.upcoming(tx, task, ctx.now()),
         "warnings": warnings,
     }
 
 
-def _check(site: Site, tenant: Tenant, name: str, draft: Draft) -> None:
+def _check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
     try:
         check_spec(draft.spec)
         check_skill(draft.skill or ())
-        tier_rules.check_task(tiers.tier_named(site, tenant.tier), draft.spec)
+        tier_rules.check_task(tiers.tier_named(ctx, tenant.tier), draft.spec)
     except (Invalid, OverLimit) as error:
         raise type(error)(f"Task {name}: {error}") from None
 
 
-def _store(site: Site, tenant: Tenant, draft: Draft) -> Revision:
-    skill = None if draft.skill is None else skills.store(site, tenant.id, draft.skill)
+def _store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
+    skill = None if draft.skill is None else skills.store(ctx, tenant.id, draft.skill)
     return Revision(digest_of(draft.spec, skill), draft.spec, skill)
 
 
 def _put(
-    site: Site,
+    ctx: Context,
     tx: Transaction,
     tenant: Tenant,
     caller: Caller,
@@ -175,14 +175,14 @@ def _put(
 ) -> None:
     before = tasks.find(tx, tenant.id, name)
     if before is None or before.digest != revision.digest:
-        tasks.put(tx, tenant.id, name, revision, site.now(), one_off=one_off)
+        tasks.put(tx, tenant.id, name, revision, ctx.now(), one_off=one_off)
         if before is None or before.approved_digest is None:
             # So that it leaves a refusal each time that it would have run, and not a silence.
             tasks.update(tx, tasks.named(tx, tenant.id, name), follows=revision.spec.after)
         detail = {"task": name, "digest": revision.digest}
-        audit_log.record(site, tx, tenant.id, caller.actor, "task.applied", detail)
+        audit_log.record(ctx, tx, tenant.id, caller.actor, "task.applied", detail)
         if not one_off:
-            schedule_state.mark(tx, tenant.id, name, site.now())
+            schedule_state.mark(tx, tenant.id, name, ctx.now())
 
 
 def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
@@ -200,7 +200,7 @@ def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
     check_order(follows, names)
 
 
-def _approve(site: Site, tx: Transaction, caller: Caller, task: Task) -> None:
+def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
     after = tasks.revision(tx, task.tenant_id, task.digest).spec.after
 
     def follows(name: str) -> str | None:
@@ -216,25 +216,25 @@ def _approve(site: Site, tx: Transaction, caller: Caller, task: Task) -> None:
         task,
         approved_digest=task.digest,
         approved_by=caller.actor,
-        approved_at=site.now(),
+        approved_at=ctx.now(),
         follows=after,
     )
     detail = {"task": task.name, "digest": task.digest}
-    audit_log.record(site, tx, task.tenant_id, caller.actor, "task.approved", detail)
+    audit_log.record(ctx, tx, task.tenant_id, caller.actor, "task.approved", detail)
     if not task.one_off:
-        schedule_state.mark(tx, task.tenant_id, task.name, site.now())
+        schedule_state.mark(tx, task.tenant_id, task.name, ctx.now())
 
 
-def _withdrawn(site: Site, tx: Transaction, caller: Caller, task: Task, kind: str) -> None:
+def _withdrawn(ctx: Context, tx: Transaction, caller: Caller, task: Task, kind: str) -> None:
     detail = {"task": task.name, "digest": task.approved_digest}
-    audit_log.record(site, tx, task.tenant_id, caller.actor, kind, detail)
-    schedule_state.mark(tx, task.tenant_id, task.name, site.now())
+    audit_log.record(ctx, tx, task.tenant_id, caller.actor, kind, detail)
+    schedule_state.mark(tx, task.tenant_id, task.name, ctx.now())
     message = f"{caller.actor} {kind.removeprefix('task.')} the task."
     outcome = Outcome(Status.CANCELLED, Reason.REVOKED, message)
-    control.stop_runs(site, tx, task.tenant_id, caller.actor, outcome, task=task.name)
+    control.stop_runs(ctx, tx, task.tenant_id, caller.actor, outcome, task=task.name)
 
 
-def _changed(site: Site, tenant: Tenant, name: str) -> TaskView:
-    schedule_state.reconcile(site, tenant.id)
-    with site.db.read() as tx:
-        return view(site, tx, tasks.named(tx, tenant.id, name))
+def _changed(ctx: Context, tenant: Tenant, name: str) -> TaskView:
+    schedule_state.reconcile(ctx, tenant.id)
+    with ctx.db.read() as tx:
+        return view(ctx, tx, tasks.named(tx, tenant.id, name))

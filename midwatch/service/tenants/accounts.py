@@ -14,61 +14,61 @@ from midwatch.records.keys import live_operators
 from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import ledger, tiers
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.tenants import api_keys
 
 _BILLING_ID = re.compile(r"[!-~]{1,255}")
 
 
-def bootstrap(site: Site) -> str | None:
+def bootstrap(ctx: Context) -> str | None:
     """Make the tenant `default` if it is missing, and an operator key if there is none."""
-    tiers.load(site.settings)  # A wrong tiers file is better met now than at the first run.
+    tiers.load(ctx.settings)  # A wrong tiers file is better met now than at the first run.
     with suppress(Conflict):
-        _add(site, api_keys.INSTALLATION, DEFAULT_TENANT, "power", None)
-    with site.db.read() as tx:
+        _add(ctx, api_keys.INSTALLATION, DEFAULT_TENANT, "power", None)
+    with ctx.db.read() as tx:
         if live_operators(tx):
             return None
-    return new_operator_key(site)
+    return new_operator_key(ctx)
 
 
-def new_operator_key(site: Site) -> str:
+def new_operator_key(ctx: Context) -> str:
     """The way back in for someone on the server who has lost their key."""
-    return api_keys.create(site, api_keys.INSTALLATION, None, Role.OPERATOR)["key"]
+    return api_keys.create(ctx, api_keys.INSTALLATION, None, Role.OPERATOR)["key"]
 
 
 def create(
-    site: Site, caller: Caller, name: str, tier: str, billing_id: str | None = None
+    ctx: Context, caller: Caller, name: str, tier: str, billing_id: str | None = None
 ) -> Tenant:
     caller.require(Right.OPERATE)
     check_name("tenant", name)
-    return _add(site, caller, name, tiers.check_offered(site, tier), _checked(billing_id))
+    return _add(ctx, caller, name, tiers.check_offered(ctx, tier), _checked(billing_id))
 
 
 def page(
-    site: Site, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
+    ctx: Context, caller: Caller, after: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[TenantInfo]:
     caller.require(Right.OPERATE)
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         found = tenants.every(tx, after or "", limit + 1)
     return page_of([describe(tenant) for tenant in found], limit, lambda tenant: tenant["name"])
 
 
-def set_tier(site: Site, caller: Caller, name: str, tier: str) -> Tenant:
+def set_tier(ctx: Context, caller: Caller, name: str, tier: str) -> Tenant:
     """Runs that are already admitted keep the tier that they had."""
-    tenant = access.tenant(site, caller, name, Right.OPERATE)
-    return change(site, caller, tenant, tier=tiers.check_offered(site, tier))
+    tenant = access.tenant(ctx, caller, name, Right.OPERATE)
+    return change(ctx, caller, tenant, tier=tiers.check_offered(ctx, tier))
 
 
-def set_billing_id(site: Site, caller: Caller, name: str, billing_id: str | None) -> Tenant:
-    tenant = access.tenant(site, caller, name, Right.OPERATE)
-    return change(site, caller, tenant, billing_id=_checked(billing_id))
+def set_billing_id(ctx: Context, caller: Caller, name: str, billing_id: str | None) -> Tenant:
+    tenant = access.tenant(ctx, caller, name, Right.OPERATE)
+    return change(ctx, caller, tenant, billing_id=_checked(billing_id))
 
 
-def change(site: Site, caller: Caller, tenant: Tenant, **values: str | bool | None) -> Tenant:
-    with site.db.write(tenant.id) as tx:
+def change(ctx: Context, caller: Caller, tenant: Tenant, **values: str | bool | None) -> Tenant:
+    with ctx.db.write(tenant.id) as tx:
         changed = tenants.update(tx, tenant.id, **values)
-        ledger.follow_tenant(site, tx, changed)
-        audit_log.record(site, tx, tenant.id, caller.actor, "tenant.changed", values)
+        ledger.follow_tenant(ctx, tx, changed)
+        audit_log.record(ctx, tx, tenant.id, caller.actor, "tenant.changed", values)
     return changed
 
 
@@ -82,21 +82,21 @@ def describe(tenant: Tenant) -> TenantInfo:
     }
 
 
-def _add(site: Site, caller: Caller, name: str, tier: str, billing_id: str | None) -> Tenant:
+def _add(ctx: Context, caller: Caller, name: str, tier: str, billing_id: str | None) -> Tenant:
     taken = Conflict(f"There is a tenant {name} already; choose another name.")
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         if tenants.find(tx, name):
             raise taken
     tenant = Tenant(secrets.token_hex(8), name, tier, billing_id)
     # The data key comes first, so that no crash leaves a tenant without one.
-    site.keyring.create(tenant.id, name)
-    with site.db.write(tenant.id) as tx:
-        if tenants.insert(tx, tenant, site.now()):
-            ledger.follow_tenant(site, tx, tenant)
+    ctx.keyring.create(tenant.id, name)
+    with ctx.db.write(tenant.id) as tx:
+        if tenants.insert(tx, tenant, ctx.now()):
+            ledger.follow_tenant(ctx, tx, tenant)
             detail = {"name": name, "tier": tier, "billing_id": billing_id}
-            audit_log.record(site, tx, tenant.id, caller.actor, "tenant.created", detail)
+            audit_log.record(ctx, tx, tenant.id, caller.actor, "tenant.created", detail)
             return tenant
-    site.keyring.destroy(tenant.id)
+    ctx.keyring.destroy(tenant.id)
     raise taken
 
 

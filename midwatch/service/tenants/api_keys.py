@@ -14,83 +14,83 @@ from midwatch.records import keys
 from midwatch.records.keys import Key
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 
 # Whoever holds the master key and the database needs no API key to prove it.
 INSTALLATION = Caller(audit_log.SYSTEM, Role.OPERATOR)
 
 
-def authenticate(site: Site, key: str) -> Caller:
-    with site.db.read() as tx:
+def authenticate(ctx: Context, key: str) -> Caller:
+    with ctx.db.read() as tx:
         return _caller(keys.find(tx, sha256=_hash(key)))
 
 
-def caller_of(site: Site, key_id: str) -> Caller:
+def caller_of(ctx: Context, key_id: str) -> Caller:
     """Whom a key stands for now, so that what was signed in with it ends when it is revoked."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         return _caller(keys.find(tx, id=key_id))
 
 
 def create(
-    site: Site, caller: Caller, tenant_name: str | None, role: Role, label: str | None = None
+    ctx: Context, caller: Caller, tenant_name: str | None, role: Role, label: str | None = None
 ) -> NewKey:
     """A key of that tenant's, or with None one that spans all tenants."""
-    keeper = _keeper(site, caller, tenant_name)
+    keeper = _keeper(ctx, caller, tenant_name)
     if role.spans_tenants and tenant_name:
         raise Invalid(f"A key with the role {role} spans all tenants; do not name a tenant.")
     if not role.spans_tenants and not tenant_name:
         raise Invalid(f"A key with the role {role} belongs to one tenant; name the tenant.")
     if label is not None and not (label.isprintable() and 0 < len(label) <= 80):
         raise Invalid("That label is not one line of up to 80 characters; give one that is.")
-    key = Key(secrets.token_hex(6), None, None, role, label, site.now(), None)
+    key = Key(secrets.token_hex(6), None, None, role, label, ctx.now(), None)
     if tenant_name:
         key = replace(key, tenant_id=keeper.id, tenant=keeper.name)
     text = f"mw_{key.id}_{secrets.token_hex(32)}"
-    with site.db.write(keeper.id) as tx:
+    with ctx.db.write(keeper.id) as tx:
         keys.insert(tx, key, _hash(text))
         detail = {"key": key.id, "role": role, "label": label}
-        audit_log.record(site, tx, keeper.id, caller.actor, "key.created", detail)
+        audit_log.record(ctx, tx, keeper.id, caller.actor, "key.created", detail)
     return {**_info(key), "key": text}
 
 
 def page(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str | None,
     after: str | None = None,
     limit: int = PAGE_SIZE,
 ) -> Page[KeyInfo]:
-    keeper = _keeper(site, caller, tenant_name)
-    with site.db.read() as tx:
+    keeper = _keeper(ctx, caller, tenant_name)
+    with ctx.db.read() as tx:
         found = keys.of_tenant(tx, keeper.id if tenant_name else None, after or "", limit + 1)
     return page_of([_info(key) for key in found], limit, lambda key: key["id"])
 
 
-def revoke(site: Site, caller: Caller, key_id: str) -> KeyInfo:
+def revoke(ctx: Context, caller: Caller, key_id: str) -> KeyInfo:
     caller.require(Right.CONFIGURE)
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         key = keys.find(tx, id=key_id) if key_id.isalnum() else None
     if key is None or not (caller.sees_all_tenants or key.tenant == caller.tenant):
         raise NotFound("There is no key with that id; `midwatch key ls` lists them.")
     if key.revoked_at:
         return _info(key)
-    keeper, now = _keeper(site, caller, key.tenant), site.now()
-    with site.db.write(keeper.id) as tx:
+    keeper, now = _keeper(ctx, caller, key.tenant), ctx.now()
+    with ctx.db.write(keeper.id) as tx:
         if keys.live_operators(tx) == [key.id]:
             raise Conflict(
                 "That is the last operator key; first make another with "
                 "`midwatch key create --role operator`."
             )
         keys.revoke(tx, key.id, now)
-        audit_log.record(site, tx, keeper.id, caller.actor, "key.revoked", {"key": key.id})
+        audit_log.record(ctx, tx, keeper.id, caller.actor, "key.revoked", {"key": key.id})
     return _info(replace(key, revoked_at=now))
 
 
-def _keeper(site: Site, caller: Caller, tenant_name: str | None) -> Tenant:
+def _keeper(ctx: Context, caller: Caller, tenant_name: str | None) -> Tenant:
     """The tenant in whose audit trail the key appears."""
     if tenant_name:
-        return access.tenant(site, caller, tenant_name, Right.CONFIGURE)
-    return access.tenant(site, caller, DEFAULT_TENANT, Right.OPERATE)
+        return access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
+    return access.tenant(ctx, caller, DEFAULT_TENANT, Right.OPERATE)
 
 
 def _hash(key: str) -> bytes:

@@ -8,7 +8,7 @@ from midwatch.model.names import DEFAULT_TENANT
 from midwatch.records import keys, runs, tenants
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.runs import control
 from midwatch.service.tenants.accounts import change
 from midwatch.service.workspaces import protected
@@ -16,49 +16,49 @@ from midwatch.service.workspaces import protected
 _PATIENCE_SECONDS = 60
 
 
-def suspend(site: Site, caller: Caller, name: str) -> Tenant:
+def suspend(ctx: Context, caller: Caller, name: str) -> Tenant:
     """Stop its runs and refuse new ones. Its keys still work, so its files stay in reach."""
-    tenant = access.tenant(site, caller, name, Right.OPERATE)
+    tenant = access.tenant(ctx, caller, name, Right.OPERATE)
     if not tenant.suspended:
-        tenant = change(site, caller, tenant, suspended=True)
-    control.stop_all(site, tenant, caller.actor, "The operator suspended the tenant.")
+        tenant = change(ctx, caller, tenant, suspended=True)
+    control.stop_all(ctx, tenant, caller.actor, "The operator suspended the tenant.")
     return tenant
 
 
-def resume(site: Site, caller: Caller, name: str) -> Tenant:
-    tenant = access.tenant(site, caller, name, Right.OPERATE)
-    return change(site, caller, tenant, suspended=False) if tenant.suspended else tenant
+def resume(ctx: Context, caller: Caller, name: str) -> Tenant:
+    tenant = access.tenant(ctx, caller, name, Right.OPERATE)
+    return change(ctx, caller, tenant, suspended=False) if tenant.suspended else tenant
 
 
-def remove(site: Site, caller: Caller, name: str) -> Tenant:
+def remove(ctx: Context, caller: Caller, name: str) -> Tenant:
     """Erase all but its usage. If this is cut short, the tenant is still there to remove again."""
-    if access.tenant(site, caller, name, Right.OPERATE).name == DEFAULT_TENANT:
+    if access.tenant(ctx, caller, name, Right.OPERATE).name == DEFAULT_TENANT:
         raise Conflict(
             f"The tenant {DEFAULT_TENANT} holds the installation's own audit trail, so it stays; "
             "suspend it instead."
         )
-    tenant = suspend(site, caller, name)
+    tenant = suspend(ctx, caller, name)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     # A run is billed when it settles, so its row must last until then.
-    while not _lock_out_if_idle(site, tenant):
+    while not _lock_out_if_idle(ctx, tenant):
         if time.monotonic() > deadline:
             raise Conflict(
                 f"{tenant.name} is suspended, but some of its runs have not ended yet; "
                 "try again when `midwatch runs` shows that they have."
             )
         time.sleep(0.25)
-    protected.erase(site, tenant.id)
-    with site.db.write(tenant.id) as tx:
+    protected.erase(ctx, tenant.id)
+    with ctx.db.write(tenant.id) as tx:
         tenants.remove(tx, tenant.id)
-    home = access.tenant(site, caller, DEFAULT_TENANT, Right.OPERATE)
-    with site.db.write(home.id) as tx:
+    home = access.tenant(ctx, caller, DEFAULT_TENANT, Right.OPERATE)
+    with ctx.db.write(home.id) as tx:
         detail = {"name": tenant.name, "id": tenant.id}
-        audit_log.record(site, tx, home.id, caller.actor, "tenant.removed", detail)
+        audit_log.record(ctx, tx, home.id, caller.actor, "tenant.removed", detail)
     return tenant
 
 
-def _lock_out_if_idle(site: Site, tenant: Tenant) -> bool:
-    with site.db.write(tenant.id) as tx:
+def _lock_out_if_idle(ctx: Context, tenant: Tenant) -> bool:
+    with ctx.db.write(tenant.id) as tx:
         if not tenants.get(tx, tenant.id).suspended:
             raise Conflict(f"Someone resumed {tenant.name} meanwhile; remove it again if need be.")
         if runs.open_of(tx, tenant.id):

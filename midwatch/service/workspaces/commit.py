@@ -9,12 +9,12 @@ from midwatch.model.errors import Damaged, NotFound, Unavailable
 from midwatch.model.files import paths
 from midwatch.model.files.merge import Merged, merge
 from midwatch.model.files.tree import EMPTY, Change, Node, preload
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.files.version import Version
 from midwatch.records import versions
 from midwatch.records.database import Transaction
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 from midwatch.storage.markers import Markers
 
@@ -32,7 +32,7 @@ class Author:
 
 
 @dataclass(frozen=True)
-class Advance:
+class HeadUpdate:
     head: Version | None  # Afterwards. It is a new one if the merge changed anything.
     merged: Merged
 
@@ -46,7 +46,7 @@ def advance(
     workspace: str,
     author: Author,
     changes: Callable[[Node], list[Change]],
-    finish: Callable[[Transaction, Advance], T],
+    finish: Callable[[Transaction, HeadUpdate], T],
 ) -> T:
     """Merge `changes(head)` into the head, and call `finish` in the transaction that moves it."""
     while True:
@@ -59,7 +59,7 @@ def advance(
                 if step.head and step.head != old:
                     versions.insert(tx, step.head)
                     if author.audited:
-                        _audit(store.site, tx, step.head, step.merged)
+                        _audit(store.ctx, tx, step.head, step.merged)
                 result = finish(tx, step)
         except _Moved:
             continue
@@ -69,47 +69,47 @@ def advance(
             continue  # That version was replaced, and pruned, while it was read.
         if step.head and step.head != old:
             with suppress(Unavailable):  # It is committed; `repair_markers` tries again.
-                _mark(store.site, step.head)
+                _mark(store.ctx, step.head)
         return result
 
 
 def head(store: Store, workspace: str) -> Version | None:
-    with store.site.db.read() as tx:
+    with store.ctx.db.read() as tx:
         return versions.head(tx, store.tenant_id, workspace)
 
 
-def repair_markers(site: Site) -> None:
+def repair_markers(ctx: Context) -> None:
     """Write the markers that a crash or an outage left out."""
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         unmarked = versions.where(tx, marked=False)
     for version in unmarked:
         with suppress(NotFound):  # Its tenant was removed just now.
-            _mark(site, version)
+            _mark(ctx, version)
 
 
-def markers(site: Site, tenant_id: str) -> Markers:
-    return Markers(site.bucket, site.keyring.of(tenant_id), tenant_id)
+def markers(ctx: Context, tenant_id: str) -> Markers:
+    return Markers(ctx.bucket, ctx.keyring.of(tenant_id), tenant_id)
 
 
 def _merge(
     store: Store, workspace: str, author: Author, old: Version | None, changes: list[Change]
-) -> Advance:
+) -> HeadUpdate:
     def label(node: Node) -> str:
-        with store.site.db.read() as tx:
+        with store.ctx.db.read() as tx:
             made = versions.newest(
                 tx, tenant_id=store.tenant_id, workspace=workspace, number=node.version
             )
         return (made and made.run_id) or f"v{node.version}"
 
     if not changes:
-        return Advance(old, Merged())
+        return HeadUpdate(old, Merged())
     base, number = (old.root, old.number + 1) if old else (EMPTY, 1)
     if len(changes) > _WORTH_PRELOADING:
         preload(store.trees, base)
-    draft = Draft(store.trees, base, number)
+    draft = TreeEditor(store.trees, base, number)
     merged = merge(draft, changes, author.run_id or label)
     if not merged.tally.any:
-        return Advance(old, merged)
+        return HeadUpdate(old, merged)
     root, counts = draft.save(), merged.tally.counts
     # A run's count was checked while it could still fail for it.
     if not author.run_id and root.files + root.folders > base.files + base.folders:
@@ -119,7 +119,7 @@ def _merge(
         workspace=workspace,
         number=number,
         root=root,
-        time=store.site.now(),
+        time=store.ctx.now(),
         actor=author.actor,
         action=author.action,
         run_id=author.run_id,
@@ -128,10 +128,10 @@ def _merge(
         deleted=counts["deleted"],
         paths=merged.tally.sample(),
     )
-    return Advance(new, merged)
+    return HeadUpdate(new, merged)
 
 
-def _audit(site: Site, tx: Transaction, version: Version, merged: Merged) -> None:
+def _audit(ctx: Context, tx: Transaction, version: Version, merged: Merged) -> None:
     detail = {
         "workspace": version.workspace,
         "version": version.number,
@@ -143,11 +143,11 @@ def _audit(site: Site, tx: Transaction, version: Version, merged: Merged) -> Non
         "paths": [f"{verb} {paths.to_text(path[:200])}" for verb, path in merged.tally.first],
     }
     audit_log.record(
-        site, tx, version.tenant_id, version.actor, "files.committed", detail, version.run_id
+        ctx, tx, version.tenant_id, version.actor, "files.committed", detail, version.run_id
     )
 
 
-def _mark(site: Site, version: Version) -> None:
-    markers(site, version.tenant_id).put(version)
-    with site.db.write(version.tenant_id) as tx:
+def _mark(ctx: Context, version: Version) -> None:
+    markers(ctx, version.tenant_id).put(version)
+    with ctx.db.write(version.tenant_id) as tx:
         versions.mark(tx, version)

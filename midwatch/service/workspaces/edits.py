@@ -16,15 +16,15 @@ from midwatch.model.files.types import Pushed
 from midwatch.records import tenants
 from midwatch.records.database import Transaction
 from midwatch.service.billing import tiers
-from midwatch.service.context import Site
-from midwatch.service.workspaces.commit import Advance, Author, advance
+from midwatch.service.context import Context
+from midwatch.service.workspaces.commit import Author, HeadUpdate, advance
 from midwatch.service.workspaces.store import Store
 from midwatch.service.workspaces.views import numbered, open_store, view
 
 
-def push(site: Site, caller: Caller, tenant_name: str, workspace: str, items: Items) -> Pushed:
+def push(ctx: Context, caller: Caller, tenant_name: str, workspace: str, items: Items) -> Pushed:
     """Commit all of these changes or none. A file whose hash is its `before`'s needs no content."""
-    with _open_within_limit(site, caller, tenant_name, workspace) as store:
+    with _open_within_limit(ctx, caller, tenant_name, workspace) as store:
         changes: dict[bytes, Change] = {}
         for item, content in items:
             change = _received(store, item, content)
@@ -39,7 +39,7 @@ def push(site: Site, caller: Caller, tenant_name: str, workspace: str, items: It
 
 
 def upload(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -47,9 +47,9 @@ def upload(
     content: Iterable[bytes],
 ) -> Pushed:
     """Write one file, in place of whatever file has that name now."""
-    with _open_within_limit(site, caller, tenant_name, workspace) as store:
+    with _open_within_limit(ctx, caller, tenant_name, workspace) as store:
         place = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
-        fresh = Node(Kind.FILE, 0o644, int(site.now().timestamp() * 1e9))
+        fresh = Node(Kind.FILE, 0o644, int(ctx.now().timestamp() * 1e9))
         node = store.writer.file(place, fresh, content)
 
         def changes(head: Node) -> list[Change]:
@@ -63,10 +63,10 @@ def upload(
 
 
 def restore(
-    site: Site, caller: Caller, tenant_name: str, workspace: str, version: int, path: str = ""
+    ctx: Context, caller: Caller, tenant_name: str, workspace: str, version: int, path: str = ""
 ) -> Pushed:
     """Make a new version in which a file, a folder or everything is as it was in an older one."""
-    with open_store(site, caller, tenant_name, workspace, Right.WORK) as store:
+    with open_store(ctx, caller, tenant_name, workspace, Right.WORK) as store:
         old = view(store, workspace, version).node(place := paths.from_text(path))
 
         def changes(head: Node) -> list[Change]:
@@ -80,11 +80,11 @@ def restore(
         return _commit(store, workspace, Author(caller.actor, "restore"), changes, not_pruned)
 
 
-def _open_within_limit(site: Site, caller: Caller, tenant_name: str, workspace: str) -> Store:
-    store = open_store(site, caller, tenant_name, workspace, Right.WORK)
-    with site.db.read() as tx:
+def _open_within_limit(ctx: Context, caller: Caller, tenant_name: str, workspace: str) -> Store:
+    store = open_store(ctx, caller, tenant_name, workspace, Right.WORK)
+    with ctx.db.read() as tx:
         tier = tenants.get(tx, store.tenant_id).tier
-    store.room.limit = tiers.tier_named(site, tier).storage
+    store.room.limit = tiers.tier_named(ctx, tier).storage
     return store
 
 
@@ -112,7 +112,7 @@ def _commit(
     changes: Callable[[Node], list[Change]],
     check: Callable[[Transaction], None] | None = None,
 ) -> Pushed:
-    def finish(tx: Transaction, step: Advance) -> Pushed:
+    def finish(tx: Transaction, step: HeadUpdate) -> Pushed:
         if check:
             check(tx)
         counts, conflicts = step.merged.tally.counts, describe_conflicts(step.merged.conflicts)

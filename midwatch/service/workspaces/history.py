@@ -8,7 +8,7 @@ from midwatch.model.access import Caller
 from midwatch.model.errors import Invalid
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
-from midwatch.model.files.merge import Tally, verb
+from midwatch.model.files.merge import ChangeCounts, verb
 from midwatch.model.files.tree import EMPTY, Change, Node, Trees, alike, diff, find, is_folder
 from midwatch.model.files.types import FileChange, Patch, VersionInfo
 from midwatch.model.files.version import Version
@@ -16,16 +16,16 @@ from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.text.diffs import hunks
 from midwatch.model.units import KiB, format_time
 from midwatch.records import versions
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.reads import describe
 from midwatch.service.workspaces.store import Store
 from midwatch.service.workspaces.views import LAST_NUMBER, open_store, view
 
-_LARGEST_PATCHED, _MOST_LINES = 512 * KiB, 5000
+_LARGEST_PATCHED, _MAX_LINES = 512 * KiB, 5000
 
 
 def log(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -35,7 +35,7 @@ def log(
     limit: int = PAGE_SIZE,
 ) -> Page[VersionInfo]:
     """Versions, newest first. With a path, those that changed it, and only what they did to it."""
-    store = open_store(site, caller, tenant_name, workspace)
+    store = open_store(ctx, caller, tenant_name, workspace)
     if after is not None and not (after.isascii() and after.isdecimal() and len(after) < 10):
         raise Invalid("`after` is not a version's number; pass `next` of the page before.")
     last = LAST_NUMBER if after is None else int(after) - 1
@@ -47,7 +47,7 @@ def log(
 
 
 def changes(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -60,7 +60,7 @@ def changes(
     limit: int = PAGE_SIZE,
 ) -> Page[FileChange]:
     """The files and links that differ, by path. See `_sides` for what is compared."""
-    store = open_store(site, caller, tenant_name, workspace)
+    store = open_store(ctx, caller, tenant_name, workspace)
     found = _between(store.trees, *_sides(store, workspace, old, new, run), paths.from_text(path))
     start = paths.from_text(after or "")
     later = (change for change in found if change.path > start and verb(change))
@@ -69,7 +69,7 @@ def changes(
 
 
 def patch(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -79,7 +79,7 @@ def patch(
     *,
     run: str | None = None,
 ) -> Patch:
-    store, place = open_store(site, caller, tenant_name, workspace), paths.from_text(path)
+    store, place = open_store(ctx, caller, tenant_name, workspace), paths.from_text(path)
     nodes = [find(store.trees, root, place) for root in _sides(store, workspace, old, new, run)]
     before, after = (_lines(store, node) for node in nodes)
     name = paths.to_text(place)
@@ -120,7 +120,7 @@ def _touching(store: Store, workspace: str, path: bytes, last: int) -> Iterator[
         if then and find(store.trees, then[0].root, path) == node:
             last = stamp
             continue
-        tally = Tally.of(_between(store.trees, earlier, version.root, path))
+        tally = ChangeCounts.of(_between(store.trees, earlier, version.root, path))
         if tally.any:
             yield {
                 **_info(version),
@@ -143,7 +143,7 @@ def _nearest(trees: Trees, root: Node, path: bytes) -> Node:
 
 
 def _up_to(store: Store, workspace: str, number: int, limit: int) -> list[Version]:
-    with store.site.db.read() as tx:
+    with store.ctx.db.read() as tx:
         not_later = versions.versions.c.number <= number
         return versions.where(
             tx, not_later, limit=limit, tenant_id=store.tenant_id, workspace=workspace
@@ -159,7 +159,7 @@ def _lines(store: Store, node: Node | None) -> list[str] | None:
         return None
     content = b"".join(store.reader.content(node))
     lines = content.splitlines(keepends=True)
-    if b"\0" in content or len(lines) > _MOST_LINES:
+    if b"\0" in content or len(lines) > _MAX_LINES:
         return None
     return [line.decode(errors="backslashreplace") for line in lines]
 

@@ -8,13 +8,13 @@ from midwatch.model.files.scope import is_protected
 from midwatch.model.files.tree import EMPTY, Node, diff
 from midwatch.model.units import KiB
 from midwatch.records.packs import stored_bytes
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 from midwatch.storage import layout
 
 __all__ = ["erase", "protected_files", "stored_bytes"]
 
-_LARGEST_PROTECTED, _MOST_PROTECTED = 256 * KiB, 500
+_LARGEST_PROTECTED, _MAX_PROTECTED = 256 * KiB, 500
 
 
 def protected_files(store: Store, root: Node, since: Node = EMPTY) -> Iterator[tuple[bytes, bytes]]:
@@ -26,11 +26,11 @@ def protected_files(store: Store, root: Node, since: Node = EMPTY) -> Iterator[t
     files = ((path, node) for path, _, node in changed if node and node.kind is Kind.FILE)
     found = [(p, node) for p, node in files if is_protected(p) and node.size <= _LARGEST_PROTECTED]
     found.sort(key=lambda item: item[0].count(b"/"))
-    for entry, content in islice(store.reader.files(found), _MOST_PROTECTED):
+    for entry, content in islice(store.reader.files(found), _MAX_PROTECTED):
         yield entry.path, b"".join(content)
 
 
-def erase(site: Site, tenant_id: str) -> None:
+def erase(ctx: Context, tenant_id: str) -> None:
     """Destroy a tenant's key, which leaves all its objects unreadable, and then delete those."""
-    site.keyring.destroy(tenant_id)
-    site.bucket.delete(found.name for found in site.bucket.list(layout.tenant(tenant_id)))
+    ctx.keyring.destroy(tenant_id)
+    ctx.bucket.delete(found.name for found in ctx.bucket.list(layout.tenant(tenant_id)))

@@ -22,10 +22,10 @@ from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.service import access
 from midwatch.service.audit import audit_log
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.commit import markers
 from midwatch.service.workspaces.store import LONGEST_WRITE, Store
-from midwatch.storage.packs import Span, written_at
+from midwatch.storage.packs import ChunkLocation, written_at
 from midwatch.storage.reader import BATCH_SIZE
 from midwatch.storage.survey import Survey
 
@@ -34,23 +34,23 @@ _WASTE_WORTH_A_COPY = 0.05
 
 
 def prune(
-    site: Site, caller: Caller, tenant_name: str, workspace: str | None, keep: timedelta
+    ctx: Context, caller: Caller, tenant_name: str, workspace: str | None, keep: timedelta
 ) -> Pruned:
     """Remove the versions that were replaced, and the files of runs that ended, `keep` ago."""
-    tenant = access.tenant(site, caller, tenant_name, Right.CONFIGURE)
-    with site.db.write(tenant.id) as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
+    with ctx.db.write(tenant.id) as tx:
         before = packs.stored_bytes(tx, tenant.id)
         names = versions.workspaces(tx, tenant.id)
         chosen = names if workspace is None else [check_name("workspace", workspace)]
-        removed = _forget(tx, tenant.id, workspace, chosen, site.now() - keep)
+        removed = _forget(tx, tenant.id, workspace, chosen, ctx.now() - keep)
         oldest = {name: versions.oldest_number(tx, tenant.id, name) for name in names}
         detail = {"workspace": workspace, "keep": format_duration(keep), "versions": removed}
-        audit_log.record(site, tx, tenant.id, caller.actor, "files.pruned", detail)
+        audit_log.record(ctx, tx, tenant.id, caller.actor, "files.pruned", detail)
     for name, number in oldest.items():
-        markers(site, tenant.id).delete_before(name, number)
-    while not _Sweep(site, tenant.id).run():
+        markers(ctx, tenant.id).delete_before(name, number)
+    while not _Sweep(ctx, tenant.id).run():
         pass
-    with site.db.read() as tx:
+    with ctx.db.read() as tx:
         after = packs.stored_bytes(tx, tenant.id)
     return {"versions": removed, "freed_bytes": max(0, before - after), "stored_bytes": after}
 
@@ -77,10 +77,10 @@ def _forget(
 
 
 class _Sweep:
-    def __init__(self, site: Site, tenant_id: str) -> None:
-        self._site = site
+    def __init__(self, ctx: Context, tenant_id: str) -> None:
+        self._ctx = ctx
         self._tenant_id = tenant_id
-        self._store = Store(site, tenant_id)
+        self._store = Store(ctx, tenant_id)
         self._roots: set[Node] = set()
         self._survey = Survey(self._store.reader)
         self._needed: set[bytes] = set()
@@ -90,7 +90,7 @@ class _Sweep:
         try:
             self.doom(self.repack())
         except Damaged:
-            with self._site.db.read() as tx:
+            with self._ctx.db.read() as tx:
                 if self._roots <= roots(tx, self._tenant_id):
                     raise
             return False
@@ -99,13 +99,13 @@ class _Sweep:
 
     def repack(self) -> list[str]:
         """Copy what is needed out of the packs that are partly waste, and name those packs."""
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             sizes = packs.sizes(tx, self._tenant_id)
         self._mark()
         wasteful, placed, batch = [], set[bytes](), dict[bytes, bytes]()
         for pack_id in sizes:
-            with self._site.db.read() as tx:
-                spans = [Span(*span) for span in packs.spans(tx, self._tenant_id, pack_id)]
+            with self._ctx.db.read() as tx:
+                spans = [ChunkLocation(*span) for span in packs.spans(tx, self._tenant_id, pack_id)]
             kept = [s for s in spans if s.chunk in self._needed and s.chunk not in placed]
             placed.update(span.chunk for span in kept)
             if _length(kept) >= _length(spans) * (1 - _WASTE_WORTH_A_COPY):
@@ -120,7 +120,7 @@ class _Sweep:
     def doom(self, wasteful: list[str]) -> None:
         for _ in range(_TRIES):
             self._mark()
-            with self._site.db.write(self._tenant_id) as tx:
+            with self._ctx.db.write(self._tenant_id) as tx:
                 if roots(tx, self._tenant_id) <= self._roots:
                     for pack_id in wasteful:
                         if self._is_spare(tx, pack_id):
@@ -130,18 +130,18 @@ class _Sweep:
 
     def delete(self) -> None:
         """The doomed packs, and those that a writer uploaded and did not live to record."""
-        abandoned = self._site.now() - 2 * LONGEST_WRITE
+        abandoned = self._ctx.now() - 2 * LONGEST_WRITE
         old = [id_ for id_ in self._store.packs.sizes() if written_at(id_) < abandoned]
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             live = packs.sizes(tx, self._tenant_id)
             doomed = packs.sizes(tx, self._tenant_id, doomed=True)
         for pack_id in {*doomed, *old} - live.keys():
             self._store.packs.delete(pack_id)
-            with self._site.db.write(self._tenant_id) as tx:
+            with self._ctx.db.write(self._tenant_id) as tx:
                 packs.remove(tx, self._tenant_id, pack_id)
 
     def _mark(self) -> None:
-        with self._site.db.read() as tx:
+        with self._ctx.db.read() as tx:
             fresh = roots(tx, self._tenant_id) - self._roots
         self._roots |= fresh
         for _, node in self._survey.nodes(fresh):
@@ -155,10 +155,10 @@ class _Sweep:
     def _write(self, batch: dict[bytes, bytes]) -> None:
         if batch:
             pack = self._store.packs.write(batch)
-            with self._site.db.write(self._tenant_id) as tx:
+            with self._ctx.db.write(self._tenant_id) as tx:
                 packs.add(tx, self._tenant_id, pack.id, pack.size, pack.spans)
             batch.clear()
 
 
-def _length(spans: Iterable[Span]) -> int:
+def _length(spans: Iterable[ChunkLocation]) -> int:
     return sum(span.length for span in spans)

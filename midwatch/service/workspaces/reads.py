@@ -8,14 +8,14 @@ from midwatch.model.files import paths
 from midwatch.model.files.entry import Entry
 from midwatch.model.files.transfer import Item, encode
 from midwatch.model.files.tree import Node, check_file, find, is_folder, preload, walk
-from midwatch.model.files.tree_editor import Draft
+from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.files.types import FileInfo, WorkspaceInfo, file_info
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.units import format_time
 from midwatch.records import versions
 from midwatch.records.database import Transaction
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.views import View, open_store, view
 from midwatch.storage.markers import workspace_id
 
@@ -23,24 +23,24 @@ _WORTH_PRELOADING = 200
 
 
 def workspaces(
-    site: Site, caller: Caller, tenant_name: str, after: str | None = None, limit: int = PAGE_SIZE
+    ctx: Context, caller: Caller, tenant_name: str, after: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[WorkspaceInfo]:
-    tenant = access.tenant(site, caller, tenant_name, Right.READ)
-    with site.db.read() as tx:
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
         names = versions.workspaces(tx, tenant.id, after or "", limit + 1)
-        found = [_workspace(site, tx, tenant.id, name) for name in names]
+        found = [_workspace(ctx, tx, tenant.id, name) for name in names]
     return page_of(found, limit, lambda workspace: workspace["name"])
 
 
-def workspace(site: Site, caller: Caller, tenant_name: str, name: str) -> WorkspaceInfo:
+def workspace(ctx: Context, caller: Caller, tenant_name: str, name: str) -> WorkspaceInfo:
     """A workspace needs no making: one that nobody has written to is empty."""
-    tenant_id = open_store(site, caller, tenant_name, name).tenant_id
-    with site.db.read() as tx:
-        return _workspace(site, tx, tenant_id, name)
+    tenant_id = open_store(ctx, caller, tenant_name, name).tenant_id
+    with ctx.db.read() as tx:
+        return _workspace(ctx, tx, tenant_id, name)
 
 
 def folder(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -52,7 +52,7 @@ def folder(
     limit: int = PAGE_SIZE,
 ) -> Page[FileInfo]:
     """What one folder holds, by name. For a file or a link, just that."""
-    seen = view(open_store(site, caller, tenant_name, workspace), workspace, version, run)
+    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
     node = seen.node(place := paths.from_text(path))
     if not is_folder(node):
         return {"items": [describe(place, node)], "next": None}
@@ -63,7 +63,7 @@ def folder(
 
 
 def read(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -73,14 +73,14 @@ def read(
     run: str | None = None,
 ) -> tuple[FileInfo, Iterator[bytes]]:
     """One file, and its content as it is needed."""
-    seen = view(open_store(site, caller, tenant_name, workspace), workspace, version, run)
+    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
     node = seen.node(place := paths.from_text(path))
     check_file(node.entry(place))
     return describe(place, node), seen.store.reader.content(node)
 
 
 def manifest(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -93,7 +93,7 @@ def manifest(
 
     For a run, `before` is the path with only those of the run's changes that were committed.
     """
-    seen = view(open_store(site, caller, tenant_name, workspace), workspace, version, run)
+    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
     trees, node = seen.store.trees, seen.node(place := paths.from_text(path))
 
     def entries(top: Node) -> Iterator[Entry]:
@@ -112,7 +112,7 @@ def manifest(
 
 
 def download(
-    site: Site,
+    ctx: Context,
     caller: Caller,
     tenant_name: str,
     workspace: str,
@@ -122,7 +122,7 @@ def download(
     run: str | None = None,
 ) -> Iterator[memoryview]:
     """A transfer of these paths, with their content."""
-    seen = view(open_store(site, caller, tenant_name, workspace), workspace, version, run)
+    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
     files = seen.store.reader.files(_nodes(seen, wanted))
     return encode(((Item(entry), content) for entry, content in files), seen.version)
 
@@ -134,15 +134,15 @@ def describe(path: bytes, node: Node) -> FileInfo:
 def _nodes(seen: View, wanted: list[str]) -> list[tuple[bytes, Node]]:
     if len(wanted) > _WORTH_PRELOADING:
         preload(seen.store.trees, seen.root)
-    tree = Draft(seen.store.trees, seen.root)
+    tree = TreeEditor(seen.store.trees, seen.root)
     return [(path, tree.get(path) or seen.node(path)) for path in map(paths.from_text, wanted)]
 
 
-def _workspace(site: Site, tx: Transaction, tenant_id: str, name: str) -> WorkspaceInfo:
+def _workspace(ctx: Context, tx: Transaction, tenant_id: str, name: str) -> WorkspaceInfo:
     head = versions.head(tx, tenant_id, name)
     return {
         "name": name,
-        "id": workspace_id(site.keyring.of(tenant_id), name),
+        "id": workspace_id(ctx.keyring.of(tenant_id), name),
         "version": head.number if head else None,
         "files": head.root.files if head else 0,
         "size": head.root.size if head else 0,

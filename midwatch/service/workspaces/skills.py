@@ -7,22 +7,22 @@ from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.skill import SkillFile
 from midwatch.records import tasks
 from midwatch.records.database import Transaction
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.storage.blobs import Blobs
 
 _MTIME_NS = 946_684_800 * 10**9  # Fixed, as the digest does not cover it; zip needs 1980 or later.
 
 
-def store(site: Site, tenant_id: str, files: Sequence[SkillFile]) -> str:
+def store(ctx: Context, tenant_id: str, files: Sequence[SkillFile]) -> str:
     digest = skill.skill_digest(files)
-    _blobs(site, tenant_id).put(_name(site, tenant_id, digest), skill.pack(files))
+    _blobs(ctx, tenant_id).put(_name(ctx, tenant_id, digest), skill.pack(files))
     return digest
 
 
-def load(site: Site, tenant_id: str, digest: str | None) -> list[SkillFile]:
+def load(ctx: Context, tenant_id: str, digest: str | None) -> list[SkillFile]:
     if digest is None:
         return []
-    return skill.unpack(_blobs(site, tenant_id).get(_name(site, tenant_id, digest)))
+    return skill.unpack(_blobs(ctx, tenant_id).get(_name(ctx, tenant_id, digest)))
 
 
 def entries(files: Sequence[SkillFile]) -> Iterator[tuple[Entry, list[bytes]]]:
@@ -34,16 +34,16 @@ def entries(files: Sequence[SkillFile]) -> Iterator[tuple[Entry, list[bytes]]]:
         yield Entry(file.path.encode(), Kind.FILE, mode, _MTIME_NS, len(file.data)), [file.data]
 
 
-def objects(site: Site, tx: Transaction, tenant_id: str) -> set[str]:
+def objects(ctx: Context, tx: Transaction, tenant_id: str) -> set[str]:
     """Where in the bucket the skills of the tenant's revisions are."""
-    blobs = _blobs(site, tenant_id)
-    return {blobs.stored_as(_name(site, tenant_id, each)) for each in tasks.skills(tx, tenant_id)}
+    blobs = _blobs(ctx, tenant_id)
+    return {blobs.stored_as(_name(ctx, tenant_id, each)) for each in tasks.skills(tx, tenant_id)}
 
 
-def _blobs(site: Site, tenant_id: str) -> Blobs:
-    return Blobs(site.bucket, site.keyring, tenant_id)
+def _blobs(ctx: Context, tenant_id: str) -> Blobs:
+    return Blobs(ctx.bucket, ctx.keyring, tenant_id)
 
 
-def _name(site: Site, tenant_id: str, digest: str) -> str:
+def _name(ctx: Context, tenant_id: str, digest: str) -> str:
     # Keyed, or the bucket's owner could tell a published skill by its name.
-    return "skills/" + site.keyring.of(tenant_id).mac("skill", digest.encode()).hex()
+    return "skills/" + ctx.keyring.of(tenant_id).mac("skill", digest.encode()).hex()

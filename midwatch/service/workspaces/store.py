@@ -9,8 +9,8 @@ from midwatch.model.errors import OverLimit, Unavailable
 from midwatch.model.units import format_size, rough_size
 from midwatch.records import packs
 from midwatch.records.database import Transaction
-from midwatch.service.context import Site
-from midwatch.storage.packs import Packs, Span, written_at
+from midwatch.service.context import Context
+from midwatch.storage.packs import ChunkLocation, Packs, written_at
 from midwatch.storage.reader import Reader
 from midwatch.storage.trees import StoredTrees
 from midwatch.storage.writer import Writer
@@ -22,14 +22,14 @@ LONGEST_WRITE = timedelta(hours=12)
 class Store:
     """To write, use it as a context manager, which deletes again what was not recorded."""
 
-    def __init__(self, site: Site, tenant_id: str, limit: int | None = None) -> None:
-        self.site = site
+    def __init__(self, ctx: Context, tenant_id: str, limit: int | None = None) -> None:
+        self.ctx = ctx
         self.tenant_id = tenant_id
-        self.room = Room(site, tenant_id, limit)
-        self.packs = Packs(site.bucket, site.keyring.of(tenant_id), tenant_id)
+        self.room = StorageQuota(ctx, tenant_id, limit)
+        self.packs = Packs(ctx.bucket, ctx.keyring.of(tenant_id), tenant_id)
         # No part refers back to the whole, so a large tree's memory is freed as soon as it is used.
-        self.writer = Writer(self.packs, partial(_locate, site), self.room.check_early)
-        self.reader = Reader(self.packs, partial(_locate_with_own, site, self.writer))
+        self.writer = Writer(self.packs, partial(_locate, ctx), self.room.check_early)
+        self.reader = Reader(self.packs, partial(_locate_with_own, ctx, self.writer))
         self.trees = StoredTrees(self.reader, self.writer)
 
     def __enter__(self) -> "Store":
@@ -43,9 +43,9 @@ class Store:
         """The transaction in which to name a new tree. All that the tree needs is there in it."""
         writer = self.writer
         writer.flush()
-        with self.site.db.write(self.tenant_id) as tx:
+        with self.ctx.db.write(self.tenant_id) as tx:
             still_there = {span[0] for _, span in packs.places(tx, writer.reused)}
-            oldest = self.site.now() - LONGEST_WRITE
+            oldest = self.ctx.now() - LONGEST_WRITE
             if still_there != writer.reused or any(
                 written_at(pack.id) < oldest for pack in writer.written
             ):
@@ -59,16 +59,16 @@ class Store:
             writer.written.clear()
 
 
-class Room:
+class StorageQuota:
     """What the tier's storage limit leaves."""
 
-    def __init__(self, site: Site, tenant_id: str, limit: int | None) -> None:
-        self._site, self._tenant_id = site, tenant_id
+    def __init__(self, ctx: Context, tenant_id: str, limit: int | None) -> None:
+        self._ctx, self._tenant_id = ctx, tenant_id
         self.limit = limit
 
     def check_early(self, adding: int) -> None:
         if self.limit is not None:
-            with self._site.db.read() as tx:
+            with self._ctx.db.read() as tx:
                 self.check(tx, adding)
 
     def check(self, tx: Transaction, adding: int) -> None:
@@ -82,13 +82,15 @@ class Room:
             )
 
 
-def _locate(site: Site, chunks: Collection[bytes]) -> dict[bytes, tuple[str, Span]]:
-    with site.db.read() as tx:
-        return {span[0]: (pack_id, Span(*span)) for pack_id, span in packs.places(tx, chunks)}
+def _locate(ctx: Context, chunks: Collection[bytes]) -> dict[bytes, tuple[str, ChunkLocation]]:
+    with ctx.db.read() as tx:
+        return {
+            span[0]: (pack_id, ChunkLocation(*span)) for pack_id, span in packs.places(tx, chunks)
+        }
 
 
 def _locate_with_own(
-    site: Site, writer: Writer, chunks: Collection[bytes]
-) -> dict[bytes, tuple[str, Span]]:
+    ctx: Context, writer: Writer, chunks: Collection[bytes]
+) -> dict[bytes, tuple[str, ChunkLocation]]:
     own = ((pack.id, span) for pack in writer.written for span in pack.spans)
-    return _locate(site, chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}
+    return _locate(ctx, chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}

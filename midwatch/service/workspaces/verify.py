@@ -12,24 +12,26 @@ from midwatch.model.files.version import Version
 from midwatch.model.names import check_name
 from midwatch.records import packs, snapshots, versions
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.commit import markers
 from midwatch.service.workspaces.prune import roots
 from midwatch.service.workspaces.store import Store
-from midwatch.storage.packs import Span
+from midwatch.storage.packs import ChunkLocation
 from midwatch.storage.survey import Survey
 
-_MOST_PROBLEMS = 200
+_MAX_PROBLEMS = 200
 
 
-def verify(site: Site, caller: Caller, tenant_name: str, workspace: str | None = None) -> Verified:
+def verify(
+    ctx: Context, caller: Caller, tenant_name: str, workspace: str | None = None
+) -> Verified:
     """Check all the tenant's packs, since workspaces share them, then each version's files."""
-    tenant = access.tenant(site, caller, tenant_name, Right.WORK)
+    tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
     only: dict[str, Any] = (
         {} if workspace is None else {"workspace": check_name("workspace", workspace)}
     )
-    check = _Check(Store(site, tenant.id))
-    with site.db.read() as tx:
+    check = _Check(Store(ctx, tenant.id))
+    with ctx.db.read() as tx:
         found = versions.where(tx, tenant_id=tenant.id, **only)
         unmarked = versions.where(tx, tenant_id=tenant.id, marked=False)
         of_runs = snapshots.roots(tx, tenant.id, **only)
@@ -40,7 +42,7 @@ def verify(site: Site, caller: Caller, tenant_name: str, workspace: str | None =
             check.marker(version)
     for root in of_runs:
         check.tree(root, "a run's files")
-    problems = check.problems[:_MOST_PROBLEMS]
+    problems = check.problems[:_MAX_PROBLEMS]
     if more := len(check.problems) - len(problems):
         problems.append(f"There are {more} more problems.")
     return {
@@ -58,7 +60,7 @@ class _Check:
     def __init__(self, store: Store) -> None:
         self.problems: list[str] = []
         self._store = store
-        self._db, self._tenant_id = store.site.db, store.tenant_id
+        self._db, self._tenant_id = store.ctx.db, store.tenant_id
         self._sound: set[bytes] = set()
         self._survey = Survey(store.reader)
 
@@ -89,7 +91,7 @@ class _Check:
                 self.problems += found if root in roots(tx, self._tenant_id) else []
 
     def marker(self, version: Version) -> None:
-        kept = markers(self._store.site, self._tenant_id)
+        kept = markers(self._store.ctx, self._tenant_id)
         try:
             kept.get(kept.name(version.workspace, version.number))
         except (Damaged, NotFound) as error:
@@ -100,7 +102,7 @@ class _Check:
 
     def _pack(self, pack_id: str, size: int) -> str | None:
         with self._db.read() as tx:
-            spans = [Span(*span) for span in packs.spans(tx, self._tenant_id, pack_id)]
+            spans = [ChunkLocation(*span) for span in packs.spans(tx, self._tenant_id, pack_id)]
         try:
             self._sound.update(chunk for chunk, _ in self._store.packs.read(pack_id, spans))
             if self._store.packs.index(pack_id, size).spans != spans:

@@ -12,7 +12,7 @@ from midwatch.model.runs.run import Status
 from midwatch.records import runs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.service import access
-from midwatch.service.context import Site
+from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 
 LAST_NUMBER = 2**31 - 1
@@ -35,18 +35,18 @@ class View:
 
 
 def open_store(
-    site: Site, caller: Caller, tenant_name: str, workspace: str, right: Right = Right.READ
+    ctx: Context, caller: Caller, tenant_name: str, workspace: str, right: Right = Right.READ
 ) -> Store:
-    tenant = access.tenant(site, caller, tenant_name, right)
+    tenant = access.tenant(ctx, caller, tenant_name, right)
     check_name("workspace", workspace)
-    return Store(site, tenant.id)
+    return Store(ctx, tenant.id)
 
 
 def view(store: Store, workspace: str, version: int | None = None, run: str | None = None) -> View:
     """The head, unless a version or a run is named. Version 0 is what came before the first."""
     if version is not None and run is not None:
         raise Invalid("Both a version and a run are named; give one of them.")
-    with store.site.db.read() as tx:
+    with store.ctx.db.read() as tx:
         if run is not None:
             return _left_by(store, tx, run)
         if version == 0:

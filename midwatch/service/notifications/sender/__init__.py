@@ -17,12 +17,12 @@ import certifi
 import msgspec
 
 from midwatch.model.errors import Unavailable
-from midwatch.service.notifications.sender.messages import PATIENCE, Parcel, Receipt
+from midwatch.service.notifications.sender.messages import PATIENCE, Envelope, SendResult
 
 _START_SECONDS = 60
 
 
-def carry(parcels: Sequence[Parcel], ca_file: Path | None) -> list[Receipt]:
+def carry(parcels: Sequence[Envelope], ca_file: Path | None) -> list[SendResult]:
     """Deliver all at once, and give a receipt for each."""
     with TemporaryDirectory(prefix="midwatch-courier-") as folder:
         bundle = Path(folder, "ca.pem")
@@ -48,4 +48,4 @@ def carry(parcels: Sequence[Parcel], ca_file: Path | None) -> list[Receipt]:
             raise Unavailable(
                 "The process that sends notifications failed; check the server's installation."
             ) from error
-    return msgspec.json.decode(done.stdout, type=list[Receipt])
+    return msgspec.json.decode(done.stdout, type=list[SendResult])

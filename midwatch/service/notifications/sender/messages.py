@@ -13,12 +13,12 @@ class Message(msgspec.Struct, frozen=True):
     body: str
 
 
-class Parcel(msgspec.Struct, frozen=True):
+class Envelope(msgspec.Struct, frozen=True):
     url: str
     mapped: list[tuple[Endpoint, Endpoint]]  # The operator's mapped hosts, for this tenant.
     message: Message | None  # With none, the URL is only checked.
 
 
-class Receipt(msgspec.Struct, frozen=True):
+class SendResult(msgspec.Struct, frozen=True):
     service: str = ""
     error: str | None = None  # A clause, in our own words: Apprise's may quote the URL.

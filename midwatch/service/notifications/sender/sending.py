@@ -26,7 +26,7 @@ from midwatch.model.errors import Invalid
 from midwatch.model.network.addresses import is_public
 from midwatch.model.notifications import inert
 from midwatch.service.notifications.sender.confinement import Confinement, not_public
-from midwatch.service.notifications.sender.messages import Message, Parcel, Receipt
+from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 
 # These show text as it is. Any other may be a chat, which finds mentions and links in it.
 _LITERAL = (NotifyEmail, NotifyForm, NotifyJSON, NotifyNtfy, NotifyXML)
@@ -48,18 +48,18 @@ _CAUSES = {
 }
 
 
-def send(parcel: Parcel) -> Receipt:
+def send(parcel: Envelope) -> SendResult:
     confinement = Confinement(dict(parcel.mapped))
     confinement.impose()
     try:
         plugin = _plugin(parcel)
     except Invalid as error:
-        return Receipt(error=str(error))
+        return SendResult(error=str(error))
     cause = _notify(plugin, parcel.message) if parcel.message else None
-    return Receipt(str(plugin.service_name), cause and (confinement.refusal or cause))
+    return SendResult(str(plugin.service_name), cause and (confinement.refusal or cause))
 
 
-def _plugin(parcel: Parcel) -> NotifyBase:
+def _plugin(parcel: Envelope) -> NotifyBase:
     # Every option that names a template or a key file loads it through this.
     AppriseAttachment.add = _refuse_files  # type: ignore[method-assign]
     asset = AppriseAsset(async_mode=False, pgp_autogen=False, pem_autogen=False)
