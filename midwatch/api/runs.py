@@ -13,7 +13,8 @@ from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
 from midwatch.model.fields import Instant, Text
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import OPEN, LogPage, Record, Status
-from midwatch.service.runs import logs, requests
+from midwatch.service import logs
+from midwatch.service.runs import requests
 
 T = TypeVar("T")
 

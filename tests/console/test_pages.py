@@ -10,7 +10,7 @@ from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.transfer import Item
 from midwatch.model.runs.run import Reason, Status
 from midwatch.model.units import KiB, MiB
-from midwatch.service.runs import logs
+from midwatch.service import logs
 from midwatch.service.workspaces import edits
 from tests.console.visitor import Page, add_run
 

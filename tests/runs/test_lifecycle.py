@@ -13,7 +13,8 @@ from midwatch.model.runs.placement import HostCapacity
 from midwatch.model.runs.run import Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import hosts, runs
-from midwatch.service.runs import admission, logs, scheduler, workflow_outbox
+from midwatch.service import logs
+from midwatch.service.runs import admission, scheduler, workflow_outbox
 from midwatch.service.runs.ownership import Workflow
 from midwatch.service.runs.requests import enqueue, start
 from midwatch.service.sync import transfer

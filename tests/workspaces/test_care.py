@@ -12,9 +12,9 @@ from midwatch.model.errors import Conflict, Damaged, Invalid
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
 from midwatch.records.schema import metadata
+from midwatch.service import logs
 from midwatch.service.admin import backup, recovery
 from midwatch.service.context import open_context
-from midwatch.service.runs import logs
 from midwatch.service.tasks import revisions
 from midwatch.service.tenants import accounts
 from midwatch.service.workspaces import history, prune, verify

@@ -15,11 +15,12 @@ from midwatch.console.request_context import After, FormDep, RequestContext, Vis
 from midwatch.console.routing import Pages
 from midwatch.model.errors import NotFound
 from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
+from midwatch.service import logs
 from midwatch.service.attempts import gateway_host
 from midwatch.service.audit import verification
 from midwatch.service.reports import details
 from midwatch.service.reports.details import RunDetail
-from midwatch.service.runs import control, gates, logs, requests
+from midwatch.service.runs import control, gates, requests
 
 router = Pages()
 

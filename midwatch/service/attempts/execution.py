@@ -16,8 +16,8 @@ from midwatch.service.attempts import syscalls
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.steps import StepState, sandbox_of, step
 from midwatch.service.billing import tiers
+from midwatch.service.logs import LogWriter
 from midwatch.service.runs import gates
-from midwatch.service.runs.logs import LogWriter
 from midwatch.service.sync import transfer
 from midwatch.service.threads import in_thread
 from midwatch.telemetry import metrics

@@ -11,10 +11,10 @@ from midwatch.model.text.escape import visible
 from midwatch.records import notifications as outbox
 from midwatch.records import runs, tenants
 from midwatch.records.notifications import Channel, Notification, notices
+from midwatch.service import logs
 from midwatch.service.context import Context
 from midwatch.service.notifications import channels, sender
 from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
-from midwatch.service.runs import logs
 
 _AT_ONCE = 16
 _CLAIM = timedelta(minutes=2)  # Longer than a round can take.
