@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.fields import Instant
 from midwatch.model.page import PAGE_SIZE, Page
@@ -15,7 +15,7 @@ router = APIRouter(prefix=TENANT, tags=["audit"])
 
 @router.get("/audit")
 def list_audit_entries(
-    ctx: SiteDep,
+    ctx: ContextDep,
     caller: CallerDep,
     tenant: str,
     run: str | None = None,
@@ -32,7 +32,7 @@ def list_audit_entries(
 
 @router.post("/audit/verify")
 def verify_audit_trail(
-    ctx: SiteDep,
+    ctx: ContextDep,
     caller: CallerDep,
     tenant: str,
     head: Annotated[str | None, Query(description="`head` of an earlier verification.")] = None,

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, SecretStr
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.model.notifications import ChannelInfo
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.service.notifications import channels
@@ -19,7 +19,7 @@ class NewChannel(BaseModel):
 
 @router.get("")
 def list_channels(
-    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: ContextDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[ChannelInfo]:
     """The channels by name, without their URLs."""
     return channels.page(ctx, caller, tenant, after, limit)
@@ -27,19 +27,19 @@ def list_channels(
 
 @router.put("/{name}")
 def add_channel(
-    ctx: SiteDep, caller: CallerDep, tenant: str, name: str, channel: NewChannel
+    ctx: ContextDep, caller: CallerDep, tenant: str, name: str, channel: NewChannel
 ) -> ChannelInfo:
     """Add a channel, or replace its Apprise URL."""
     return channels.add(ctx, caller, tenant, name, channel.url.get_secret_value())
 
 
 @router.delete("/{name}", status_code=204)
-def remove_channel(ctx: SiteDep, caller: CallerDep, tenant: str, name: str) -> None:
+def remove_channel(ctx: ContextDep, caller: CallerDep, tenant: str, name: str) -> None:
     """Remove a channel, and the notifications that wait for it."""
     channels.remove(ctx, caller, tenant, name)
 
 
 @router.post("/{name}/test")
-def test_channel(ctx: SiteDep, caller: CallerDep, tenant: str, name: str) -> ChannelInfo:
+def test_channel(ctx: ContextDep, caller: CallerDep, tenant: str, name: str) -> ChannelInfo:
     """Send a message now. If it does not arrive, the reply is a conflict that says why."""
     return channels.try_out(ctx, caller, tenant, name)

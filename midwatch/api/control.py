@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.model.fields import Text
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import GateView, Record, Restriction
@@ -29,24 +29,24 @@ class Decision(BaseModel):
 
 
 @router.post("/runs/{run}/cancel")
-def cancel_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+def cancel_run(ctx: ContextDep, caller: CallerDep, tenant: str, run: str) -> Record:
     """A waiting run ends at once. A job gets SIGTERM, and SIGKILL five seconds later."""
     return control.cancel(ctx, caller, tenant, run)
 
 
 @router.post("/runs/{run}/pause")
-def pause_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+def pause_run(ctx: ContextDep, caller: CallerDep, tenant: str, run: str) -> Record:
     return control.pause(ctx, caller, tenant, run)
 
 
 @router.post("/runs/{run}/resume")
-def resume_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str) -> Record:
+def resume_run(ctx: ContextDep, caller: CallerDep, tenant: str, run: str) -> Record:
     return control.resume(ctx, caller, tenant, run)
 
 
 @router.post("/runs/{run}/restrict")
 def restrict_run(
-    ctx: SiteDep, caller: CallerDep, tenant: str, run: str, body: Withdrawal
+    ctx: ContextDep, caller: CallerDep, tenant: str, run: str, body: Withdrawal
 ) -> Restriction:
     """Once this returns, no later request of the run uses what was withdrawn."""
     more = Restriction(deny=body.deny, revoke=body.revoke, budget=body.budget)
@@ -55,7 +55,7 @@ def restrict_run(
 
 @router.get("/gates")
 def list_gates(
-    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: ContextDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[GateView]:
     """What waits for a person, oldest first."""
     return gates.waiting(ctx, caller, tenant, after, limit)
@@ -63,6 +63,6 @@ def list_gates(
 
 @router.put("/gates/{gate}/decision")
 def decide_gate(
-    ctx: SiteDep, caller: CallerDep, tenant: str, gate: str, body: Decision
+    ctx: ContextDep, caller: CallerDep, tenant: str, gate: str, body: Decision
 ) -> GateView:
     return gates.decide(ctx, caller, tenant, gate, allow=body.decision == "allow")

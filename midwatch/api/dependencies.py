@@ -19,7 +19,7 @@ async def _ctx(request: Request) -> Context:
     return ctx
 
 
-SiteDep = Annotated[Context, Depends(_ctx)]
+ContextDep = Annotated[Context, Depends(_ctx)]
 
 
 async def _caller(request: Request, _documented: Annotated[object, Depends(_bearer)]) -> Caller:

@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter
 
-from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
+from midwatch.api.dependencies import TENANT, CallerDep, ContextDep
 from midwatch.model.network.egress_log import Denial
-from midwatch.service.attempts import gateway_host
+from midwatch.service.reports import details
 
 router = APIRouter(tags=["runs"])
 
 
 @router.get(TENANT + "/runs/{run_id}/denials")
-def list_denials(ctx: SiteDep, caller: CallerDep, tenant: str, run_id: str) -> list[Denial]:
-    return gateway_host.denials(ctx, caller, tenant, run_id)
+def list_denials(ctx: ContextDep, caller: CallerDep, tenant: str, run_id: str) -> list[Denial]:
+    return details.denials(ctx, caller, tenant, run_id)

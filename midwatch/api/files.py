@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.api.limits import body_limit
 from midwatch.model.access import Caller
 from midwatch.model.errors import Invalid
@@ -36,7 +36,7 @@ _BYTES = "application/octet-stream"
 
 
 async def _where(
-    ctx: SiteDep, caller: CallerDep, tenant: str, workspace: str
+    ctx: ContextDep, caller: CallerDep, tenant: str, workspace: str
 ) -> tuple[Context, Caller, str, str]:
     return ctx, caller, tenant, workspace
 
@@ -76,7 +76,7 @@ def _gives(media_type: str) -> dict[str, Any]:
 
 @router.get("/workspaces")
 def list_workspaces(
-    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: ContextDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[WorkspaceInfo]:
     return reads.workspaces(ctx, caller, tenant, after, limit)
 
@@ -176,14 +176,14 @@ def restore_version(
 
 @router.post("/storage/verify")
 def verify_storage(
-    ctx: SiteDep, caller: CallerDep, tenant: str, workspace: str | None = None
+    ctx: ContextDep, caller: CallerDep, tenant: str, workspace: str | None = None
 ) -> Verified:
     return verify.verify(ctx, caller, tenant, workspace)
 
 
 @router.post("/storage/prune")
 def prune_storage(
-    ctx: SiteDep,
+    ctx: ContextDep,
     caller: CallerDep,
     tenant: str,
     keep: Annotated[str, Query(examples=["30d"])],

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily as Gauge
 
-from midwatch.api.dependencies import SiteDep
+from midwatch.api.dependencies import ContextDep
 from midwatch.service.admin import health
 
 router = APIRouter(include_in_schema=False)
@@ -21,14 +21,14 @@ async def alive() -> dict[str, str]:
 
 
 @router.get("/readyz")
-def ready(ctx: SiteDep) -> Response:
+def ready(ctx: ContextDep) -> Response:
     # Only which service fails: the cause names internal addresses, and `doctor` gives it.
     checks = {name: "failing" if fault else "ok" for name, fault in health.faults(ctx).items()}
     return JSONResponse(checks, 503 if "failing" in checks.values() else 200)
 
 
 @router.get("/metrics")
-def metrics(ctx: SiteDep) -> Response:
+def metrics(ctx: ContextDep) -> Response:
     shared = generate_latest(_Gauges(health.load(ctx)))
     return Response(
         shared + _of_worker(ctx.settings.metrics_listen), 200, None, CONTENT_TYPE_LATEST

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from midwatch.api.dependencies import TENANT, CallerDep, SiteDep
+from midwatch.api.dependencies import TENANT, CallerDep, ContextDep
 from midwatch.model.review.types import Review
 from midwatch.service.tasks import review
 
@@ -10,6 +10,6 @@ router = APIRouter(prefix=TENANT, tags=["tasks"])
 
 
 @router.get("/tasks/{task}/review")
-def review_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> Review:
+def review_task(ctx: ContextDep, caller: CallerDep, tenant: str, task: str) -> Review:
     """The newest revision: its files, permissions, red flags, and changes from the approved one."""
     return review.review(ctx, caller, tenant, task)

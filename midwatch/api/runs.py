@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.model.fields import Instant, Text
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import OPEN, LogPage, Record, Status
@@ -36,14 +36,14 @@ class RunRequest(BaseModel):
 
 
 @router.post("/runs")
-def start_run(ctx: SiteDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
+def start_run(ctx: ContextDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
     """Queue a run. If it is then refused, its record says why."""
     return requests.start(ctx, caller, tenant, body.task, body.params, key=body.id, at=body.at)
 
 
 @router.get("/runs")
 def list_runs(
-    ctx: SiteDep,
+    ctx: ContextDep,
     caller: CallerDep,
     tenant: str,
     task: str | None = None,
@@ -59,7 +59,9 @@ def list_runs(
 
 
 @router.get("/runs/{run}")
-async def get_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0) -> Record:
+async def get_run(
+    ctx: ContextDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0
+) -> Record:
     """The record. With `wait`, as soon as the run is over."""
     return await _until(
         lambda: requests.get(ctx, caller, tenant, run),
@@ -70,7 +72,7 @@ async def get_run(ctx: SiteDep, caller: CallerDep, tenant: str, run: str, wait: 
 
 @router.get("/runs/{run}/log")
 async def read_log(
-    ctx: SiteDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
+    ctx: ContextDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
 ) -> LogPage:
     """A page of output. With `wait`, as soon as there is any, or the run is over."""
     return await _until(

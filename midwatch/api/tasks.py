@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.api.limits import body_limit
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import TaskView
@@ -47,7 +47,9 @@ class Approval(_Body):
 
 
 @router.post("/tasks", openapi_extra=body_limit(2 * MAX_SKILL_BYTES))
-def apply_tasks(ctx: SiteDep, caller: CallerDep, tenant: str, body: Application) -> list[TaskView]:
+def apply_tasks(
+    ctx: ContextDep, caller: CallerDep, tenant: str, body: Application
+) -> list[TaskView]:
     """Create or update tasks, all or none. A new revision runs only once it is approved."""
     return revisions.apply(
         ctx, caller, tenant, {name: task.draft() for name, task in body.tasks.items()}
@@ -55,38 +57,38 @@ def apply_tasks(ctx: SiteDep, caller: CallerDep, tenant: str, body: Application)
 
 
 @router.post("/one-offs")
-def apply_one_off(ctx: SiteDep, caller: CallerDep, tenant: str, body: OneOff) -> TaskView:
+def apply_one_off(ctx: ContextDep, caller: CallerDep, tenant: str, body: OneOff) -> TaskView:
     """Create a task that is not listed, to run once."""
     return revisions.apply_one_off(ctx, caller, tenant, body.spec, approved=body.approve)
 
 
 @router.get("/tasks")
 def list_tasks(
-    ctx: SiteDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: ContextDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[TaskView]:
     return revisions.listing(ctx, caller, tenant, after, limit)
 
 
 @router.get("/tasks/{task}")
-def get_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
+def get_task(ctx: ContextDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
     return revisions.get(ctx, caller, tenant, task)
 
 
 @router.delete("/tasks/{task}", status_code=204)
-def remove_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> None:
+def remove_task(ctx: ContextDep, caller: CallerDep, tenant: str, task: str) -> None:
     """Remove a task and end its live runs. Its records and files stay."""
     revisions.remove(ctx, caller, tenant, task)
 
 
 @router.put("/tasks/{task}/approval")
 def approve_task(
-    ctx: SiteDep, caller: CallerDep, tenant: str, task: str, body: Approval
+    ctx: ContextDep, caller: CallerDep, tenant: str, task: str, body: Approval
 ) -> TaskView:
     """Approve the newest revision, if it has this digest."""
     return revisions.approve(ctx, caller, tenant, task, body.digest)
 
 
 @router.delete("/tasks/{task}/approval")
-def revoke_task(ctx: SiteDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
+def revoke_task(ctx: ContextDep, caller: CallerDep, tenant: str, task: str) -> TaskView:
     """Withdraw approval, and end the task's live runs."""
     return revisions.revoke(ctx, caller, tenant, task)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, Limit, SiteDep
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.model.billing.usage import (
     Allowance,
     EventPage,
@@ -25,7 +25,7 @@ _Month = Annotated[
 
 @router.get(f"{TENANT}/usage")
 def get_usage(
-    ctx: SiteDep,
+    ctx: ContextDep,
     caller: CallerDep,
     tenant: str,
     month: _Month = None,
@@ -38,14 +38,14 @@ def get_usage(
 
 
 @router.get(f"{TENANT}/usage/allowance")
-def get_allowance(ctx: SiteDep, caller: CallerDep, tenant: str) -> Allowance:
+def get_allowance(ctx: ContextDep, caller: CallerDep, tenant: str) -> Allowance:
     """The tenant's tier, and how much of it is taken now."""
     return storage_meter.allowance(ctx, caller, tenant)
 
 
 @router.get("/v1/usage")
 def get_all_usage(
-    ctx: SiteDep,
+    ctx: ContextDep,
     caller: CallerDep,
     month: _Month = None,
     by: Grouping = "month",
@@ -58,27 +58,27 @@ def get_all_usage(
 
 @router.get("/v1/usage/events")
 def list_usage_events(
-    ctx: SiteDep, caller: CallerDep, after: After = None, limit: Limit = MAX_PAGE_SIZE
+    ctx: ContextDep, caller: CallerDep, after: After = None, limit: Limit = MAX_PAGE_SIZE
 ) -> EventPage:
     """The ledger as CloudEvents. A reader that passes `next` as `after` gets each one once."""
     return feed.events(ctx, caller, after, limit)
 
 
 @router.get("/v1/billing")
-def get_push_status(ctx: SiteDep, caller: CallerDep) -> PushStatus:
+def get_push_status(ctx: ContextDep, caller: CallerDep) -> PushStatus:
     """How far the ledger has been pushed to the billing system."""
     return export.status(ctx, caller)
 
 
 @router.get("/v1/billing/set-aside")
 def list_set_aside(
-    ctx: SiteDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
+    ctx: ContextDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[SetAside]:
     """What the billing system refused, or may have taken without saying so."""
     return export.set_aside(ctx, caller, after, limit)
 
 
 @router.post("/v1/billing/retry")
-def retry_set_aside(ctx: SiteDep, caller: CallerDep) -> PushStatus:
+def retry_set_aside(ctx: ContextDep, caller: CallerDep) -> PushStatus:
     """Send again all that was set aside, to the billing ids that the tenants have now."""
     return export.retry(ctx, caller)

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.errors import Fenced
+from midwatch.model.errors import Fenced, NotFound
 from midwatch.model.runs.run import (
     ACTIVE,
     OPEN,
@@ -178,6 +178,14 @@ def get(tx: Transaction, run_id: str) -> Run:
 def find(tx: Transaction, **equal: Any) -> Run | None:
     row = statements.first(tx, _RUNS, **equal)
     return _run(row) if row else None
+
+
+def named(tx: Transaction, tenant_id: str, run_id: str) -> Run:
+    """The run that a user asked for by its id."""
+    run = find(tx, tenant_id=tenant_id, id=run_id) if run_id.isalnum() else None
+    if run is None:
+        raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
+    return run
 
 
 def where(

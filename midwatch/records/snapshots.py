@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.files.tree import Node
-from midwatch.model.runs.run import RejectedPath
+from midwatch.model.files.types import RejectedPath
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import metadata, run_column, tenant_column

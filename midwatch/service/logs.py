@@ -13,7 +13,6 @@ from midwatch.records import attempts, logs, runs
 from midwatch.records.logs import Segment
 from midwatch.service import access
 from midwatch.service.context import Context
-from midwatch.service.runs.requests import named
 from midwatch.storage.blobs import Blobs
 
 STDOUT, STDERR = 1, 2
@@ -104,7 +103,7 @@ def read(ctx: Context, caller: Caller, tenant_name: str, run_id: str, offset: in
     """A page of the log from `offset`, which counts from the end if it is negative."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
-        run = named(tx, tenant.id, run_id)
+        run = runs.named(tx, tenant.id, run_id)
         size = last.end if (last := logs.last(tx, run.id)) else 0
         start = max(0, size + offset) if offset < 0 else min(offset, size)
         segments = logs.reaching_past(tx, run.id, start, _PAGE_SEGMENTS)

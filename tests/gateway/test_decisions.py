@@ -16,7 +16,7 @@ from midwatch.model.errors import NotFound, Unavailable
 from midwatch.model.network.egress_log import ENTRIES, MAX_KINDS
 from midwatch.model.units import MiB
 from midwatch.records.schema import metadata
-from midwatch.service.attempts import gateway_host
+from midwatch.service.reports import details
 from midwatch.service.tenants import accounts
 from tests.gateway.guest import read_all
 from tests.support import eventually
@@ -46,9 +46,7 @@ def test_a_denial_says_why_and_which_line_would_permit_it(ctx, operator, job, ap
 
     eventually(lambda: guest.run.egress_denied == 4)  # While the job still runs.
     assert guest.finish().egress_allowed == 1
-    assert [
-        tuple(d.values()) for d in gateway_host.denials(ctx, operator, "acme", guest.run_id)
-    ] == [
+    assert [tuple(d.values()) for d in details.denials(ctx, operator, "acme", guest.run_id)] == [
         ("GET https://other.test/", "not_allowed", 2, "other.test"),
         (f"POST {api.url}/v1/a", "not_allowed", 1, f"POST {api.url}/v1/a"),
         (f"GET {api.url}/v1/admin", "denied", 1, None),
@@ -61,7 +59,7 @@ def test_a_denial_says_why_and_which_line_would_permit_it(ctx, operator, job, ap
     }
     accounts.create(ctx, operator, "zed", "free")
     with pytest.raises(NotFound):
-        gateway_host.denials(ctx, operator, "zed", guest.run_id)
+        details.denials(ctx, operator, "zed", guest.run_id)
 
 
 def test_a_request_cannot_pass_under_one_name_and_arrive_under_another(job, api, other):

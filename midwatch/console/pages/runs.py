@@ -16,7 +16,6 @@ from midwatch.console.routing import Pages
 from midwatch.model.errors import NotFound
 from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
 from midwatch.service import logs
-from midwatch.service.attempts import gateway_host
 from midwatch.service.audit import verification
 from midwatch.service.reports import details
 from midwatch.service.reports.details import RunDetail
@@ -61,7 +60,7 @@ def show_run(visit: VisitDep, run_id: str, offset: _Offset | None = None) -> Res
         window_size=output.WINDOW,
         following=offset is None,
         changes=changes,
-        denials=gateway_host.denials(*visit.asking, run_id),
+        denials=details.denials(*visit.asking, run_id),
         requests=verification.listing(*visit.asking, run=run_id, kind="request", limit=_LISTED),
         story=verification.listing(*visit.asking, run=run_id, limit=_STORY),
         temporal_url=_temporal_url(visit, detail),

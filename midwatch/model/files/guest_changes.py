@@ -7,7 +7,7 @@ from midwatch.model.files.entry import Entry
 from midwatch.model.files.ignore import Ignore
 from midwatch.model.files.scope import Scope
 from midwatch.model.files.tree import Change, Node, alike, fault, is_folder, same_content
-from midwatch.model.runs.run import RejectedPath
+from midwatch.model.files.types import RejectedPath
 from midwatch.model.units import KiB
 
 _RECORD_ROOM = 200 * KiB  # The record travels in one Temporal payload.

@@ -15,6 +15,11 @@ DEFAULT_WORKSPACE = "default"
 Progress = Callable[[int, int], None]  # Is told the bytes that are done, and their total.
 
 
+class RejectedPath(TypedDict):
+    path: str
+    reason: str
+
+
 class WorkspaceInfo(TypedDict):
     name: str
     id: str

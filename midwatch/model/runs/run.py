@@ -6,6 +6,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from midwatch.model.files.types import RejectedPath
 from midwatch.model.schedules.upcoming import Upcoming
 
 
@@ -69,11 +70,6 @@ class Outcome:
     reason: Reason | None = None
     message: str | None = None
     exit_code: int | None = None
-
-
-class RejectedPath(TypedDict):
-    path: str
-    reason: str
 
 
 class RunFiles(TypedDict):

@@ -16,21 +16,17 @@ from midwatch.gateway.dialling import verifying_context
 from midwatch.gateway.listener import Listener, listen
 from midwatch.gateway.session import AttemptSession, Limits, Shared
 from midwatch.gateway.tokens import Lease, Token
-from midwatch.model.access import Caller, Right
-from midwatch.model.errors import Fenced, NotFound
+from midwatch.model.errors import Fenced
 from midwatch.model.network.addresses import mapped_hosts
-from midwatch.model.network.egress_log import Batch, Denial
+from midwatch.model.network.egress_log import Batch
 from midwatch.model.runs.run import Attempt
 from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
-from midwatch.service import access
 from midwatch.service.attempts.gateway_store import SqlGatewayStore
 from midwatch.service.context import Context
 from midwatch.service.secrets.secret_store import credentials_for
-
-__all__ = ["HostGateway", "JobNetwork", "Token", "denials"]
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -192,15 +188,6 @@ class _Served:
         if self._unrecorded or last:
             await asyncio.to_thread(self._keeper.record, self._unrecorded, last=last)
         self._unrecorded = Batch()
-
-
-def denials(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> list[Denial]:
-    """What the gateway refused a run, in the order in which each kind first came."""
-    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
-    with ctx.db.read() as tx:
-        if not (run_id.isalnum() and runs.find(tx, tenant_id=tenant.id, id=run_id)):
-            raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
-        return egress.denials_of(tx, run_id)
 
 
 def _current(tx: Transaction, attempt: Attempt) -> Run:

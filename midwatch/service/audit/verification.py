@@ -12,11 +12,11 @@ from midwatch.model.audit.entry import Entry, Fault, Verification
 from midwatch.model.errors import Damaged, Invalid, NotFound
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.records import audit as records
+from midwatch.records import runs
 from midwatch.records.database import Transaction
 from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
-from midwatch.service.runs import requests
 from midwatch.storage import layout
 
 _log = structlog.get_logger()
@@ -54,7 +54,7 @@ def listing(
         conditions.append(_column.seq < int(after) if newest_first else _column.seq > int(after))
     with ctx.db.read() as tx:
         if run is not None:
-            conditions.append(_column.run_id == requests.named(tx, tenant.id, run).id)
+            conditions.append(_column.run_id == runs.named(tx, tenant.id, run).id)
         found = records.where(
             tx, tenant.id, *conditions, limit=limit + 1, newest_first=newest_first
         )

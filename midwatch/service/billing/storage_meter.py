@@ -12,10 +12,10 @@ from midwatch.model.units import format_money, format_time
 from midwatch.records import tenants, totals
 from midwatch.records.database import Transaction
 from midwatch.records.ledger import has_event
+from midwatch.records.packs import stored_bytes
 from midwatch.service import access
 from midwatch.service.billing import ledger, tiers
 from midwatch.service.context import Context
-from midwatch.service.workspaces.protected import stored_bytes
 
 
 def allowance(ctx: Context, caller: Caller, tenant_name: str) -> Allowance:

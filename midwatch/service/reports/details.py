@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from midwatch.model.access import Caller, Right
+from midwatch.model.network.egress_log import Denial
 from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView
 from midwatch.model.task import TaskSpec
-from midwatch.records import attempts, tasks, tenants
-from midwatch.records import runs as rows
+from midwatch.records import attempts, egress, runs, tasks, tenants
 from midwatch.records.attempts import AttemptRow
 from midwatch.records.runs import Run
 from midwatch.service import access
@@ -47,7 +47,7 @@ class TaskDetail:
 def run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> RunDetail:
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
-        found = requests.named(tx, tenant.id, run_id)
+        found = runs.named(tx, tenant.id, run_id)
         return RunDetail(
             requests.record(tx, found),
             found.actor,
@@ -70,7 +70,7 @@ def tenant_of_run(ctx: Context, caller: Caller, run_id: str) -> str | None:
     """For an operator, who may follow a link to any tenant's run."""
     caller.require(Right.OPERATE)
     with ctx.db.read() as tx:
-        found = rows.find(tx, id=run_id) if run_id.isalnum() else None
+        found = runs.find(tx, id=run_id) if run_id.isalnum() else None
         return tenants.get(tx, found.tenant_id).name if found else None
 
 
@@ -97,3 +97,10 @@ def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[StepTiming]
         following = (name for name in _ON_A_HOST if name not in tried[-1].steps)
         steps.append(StepTiming(next(following, "settle"), tried[-1].number, latest, None))
     return steps
+
+
+def denials(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> list[Denial]:
+    """The requests that the gateway denied, in the order in which each kind first occurred."""
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
+        return egress.denials_of(tx, runs.named(tx, tenant.id, run_id).id)

@@ -32,7 +32,7 @@ from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import scheduler
 from midwatch.service.runs.finalize import close
-from midwatch.service.runs.requests import get, named
+from midwatch.service.runs.requests import get
 
 TEMPORAL_ACTOR = "temporal"  # Whoever uses Temporal's UI, which does not tell us who that is.
 
@@ -180,7 +180,7 @@ def _changing(
 ) -> Iterator[tuple[Transaction, Run]]:
     tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
     with ctx.db.write(tenant.id) as tx:
-        yield tx, named(tx, tenant.id, run_id)
+        yield tx, runs.named(tx, tenant.id, run_id)
 
 
 def _over(run: Run) -> Conflict:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from midwatch.model.access import Caller, Right, Tenant
-from midwatch.model.errors import Conflict, Invalid, NotFound
+from midwatch.model.errors import Conflict, Invalid
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.page import Page, page_of
 from midwatch.model.runs.run import Record, Status, Trigger, no_files
@@ -19,7 +19,7 @@ from midwatch.service.context import Context
 from midwatch.service.runs.workflow_outbox import launch
 from midwatch.service.schedules.schedule_state import spec_in_force
 
-__all__ = ["enqueue", "get", "launch", "listing", "named", "record", "start"]
+__all__ = ["enqueue", "get", "launch", "listing", "record", "start"]
 
 _LAUNCH_PATIENCE = timedelta(seconds=5)  # After this, the reaper starts the workflow instead.
 
@@ -87,7 +87,7 @@ def enqueue(
 def get(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
-        return _record(named(tx, tenant.id, run_id), tenant.name)
+        return _record(runs.named(tx, tenant.id, run_id), tenant.name)
 
 
 def listing(
@@ -113,19 +113,11 @@ def listing(
         conditions.append(column.queued_at >= since)
     with ctx.db.read() as tx:
         if after is not None:
-            last = named(tx, tenant.id, after)
+            last = runs.named(tx, tenant.id, after)
             conditions.append(column.queued_at <= last.queued_at)
             conditions.append((column.queued_at < last.queued_at) | (column.id < last.id))
         found = runs.where(tx, *conditions, limit=limit + 1, newest_first=True)
     return page_of([_record(run, tenant.name) for run in found], limit, lambda run: run["id"])
-
-
-def named(tx: Transaction, tenant_id: str, run_id: str) -> Run:
-    """The run that a user asked for by its id."""
-    run = runs.find(tx, tenant_id=tenant_id, id=run_id) if run_id.isalnum() else None
-    if run is None:
-        raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
-    return run
 
 
 def record(tx: Transaction, run: Run) -> Record:

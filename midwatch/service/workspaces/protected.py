@@ -7,12 +7,9 @@ from midwatch.model.files.entry import Kind
 from midwatch.model.files.scope import is_protected
 from midwatch.model.files.tree import EMPTY, Node, diff
 from midwatch.model.units import KiB
-from midwatch.records.packs import stored_bytes
 from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 from midwatch.storage import layout
-
-__all__ = ["erase", "protected_files", "stored_bytes"]
 
 _LARGEST_PROTECTED, _MAX_PROTECTED = 256 * KiB, 500
 
