@@ -10,8 +10,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from midwatch.model.errors import MidwatchError, Unavailable
+from midwatch.service.background import in_background
 from midwatch.service.runs.ownership import Workflow
-from midwatch.service.threads import in_thread
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def this_workflow() -> Workflow:
 
 
 async def blocking(work: Callable[[], T], run_id: str | None = None) -> T:
-    return await joined(in_thread(work, run_id))
+    return await joined(in_background(work, run_id))
 
 
 async def joined(running: Future[T], progress: Callable[[], str] | None = None) -> T:

@@ -69,6 +69,12 @@ def state(tx: Transaction, tenant_id: str, task: str) -> ScheduleState | None:
     return next(iter(states_where(tx, _of(states, tenant_id, task))), None)
 
 
+def paused_tasks(tx: Transaction, tenant_id: str) -> list[str]:
+    return [
+        each.task for each in states_where(tx, states.c.tenant_id == tenant_id, states.c.paused)
+    ]
+
+
 def states_where(
     tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
 ) -> list[ScheduleState]:
@@ -100,6 +106,13 @@ def remove_state(tx: Transaction, tenant_id: str, task: str) -> None:
 
 def windows_of(tx: Transaction, tenant_id: str, task: str) -> list[ScheduleWindow]:
     return windows_where(tx, _of(windows, tenant_id, task))
+
+
+def overdue_windows(
+    tx: Transaction, before: datetime, limit: int | None = None
+) -> list[ScheduleWindow]:
+    """The windows with a due time up to then that is not yet known to have a run."""
+    return windows_where(tx, windows.c.cursor <= before, limit=limit)
 
 
 def windows_where(

@@ -15,11 +15,11 @@ from midwatch.sandbox.types import Ask, Exited, Job, Output
 from midwatch.service.attempts import syscalls
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.steps import StepState, sandbox_of, step
+from midwatch.service.background import in_background
 from midwatch.service.billing import tiers
 from midwatch.service.logs import LogWriter
 from midwatch.service.runs import gates
 from midwatch.service.sync import transfer
-from midwatch.service.threads import in_thread
 from midwatch.telemetry import metrics
 
 _LOOK_SECONDS = 0.2  # How often the run's row is read for orders.
@@ -151,7 +151,7 @@ class _Watch:
             self._sandbox.resume()
             grace = 0 if outcome.reason is Reason.DISK_LIMIT else _TERM_GRACE_SECONDS
             # In a thread, so that what the job says as it ends is still read.
-            in_thread(lambda: self._sandbox.stop_job(grace))
+            in_background(lambda: self._sandbox.stop_job(grace))
             self._give_up_at = time.monotonic() + _STOP_PATIENCE_SECONDS
         elif time.monotonic() > self._give_up_at:
             raise SandboxLost("The sandbox did not end its job when told to, and was removed.")

@@ -11,8 +11,8 @@ from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.registry import Sandboxes
 from midwatch.sandbox.types import SandboxSpec
 from midwatch.service.attempts.gateway_host import HostGateway
+from midwatch.service.background import in_background
 from midwatch.service.context import Context
-from midwatch.service.threads import in_thread
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Executor:
 
         with self._lock:
             if (step, attempt) not in self._running:
-                self._running[step, attempt] = in_thread(take_step, attempt.run_id)
+                self._running[step, attempt] = in_background(take_step, attempt.run_id)
             return self._running[step, attempt]
 
     def under_way(self, attempt: Attempt) -> list[Future[Any]]:

@@ -1,0 +1,51 @@
+"""Work that has no caller to report an error to, and therefore logs it."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TypeVar
+
+import structlog
+from structlog.contextvars import bound_contextvars
+
+from midwatch.model.errors import MidwatchError, Unavailable
+from midwatch.threads import in_thread
+
+T = TypeVar("T")
+
+_log = structlog.get_logger()
+
+
+def in_background(work: Callable[[], T], run_id: str | None = None) -> Future[T]:
+    """Run `work` in a thread. An error is logged even if nobody reads the future."""
+
+    def logged() -> T:
+        with bound_contextvars(**({"run_id": run_id} if run_id else {})):
+            try:
+                return work()
+            except Exception as error:
+                log_failure(error)
+                raise
+
+    return in_thread(logged)
+
+
+@contextmanager
+def isolated(**about: str) -> Iterator[None]:
+    """Log the failure of one item of a periodic job, so that the job goes on to the next.
+
+    An outage ends the pass instead, because it would fail every item.
+    """
+    try:
+        yield
+    except Unavailable:
+        raise
+    except Exception as error:
+        log_failure(error, **about)
+
+
+def log_failure(error: Exception, **about: str) -> None:
+    if isinstance(error, MidwatchError):
+        _log.warning("background work failed", error=str(error), **about)
+    else:
+        _log.error("background work failed", exc_info=error, **about)
