@@ -1,11 +1,11 @@
-"""The one step of pushing the ledger."""
+"""The activity that pushes ledger events to a billing system."""
 
 from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from midwatch.model.billing.export import STEP
+from midwatch.model.billing.export import ACTIVITY
 from midwatch.service.billing import export
 from midwatch.service.context import Context
 
@@ -14,15 +14,15 @@ class BillingSteps:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
 
-    @activity.defn(name=STEP)
+    @activity.defn(name=ACTIVITY)
     def push_events(self) -> bool:
-        """True if more events wait."""
-        done = export.push_round(self._ctx)
-        if done.trouble:
-            # While some events get through, this is a rate limit: no cause to back off further.
-            wait = done.wait or (timedelta(seconds=1) if done.sent else None)
+        """Send one batch. Returns True if more events are waiting."""
+        batch = export.push_batch(self._ctx)
+        if batch.error:
+            # If some events got through, this is a rate limit, so a longer backoff would not help.
+            wait = batch.retry_after or (timedelta(seconds=1) if batch.sent else None)
             raise ApplicationError(
-                f"The billing system did not take every event: {done.trouble}",
+                f"The billing system did not take every event: {batch.error}",
                 next_retry_delay=wait,
             )
-        return done.more
+        return batch.more

@@ -1,4 +1,4 @@
-"""Pushes the ledger to a billing system until nothing waits, however long that takes."""
+"""Pushes the ledger to a billing system until no event is left, retrying without limit."""
 
 from datetime import timedelta
 
@@ -6,18 +6,18 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 with workflow.unsafe.imports_passed_through():
-    from midwatch.model.billing.export import STEP, WORKFLOW
+    from midwatch.model.billing.export import ACTIVITY, WORKFLOW
 
-_ROUNDS_PER_HISTORY = 500
+_BATCHES_PER_HISTORY = 500
 
 
 @workflow.defn(name=WORKFLOW)
 class PushLedger:
     @workflow.run
     async def run(self) -> None:
-        for _ in range(_ROUNDS_PER_HISTORY):
+        for _ in range(_BATCHES_PER_HISTORY):
             more = await workflow.execute_activity(
-                STEP,
+                ACTIVITY,
                 result_type=bool,
                 summary="Send the next events of the ledger",
                 start_to_close_timeout=timedelta(minutes=3),

@@ -8,7 +8,7 @@ from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limi
 from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.fields import Instant
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.service.audit import verification
+from midwatch.service.audit import audit_entries, verification
 
 router = APIRouter(prefix=TENANT, tags=["audit"])
 
@@ -25,7 +25,7 @@ def list_audit_entries(
     limit: Limit = PAGE_SIZE,
 ) -> Page[Entry]:
     """Oldest first. `after` is an entry's `seq`."""
-    return verification.listing(
+    return audit_entries.listing(
         ctx, caller, tenant, run=run, kind=kind, since=since, after=after, limit=limit
     )
 

@@ -1,4 +1,4 @@
-"""What notices say, and when they are folded, tried again and given up."""
+"""The text of notifications, and the rules for coalescing and retrying them."""
 
 import re
 from collections.abc import Sequence
@@ -8,18 +8,18 @@ from typing_extensions import TypedDict
 
 from midwatch.model.text.escape import visible
 
-FOLD = timedelta(hours=1)  # A channel hears of one and the same trouble at most this often.
-GIVE_UP = timedelta(days=3)
+COALESCE_WINDOW = timedelta(hours=1)  # A channel gets repeats at most this often.
+MAX_RETRY_AGE = timedelta(days=3)
 
 TAIL_BYTES = 4096
 _TAIL_LINES = 10
 _LINE_LENGTH = 200
-_FIRST_RETRY = timedelta(seconds=5)
-_LONGEST_RETRY = timedelta(minutes=15)
-# What chats act on: @everyone, <!channel>, <https://link|label> and [label](link).
-_ACTIVE = re.compile(r"(?<![\w/])@(?=\w)|<(?=\S)|\](?=[(\[:])")
+_FIRST_RETRY_DELAY = timedelta(seconds=5)
+_MAX_RETRY_DELAY = timedelta(minutes=15)
+# Markup that chats interpret: @everyone, <!channel>, <https://link|label> and [label](link).
+_CHAT_MARKUP = re.compile(r"(?<![\w/])@(?=\w)|<(?=\S)|\](?=[(\[:])")
 
-Wording = tuple[str, str]  # A title and a body.
+Text = tuple[str, str]  # A title and a body.
 
 
 class ChannelInfo(TypedDict):
@@ -27,34 +27,34 @@ class ChannelInfo(TypedDict):
     service: str
     delivered_at: str | None
     error: str | None  # Why the latest delivery failed, if it did.
-    waiting: int  # Notices that are held back as repeats, or are to be tried again.
+    waiting: int  # Notifications that are held back as repeats, or are to be retried.
 
 
 def retry_delay(tries: int) -> timedelta:
-    return min(_FIRST_RETRY * (1 << min(tries - 1, 16)), _LONGEST_RETRY)
+    return min(_FIRST_RETRY_DELAY * (1 << min(tries - 1, 16)), _MAX_RETRY_DELAY)
 
 
-def failed(task: str, reason: str | None, message: str | None, attempts: int) -> Wording:
+def failed_text(task: str, reason: str | None, message: str | None, attempts: int) -> Text:
     tries = f", after {attempts} attempts" if attempts > 1 else ""
     return f"{task} failed", f"Reason: {reason}{tries}. {message or ''}".strip()
 
 
-def refused(task: str, reason: str | None, message: str | None) -> Wording:
+def refused_text(task: str, reason: str | None, message: str | None) -> Text:
     return f"{task} was refused", f"It did not run. Reason: {reason}. {message or ''}".strip()
 
 
-def recovered(task: str, failures: int) -> Wording:
+def recovered_text(task: str, failures: int) -> Text:
     return f"{task} recovered", f"It succeeded again, after {count(failures, 'run')} that did not."
 
 
-def denied(task: str, requests: int) -> Wording:
+def denied_text(task: str, requests: int) -> Text:
     return (
         f"{task} had {count(requests, 'request')} denied",
         "The gateway refused what the task's rules do not allow.",
     )
 
 
-def missed(task: str, times: Sequence[str]) -> Wording:
+def missed(task: str, times: Sequence[str]) -> Text:
     when = times[0] if len(times) == 1 else f"from {times[0]} to {times[-1]}"
     return (
         f"{task} missed {count(len(times), 'due time')}",
@@ -70,17 +70,17 @@ def why_missed(time: str) -> str:
 
 
 def last_lines(output: bytes) -> list[str]:
-    """The end of a job's output, short enough for any channel, and with nothing unseen in it."""
+    """The end of a job's output, short enough for any channel, with control characters escaped."""
     lines = output.decode(errors="replace").replace("\r\n", "\n").split("\n")
-    # A progress bar redraws its line; what a terminal would show is the last drawing.
+    # A progress bar redraws its line; keep the last version, as a terminal would.
     drawn = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
     shown = [visible(line.expandtabs(4)) for line in drawn[-_TAIL_LINES:]]
     return [line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}..." for line in shown]
 
 
-def inert(text: str) -> str:
-    """The same text to the eye, in which a chat finds no mention and no disguised link."""
-    return _ACTIVE.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
+def escape_chat_markup(text: str) -> str:
+    """Insert zero-width spaces, so that a chat service finds no mention and no labelled link."""
+    return _CHAT_MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
 def count(number: int, noun: str) -> str:

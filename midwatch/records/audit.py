@@ -1,4 +1,4 @@
-"""The audit trail: a chain of entries per tenant, and where each chain ends."""
+"""The audit log: a hash chain of entries per tenant, and the head of each chain."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -33,12 +33,12 @@ heads = sa.Table(
     metadata,
     tenant_column(primary_key=True),
     sa.Column("seq", sa.BigInteger, nullable=False),
-    sa.Column("baton", sa.LargeBinary, nullable=False),
+    sa.Column("baton", sa.LargeBinary, nullable=False),  # The chain state.
     sa.Column("anchored", sa.BigInteger, nullable=False, default=0),
 )
 
 _BATCH = 1000
-# Untyped, so that a row which someone has mangled is reported and does not stop the reading.
+# Untyped, so that a corrupted row is reported instead of failing the query.
 _RAW = sa.select(
     audit.c.seq,
     *(sa.cast(audit.c[name], sa.Text) for name in ("time", "actor", "run_id", "kind", "detail")),
@@ -57,7 +57,7 @@ def newest_seq(tx: Transaction, tenant_id: str) -> int:
     return int(newest.seq) if newest else 0
 
 
-def append(tx: Transaction, tenant_id: str, trail: Sequence[Linked], end: Head) -> None:
+def append(tx: Transaction, tenant_id: str, entries: Sequence[Linked], end: Head) -> None:
     rows = [
         {
             "tenant_id": tenant_id,
@@ -69,37 +69,54 @@ def append(tx: Transaction, tenant_id: str, trail: Sequence[Linked], end: Head) 
             "detail": entry["detail"],
             "link": link,
         }
-        for entry, link in trail
+        for entry, link in entries
     ]
     tx.execute(sa.insert(audit), rows)
-    statements.put(tx, heads, tenant_id=tenant_id, **end._asdict())
+    statements.put(tx, heads, tenant_id=tenant_id, seq=end.seq, baton=end.state)
 
 
-def where(
+def page(
     tx: Transaction,
     tenant_id: str,
-    *conditions: sa.ColumnElement[bool],
+    *,
     limit: int,
+    after: int | None = None,
     newest_first: bool = False,
+    run_id: str | None = None,
+    kind: str | None = None,
+    since: datetime | None = None,
 ) -> list[Linked]:
-    query = _RAW.where(audit.c.tenant_id == tenant_id, *conditions)
+    query = _RAW.where(audit.c.tenant_id == tenant_id)
+    if after is not None:
+        query = query.where(audit.c.seq < after if newest_first else audit.c.seq > after)
+    if run_id is not None:
+        query = query.where(audit.c.run_id == run_id)
+    if kind is not None:
+        query = query.where((audit.c.kind + ".").startswith(f"{kind}.", autoescape=True))
+    if since is not None:
+        query = query.where(audit.c.time >= since)
     order = audit.c.seq.desc() if newest_first else audit.c.seq
     return [_linked(row) for row in tx.execute(query.order_by(order).limit(limit))]
 
 
-def whole(tx: Transaction, tenant_id: str) -> Iterator[Linked]:
-    batch = where(tx, tenant_id, limit=_BATCH)
-    while batch:
+def every(tx: Transaction, tenant_id: str) -> Iterator[Linked]:
+    after = None
+    while batch := page(tx, tenant_id, limit=_BATCH, after=after):
         yield from batch
-        batch = where(tx, tenant_id, audit.c.seq > batch[-1].entry["seq"], limit=_BATCH)
+        after = batch[-1].entry["seq"]
+
+
+def link_at(tx: Transaction, tenant_id: str, seq: int) -> bytes | None:
+    row = statements.first(tx, _RAW, tenant_id=tenant_id, seq=seq)
+    return _linked(row).link if row else None
 
 
 def unanchored(tx: Transaction) -> list[str]:
-    """The tenants whose trail has grown since its head was last put in the bucket."""
+    """The tenants whose audit log has grown since its head was last put in the bucket."""
     return list(tx.scalars(sa.select(heads.c.tenant_id).where(heads.c.seq != heads.c.anchored)))
 
 
-def note_anchor(tx: Transaction, tenant_id: str, seq: int) -> None:
+def mark_anchored(tx: Transaction, tenant_id: str, seq: int) -> None:
     tx.execute(sa.update(heads).filter_by(tenant_id=tenant_id).values(anchored=seq))
 
 

@@ -1,4 +1,4 @@
-"""Each tenant's open month. Nothing new enters an earlier one, whatever a host's clock says."""
+"""Each tenant's open billing period. Nothing is added to an earlier one, even by a slow clock."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import metadata, tenant_column
 from midwatch.records.tenants import tenants
 
-books = sa.Table(
+periods = sa.Table(
     "books",
     metadata,
     tenant_column(primary_key=True),
@@ -21,23 +21,27 @@ books = sa.Table(
 class BillingPeriod:
     tenant_id: str
     month: str
-    announced: list[str]  # The quota notices that this month has had.
+    announced: list[str]  # The keys of the quota warnings that were sent in this month.
 
 
 def find(tx: Transaction, tenant_id: str) -> BillingPeriod | None:
-    row = tx.execute(sa.select(books).where(books.c.tenant_id == tenant_id)).first()
+    row = tx.execute(sa.select(periods).where(periods.c.tenant_id == tenant_id)).first()
     return BillingPeriod(**row._asdict()) if row else None
 
 
-def put(tx: Transaction, book: BillingPeriod) -> None:
-    change = {"month": book.month, "announced": book.announced}
-    insert = upsert(tx, books).on_conflict_do_update(index_elements=books.primary_key, set_=change)
-    tx.execute(insert, vars(book))
+def put(tx: Transaction, period: BillingPeriod) -> None:
+    change = {"month": period.month, "announced": period.announced}
+    insert = upsert(tx, periods).on_conflict_do_update(
+        index_elements=periods.primary_key, set_=change
+    )
+    tx.execute(insert, vars(period))
 
 
-def behind(tx: Transaction, month: str, tenant_id: str | None) -> list[str]:
-    """The tenants, of one or of all, for which an earlier month than this is still open."""
+def open_before(tx: Transaction, month: str, tenant_id: str | None) -> list[str]:
+    """The tenants whose open period is before `month`. `tenant_id` limits the search to one."""
     query = (
-        sa.select(tenants.c.id).outerjoin(books).where(sa.func.coalesce(books.c.month, "") < month)
+        sa.select(tenants.c.id)
+        .outerjoin(periods)
+        .where(sa.func.coalesce(periods.c.month, "") < month)
     )
     return list(tx.scalars(query.where(tenants.c.id == tenant_id) if tenant_id else query))

@@ -12,7 +12,7 @@ from midwatch.records.ledger import event_of, ledger
 from midwatch.records.schema import Time, metadata
 from midwatch.records.tenants import tenants
 
-# By format and not by URL: the same system at a new address must not get everything again.
+# Keyed by format, not by URL, so that a billing system at a new address is not sent old events.
 pushes = sa.Table(
     "pushes",
     metadata,
@@ -22,7 +22,7 @@ pushes = sa.Table(
     sa.Column("trouble", sa.Text),
 )
 
-parcels = sa.Table(
+requests = sa.Table(
     "parcels",
     metadata,
     sa.Column("parcel_id", sa.Text, primary_key=True),
@@ -36,82 +36,83 @@ parcels = sa.Table(
     sa.Index(None, "format", "refusal"),
 )
 
-_OWN = ("meter", "customer", "tries", "in_doubt_since", "refusal")
-_WAITING = parcels.c.refusal.is_(None)
+_REQUEST_FIELDS = ("meter", "customer", "tries", "in_doubt_since", "refusal")
+_WAITING = requests.c.refusal.is_(None)
 
 
 @dataclass(frozen=True)
-class Push:
+class Progress:
     format: Format
-    position: int = 0  # Events of the feed up to here have been made into parcels.
+    position: int = 0  # Events of the feed up to here have been queued as requests.
     sent: int = 0
-    trouble: str | None = None
+    error: str | None = None
 
 
-def push(tx: Transaction, form: Format) -> Push:
+def progress(tx: Transaction, form: Format) -> Progress:
     row = tx.execute(sa.select(pushes).filter_by(format=form)).first()
-    return Push(**row._asdict()) if row else Push(form)
+    return Progress(row.format, row.position, row.sent, row.trouble) if row else Progress(form)
 
 
-def put_push(tx: Transaction, state: Push) -> None:
-    insert = upsert(tx, pushes).values(vars(state))
-    tx.execute(insert.on_conflict_do_update(index_elements=pushes.primary_key, set_=vars(state)))
+def put_progress(tx: Transaction, state: Progress) -> None:
+    values = {"position": state.position, "sent": state.sent, "trouble": state.error}
+    insert = upsert(tx, pushes).values(format=state.format, **values)
+    tx.execute(insert.on_conflict_do_update(index_elements=pushes.primary_key, set_=values))
 
 
 def add(tx: Transaction, form: Format, new: Iterable[ExportRequest]) -> None:
     if rows := [
-        {"parcel_id": p.id, "format": form, "event_id": p.event.id, **_own(p)} for p in new
+        {"parcel_id": r.id, "format": form, "event_id": r.event.id, **_fields(r)} for r in new
     ]:
-        tx.execute(sa.insert(parcels), rows)
+        tx.execute(sa.insert(requests), rows)
 
 
 def update(tx: Transaction, changed: Iterable[ExportRequest]) -> None:
-    if rows := [{"which": parcel.id, **_own(parcel)} for parcel in changed]:
-        tx.execute(sa.update(parcels).where(parcels.c.parcel_id == sa.bindparam("which")), rows)
+    if rows := [{"which": request.id, **_fields(request)} for request in changed]:
+        tx.execute(sa.update(requests).where(requests.c.parcel_id == sa.bindparam("which")), rows)
 
 
-def remove(tx: Transaction, taken: Iterable[ExportRequest]) -> int:
-    ids = [parcel.id for parcel in taken]
-    return tx.execute(sa.delete(parcels).where(parcels.c.parcel_id.in_(ids))).rowcount
+def remove(tx: Transaction, ids: Iterable[str]) -> int:
+    return tx.execute(sa.delete(requests).where(requests.c.parcel_id.in_(ids))).rowcount
 
 
 def waiting(tx: Transaction, form: Format, limit: int) -> list[ExportRequest]:
-    """Those that keep failing come last, so that they hold up no other."""
-    return _some(tx, _of(form).where(_WAITING).order_by(parcels.c.tries, ledger.c.time), limit)
+    """Requests that keep failing come last, so that they do not block the others."""
+    query = _select(form).where(_WAITING)
+    return _fetch(tx, query.order_by(requests.c.tries, ledger.c.time), limit)
 
 
 def set_aside(tx: Transaction, form: Format, after: str, limit: int) -> list[ExportRequest]:
-    query = _of(form).where(~_WAITING, parcels.c.parcel_id > after)
-    return _some(tx, query.order_by(parcels.c.parcel_id), limit)
+    query = _select(form).where(~_WAITING, requests.c.parcel_id > after)
+    return _fetch(tx, query.order_by(requests.c.parcel_id), limit)
 
 
 def count(tx: Transaction, form: Format, *, aside: bool) -> int:
     which = ~_WAITING if aside else _WAITING
-    return tx.scalar(sa.select(sa.func.count()).where(parcels.c.format == form, which)) or 0
+    return tx.scalar(sa.select(sa.func.count()).where(requests.c.format == form, which)) or 0
 
 
-def release(tx: Transaction, form: Format) -> None:
-    """Have what was set aside sent again, to the billing id that its tenant has now."""
+def requeue(tx: Transaction, form: Format) -> None:
+    """Queue the requests that were set aside again, each with its tenant's current billing id."""
     current = (
         sa.select(tenants.c.billing_id)
-        .where(ledger.c.id == parcels.c.event_id, tenants.c.id == ledger.c.tenant_id)
+        .where(ledger.c.id == requests.c.event_id, tenants.c.id == ledger.c.tenant_id)
         .scalar_subquery()
     )
-    customer = sa.func.coalesce(current, parcels.c.customer)
-    change = sa.update(parcels).where(parcels.c.format == form, ~_WAITING)
+    customer = sa.func.coalesce(current, requests.c.customer)
+    change = sa.update(requests).where(requests.c.format == form, ~_WAITING)
     tx.execute(change.values(refusal=None, in_doubt_since=None, tries=0, customer=customer))
 
 
-def _own(parcel: ExportRequest) -> dict[str, Any]:
-    return {name: getattr(parcel, name) for name in _OWN}
+def _fields(request: ExportRequest) -> dict[str, Any]:
+    return {name: getattr(request, name) for name in _REQUEST_FIELDS}
 
 
-def _of(form: Format) -> sa.Select[*tuple[Any, ...]]:
-    return sa.select(parcels, ledger).join(ledger).where(parcels.c.format == form)
+def _select(form: Format) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(requests, ledger).join(ledger).where(requests.c.format == form)
 
 
-def _some(tx: Transaction, query: sa.Select[*tuple[Any, ...]], limit: int) -> list[ExportRequest]:
+def _fetch(tx: Transaction, query: sa.Select[*tuple[Any, ...]], limit: int) -> list[ExportRequest]:
     return [
-        ExportRequest(event_of(row), **{name: getattr(row, name) for name in _OWN})
+        ExportRequest(event_of(row), **{name: getattr(row, name) for name in _REQUEST_FIELDS})
         for row in tx.execute(query.limit(limit))
     ]

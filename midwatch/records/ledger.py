@@ -1,4 +1,4 @@
-"""The ledger: its events, which are only ever added, and the feed that puts them in order."""
+"""The ledger: its append-only events, and the feed that puts them in order."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ ledger = sa.Table(
     sa.Column("run_id", sa.Text),
 )
 
-# A number drawn at INSERT would make a bad cursor: 7 can commit after a reader has passed 8.
+# A number assigned at INSERT would be a bad cursor: 7 can commit after a reader has passed 8.
 # So an event gets its position only once it has committed, from one writer at a time.
 feed = sa.Table(
     "feed",
@@ -62,7 +62,7 @@ def count_after(tx: Transaction, position: int) -> int:
 
 
 def place(tx: Transaction, event_ids: list[str]) -> None:
-    """Put these at the end of the feed."""
+    """Give these events the next positions in the feed."""
     numbered = enumerate(event_ids, last_position(tx) + 1)
     if rows := [{"event": event_id, "position": position} for position, event_id in numbered]:
         tx.execute(sa.update(feed).where(feed.c.event_id == sa.bindparam("event")), rows)

@@ -1,5 +1,6 @@
-"""Channels, and the outbox of what is to be said on them."""
+"""Channels, and the outbox of notifications to send to them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -30,7 +31,7 @@ notices = sa.Table(
     sa.Column("title", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("run_id", sa.Text),
-    sa.Column("fold", sa.Text),
+    sa.Column("fold", sa.Text),  # The coalescing key.
     sa.Column("events", sa.Integer, nullable=False, default=1),
     sa.Column("posted_at", Time, nullable=False),
     sa.Column("send_at", Time, index=True),
@@ -40,7 +41,7 @@ notices = sa.Table(
         ["tenant_id", "channel"], [channels.c.tenant_id, channels.c.name], ondelete="CASCADE"
     ),
     sa.Index(None, "tenant_id", "channel", "fold"),
-    sqlite_autoincrement=True,  # A sender that outlives its notice must not meet its id again.
+    sqlite_autoincrement=True,  # A slow sender may still hold the id of a deleted row.
 )
 
 
@@ -63,8 +64,8 @@ class Notification:
     title: str
     body: str
     run_id: str | None
-    fold: str | None  # Notices that share this are repeats of each other.
-    events: int  # How many were folded into this one, itself included.
+    coalesce_key: str | None  # Notifications that share it are repeats of each other.
+    events: int  # How many were coalesced into this one, itself included.
     posted_at: datetime
     send_at: datetime | None  # None once it is sent.
     tries: int
@@ -95,35 +96,68 @@ def remove_channel(tx: Transaction, tenant_id: str, name: str) -> None:
     tx.execute(sa.delete(channels).filter_by(tenant_id=tenant_id, name=name))
 
 
-def add(tx: Transaction, **values: Any) -> None:
-    tx.execute(sa.insert(notices), values)
+def add(tx: Transaction, coalesce_key: str | None, **values: Any) -> None:
+    tx.execute(sa.insert(notices), {"fold": coalesce_key, **values})
 
 
-def update(tx: Transaction, *conditions: sa.ColumnElement[bool], **values: Any) -> int:
-    return tx.execute(sa.update(notices).where(*conditions).values(values)).rowcount
+def update(tx: Transaction, notification_id: int, **values: Any) -> None:
+    tx.execute(sa.update(notices).filter_by(id=notification_id).values(values))
 
 
-def remove(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> None:
-    tx.execute(sa.delete(notices).where(*conditions))
+def claim(tx: Transaction, seen: Notification, until: datetime) -> bool:
+    """Count a try and postpone the next. False if it was claimed or coalesced since it was read."""
+    change = sa.update(notices).filter_by(id=seen.id, tries=seen.tries, events=seen.events)
+    return tx.execute(change.values(tries=seen.tries + 1, send_at=until)).rowcount > 0
 
 
-def where(
-    tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[Notification]:
-    query = sa.select(notices).where(*conditions).order_by(notices.c.id).limit(limit)
-    return [Notification(**row._asdict()) for row in tx.execute(query)]
+def remove(tx: Transaction, notification_id: int) -> None:
+    tx.execute(sa.delete(notices).filter_by(id=notification_id))
 
 
-def count(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> int:
-    return tx.execute(sa.select(sa.func.count(notices.c.id)).where(*conditions)).scalar_one()
+def remove_sent(tx: Transaction, tenant_id: str, before: datetime) -> None:
+    tx.execute(sa.delete(notices).filter_by(tenant_id=tenant_id).where(notices.c.sent_at < before))
+
+
+def latest(tx: Transaction, tenant_id: str, channel: str, key: str) -> Notification | None:
+    """The channel's newest notification with that coalescing key."""
+    found = where(tx, _with_keys(tenant_id, [channel], [key]))
+    return found[-1] if found else None
+
+
+def end_coalescing(tx: Transaction, tenant_id: str, keys: Collection[str]) -> None:
+    """Drop the held-back repeats with these keys, so that the next one is sent at once."""
+    matching = _with_keys(tenant_id, [each.name for each in channels_of(tx, tenant_id)], keys)
+    held_back = (notices.c.tries == 0, notices.c.send_at > notices.c.posted_at)
+    tx.execute(sa.delete(notices).where(matching, *held_back))
+    tx.execute(sa.update(notices).where(matching).values(fold=None))
+
+
+def where(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[Notification]:
+    query = sa.select(notices).where(*conditions).order_by(notices.c.id)
+    return [Notification(*row) for row in tx.execute(query)]
+
+
+def count_unsent(tx: Transaction, tenant_id: str, channel: str) -> int:
+    query = sa.select(sa.func.count(notices.c.id)).filter_by(tenant_id=tenant_id, channel=channel)
+    return tx.execute(query.where(notices.c.send_at.is_not(None))).scalar_one()
 
 
 def ready(tx: Transaction, now: datetime, limit: int) -> list[Notification]:
-    """The oldest notice whose time has come, of each channel. Fresh ones go before retries."""
+    """Each channel's oldest notification that is due. First tries come before retries."""
     due = sa.select(*notices.c["id", "tenant_id", "channel"]).where(notices.c.send_at <= now)
-    # Picked first: to save itself the grouping, the database would walk all that was ever sent.
+    # Materialized, or the planner would scan every sent row to avoid sorting for the GROUP BY.
     picked = due.cte().prefix_with("MATERIALIZED").c
     oldest = sa.select(sa.func.min(picked.id)).group_by(picked.tenant_id, picked.channel)
     query = sa.select(notices).where(notices.c.id.in_(oldest))
     rows = tx.execute(query.order_by(notices.c.tries, notices.c.id).limit(limit))
-    return [Notification(**row._asdict()) for row in rows]
+    return [Notification(*row) for row in rows]
+
+
+def _with_keys(
+    tenant_id: str, channel_names: Collection[str], keys: Collection[str]
+) -> sa.ColumnElement[bool]:
+    return sa.and_(
+        notices.c.tenant_id == tenant_id,
+        notices.c.channel.in_(channel_names),
+        notices.c.fold.in_(keys),
+    )

@@ -54,7 +54,7 @@ def update(tx: Transaction, tenant_id: str, **values: Any) -> Tenant:
 
 
 def remove(tx: Transaction, tenant_id: str) -> None:
-    """Every row that belongs to the tenant goes with it."""
+    """The deletion cascades to every row that belongs to the tenant."""
     tx.execute(sa.delete(tenants).where(tenants.c.id == tenant_id))
 
 

@@ -49,7 +49,7 @@ class Total:
 
 
 def add(tx: Transaction, total: Total) -> None:
-    """Add to the row of the same key. The caller holds the tenant's turn to write."""
+    """Add to the row of the same key. The caller holds the tenant's write lock."""
     key = _key(total)
     before = tx.scalar(sa.select(totals.c.amounts).filter_by(**key))
     amounts = total.amounts + Amounts.load(before) if before else total.amounts
@@ -71,7 +71,7 @@ def page(
     after: Sequence[str] | None,
     limit: int,
 ) -> list[Total]:
-    """One tenant's sums, or with None everyone's, from after that place in ORDER."""
+    """One tenant's sums, or with None everyone's, starting after the key `after` in ORDER."""
     order = totals.c[ORDER]
     query = sa.select(totals).filter_by(month=month, grouping=grouping)
     if tenant_id:

@@ -4,20 +4,20 @@ import sqlalchemy as sa
 from midwatch.model.errors import Invalid
 from midwatch.records.audit import audit as entries
 from midwatch.records.audit import heads
-from midwatch.service.audit import audit_log, verification
+from midwatch.service.audit import audit_entries, audit_log, verification
 from midwatch.service.tenants import accounts
 from midwatch.storage import layout
 
 
-class Trail:
-    """Ten entries, and the means of someone who can write to the database but has no key."""
+class AuditLog:
+    """A log of ten entries, and ways to tamper with it in the database without the key."""
 
     def __init__(self, ctx, operator, name):
         self.ctx, self.operator = ctx, operator
         self.tenant = accounts.create(ctx, operator, name, "power")
-        self.grow(9)
+        self.append(9)
 
-    def grow(self, count=1):
+    def append(self, count=1):
         odd = {"text": "é\0\n\U0001f600", "numbers": {10: 0.1, 9: (1, None)}}
         with self.ctx.db.write(self.tenant.id) as tx:
             audit_log.record_many(self.ctx, tx, self.tenant.id, "ada", [("note", odd)] * count)
@@ -28,18 +28,18 @@ class Trail:
                 bound = sa.text(statement.replace("WHERE", "WHERE tenant_id = :tenant AND"))
                 tx.execute(bound, {"tenant": self.tenant.id})
 
-    def copy(self):
-        """Gives a function that puts the database's trail back as it is now."""
+    def snapshot(self):
+        """Returns a function that rolls the log in the database back to its present state."""
         with self.ctx.db.read() as tx:
             kept = {t: tx.execute(sa.select(t)).mappings().all() for t in (entries, heads)}
 
-        def put_back():
+        def roll_back():
             with self.ctx.db.write(self.tenant.id) as tx:
                 for table, rows in kept.items():
                     tx.execute(sa.delete(table))
                     tx.execute(sa.insert(table), [dict(row) for row in rows])
 
-        return put_back
+        return roll_back
 
     def verify(self, head=None):
         return verification.verify(self.ctx, self.operator, self.tenant.name, head)
@@ -52,7 +52,7 @@ class Trail:
 
 @pytest.fixture
 def chain(ctx, operator):
-    return Trail(ctx, operator, "acme")
+    return AuditLog(ctx, operator, "acme")
 
 
 def altered(*numbers):
@@ -79,19 +79,22 @@ TAMPERINGS = [
     ),
     (
         ["DELETE FROM audit WHERE seq > 7", "UPDATE audit_heads SET seq = 7 WHERE true"],
-        ["The trail did not end with entry 7 as it is now."],
+        ["The audit log did not end with entry 7 as it is now."],
     ),
-    (["DELETE FROM audit_heads WHERE true"], ["The trail did not end with entry 10 as it is now."]),
+    (
+        ["DELETE FROM audit_heads WHERE true"],
+        ["The audit log did not end with entry 10 as it is now."],
+    ),
 ]
 
 
 def check_every_tampering(ctx, operator):
     for number, (statements, problems) in enumerate(TAMPERINGS):
-        chain = Trail(ctx, operator, f"tenant-{number}")
+        chain = AuditLog(ctx, operator, f"tenant-{number}")
         assert chain.problems() == []
         chain.sql(*statements)
         assert chain.problems() == problems
-        chain.grow(5)
+        chain.append(5)
         assert chain.problems(), f"Later entries covered up {statements}"
 
 
@@ -108,42 +111,42 @@ class TestOnPostgres:
         check_every_tampering(ctx, operator)
 
 
-def test_a_mangled_row_is_reported_and_can_still_be_listed(chain, ctx, operator):
+def test_a_corrupted_row_is_reported_and_can_still_be_listed(chain, ctx, operator):
     chain.sql("UPDATE audit SET detail = '{', time = 'never' WHERE seq = 2")
     assert chain.problems() == altered(2)
-    assert verification.listing(ctx, operator, "acme")["items"][1]["detail"] == {"unreadable": "{"}
+    assert audit_entries.listing(ctx, operator, "acme")["items"][1]["detail"] == {"unreadable": "{"}
 
 
-def test_an_emptied_trail_is_found(chain):
+def test_an_emptied_log_is_found(chain):
     chain.sql("DELETE FROM audit WHERE true", "DELETE FROM audit_heads WHERE true")
     assert chain.problems() == ["Every entry was removed, even that of the tenant's creation."]
 
 
-def test_the_anchor_finds_a_database_that_was_put_back_and_never_forgets_it(chain, ctx):
-    put_back = chain.copy()
-    chain.grow(2)
+def test_the_anchor_finds_a_database_that_was_rolled_back_and_the_log_records_it(chain, ctx):
+    roll_back = chain.snapshot()
+    chain.append(2)
     verification.anchor(ctx)
     assert (chain.verify()["anchored"], chain.problems()) == (12, [])
-    put_back()
+    roll_back()
     assert chain.problems() == ["Entries 11 to 12 were cut off the end."]
-    chain.grow(3)
+    chain.append(3)
     assert chain.problems() == ["Entry 12 is not the one that the anchor in the bucket names."]
     verification.anchor(ctx)
-    assert chain.problems() == ["Before entry 14, a trail of 12 entries was cut or replaced."]
+    assert chain.problems() == ["Before entry 14, a log of 12 entries was cut or replaced."]
 
 
-def test_only_a_head_kept_elsewhere_finds_database_and_bucket_put_back_together(chain, ctx):
-    put_back = chain.copy()
-    chain.grow(2)
+def test_only_a_head_kept_elsewhere_finds_database_and_bucket_rolled_back_together(chain, ctx):
+    roll_back = chain.snapshot()
+    chain.append(2)
     verification.anchor(ctx)
     head = chain.verify()["head"]
-    chain.grow()
+    chain.append()
     assert chain.problems(head) == []
-    put_back()
+    roll_back()
     ctx.bucket.delete([found.name for found in ctx.bucket.list(layout.tenant(chain.tenant.id))])
     assert chain.problems() == []
     assert chain.problems(head) == ["Entries 11 to 12 were cut off the end."]
-    with pytest.raises(Invalid, match="no head of a trail"):
+    with pytest.raises(Invalid, match="not an audit log head"):
         chain.verify("12")
 
 
@@ -151,16 +154,16 @@ def test_a_damaged_anchor_is_reported_and_not_written_over(chain, ctx):
     verification.anchor(ctx)
     [anchor] = ctx.bucket.list(layout.tenant(chain.tenant.id))
     ctx.bucket.put(anchor.name, ctx.bucket.get(anchor.name)[:-1])
-    chain.grow()
+    chain.append()
     verification.anchor(ctx)
-    assert chain.problems() == ["The trail's anchor in the bucket is damaged."]
+    assert chain.problems() == ["The audit log's anchor in the bucket is damaged."]
 
 
-def test_a_long_trail_is_checked_to_its_end_and_read_in_pages(chain, ctx, operator):
-    chain.grow(2500)
+def test_a_long_log_is_checked_to_its_end_and_read_in_pages(chain, ctx, operator):
+    chain.append(2500)
     chain.sql("UPDATE audit SET kind = 'gate.asked' WHERE seq = 2400")
     assert chain.problems() == altered(2400)
-    page = verification.listing(ctx, operator, "acme", after="7", limit=2)
+    page = audit_entries.listing(ctx, operator, "acme", after="7", limit=2)
     assert ([entry["seq"] for entry in page["items"]], page["next"]) == ([8, 9], "9")
     for kind, count in (("gate", 1), ("gate.asked", 1), ("gat", 0), ("g_te", 0)):
-        assert len(verification.listing(ctx, operator, "acme", kind=kind)["items"]) == count
+        assert len(audit_entries.listing(ctx, operator, "acme", kind=kind)["items"]) == count

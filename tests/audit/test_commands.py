@@ -8,7 +8,7 @@ from midwatch.records.audit import audit
 from tests.support import eventually
 
 
-def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstreams):
+def test_a_run_is_described_in_order_and_the_audit_log_holds_no_secret(midwatch, upstreams):
     host, value = upstreams.host().serve(), "real-value-7c1f0b9e2d"
     midwatch.client.secrets.set("API_KEY", value, hosts=[host.name])
     command = (
@@ -19,7 +19,7 @@ def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstre
     record = midwatch("run", task, json=True)
     token = midwatch("logs", record["id"]).stdout.split()[-1][-40:]
 
-    story = midwatch("audit", "--run", record["id"]).stdout
+    text = midwatch("audit", "--run", record["id"]).stdout
     in_order = [
         rf"Started revision \w+ of {task} on request; key:\w+ had approved it",
         "a fresh sandbox",
@@ -30,9 +30,9 @@ def test_a_run_reads_as_its_story_and_the_trail_holds_no_secret(midwatch, upstre
         "Saved version 1 of default: added out.txt",
         "The run succeeded",
     ]
-    assert re.search(".*".join(in_order), story, re.S), story
-    assert "Ran seq" in story
-    assert "opened /workspace/out.txt for writing" in story
+    assert re.search(".*".join(in_order), text, re.S), text
+    assert "Ran seq" in text
+    assert "opened /workspace/out.txt for writing" in text
 
     export = midwatch("audit", "--jsonl").stdout
     entries = [json.loads(line) for line in export.splitlines()]
@@ -57,7 +57,7 @@ def test_verify_exits_1_and_names_the_entry(ctx, tenant, owner):
     assert "eve\\x1b[2J" in owner("audit").stdout
 
 
-def test_approvals_and_changes_of_secrets_and_keys_are_in_the_trail(owner):
+def test_approvals_and_changes_of_secrets_and_keys_are_in_the_audit_log(owner):
     client = owner.client
     [before] = list(client.audit.entries())[-1:]
     client.tasks.revoke(owner.task(command="true"))

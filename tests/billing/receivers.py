@@ -1,4 +1,4 @@
-"""Billing systems on loopback, which keep the rules that Stripe and OpenMeter document."""
+"""Billing systems on loopback, which follow the rules that Stripe and OpenMeter document."""
 
 import json
 import threading
@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from cloudevents.core.bindings.http import HTTPMessage, from_structured_event
 
 KEY = "rk_test_0123456789"
-HANG_UP = "take the event, then hang up without an answer"
+HANG_UP = "accept the event, then hang up without an answer"
 
 
 class Receiver:
@@ -31,7 +31,7 @@ class Stripe(Receiver):
         self.totals = Counter()
         self._identifiers = {}
 
-    def take(self, media_type, body):
+    def receive(self, media_type, body):
         assert media_type == "application/x-www-form-urlencoded"
         form = dict(parse_qsl(body.decode(), strict_parsing=True))
         identifier, customer = form["identifier"], form["payload[stripe_customer_id]"]
@@ -59,7 +59,7 @@ class OpenMeter(Receiver):
         super().__init__()
         self.events = []
 
-    def take(self, media_type, body):
+    def receive(self, media_type, body):
         assert media_type == "application/cloudevents+json"
         from_structured_event(HTTPMessage({"content-type": media_type}, body))
         self.events.append(json.loads(body))
@@ -83,7 +83,7 @@ def listening(receiver):
                 if isinstance(fault, int):
                     status, text = fault, f"Not now, {self.headers['Authorization']}"
                 else:
-                    status, text = receiver.take(self.headers["Content-Type"], body)
+                    status, text = receiver.receive(self.headers["Content-Type"], body)
             if fault != HANG_UP:
                 self.send_response(status)
                 if status == 429:

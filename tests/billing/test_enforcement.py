@@ -81,7 +81,7 @@ def test_only_time_in_which_the_job_could_work_is_billed(ctx, operator, acme, si
 
 
 @on_both_databases
-def test_a_run_that_the_platform_lost_gives_back_its_place_but_not_its_spend(
+def test_a_run_that_the_platform_lost_releases_its_quota_but_not_its_spend(
     ctx, operator, acme, sim, tiers_file
 ):
     tiers_file.write_text("[small]\nruns_per_month = 1\n")

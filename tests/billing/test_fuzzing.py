@@ -1,4 +1,4 @@
-"""Schemathesis, seeded and short. `FUZZ_EXAMPLES=300 FUZZ_SEED=2` looks longer and elsewhere."""
+"""Schemathesis, seeded and short. `FUZZ_EXAMPLES=300 FUZZ_SEED=2` tries more and other cases."""
 
 import os
 
@@ -13,8 +13,8 @@ from midwatch.api.dependencies import TENANT
 from midwatch.model.files import transfer
 from midwatch.records.notifications import channels
 from midwatch.service.tenants import suspension
-from tests.billing.furnished import furnish
 from tests.billing.routes import routes_of
+from tests.billing.sample_tenant import create_sample_tenant
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 4))
 SEED = int(os.environ.get("FUZZ_SEED", 1))
@@ -24,18 +24,18 @@ schemathesis.serializer.alias(transfer.MEDIA_TYPE, "application/octet-stream")
 
 @pytest.fixture
 def database():
-    """It is the stricter one: SQLite takes a NUL, and any number in any column."""
+    """PostgreSQL is stricter: SQLite takes a NUL, and any number in any column."""
     return "postgresql"
 
 
 @pytest.fixture
 def names(temporal, ctx, clock, monkeypatch):
     monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
-    return furnish(ctx, "fuzzed")[1]
+    return create_sample_tenant(ctx, "fuzzed")[1]
 
 
-def ends_things(operation):
-    """Sorts last what would leave later requests with nothing to work on."""
+def destructive_last(operation):
+    """A sort key that puts destructive operations last, so that the others have data to work on."""
     method = operation.method.upper()
     return operation.path == TENANT, method == "DELETE", method != "GET"
 
@@ -52,9 +52,9 @@ def faults_of(operation, names, send):
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(cases, strategies.sampled_from([None, *names]))
-    def fuzz(case, left_to_chance):
+    def fuzz(case, randomized):
         # With more than one made-up name in the path, a request would end at the first look-up.
-        real = set(case.path_parameters or ()) & set(names) - {left_to_chance}
+        real = set(case.path_parameters or ()) & set(names) - {randomized}
         case.path_parameters.update({name: names[name] for name in real})
         if "wait" in case.query:
             case.query["wait"] = 0
@@ -70,7 +70,7 @@ def faults_of(operation, names, send):
 def test_no_request_makes_the_server_fail(ctx, names, url, operator_key):
     schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
     schema.config.generation.update(with_security_parameters=False)
-    operations = sorted((each.ok() for each in schema.get_all_operations()), key=ends_things)
+    operations = sorted((each.ok() for each in schema.get_all_operations()), key=destructive_last)
 
     def send(case):
         reply = case.call(headers={"Authorization": f"Bearer {operator_key}"}, timeout=120)
@@ -84,13 +84,13 @@ def test_no_request_makes_the_server_fail(ctx, names, url, operator_key):
     assert not faults, "\n".join(faults)
 
 
-def test_no_awkward_value_makes_the_server_fail(names, url, operator_key):
-    """Chance seldom gets one of these past the checks on all the other values."""
+def test_no_edge_case_value_makes_the_server_fail(names, url, operator_key):
+    """Random cases rarely combine one of these with valid values for everything else."""
     headers = {"Authorization": f"Bearer {operator_key}"}
     with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as http:
         faults = []
-        for route in sorted(routes_of(http.get("/openapi.json").json()), key=ends_things):
-            for request in route.awkward_requests(names):
+        for route in sorted(routes_of(http.get("/openapi.json").json()), key=destructive_last):
+            for request in route.edge_case_requests(names):
                 # A server that has failed hangs up, which the next request must not run into.
                 request["headers"]["Connection"] = "close"
                 if http.request(**request).status_code >= 500:

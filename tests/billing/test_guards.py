@@ -1,4 +1,4 @@
-"""Calls every route of the OpenAPI document as everyone who might.
+"""Calls every route of the OpenAPI document with every kind of key.
 
 A route that is not listed here is held to the strictest rule that fits it: a tenant's things are
 read by its keys and changed by its owner, and all else is the operator's.
@@ -14,8 +14,8 @@ from midwatch.api.app import create_app
 from midwatch.api.dependencies import TENANT, CallerDep
 from midwatch.model.access import Role
 from midwatch.service.tenants import accounts, api_keys
-from tests.billing.furnished import furnish, rows_of
 from tests.billing.routes import routes_of
+from tests.billing.sample_tenant import create_sample_tenant, rows_of
 from tests.support.serving import serving
 
 OPERATOR = {Role.OPERATOR}
@@ -67,13 +67,13 @@ def allowed(route):
     return EXCEPTIONS.get(str(route).replace(TENANT, "~"), default)
 
 
-class Walk:
+class RouteChecker:
     def __init__(self, ctx, operator, url):
         self.http = httpx.Client(base_url=url, trust_env=False, timeout=120)
         self.routes = routes_of(self.http.get("/openapi.json").json())
         accounts.bootstrap(ctx)
-        self.tenant, self.names = furnish(ctx, "victim")
-        furnish(ctx, "other")
+        self.tenant, self.names = create_sample_tenant(ctx, "victim")
+        create_sample_tenant(ctx, "other")
 
         def key(role, tenant):
             return api_keys.create(ctx, operator, None if role.spans_tenants else tenant, role)[
@@ -92,12 +92,12 @@ class Walk:
     def gaps(self):
         """Each call that should have been refused, and was not."""
         for route in self.routes:
-            for who, key, names, refusals in self._intruders(route):
+            for who, key, names, refusals in self._unauthorized_callers(route):
                 reply = self.call(route, key, **names)
                 if reply.status_code not in refusals:
                     yield f"{route} gave {who} {reply.status_code} {reply.text[:150]}"
 
-    def _intruders(self, route):
+    def _unauthorized_callers(self, route):
         yield "no key", None, {}, {401}
         yield "an unknown key", "mw_0_0", {}, {401}
         for role in set(Role) - allowed(route):
@@ -110,41 +110,45 @@ class Walk:
 
 
 @pytest.fixture
-def walk(temporal, ctx, operator, clock, url):
-    walk = Walk(ctx, operator, url)
-    with closing(walk.http):
-        yield walk
+def checker(temporal, ctx, operator, clock, url):
+    checker = RouteChecker(ctx, operator, url)
+    with closing(checker.http):
+        yield checker
 
 
-def test_no_route_serves_a_key_that_it_should_not(ctx, walk):
-    unknown = {name for route in walk.routes for name in route.path_names} - IDS - NAMES
-    assert not unknown, "Give these parameters a real value in `furnish`, and list them above."
-    before = rows_of(ctx, walk.tenant)
-    gaps = "\n".join(walk.gaps())
+def test_no_route_serves_a_key_that_it_should_not(ctx, checker):
+    unknown = {name for route in checker.routes for name in route.path_names} - IDS - NAMES
+    assert not unknown, (
+        "Give these parameters a real value in `create_sample_tenant`, and list them above."
+    )
+    before = rows_of(ctx, checker.tenant)
+    gaps = "\n".join(checker.gaps())
     assert not gaps, gaps
 
-    # In its own tenant, the other's names and ids lead a key to nothing of the other's.
-    for route in (route for route in walk.routes if Role.OWNER in allowed(route)):
-        filters = {name: walk.names[name] for name in IDS if route.takes(name)}
-        reply = walk.call(route, walk.foreign[Role.OWNER], filters, tenant="other")
+    # A key that uses the victim's names and ids in its own tenant reaches none of its data.
+    for route in (route for route in checker.routes if Role.OWNER in allowed(route)):
+        filters = {name: checker.names[name] for name in IDS if route.takes(name)}
+        reply = checker.call(route, checker.foreign[Role.OWNER], filters, tenant="other")
         assert reply.status_code < 500, route
         if reply.is_success and route.method == "GET":
-            assert not any(mark in reply.text for mark in ("victim wrote", walk.tenant.id)), route
-            assert walk.names["run"] not in reply.text, route
-    assert rows_of(ctx, walk.tenant) == before
+            assert not any(mark in reply.text for mark in ("victim wrote", checker.tenant.id)), (
+                route
+            )
+            assert checker.names["run"] not in reply.text, route
+    assert rows_of(ctx, checker.tenant) == before
 
 
-def test_every_route_serves_the_roles_that_it_should(walk):
-    """This is also what shows that the requests which others were refused are sound."""
-    for route in sorted(walk.routes, key=lambda route: route.method != "GET"):
+def test_every_route_serves_the_roles_that_it_should(checker):
+    """This also shows that the requests that other keys were refused are valid."""
+    for route in sorted(checker.routes, key=lambda route: route.method != "GET"):
         names = {"tenant": "nobody"} if str(route) == f"DELETE {TENANT}" else {}
         for role in sorted(allowed(route)):
-            reply = walk.call(route, walk.keys[role], **names)
+            reply = checker.call(route, checker.keys[role], **names)
             assert reply.status_code not in (401, 403, 500), f"{route} as {role}: {reply.text}"
             assert reply.is_success or route.method != "GET", f"{route} as {role}: {reply.text}"
 
 
-def test_the_walk_finds_a_route_that_forgets_its_check(temporal, ctx, operator, clock):
+def test_the_checker_finds_a_route_that_forgets_its_check(temporal, ctx, operator, clock):
     app = create_app(ctx)
 
     @app.post(TENANT + "/runs/{run}/forgetful")
@@ -152,10 +156,10 @@ def test_the_walk_finds_a_route_that_forgets_its_check(temporal, ctx, operator, 
         pass
 
     with serving(app) as url:
-        walk = Walk(ctx, operator, url)
-        walk.routes = [route for route in walk.routes if "forgetful" in route.path]
-        with closing(walk.http):
-            served = sorted(gap.partition(" gave ")[2] for gap in walk.gaps())
+        checker = RouteChecker(ctx, operator, url)
+        checker.routes = [route for route in checker.routes if "forgetful" in route.path]
+        with closing(checker.http):
+            served = sorted(gap.partition(" gave ")[2] for gap in checker.gaps())
     assert served == [
         "another tenant's developer 200 null",
         "another tenant's owner 200 null",

@@ -22,14 +22,14 @@ def test_a_key_works_until_it_is_revoked_and_is_stored_nowhere(ctx, acme, url, c
     assert new["id"].encode() in stored
     assert new["key"][-32:].encode() not in stored
     with ctx.db.read() as tx:
-        trail = sa.select(audit.c.kind, audit.c.actor).filter_by(tenant_id=acme.id)
-        assert tx.execute(trail.order_by(audit.c.seq)).all()[-1] == (
+        entries = sa.select(audit.c.kind, audit.c.actor).filter_by(tenant_id=acme.id)
+        assert tx.execute(entries.order_by(audit.c.seq)).all()[-1] == (
             "key.revoked",
             f"key:{new['id']} (laptop)",
         )
 
 
-def test_an_owner_can_neither_make_nor_end_a_key_beyond_its_tenant(acme, url, client):
+def test_an_owner_can_neither_create_nor_revoke_a_key_beyond_its_tenant(acme, url, client):
     client.tenants.create("bolt", "small")
     foreign = [client.for_tenant("bolt").keys.create("owner"), client.keys.create("billing")]
     with Client(url, client.for_tenant("acme").keys.create("owner")["key"]) as owner:

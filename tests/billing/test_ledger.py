@@ -29,21 +29,21 @@ def test_memory_time_is_exact_for_any_whole_number_of_mebibytes():
 
 @on_both_databases
 def test_usage_is_the_sum_of_the_events_by_month_day_and_task(ctx, operator, clock):
-    chance = random.Random(8)
+    rng = random.Random(8)
     owners = [accounts.create(ctx, operator, name, "large") for name in ("acme", "bolt")]
     for when in ("01-30T23:59", "01-31T00:00", "01-31T23:59", "02-01T00:00"):
         clock.set(f"2025-{when}")
-        accounts.set_tier(ctx, operator, "acme", chance.choice(["large", "power"]))
+        accounts.set_tier(ctx, operator, "acme", rng.choice(["large", "power"]))
         for _ in range(10):
-            run = admit(ctx, chance.choice(owners), chance.choice("abc"), memory=333 * MiB)
+            run = admit(ctx, rng.choice(owners), rng.choice("abc"), memory=333 * MiB)
             counts = ("sandbox_ms", "egress_bytes", "input_tokens", "output_tokens")
             costs = ("model_cost", "shared_model_cost")
             settle(
                 ctx,
                 run,
-                **{name: chance.randrange(10**10) for name in counts},
+                **{name: rng.randrange(10**10) for name in counts},
                 # Two of these would overflow a sum in SQL, and one has more digits than a float.
-                **{name: Decimal(chance.randrange(9 * 10**18)).scaleb(-12) for name in costs},
+                **{name: Decimal(rng.randrange(9 * 10**18)).scaleb(-12) for name in costs},
             )
     events = feed.events(ctx, operator)["events"]
     assert len(events) == 40
@@ -84,7 +84,7 @@ def test_a_month_is_final_once_its_last_run_has_settled(ctx, operator, acme, clo
     assert summary(ctx, operator) == [("small", 0, 5, False)]
     january = usage.rows(ctx, operator, None, "2025-01")
 
-    # None of this reaches back: a host whose clock is behind, a repeat, the operator's changes.
+    # January stays the same after a slow clock, a repeated settlement and the operator's changes.
     behind = settle(ctx, admit(ctx, acme, now=late.admitted_at))
     assert f"{behind.admitted_at:%F %T}" == "2025-02-01 00:00:00"
     settle(ctx, late)

@@ -2,7 +2,6 @@ import os
 from decimal import Decimal
 
 import pytest
-import sqlalchemy as sa
 
 from midwatch.model.errors import OverLimit
 from midwatch.records import notifications
@@ -13,18 +12,19 @@ from tests.workspaces.desk import Desk
 
 
 @pytest.fixture
-def heard(ctx, acme):
-    """The notices that the tenant has been sent since the last look."""
+def warnings(ctx, acme):
+    """Returns the notifications that were queued for the tenant since the last call."""
     with ctx.db.write(acme.id) as tx:
         notifications.put_channel(tx, acme.id, "ops", "test", b"")
 
-    def heard():
+    def warnings():
         with ctx.db.write(acme.id) as tx:
-            posted = notifications.where(tx, sa.true())
-            notifications.remove(tx, sa.true())
-        return [f"{notice.title}. {notice.body}" for notice in posted]
+            queued = notifications.where(tx)
+            for warning in queued:
+                notifications.remove(tx, warning.id)
+        return [f"{warning.title}. {warning.body}" for warning in queued]
 
-    return heard
+    return warnings
 
 
 @on_both_databases
@@ -46,43 +46,45 @@ def test_storage_is_entered_once_a_day_and_a_month_shows_its_peak(ctx, operator,
     assert (january["runs"], january["final"]) == (0, True)
 
 
-def test_a_tenant_hears_once_at_80_and_once_at_100_percent_of_its_runs(
-    ctx, operator, acme, clock, heard, tiers_file
+def test_a_tenant_is_warned_once_at_80_and_once_at_100_percent_of_its_runs(
+    ctx, operator, acme, clock, warnings, tiers_file
 ):
     for _ in range(3):
         finished(ctx, acme)
-    assert heard() == []
-    settle(ctx, admit(ctx, acme), started_at=None)  # Given back, so 80% is reached twice.
+    assert warnings() == []
+    settle(
+        ctx, admit(ctx, acme), started_at=None
+    )  # Its quota is released, so 80% is reached twice.
     finished(ctx, acme)
-    assert heard() == [
+    assert warnings() == [
         "acme has used 80% of this month's runs. That is 4 of the 5 that the small tier allows. "
         "Beyond that, runs are refused until 2025-02-01 (UTC). The operator can raise the tier."
     ]
     finished(ctx, acme)
-    assert ["100%" in notice for notice in heard()] == [True]
+    assert ["100%" in warning for warning in warnings()] == [True]
 
     tiers_file.write_text("[small]\nruns_per_month = 5\n[large]\nruns_per_month = 6\n")
     accounts.set_tier(ctx, operator, "acme", "large")
     finished(ctx, acme)
-    assert ["6 of the 6" in notice for notice in heard()] == [True]
+    assert ["6 of the 6" in warning for warning in warnings()] == [True]
     clock.set("2025-02-01T00:00")
     for _ in range(6):
         finished(ctx, acme)
-    assert len(heard()) == 2
+    assert len(warnings()) == 2
 
 
-def test_a_tenant_hears_when_shared_spend_or_storage_is_near_its_limit(
-    ctx, acme, heard, tiers_file
+def test_a_tenant_is_warned_when_shared_spend_or_storage_is_near_its_limit(
+    ctx, acme, warnings, tiers_file
 ):
     tiers_file.write_text('[small]\nshared_spend_per_month = 1\nstorage = "100KiB"\n')
     for dollars in ("0.79", "0.01", "0.01"):
         finished(ctx, acme, shared_model_cost=Decimal(dollars))
-    assert ["$0.8 of the $1" in notice for notice in heard()] == [True]
+    assert ["$0.8 of the $1" in warning for warning in warnings()] == [True]
 
     desk = Desk(ctx, acme)
-    for name, size, news in (("a", 1000, []), ("b", 85_000, [True]), ("c", 10, [])):
+    for name, size, expected in (("a", 1000, []), ("b", 85_000, [True]), ("c", 10, [])):
         desk.push({name: os.urandom(size)})
         storage_meter.read_storage(ctx)
-        assert ["80% of its storage" in notice for notice in heard()] == news
+        assert ["80% of its storage" in warning for warning in warnings()] == expected
     with pytest.raises(OverLimit, match="100"):
         desk.push({"d": os.urandom(30_000)})

@@ -6,7 +6,7 @@ import pytest
 from temporalio.worker import Worker
 
 from midwatch.activities.billing import BillingSteps
-from midwatch.model.billing.export import wait_asked
+from midwatch.model.billing.export import parse_retry_after
 from midwatch.model.errors import Invalid
 from midwatch.model.runs.temporal_names import TASK_QUEUE
 from midwatch.service.billing import export, export_http, feed
@@ -39,10 +39,10 @@ def openmeter(ctx):
 
 
 def push_all(ctx):
-    assert any(not export.push_round(ctx).more for _ in range(20))
+    assert any(not export.push_batch(ctx).more for _ in range(20))
 
 
-def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
+def test_the_workflow_retries_after_faults_and_stripe_counts_each_run_once(
     temporal, ctx, operator, acme, stripe
 ):
     meters = ("runs", "sandbox_milliseconds", "mib_milliseconds", "shared_model_microdollars")
@@ -87,19 +87,19 @@ def test_the_workflow_rides_out_faults_and_stripe_counts_each_run_once(
 def test_an_endpoint_gets_the_feeds_events_once_across_an_outage_and_a_move(
     ctx, operator, acme, openmeter, monkeypatch
 ):
-    monkeypatch.setattr(export, "_ROUND", 2)
+    monkeypatch.setattr(export, "_BATCH", 2)
     finished(ctx, acme)
     push_all(ctx)
     for _ in range(4):
         finished(ctx, acme)
 
     configure(ctx, billing_url=f"http://127.0.0.1:{free_port()}/")
-    assert export.push_round(ctx).trouble == "no answer (ConnectError)"
+    assert export.push_batch(ctx).error == "no answer (ConnectError)"
     configure(ctx, billing_url=openmeter.url, billing_key="stale")
-    assert export.push_round(ctx).trouble == "HTTP 401 Not now, Bearer [key]"
+    assert export.push_batch(ctx).error == "HTTP 401 Not now, Bearer [key]"
     configure(ctx, billing_key=KEY)
     openmeter.faults, asked = [429], openmeter.requests
-    assert export.push_round(ctx).wait == timedelta(seconds=2)
+    assert export.push_batch(ctx).retry_after == timedelta(seconds=2)
     assert openmeter.requests == asked + 1
     assert export.status(ctx, operator)["waiting"] == 4
 
@@ -130,37 +130,35 @@ def test_a_refused_event_is_set_aside_holds_up_no_other_and_can_be_sent_again(
 def test_a_crash_after_sending_counts_nothing_twice_however_long_it_lasts(
     ctx, operator, acme, stripe, clock, monkeypatch, hours, set_aside
 ):
-    def die_before_noting(ctx, parcels, deliver=export_http.deliver):
-        deliver(ctx, parcels)
+    def die_before_recording(ctx, requests, deliver=export_http.deliver):
+        deliver(ctx, requests)
         raise SystemExit
 
     finished(ctx, acme)
     with monkeypatch.context() as patch:
-        patch.setattr(export_http, "deliver", die_before_noting)
+        patch.setattr(export_http, "deliver", die_before_recording)
         with pytest.raises(SystemExit):
-            export.push_round(ctx)
+            export.push_batch(ctx)
     clock.time += timedelta(hours=hours)
     push_all(ctx)
     assert stripe.totals == {RUNS: 1}
     assert export.status(ctx, operator)["set_aside"] == set_aside
 
 
-def test_days_of_clear_refusals_leave_no_doubt(ctx, acme, stripe, clock):
+def test_a_rate_limited_request_is_still_sent_days_later(ctx, acme, stripe, clock):
     finished(ctx, acme)
     stripe.faults = [429]
-    export.push_round(ctx)
+    export.push_batch(ctx)
     clock.time += timedelta(days=3)
     push_all(ctx)
     assert stripe.totals == {RUNS: 1}
 
 
-def test_a_misspelt_meter_stops_the_push_before_any_event_is_passed_over(
-    ctx, operator, acme, stripe
-):
+def test_a_misspelt_meter_stops_the_push_before_any_event_is_skipped(ctx, operator, acme, stripe):
     finished(ctx, acme)
     configure(ctx, billing_meters=("run",))
     with pytest.raises(Invalid, match="names 'run'; use only runs, "):
-        export.push_round(ctx)
+        export.push_batch(ctx)
     with pytest.raises(Invalid, match="names 'run'"):
         export.status(ctx, operator)
     configure(ctx, billing_meters=("runs",))
@@ -181,5 +179,5 @@ def test_a_misspelt_meter_stops_the_push_before_any_event_is_passed_over(
     ],
 )
 def test_retry_after_is_read_in_both_forms_and_kept_in_bounds(header, seconds):
-    wait = wait_asked(header, datetime(2025, 1, 15, 12, tzinfo=UTC))
+    wait = parse_retry_after(header, datetime(2025, 1, 15, 12, tzinfo=UTC))
     assert wait == (seconds and timedelta(seconds=seconds))

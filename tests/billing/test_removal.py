@@ -5,7 +5,7 @@ from midwatch.model.errors import Conflict, NotFound, Unauthenticated
 from midwatch.service.billing import storage_meter
 from midwatch.service.tenants import suspension
 from tests.billing.entries import admit, finished, on_both_databases, settle
-from tests.billing.furnished import rows_of
+from tests.billing.sample_tenant import rows_of
 from tests.workspaces.desk import Desk
 
 

@@ -49,7 +49,7 @@ def test_a_run_in_flight_under_schema_0009_goes_on(temporal, ctx, acme):
     assert sim[running].status == "succeeded"
 
 
-def test_only_the_books_of_account_outlive_a_tenant():
+def test_only_the_ledger_and_its_totals_outlive_a_tenant():
     def goes_with_tenant(table):
         owners = (key.column.table for key in table.foreign_keys if key.ondelete == "CASCADE")
         return table.name == "tenants" or any(map(goes_with_tenant, owners))

@@ -61,7 +61,7 @@ def test_another_tenant_goes_before_the_rest_of_a_burst(sim, busy, ctx, operator
     assert (sim[single].status, sim[single].wake_at) == (Status.RUNNING, None)
 
 
-def test_a_tenant_with_many_long_runs_takes_turns_with_a_burst(sim, busy, ctx, operator):
+def test_a_tenant_with_many_long_runs_alternates_with_a_burst(sim, busy, ctx, operator):
     sim.task(steady := accounts.create(ctx, operator, "steady", "power"))
     for _ in range(12):
         sim.ask(steady)

@@ -40,7 +40,7 @@ def test_a_file_reads_the_same_however_it_was_saved(settings, tiers_file, encodi
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         ("", "defines no tier"),
         ("[a]\nmax_timeout = 10m", "not valid TOML.*line 2.*quotes"),
@@ -58,8 +58,8 @@ def test_a_file_reads_the_same_however_it_was_saved(settings, tiers_file, encodi
         ("[a]\nshared_spend_per_month = '$5'", "shared_spend_per_month"),
     ],
 )
-def test_a_fault_in_the_file_is_named(text, words):
-    with pytest.raises(Invalid, match=f"^tiers.toml.*{words}"):
+def test_a_fault_in_the_file_is_named(text, message):
+    with pytest.raises(Invalid, match=f"^tiers.toml.*{message}"):
         parse_tiers(text, "tiers.toml")
 
 

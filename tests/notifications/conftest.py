@@ -32,7 +32,7 @@ def channel(ctx, tenant):
 
 @pytest.fixture
 def later(ctx):
-    """Move the installation's clock on."""
+    """Advance the installation's clock."""
 
     def move(**by):
         moved = ctx.now() + timedelta(**by)
@@ -43,5 +43,5 @@ def later(ctx):
 
 
 @pytest.fixture
-def heard():
+def received():
     return lambda host: [json.loads(request.body) for request in host.requests]

@@ -1,4 +1,4 @@
-"""The confinement's decisions, on a resolver that the test answers for. Nothing is dialled."""
+"""The confinement's decisions, with a fake resolver. No connection is made."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ def answers(*addresses):
     return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (address, 443)) for address in addresses]
 
 
-def test_each_resolution_is_judged_and_only_what_passed_may_be_dialled(monkeypatch):
+def test_each_resolution_is_checked_and_only_checked_addresses_are_allowed(monkeypatch):
     replies = [answers("10.0.0.7", "93.184.216.34"), answers("10.0.0.7")]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: replies.pop(0))
     confinement = Confinement({})

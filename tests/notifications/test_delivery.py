@@ -20,28 +20,28 @@ HOSTILE = "@channel <b>bold</b> [ok](https://x.test)\r\n.\r\nBcc: x@x.test"
 
 
 @pytest.fixture
-def post(ctx, tenant):
-    def post(title="report failed", body="why"):
+def enqueue(ctx, tenant):
+    def enqueue(title="report failed", body="why"):
         with ctx.db.write(tenant.id) as tx:
             outbox.post(ctx, tx, tenant.id, kind="failed", title=title, body=body)
 
-    return post
+    return enqueue
 
 
 @pytest.fixture
-def carry(ctx, tenant):
+def send(ctx, tenant):
     """The error for each URL. With no message, they are only checked."""
 
-    def carry(urls, message=None):
+    def send(urls, message=None):
         mapped = list(mapped_hosts(ctx.settings.egress_hosts, tenant.name).items())
-        parcels = [Envelope(url, mapped, message) for url in urls]
-        return [r.error for r in sender.carry(parcels, ctx.settings.egress_ca_file)]
+        envelopes = [Envelope(url, mapped, message) for url in urls]
+        return [r.error for r in sender.send_all(envelopes, ctx.settings.egress_ca_file)]
 
-    return carry
+    return send
 
 
 def mail_server(inbox):
-    def converse(peer):
+    def handle(peer):
         with peer.makefile("rb") as lines:
             peer.sendall(b"220 ready\r\n")
             for line in lines:
@@ -51,11 +51,11 @@ def mail_server(inbox):
                     inbox.append(email.message_from_bytes(text, policy=email.policy.default))
                 peer.sendall(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
 
-    return converse
+    return handle
 
 
-def test_a_channel_is_added_tried_and_removed_and_its_url_is_never_seen(
-    ctx, owner, upstreams, heard
+def test_a_channel_is_added_tested_and_removed_and_its_url_is_never_seen(
+    ctx, owner, upstreams, received
 ):
     statuses = [200, 401]
     hook = upstreams.host().serve(lambda request: (statuses.pop(0), {}, ""))
@@ -63,7 +63,10 @@ def test_a_channel_is_added_tried_and_removed_and_its_url_is_never_seen(
     assert (added["service"], hook.requests) == ("JSON", [])
 
     assert channels.try_out(*owner, "ops")["delivered_at"]
-    assert (hook.requests[0].target, heard(hook)[0]["title"]) == ("/s3cr3t-path", "Midwatch test")
+    assert (hook.requests[0].target, received(hook)[0]["title"]) == (
+        "/s3cr3t-path",
+        "Midwatch test",
+    )
     with pytest.raises(Conflict, match="answered with status 401") as failure:
         channels.try_out(*owner, "ops")
 
@@ -77,7 +80,7 @@ def test_a_channel_is_added_tried_and_removed_and_its_url_is_never_seen(
         channels.add(*owner, "ops", "json://a.test\njson://b.test")
 
 
-def test_a_tenant_tries_one_channel_at_a_time(owner, upstreams, channel):
+def test_a_tenant_tests_one_channel_at_a_time(owner, upstreams, channel):
     answer = threading.Event()
     slow = upstreams.host().serve(lambda request: str(answer.wait(60)))
     channel("ops", f"jsons://{slow.name}?rto=60")
@@ -90,15 +93,15 @@ def test_a_tenant_tries_one_channel_at_a_time(owner, upstreams, channel):
     assert first.result()["error"] is None
 
 
-def test_a_notice_is_retried_until_it_arrives_and_given_up_after_days(
-    ctx, owner, upstreams, channel, post, later, heard
+def test_a_notification_is_retried_until_it_arrives_and_given_up_after_days(
+    ctx, owner, upstreams, channel, enqueue, later, received
 ):
     statuses = [503, 200]
     flaky = upstreams.host().serve(lambda request: (statuses.pop(0), {}, ""))
     steady, dead = upstreams.host().serve(), upstreams.host()
     for name, host in {"dead": dead, "flaky": flaky, "steady": steady}.items():
         channel(name, f"jsons://{host.name}")
-    post()
+    enqueue()
 
     def state():
         return [(c["waiting"], c["error"]) for c in channels.page(*owner, None, 9)["items"]]
@@ -114,11 +117,11 @@ def test_a_notice_is_retried_until_it_arrives_and_given_up_after_days(
     deliver(ctx)
     assert state() == [(0, "the connection was refused"), (0, None), (0, None)]
     assert (len(steady.requests), len(flaky.requests)) == (1, 2)
-    assert heard(flaky)[1]["message"].startswith("why\n\nThis happened at 20")
+    assert received(flaky)[1]["message"].startswith("why\n\nThis happened at 20")
 
 
 def test_hostile_text_stays_text_by_mail_push_chat_and_webhook(
-    ctx, upstreams, channel, post, heard
+    ctx, upstreams, channel, enqueue, received
 ):
     inbox = []
     mail = upstreams.host().serve_tcp(mail_server(inbox))
@@ -127,21 +130,21 @@ def test_hostile_text_stays_text_by_mail_push_chat_and_webhook(
     channel("push", f"ntfys://{push.name}/night?mode=private")
     channel("chat", f"mmosts://{chat.name}/3ccdd113474722377935511fc85d3dd4")
     channel("hook", f"jsons://{hook.name}")
-    post(title="report\r\nBcc: x@x.test", body=HOSTILE)
+    enqueue(title="report\r\nBcc: x@x.test", body=HOSTILE)
     deliver(ctx)
 
     literal = HOSTILE.replace("\r", "\\r")
-    assert heard(hook)[0]["message"] == heard(push)[0]["message"] == literal
+    assert received(hook)[0]["message"] == received(push)[0]["message"] == literal
     assert "X-Markdown" not in push.requests[0].headers
-    [letter] = inbox
-    assert (letter["Subject"], letter["Bcc"]) == ("report\\r\\nBcc: x@x.test", None)
-    assert letter.get_content_type() == "text/plain"
-    assert letter.get_content().splitlines() == literal.splitlines()
-    said = json.loads(chat.requests[0].body)["text"]
-    assert "@\u200bchannel <\u200bb>bold<\u200b/b> [ok]\u200b(https://x.test)" in said
+    [message] = inbox
+    assert (message["Subject"], message["Bcc"]) == ("report\\r\\nBcc: x@x.test", None)
+    assert message.get_content_type() == "text/plain"
+    assert message.get_content().splitlines() == literal.splitlines()
+    chat_text = json.loads(chat.requests[0].body)["text"]
+    assert "@\u200bchannel <\u200bb>bold<\u200b/b> [ok]\u200b(https://x.test)" in chat_text
 
 
-def test_a_channel_reaches_no_address_that_the_gateway_would_refuse(upstreams, carry):
+def test_a_channel_reaches_no_address_that_the_gateway_would_refuse(upstreams, send):
     inner = upstreams.host().serve(port=80)
     port = inner.sockets[80].getsockname()[1]
 
@@ -157,15 +160,15 @@ def test_a_channel_reaches_no_address_that_the_gateway_would_refuse(upstreams, c
         f"jsons://{outer.name}/localhost",
         f"jsons://{outer.name}/2130706433",
     ]
-    errors = carry(urls, Message("test", "title", "body"))
+    errors = send(urls, Message("test", "title", "body"))
     assert ["not a public address" in error for error in errors] == [True] * 5 + [False]
     assert "not a host name" in errors[-1]
     assert (len(outer.requests), inner.requests) == (3, [])
 
-    assert carry([f"json://{inner.name}"], Message("test", "title", "body")) == [None]
+    assert send([f"json://{inner.name}"], Message("test", "title", "body")) == [None]
 
 
-def test_urls_that_would_act_on_the_server_or_mean_nothing_are_refused(carry, tmp_path):
+def test_urls_that_would_act_on_the_server_or_mean_nothing_are_refused(send, tmp_path):
     (tmp_path / "key").write_text("{}")
     key = quote(str(tmp_path / "key"))
     causes = {
@@ -176,6 +179,6 @@ def test_urls_that_would_act_on_the_server_or_mean_nothing_are_refused(carry, tm
         "nosuch://token": "no such service",
         "slack://": "lacks a part",
     }
-    for (url, cause), error in zip(causes.items(), carry(causes), strict=True):
+    for (url, cause), error in zip(causes.items(), send(causes), strict=True):
         assert cause in (error or ""), url
-    assert carry(["https://hooks.slack.com/services/T0000/B0000/XXXXXXXX"]) == [None]
+    assert send(["https://hooks.slack.com/services/T0000/B0000/XXXXXXXX"]) == [None]

@@ -1,13 +1,13 @@
-"""Which events are told, to whom, and how repeats are folded."""
+"""Which events are notified, to which channels, and how repeats are coalesced."""
 
 import pytest
 
-from midwatch.model.notifications import inert, last_lines
+from midwatch.model.notifications import escape_chat_markup, last_lines
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.task import TaskSpec
-from midwatch.records import notifications as outbox
-from midwatch.service.notifications import outbox as notices
+from midwatch.records import notifications
+from midwatch.service.notifications import outbox
 from midwatch.service.runs import requests, scheduled
 from midwatch.service.runs.finalize import close
 from midwatch.service.tasks import revisions
@@ -40,19 +40,20 @@ def end(ctx, tenant, later):
 
 @pytest.fixture
 def sent(ctx, tenant):
-    """Take what is ready as delivered, and give it."""
+    """Mark the notifications that are due as delivered, and return one field of each."""
 
     def take(field="title"):
-        ready = outbox.notices.c.send_at <= ctx.now()
+        ready = notifications.notices.c.send_at <= ctx.now()
         with ctx.db.write(tenant.id) as tx:
-            found = outbox.where(tx, ready)
-            outbox.update(tx, ready, send_at=None, sent_at=ctx.now(), tries=1)
-        return [getattr(notice, field) for notice in found]
+            found = notifications.where(tx, ready)
+            for notification in found:
+                notifications.update(tx, notification.id, send_at=None, sent_at=ctx.now(), tries=1)
+        return [getattr(notification, field) for notification in found]
 
     return take
 
 
-def test_repeats_become_one_notice_an_hour_later(apply, channel, end, sent, later):
+def test_repeats_become_one_notification_an_hour_later(apply, channel, end, sent, later):
     apply()
     channel("ops")
     end(FAILED)
@@ -61,15 +62,17 @@ def test_repeats_become_one_notice_an_hour_later(apply, channel, end, sent, late
         end(FAILED)
     assert sent() == []
     end(Outcome(Status.FAILED, Reason.TIMEOUT, "It took too long."))
-    assert sent("body") == ["Reason: timeout. It took too long."], "another reason is news"
+    assert sent("body") == ["Reason: timeout. It took too long."], "another reason is not coalesced"
     later(hours=1)
     assert sent("events") == [4]
     later(hours=23)
     end(FAILED)
-    assert sent("events") == [1], "each night's failure is told at once"
+    assert sent("events") == [1], "each night's failure is sent at once"
 
 
-def test_a_recovery_is_told_once_and_no_stale_repeat_follows_it(apply, channel, end, sent, later):
+def test_a_recovery_is_notified_once_and_no_stale_repeat_follows_it(
+    apply, channel, end, sent, later
+):
     apply()
     channel("ops")
     end(SUCCEEDED)
@@ -86,7 +89,9 @@ def test_a_recovery_is_told_once_and_no_stale_repeat_follows_it(apply, channel, 
     assert sent() == []
 
 
-def test_refusals_are_told_unless_the_caller_saw_them_and_so_are_denials(apply, channel, end, sent):
+def test_refusals_are_notified_unless_the_caller_saw_them_and_so_are_denials(
+    apply, channel, end, sent
+):
     apply()
     channel("ops")
     end(REFUSED, Trigger.API)
@@ -96,7 +101,7 @@ def test_refusals_are_told_unless_the_caller_saw_them_and_so_are_denials(apply, 
     assert sent() == ["report had 2 requests denied", "report was refused"]
 
 
-def test_missed_times_are_one_notice(ctx, tenant, apply, channel, sent, later):
+def test_missed_times_are_one_notification(ctx, tenant, apply, channel, sent, later):
     apply()
     channel("ops")
     nightly = Schedule.read("0 3 * * *", "Asia/Tokyo")
@@ -108,21 +113,21 @@ def test_missed_times_are_one_notice(ctx, tenant, apply, channel, sent, later):
 
 
 @pytest.mark.parametrize(
-    ("notify", "audience"),
+    ("notify", "expected"),
     [(None, ["dev", "ops"]), (["ops"], ["ops"]), ([], []), (["gone"], ["dev", "ops"])],
 )
-def test_notify_picks_the_channels(ctx, tenant, apply, channel, end, sent, notify, audience):
+def test_notify_picks_the_channels(ctx, tenant, apply, channel, end, sent, notify, expected):
     apply(notify=notify)
     channel("dev")
     channel("ops")
     run = end(FAILED)
-    assert sent("channel") == audience
+    assert sent("channel") == expected
     with ctx.db.write(tenant.id) as tx:
-        notices.post(ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
+        outbox.post(ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
     assert sent("channel") == ["dev", "ops"]
 
 
-def test_a_schedule_that_nobody_would_hear_of_draws_a_warning(apply, channel):
+def test_a_schedule_without_a_channel_gets_a_warning(apply, channel):
     nightly = {"schedule": "@daily", "timezone": "UTC"}
     assert "no channel" in apply(**nightly)["warnings"][0]
     assert apply(**nightly, notify=[])["warnings"] == apply()["warnings"] == []
@@ -137,9 +142,9 @@ def test_the_last_lines_of_output_are_few_short_and_visible():
     assert lines == [*["old"] * 7, "100%", "\\x1b[2J\\u202e\ufffd", "x" * 200 + "..."]
 
 
-def test_inert_text_looks_the_same_and_keeps_addresses_whole():
+def test_escaped_chat_text_looks_the_same_and_keeps_addresses_whole():
     text = "@here <!channel> <@U1> [ok](https://x.test) me@x.test https://m.test/runs/a1"
-    assert inert(text).replace("\u200b", "") == text
-    assert inert(text).replace("\u200b", "|") == (
+    assert escape_chat_markup(text).replace("\u200b", "") == text
+    assert escape_chat_markup(text).replace("\u200b", "|") == (
         "@|here <|!channel> <|@|U1> [ok]|(https://x.test) me@x.test https://m.test/runs/a1"
     )

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 from midwatch.cli.overnight import report
 from midwatch.model.reports.overnight import yesterday_evening
 from midwatch.model.runs.run import no_files
-from midwatch.records import runs
+from midwatch.records import run_stats, runs
 from midwatch.service.reports import overnight
 from midwatch.service.tenants import accounts
 
@@ -13,7 +13,7 @@ HOUR = timedelta(hours=1)
 
 
 def test_the_night_is_summed_up_by_task_with_its_trouble_first(ctx, operator, tenant, monkeypatch):
-    monkeypatch.setattr(overnight, "_PAGE", 2)
+    monkeypatch.setattr(run_stats, "_BATCH", 2)
     monkeypatch.setattr(overnight, "MAX_LISTED", 3)
     now, other = ctx.now(), accounts.create(ctx, operator, "other", "free")
     wrote = no_files() | {"added": 2, "deleted": 1}

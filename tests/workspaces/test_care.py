@@ -99,7 +99,7 @@ def test_a_wrong_or_incomplete_backup_folder_is_refused(filled, ctx, tmp_path):
     (tmp_path / "photo.jpg").write_bytes(b"mine")
     with pytest.raises(Conflict, match="not empty"):
         backup.back_up(ctx, tmp_path)
-    with pytest.raises(Invalid, match="not a whole backup"):
+    with pytest.raises(Invalid, match="not a complete backup"):
         backup.restore(ctx, tmp_path)
     backup.back_up(ctx, tmp_path / "copy")
     next((tmp_path / "copy").glob("objects/tenants/*/packs/*")).write_bytes(b"short")

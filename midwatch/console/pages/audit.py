@@ -4,7 +4,7 @@ from fastapi import Response
 
 from midwatch.console.request_context import After, VisitDep
 from midwatch.console.routing import Pages
-from midwatch.service.audit import verification
+from midwatch.service.audit import audit_entries, verification
 
 router = Pages()
 
@@ -13,7 +13,7 @@ router = Pages()
 def show_trail(
     visit: VisitDep, run: str | None = None, kind: str | None = None, after: After = None
 ) -> Response:
-    found = verification.listing(
+    found = audit_entries.listing(
         *visit.asking, run=run, kind=kind, newest_first=not run, after=after
     )
     return visit.page("audit.html", found=found, run=run, kind=kind, verdict=None)
@@ -22,7 +22,7 @@ def show_trail(
 @router.form("/audit/verify")
 def verify(visit: VisitDep) -> Response:
     found, verdict = (
-        verification.listing(*visit.asking, newest_first=True),
+        audit_entries.listing(*visit.asking, newest_first=True),
         verification.verify(*visit.asking),
     )
     return visit.page("audit.html", found=found, run=None, kind=None, verdict=verdict)

@@ -16,7 +16,7 @@ from midwatch.console.routing import Pages
 from midwatch.model.errors import NotFound
 from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
 from midwatch.service import logs
-from midwatch.service.audit import verification
+from midwatch.service.audit import audit_entries
 from midwatch.service.reports import details
 from midwatch.service.reports.details import RunDetail
 from midwatch.service.runs import control, gates, requests
@@ -61,8 +61,8 @@ def show_run(visit: VisitDep, run_id: str, offset: _Offset | None = None) -> Res
         following=offset is None,
         changes=changes,
         denials=details.denials(*visit.asking, run_id),
-        requests=verification.listing(*visit.asking, run=run_id, kind="request", limit=_LISTED),
-        story=verification.listing(*visit.asking, run=run_id, limit=_STORY),
+        requests=audit_entries.listing(*visit.asking, run=run_id, kind="request", limit=_LISTED),
+        story=audit_entries.listing(*visit.asking, run=run_id, limit=_STORY),
         temporal_url=_temporal_url(visit, detail),
     )
 

@@ -1,8 +1,8 @@
-"""The keyed hash chain of a tenant's audit trail.
+"""The keyed hash chain of a tenant's audit log.
 
-An entry's link covers the entry and the baton that was handed to it, and the next baton is a keyed
-hash of that link. Only the newest baton is stored. So whoever cuts entries off the end, without
-the key, cannot go on from the entry that is now the last.
+An entry's link is a MAC of the entry and the chain state before it. The next state is a MAC of that
+link, and only the newest state is stored. So someone without the key who truncates the log cannot
+continue the chain from the entry that is now the last.
 """
 
 import json
@@ -15,26 +15,26 @@ from midwatch.model.errors import Invalid
 
 Mac = Callable[[str, bytes], bytes]
 
-BROKEN = "audit.broken"  # The kind of entry that notes a cut, before the anchor moves past it.
+BROKEN = "audit.broken"  # The entry kind that records a truncation before the anchor moves on.
 
-_PIN = re.compile(r"([1-9][0-9]{0,17}):([0-9a-f]{64})")
+_CHECKPOINT = re.compile(r"([1-9][0-9]{0,17}):([0-9a-f]{64})")
 
 
 class Head(NamedTuple):
     seq: int = 0
-    baton: bytes = b""
+    state: bytes = b""
 
 
 class Checkpoint(NamedTuple):
-    """An entry's link, kept somewhere other than the trail."""
+    """An entry's link, kept outside the database to detect truncation or replacement."""
 
     seq: int
     link: bytes
 
     @classmethod
     def read(cls, text: str) -> "Checkpoint":
-        if not (match := _PIN.fullmatch(text.strip())):
-            raise Invalid("That is no head of a trail; give one that `audit verify` printed.")
+        if not (match := _CHECKPOINT.fullmatch(text.strip())):
+            raise Invalid("That is not an audit log head; give one that `audit verify` printed.")
         return cls(int(match[1]), bytes.fromhex(match[2]))
 
     def __str__(self) -> str:
@@ -46,47 +46,50 @@ class Linked(NamedTuple):
     link: bytes
 
 
-def link_of(mac: Mac, baton: bytes, entry: Entry) -> bytes:
-    return mac("audit link 1", baton + json.dumps(entry, sort_keys=True).encode())
+def link_of(mac: Mac, state: bytes, entry: Entry) -> bytes:
+    return mac("audit link 1", state + json.dumps(entry, sort_keys=True).encode())
 
 
 def head_after(mac: Mac, seq: int, link: bytes) -> Head:
+    # Stored chains depend on this MAC label, so it cannot change.
     return Head(seq, mac("audit baton 1", link))
 
 
 def faults(
-    mac: Mac, trail: Iterable[Linked], head: Head, pins: Mapping[str, Checkpoint]
+    mac: Mac, log: Iterable[Linked], head: Head, checkpoints: Mapping[str, Checkpoint]
 ) -> Iterator[Fault]:
-    """All that is wrong with a trail, given in order. `pins` are named by where they were kept."""
-    last, mended = Head(), None
-    for entry, link in trail:
+    """Every fault in a log, given oldest first. `checkpoints` is keyed by where each was kept."""
+    last, recomputed = Head(), None
+    for entry, link in log:
         seq = entry["seq"]
-        expected = link_of(mac, last.baton, entry)
+        expected = link_of(mac, last.state, entry)
         if seq > last.seq + 1:
-            yield _fault(last.seq + 1, f"{_span(last.seq + 1, seq - 1)} removed.")
-        # If only the link before was altered, the baton that it should have given still fits.
-        elif link != expected and (mended is None or link != link_of(mac, mended.baton, entry)):
+            yield _fault(last.seq + 1, f"{_entries_were(last.seq + 1, seq - 1)} removed.")
+        # If only the previous link was altered, this one matches the recomputed state.
+        elif link != expected and (
+            recomputed is None or link != link_of(mac, recomputed.state, entry)
+        ):
             yield _fault(seq, f"Entry {seq} was altered, moved, or written after a cut.")
         elif entry["kind"] == BROKEN:
             lost = entry["detail"]["anchored"]
-            yield _fault(seq, f"Before entry {seq}, a trail of {lost} entries was cut or replaced.")
-        for place, pin in pins.items():
-            if pin.seq == seq and pin.link != link:
+            yield _fault(seq, f"Before entry {seq}, a log of {lost} entries was cut or replaced.")
+        for place, checkpoint in checkpoints.items():
+            if checkpoint.seq == seq and checkpoint.link != link:
                 yield _fault(seq, f"Entry {seq} is not the one that {place} names.")
         last = head_after(mac, seq, link)
-        mended = None if link == expected else head_after(mac, seq, expected)
-    furthest = max([head.seq, *(pin.seq for pin in pins.values())])
+        recomputed = None if link == expected else head_after(mac, seq, expected)
+    furthest = max([head.seq, *(checkpoint.seq for checkpoint in checkpoints.values())])
     if furthest > last.seq:
-        yield _fault(last.seq + 1, f"{_span(last.seq + 1, furthest)} cut off the end.")
+        yield _fault(last.seq + 1, f"{_entries_were(last.seq + 1, furthest)} cut off the end.")
     elif not last.seq:
         yield _fault(1, "Every entry was removed, even that of the tenant's creation.")
-    elif head not in (last, mended):
-        yield _fault(last.seq, f"The trail did not end with entry {last.seq} as it is now.")
+    elif head not in (last, recomputed):
+        yield _fault(last.seq, f"The audit log did not end with entry {last.seq} as it is now.")
 
 
 def _fault(seq: int, message: str) -> Fault:
     return {"seq": seq, "message": message}
 
 
-def _span(first: int, last: int) -> str:
+def _entries_were(first: int, last: int) -> str:
     return f"Entry {first} was" if first == last else f"Entries {first} to {last} were"

@@ -1,4 +1,4 @@
-"""The audit trail, as users see it."""
+"""The audit log, as users see it."""
 
 from typing import Any
 
@@ -22,6 +22,6 @@ class Fault(TypedDict):
 class Verification(TypedDict):
     ok: bool
     entries: int
-    head: str  # Names the newest entry. Kept elsewhere, it pins all up to there.
-    anchored: int | None  # The entry up to which the bucket vouches for the trail.
+    head: str  # A checkpoint of the newest entry, to keep elsewhere and verify against later.
+    anchored: int | None  # The newest entry that the anchor in the bucket covers.
     problems: list[Fault]

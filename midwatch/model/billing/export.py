@@ -15,8 +15,8 @@ from midwatch.model.errors import Invalid
 Format = Literal["cloudevents", "stripe"]
 
 WORKFLOW = "PushLedger"
-STEP = "push_events"
-WHOLE = ""  # The meter of a parcel that carries a whole event.
+ACTIVITY = "push_events"
+WHOLE_EVENT = ""  # The meter of a request that carries a whole event.
 
 # Stripe takes whole numbers only, hence the small units. A fraction of one is not charged.
 METERS: dict[str, Callable[[Amounts], int]] = {
@@ -31,16 +31,16 @@ METERS: dict[str, Callable[[Amounts], int]] = {
     "shared_model_microdollars": lambda used: int(used.shared_model_cost * 10**6),
 }
 
-# Stripe knows a repeated identifier for 24 hours. The last hour is left for slow clocks.
-_STRIPE_REMEMBERS = timedelta(hours=23)
-_LONGEST_WAIT = timedelta(hours=1)
+# Stripe drops a repeated identifier for 24 hours. One hour is left as a margin for clock skew.
+_STRIPE_DEDUPLICATION_WINDOW = timedelta(hours=23)
+_MAX_RETRY_AFTER = timedelta(hours=1)
 
 
 class ExportResult(Enum):
-    TAKEN = auto()
-    REFUSED = auto()  # There is a fault in this parcel, and sending it again would not help.
-    LATER = auto()  # It was not taken, for a cause that would stop any parcel.
-    UNKNOWN = auto()  # It may have been taken.
+    ACCEPTED = auto()
+    REFUSED = auto()  # This request is invalid, so retrying it would not help.
+    RETRY = auto()  # It was not accepted, for a reason that would stop any request.
+    UNKNOWN = auto()  # It may have been accepted.
 
 
 @dataclass(frozen=True)
@@ -65,44 +65,48 @@ def check_meters(names: Iterable[str]) -> None:
             raise Invalid(f"MIDWATCH_BILLING_METERS names {name!r}; use only {', '.join(METERS)}.")
 
 
-def parcels_of(event: Event, form: Format, meters: Iterable[str]) -> list[ExportRequest]:
+def requests_for(event: Event, form: Format, meters: Iterable[str]) -> list[ExportRequest]:
     if form == "cloudevents":
-        return [ExportRequest(event, WHOLE, event.tenant)]
+        return [ExportRequest(event, WHOLE_EVENT, event.tenant)]
     if event.billing_id is None:
         return []
     counted = [meter for meter in dict.fromkeys(meters) if METERS[meter](event.amounts)]
     return [ExportRequest(event, meter, event.billing_id) for meter in counted]
 
 
-def encode(parcel: ExportRequest) -> tuple[str, str]:
-    """The request's media type and body. They are the same however often it is sent."""
-    if parcel.meter == WHOLE:
-        return "application/cloudevents+json", json.dumps(parcel.event.as_cloud_event())
+def encode(request: ExportRequest) -> tuple[str, str]:
+    """The request's media type and body. They are identical on every retry."""
+    if request.meter == WHOLE_EVENT:
+        return "application/cloudevents+json", json.dumps(request.event.as_cloud_event())
     form = {
-        "event_name": f"midwatch_{parcel.meter}",
-        "identifier": parcel.id,
-        "timestamp": int(parcel.event.time.timestamp()),
-        "payload[stripe_customer_id]": parcel.customer,
-        "payload[value]": METERS[parcel.meter](parcel.event.amounts),
+        "event_name": f"midwatch_{request.meter}",
+        "identifier": request.id,
+        "timestamp": int(request.event.time.timestamp()),
+        "payload[stripe_customer_id]": request.customer,
+        "payload[value]": METERS[request.meter](request.event.amounts),
     }
     return "application/x-www-form-urlencoded", urlencode(form)
 
 
-def judge(parcel: ExportRequest, status: int, body: str) -> ExportResult:
-    # Stripe answers a repeat with a 400 that has no code of its own, only these words.
-    if 200 <= status < 300 or f"already exists with identifier {parcel.id}" in body:
-        return ExportResult.TAKEN
+def classify(request: ExportRequest, status: int, body: str) -> ExportResult:
+    # Stripe answers a repeat with a 400 that has no code of its own, only this text.
+    if 200 <= status < 300 or f"already exists with identifier {request.id}" in body:
+        return ExportResult.ACCEPTED
     if status in (400, 402, 413, 422):
         return ExportResult.REFUSED
-    return ExportResult.UNKNOWN if status >= 500 else ExportResult.LATER
+    return ExportResult.UNKNOWN if status >= 500 else ExportResult.RETRY
 
 
-def could_count_twice(parcel: ExportRequest, now: datetime) -> bool:
-    since = parcel.in_doubt_since
-    return parcel.meter != WHOLE and since is not None and now - since > _STRIPE_REMEMBERS
+def could_count_twice(request: ExportRequest, now: datetime) -> bool:
+    since = request.in_doubt_since
+    return (
+        request.meter != WHOLE_EVENT
+        and since is not None
+        and now - since > _STRIPE_DEDUPLICATION_WINDOW
+    )
 
 
-def wait_asked(retry_after: str, now: datetime) -> timedelta | None:
+def parse_retry_after(retry_after: str, now: datetime) -> timedelta | None:
     """Read a Retry-After header, which holds seconds or a date."""
     try:
         if retry_after.isdecimal():
@@ -111,4 +115,4 @@ def wait_asked(retry_after: str, now: datetime) -> timedelta | None:
             wait = parsedate_to_datetime(retry_after) - now
     except (ValueError, TypeError, OverflowError):
         return None
-    return min(max(wait, timedelta(seconds=1)), _LONGEST_WAIT)
+    return min(max(wait, timedelta(seconds=1)), _MAX_RETRY_AFTER)

@@ -1,4 +1,4 @@
-"""What the ledger holds, and how it adds up. No float is in reach of any of it."""
+"""The ledger's events and their amounts. All arithmetic is exact: no floats are used."""
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
@@ -64,7 +64,7 @@ class Amounts:
 
 @dataclass(frozen=True)
 class Event:
-    """One line of the ledger. It copies what it needs of the tenant, which it may outlive."""
+    """One row of the ledger. It copies the tenant's details, because it may outlive the tenant."""
 
     id: str
     type: str
@@ -81,7 +81,7 @@ class Event:
         return {
             "specversion": "1.0",
             "id": self.id,
-            # Source and id together name an event, and no two tenants anywhere share an id.
+            # Source and id together identify an event, and tenant ids are globally unique.
             "source": f"/midwatch/tenants/{self.tenant_id}",
             "type": self.type,
             "subject": self.tenant,
@@ -100,6 +100,6 @@ class Event:
 
 
 def gib_seconds(memory: int, milliseconds: int) -> Decimal:
-    """Memory that was reserved, times how long."""
+    """Reserved memory multiplied by time."""
     scaled = Fraction(memory * milliseconds * 10**_GIB_SECOND_PLACES, GiB * 1000)
     return Decimal(round(scaled)).scaleb(-_GIB_SECOND_PLACES)

@@ -1,4 +1,4 @@
-"""Months of billing: calendar months in UTC, written like `2027-01` so that they sort."""
+"""Billing periods: calendar months in UTC, written like `2027-01` so that they sort."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""When a tenant hears that a limit is near, and in what words."""
+"""When a tenant is warned that it is near a limit, and the text of the warning."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from midwatch.model.units import format_money, rough_size
 Limit = Literal["runs_per_month", "shared_spend_per_month", "storage"]
 
 _PERCENTS = (100, 80)
-_WORDS: dict[Limit, tuple[str, Callable[[Any], str], str]] = {
+_TEXTS: dict[Limit, tuple[str, Callable[[Any], str], str]] = {
     "runs_per_month": ("this month's runs", str, "runs are refused until {reset}"),
     "shared_spend_per_month": (
         "this month's spend on shared keys",
@@ -29,26 +29,26 @@ _WORDS: dict[Limit, tuple[str, Callable[[Any], str], str]] = {
 
 @dataclass(frozen=True)
 class QuotaWarning:
-    key: str  # The same news has the same key. After a change of the limit it is news again.
+    key: str  # A warning is sent once per key. The key changes when the limit does.
     title: str
     body: str
 
 
-def notice(
+def quota_warning(
     tenant: str, tier: Tier, limit: Limit, used: int | Decimal, month: str
 ) -> QuotaWarning | None:
-    """What there is to say about this much use, if anything."""
-    most = getattr(tier, limit)
-    percent = next((p for p in _PERCENTS if most and used * 100 >= most * p), None)
+    """The warning for this much usage, or None below 80% of the limit."""
+    maximum = getattr(tier, limit)
+    percent = next((p for p in _PERCENTS if maximum and used * 100 >= maximum * p), None)
     if percent is None:
         return None
-    what, show, effect = _WORDS[limit]
+    what, show, effect = _TEXTS[limit]
     effect = effect.format(reset=f"{day_of(end_of(month))} (UTC)")
     return QuotaWarning(
-        key=f"{limit}:{most}:{percent}",
+        key=f"{limit}:{maximum}:{percent}",
         title=f"{tenant} has used {percent}% of {what}",
         body=(
-            f"That is {show(used)} of the {show(most)} that the {tier.name} tier allows. "
+            f"That is {show(used)} of the {show(maximum)} that the {tier.name} tier allows. "
             f"Beyond that, {effect}. The operator can raise the tier."
         ),
     )

@@ -1,4 +1,4 @@
-"""Tiers: the limits that a tenant's runs are held to."""
+"""Tiers: the limits on a tenant's runs."""
 
 import tomllib
 from datetime import timedelta
@@ -17,7 +17,7 @@ _Count = Annotated[int, Field(ge=0, le=10**15)]
 
 
 class Tier(BaseModel):
-    """A limit of None is no limit."""
+    """A limit of None means unlimited."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -75,8 +75,8 @@ BUILT_IN = {
 def check_task(tier: Tier, spec: TaskSpec) -> None:
     """Refuse a task that asks for more than the tier allows."""
     if tier.max_timeout is not None and spec.timeout > tier.max_timeout:
-        asked, most = format_duration(spec.timeout), format_duration(tier.max_timeout)
-        raise _over(tier, "timeout", asked, most)
+        asked, maximum = format_duration(spec.timeout), format_duration(tier.max_timeout)
+        raise _over(tier, "timeout", asked, maximum)
     if tier.max_memory is not None and spec.memory > tier.max_memory:
         raise _over(tier, "memory", format_size(spec.memory), format_size(tier.max_memory))
 
@@ -117,8 +117,8 @@ def _tier(name: str, table: Any, source: str) -> Tier:
         raise Invalid(f"{source}, [{name}], {fault['loc'][0]}: {cause}") from None
 
 
-def _over(tier: Tier, key: str, asked: str, most: str) -> OverLimit:
+def _over(tier: Tier, key: str, asked: str, maximum: str) -> OverLimit:
     return OverLimit(
-        f"A {key} of {asked} is over the {tier.name} tier's max_{key} of {most}; "
-        f"set {key} to {most} or less, or ask the operator for a higher tier."
+        f"A {key} of {asked} is over the {tier.name} tier's max_{key} of {maximum}; "
+        f"set {key} to {maximum} or less, or ask the operator for a higher tier."
     )

@@ -74,7 +74,7 @@ class PushStatus(TypedDict):
     sent: int  # Requests that the billing system took.
     waiting: int
     set_aside: int
-    trouble: str | None  # Why the last try stopped short.
+    trouble: str | None  # The error that stopped the last push.
 
 
 class SetAside(TypedDict):

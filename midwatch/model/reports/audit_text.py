@@ -1,4 +1,4 @@
-"""Audit entries in words, so that a run's entries read as its story."""
+"""Audit entries as sentences for people to read."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -27,13 +27,17 @@ _STEPS = {
 
 
 def tell(entry: Entry) -> str:
-    """One harmless line. A kind with no words of its own is shown as it is."""
-    words = _WORDS.get(entry["kind"], "")
+    """One line, with control characters escaped. A kind with no template is shown as JSON."""
+    template = _TEMPLATES.get(entry["kind"], "")
     try:
-        said = words(entry["detail"]) if callable(words) else words.format_map(entry["detail"])
-    except (LookupError, TypeError, AttributeError):  # Of another release, or tampered with.
-        said = ""
-    return visible(said or f"{entry['kind']} {json.dumps(entry['detail'], ensure_ascii=False)}")
+        text = (
+            template(entry["detail"])
+            if callable(template)
+            else template.format_map(entry["detail"])
+        )
+    except (LookupError, TypeError, AttributeError):  # From another release, or tampered with.
+        text = ""
+    return visible(text or f"{entry['kind']} {json.dumps(entry['detail'], ensure_ascii=False)}")
 
 
 def is_alarming(entry: Entry) -> bool:
@@ -49,12 +53,12 @@ def _revision(detail: Detail) -> str:
     return f"revision {detail['digest'].removeprefix('sha256:')[:12]} of {detail['task']}"
 
 
-def _if(detail: Detail, key: str, words: str) -> str:
-    """`words` with the value in it, or nothing if there is none."""
+def _if(detail: Detail, key: str, template: str) -> str:
+    """`template` filled with the value, or an empty string if there is no value."""
     value = detail.get(key)
     if value is None or value in ("", []):
         return ""
-    return words.format(", ".join(value) if isinstance(value, list) else value)
+    return template.format(", ".join(value) if isinstance(value, list) else value)
 
 
 def _ended(detail: Detail) -> str:
@@ -96,12 +100,12 @@ def _committed(detail: Detail) -> str:
     )
 
 
-def _call(deed: str) -> Callable[[Detail], str]:
-    def words(detail: Detail) -> str:
+def _call(action: str) -> Callable[[Detail], str]:
+    def describe(detail: Detail) -> str:
         who = detail.get("program", "A process")
-        return f"{who} {deed.format_map(detail)}{_if(detail, 'error', ', which failed ({})')}"
+        return f"{who} {action.format_map(detail)}{_if(detail, 'error', ', which failed ({})')}"
 
-    return words
+    return describe
 
 
 def _totals(detail: Detail) -> str:
@@ -117,7 +121,7 @@ def _pairs(detail: Detail) -> str:
     return ", ".join(f"{name} ({value})" for name, value in detail.items())
 
 
-_WORDS: dict[str, str | Callable[[Detail], str]] = {
+_TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "task.applied": lambda d: f"Applied {_revision(d)}.",
     "task.approved": lambda d: f"Approved {_revision(d)}.",
     "task.revoked": "Withdrew the approval of {task}.",
@@ -165,5 +169,5 @@ _WORDS: dict[str, str | Callable[[Detail], str]] = {
     "tenant.recovered": "Recovered the tenant {name} from the bucket.",
     "master_key.rotated": "Rotated the master key.",
     "console.signed_in": "Signed in to the console with a {by}.",
-    "audit.broken": "Found that this is no longer the trail of {anchored} entries that it was.",
+    "audit.broken": "Found that the audit log of {anchored} entries was cut or replaced.",
 }

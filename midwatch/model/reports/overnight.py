@@ -1,4 +1,4 @@
-"""The night at a glance."""
+"""The overnight report, as the API returns it."""
 
 from datetime import datetime, time, timedelta
 
@@ -48,5 +48,5 @@ class Overnight(TypedDict):
 
 
 def yesterday_evening(now: datetime) -> datetime:
-    """On the clock of `now`'s own zone."""
+    """18:00 yesterday, in the time zone of `now`."""
     return datetime.combine(now.date() - timedelta(days=1), EVENING, now.tzinfo)

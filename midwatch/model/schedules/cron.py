@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from datetime import timezone as fixed
+from datetime import UTC, datetime, timedelta, timezone
 from functools import cache
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo, available_timezones
@@ -42,7 +41,7 @@ _LONG_NAME = re.compile(
     r"|AUGUST|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER)\b"
 )
 _UP_TO_SUNDAY = re.compile(r"\b(MON|TUE|WED|THU|FRI|SAT)-SUN\b")
-_LONGEST = 500
+_MAX_LENGTH = 500
 _INSTANT = timedelta(microseconds=1)
 _SOME_DAY = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -87,7 +86,7 @@ class Schedule:
         return next(self.times_from(moment)) == moment
 
     def is_missed(self, due: datetime, now: datetime, catch_up: timedelta) -> bool:
-        """Only the latest due time is made up for, and only within `catch_up`."""
+        """Only the latest due time is run late, and only within `catch_up`."""
         late = now - due
         return late > PUNCTUAL and (late > catch_up or self.next_after(due) <= now)
 
@@ -95,22 +94,22 @@ class Schedule:
         return f"{moment.astimezone(self.zone):%a %Y-%m-%d %H:%M %Z}"
 
     def _fixed_times(self, moment: datetime) -> Iterator[datetime]:
-        """Once each, whether the clock skips the time or repeats it."""
+        """Each matching time fires once, even if a clock change skips or repeats it."""
         for local in CronSim(self.expression, moment.astimezone(self.zone)):
-            # Begun in the second pass of a repeated hour, cronsim goes back to the first.
+            # When started in the second pass of a repeated hour, cronsim goes back to the first.
             if (time := local.astimezone(UTC)) > moment:
                 yield time
 
     def _matching_times(self, moment: datetime) -> Iterator[datetime]:
-        """Whenever the clock shows a matching time.
+        """Every instant at which the wall clock shows a matching time.
 
         cronsim gets one offset at a time. Across a change at midnight or off the hour it loses or
         invents times, and in Pacific/Chatham it can loop for ever.
         """
-        times = CronSim(self.expression, moment.astimezone(fixed(offset_at(self.zone, moment))))
+        times = CronSim(self.expression, moment.astimezone(timezone(offset_at(self.zone, moment))))
         while local := next(times, None):
             if change := next(clock_changes(self.zone, moment, local.astimezone(UTC)), None):
-                moment, clock = change, fixed(offset_at(self.zone, change))
+                moment, clock = change, timezone(offset_at(self.zone, change))
                 times = CronSim(self.expression, (change - _INSTANT).astimezone(clock))
             else:
                 moment = local.astimezone(UTC)
@@ -118,7 +117,7 @@ class Schedule:
 
 
 def check_task(spec: "TaskSpec") -> None:
-    # The job gets it as TZ, which knows only the one spelling.
+    # The job gets the name as TZ, which needs the exact spelling.
     if spec.timezone is not None and (zone := read_timezone(spec.timezone)) != spec.timezone:
         raise Invalid(f"{spec.timezone!r} is not how that time zone is spelt; write {zone}.")
     if spec.schedule is None:
@@ -138,7 +137,7 @@ def read_expression(text: str) -> str:
             f"{', '.join(NICKNAMES)}."
         )
     fields = NICKNAMES.get(plain, plain).upper().split()
-    if len(fields) != len(_FIELDS) or len(plain) > _LONGEST:
+    if len(fields) != len(_FIELDS) or len(plain) > _MAX_LENGTH:
         raise Invalid(
             f"The schedule {shown} is not five fields of cron; give minute, hour, day of month, "
             'month and day of week, like "0 3 * * *".'
@@ -156,7 +155,7 @@ def read_expression(text: str) -> str:
             f"The schedule {shown} has a bad {field}; use {_FIELDS[field]}, with ranges that "
             "count upward."
         ) from None
-    except (AssertionError, TypeError, ValueError):  # cronsim's answer to a step after `5#2`.
+    except (AssertionError, TypeError, ValueError):  # cronsim raises these for a step after `5#2`.
         raise Invalid(f"The schedule {shown} has a step where none fits; remove it.") from None
     if next(times, None) is None:
         raise _never(shown)

@@ -1,8 +1,8 @@
-"""What to ask of a Temporal Schedule, so that it rings at every time that cron is due.
+"""The spec of a Temporal Schedule that fires at every time at which a cron expression is due.
 
-Temporal's calendars are not cron's. They need both day fields to match, know no last or nth day,
-and drop or double times when the clocks change. So an alarm rings at a few times more than are
-due, and admission tells them apart.
+Temporal's calendars differ from cron's. They need both day fields to match, have no last or nth
+day, and drop or double times when the clocks change. So the Temporal Schedule also fires at a few
+extra times, which admission ignores.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from cronsim import CronSim
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.schedules.dst import clock_changes, offset_at
 
-# How far ahead clock changes are provided for, and how often that is done again.
+# How far ahead the spec covers clock changes, and how often it is recomputed.
 HORIZON = timedelta(days=400)
 RENEWAL = timedelta(days=30)
 
@@ -51,7 +51,7 @@ class Calendar:
 class TemporalSpec:
     timezone: str
     calendars: tuple[Calendar, ...]
-    instants: tuple[datetime, ...]  # The due times near a clock change, each spelled out.
+    instants: tuple[datetime, ...]  # The due times near a clock change, listed one by one.
 
 
 def temporal_spec_for(schedule: Schedule, now: datetime) -> TemporalSpec:
@@ -65,11 +65,13 @@ def temporal_spec_for(schedule: Schedule, now: datetime) -> TemporalSpec:
     return TemporalSpec(schedule.timezone, calendars, tuple(instants))
 
 
-def is_spare(schedule: Schedule, ring: datetime) -> bool:
-    """Whether the alarm may ring by itself at this time, which is not due."""
-    if any(calendar.matches(ring.astimezone(schedule.zone)) for calendar in _calendars(schedule)):
+def is_spare(schedule: Schedule, fired_at: datetime) -> bool:
+    """Whether the Temporal Schedule may fire untriggered at this time, although it is not due."""
+    if any(
+        calendar.matches(fired_at.astimezone(schedule.zone)) for calendar in _calendars(schedule)
+    ):
         return True
-    return any(clock_changes(schedule.zone, ring - 3 * _HOUR, ring + 3 * _HOUR))
+    return any(clock_changes(schedule.zone, fired_at - 3 * _HOUR, fired_at + 3 * _HOUR))
 
 
 def _due_near(schedule: Schedule, change: datetime) -> Iterable[datetime]:

@@ -1,6 +1,6 @@
-"""An installation as a folder: its records in one SQLite file, and its objects, still sealed.
+"""Backup and restore. A backup is a folder with the records in SQLite and the encrypted objects.
 
-The master key is never in it. Temporal's state is not either, as the records can rebuild it.
+It never holds the master key. Nor does it hold Temporal's state, which the records can rebuild.
 """
 
 import json
@@ -12,16 +12,13 @@ from pathlib import Path
 from shutil import copyfile
 from tempfile import TemporaryDirectory
 
-import sqlalchemy as sa
-
 from midwatch.home import write_private
 from midwatch.model.errors import Conflict, Damaged, Invalid, NotFound
 from midwatch.model.files.types import BackedUp, Copied
-from midwatch.records import logs, packs, tenants, versions
-from midwatch.records.copying import copy_rows
+from midwatch.records import logs, packs, tenants
+from midwatch.records.copying import copy_rows, mark_unsynced, open_backup
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
-from midwatch.records.schedules import states
 from midwatch.service.admin import recovery
 from midwatch.service.context import Context
 from midwatch.service.workspaces import skills
@@ -32,26 +29,26 @@ from midwatch.storage.blobs import Blobs
 from midwatch.storage.keyring import INSTALLATION
 
 _FORMAT = 1
-_LABEL, _RECORDS, _OBJECTS = "backup.json", "records.db", "objects"
+_MANIFEST, _RECORDS, _OBJECTS = "backup.json", "records.db", "objects"
 _KEY_OR_BLOB = re.compile(r"keys/\w+|tenants/\w+/blobs/\w+")
-_AT_ONCE = 4
+_THREADS = 4
 
 
 def back_up(ctx: Context, folder: Path) -> BackedUp:
-    """Safe while the installation works. An earlier backup there is whole until this one is."""
-    ctx.keyring.tenants()  # A backup that the master key does not open would be no backup.
-    _claim(folder, ctx.keyring.of(INSTALLATION).id.hex())
-    with TemporaryDirectory(dir=folder) as drafts:
-        draft = Path(drafts, _RECORDS)
-        with closing(_database(draft)) as copy:
+    """Safe on a live installation. An earlier backup there stays valid until this one is done."""
+    ctx.keyring.tenants()  # Fail now if the master key could not decrypt the backup.
+    _prepare_folder(folder, ctx.keyring.of(INSTALLATION).id.hex())
+    with TemporaryDirectory(dir=folder) as temp_dir:
+        temp_db = Path(temp_dir, _RECORDS)
+        with closing(open_backup(temp_db)) as copy:
             with ctx.db.read() as source, copy.write("schema") as target:
                 copy_rows(source, target)
-            # After the records, so that every log and skill which they name is in the listing.
+            # List after copying the records, so that every log and skill they name is listed.
             listed = {found.name: found.size for found in ctx.bucket.list()}
-            sizes, keys = _needed(copy), _keys(copy)
+            sizes, keys = _pack_sizes(copy), _key_objects(copy)
             if lost := sorted(keys - listed.keys()):
                 raise _missing(lost[0])
-            owners = _blobs(ctx, copy)
+            owners = _blob_owners(ctx, copy)
         lost_blobs = owners.keys() - listed.keys()
         extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
 
@@ -64,7 +61,7 @@ def back_up(ctx: Context, folder: Path) -> BackedUp:
                     if name in keys or name not in extras:
                         raise _missing(name) from None
                     return
-                if name in owners and not _opens(ctx, owners[name], name, content):
+                if name in owners and not _decrypts(ctx, owners[name], name, content):
                     lost_blobs.add(name)
                     return
                 if len(content) != size:
@@ -75,22 +72,24 @@ def back_up(ctx: Context, folder: Path) -> BackedUp:
                 write_private(path, content)
 
         sizes |= extras
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
+        with ThreadPoolExecutor(_THREADS) as threads:
             list(threads.map(fetch, sizes, sizes.values()))
-        draft.replace(folder / _RECORDS)
-    held = _objects(folder)
-    wanted = sizes.keys() | lost_blobs  # Of those, this folder has the last copies there are.
-    for name in held.keys() - wanted:
+        temp_db.replace(folder / _RECORDS)
+    present = _objects(folder)
+    wanted = sizes.keys() | lost_blobs  # This folder may hold the only copies of the lost blobs.
+    for name in present.keys() - wanted:
         (folder / _OBJECTS / name).unlink()
-        del held[name]
-    warnings = _warnings(folder, lost_blobs & held.keys(), lost_blobs - held.keys())
-    return {"objects": len(held), "bytes": sum(held.values()), "warnings": warnings}
+        del present[name]
+    warnings = _warnings(folder, lost_blobs & present.keys(), lost_blobs - present.keys())
+    return {"objects": len(present), "bytes": sum(present.values()), "warnings": warnings}
 
 
 def restore(ctx: Context, folder: Path) -> Copied:
-    """Fill an installation that has no tenant yet. If this is cut short, it can be repeated."""
-    if _label(folder) is None or not (folder / _RECORDS).exists():
-        raise Invalid(f"{folder} is not a whole backup; name one that `midwatch backup` finished.")
+    """Fill an installation that has no tenant yet. It is safe to repeat after an interruption."""
+    if _installation_of(folder) is None or not (folder / _RECORDS).exists():
+        raise Invalid(
+            f"{folder} is not a complete backup; name one that `midwatch backup` finished."
+        )
     sizes = _objects(folder)
     _require(folder, {layout.key(INSTALLATION)} - sizes.keys())
     ctx.keyring.check((folder / _OBJECTS / layout.key(INSTALLATION)).read_bytes())
@@ -100,46 +99,44 @@ def restore(ctx: Context, folder: Path) -> Copied:
         in_use = tenants.every(tx) or any(k.name not in sizes for k in ctx.bucket.list(layout.KEYS))
     if in_use:
         raise Conflict("This installation holds data already; restore into a new MIDWATCH_HOME.")
-    # On a copy, since an older backup's schema must be brought up to date.
-    with TemporaryDirectory(dir=ctx.settings.home) as drafts:
-        draft = Path(copyfile(folder / _RECORDS, Path(drafts, _RECORDS)))
-        with closing(_database(draft)) as copy:
-            _require(folder, _keys(copy) - sizes.keys())
-            _require(folder, {n for n, size in _needed(copy).items() if sizes.get(n) != size})
+    # Work on a copy, because an older backup's schema must be migrated.
+    with TemporaryDirectory(dir=ctx.settings.home) as temp_dir:
+        temp_db = Path(copyfile(folder / _RECORDS, Path(temp_dir, _RECORDS)))
+        with closing(open_backup(temp_db)) as copy:
+            _require(folder, _key_objects(copy) - sizes.keys())
+            _require(folder, {n for n, size in _pack_sizes(copy).items() if sizes.get(n) != size})
 
             def send(name: str) -> None:
                 ctx.bucket.put(name, (folder / _OBJECTS / name).read_bytes())
 
-            with ThreadPoolExecutor(_AT_ONCE) as threads:
+            with ThreadPoolExecutor(_THREADS) as threads:
                 list(threads.map(send, sizes))
             with copy.read() as source, ctx.db.write("schema") as target:
                 copy_rows(source, target)
                 restored = {tenant.id for tenant in tenants.every(source)}
-                # This bucket may have no markers yet, and this Temporal no schedules.
-                target.execute(sa.update(versions.versions).values(marked=False))
-                target.execute(sa.update(states).values(set_at=None, pause_unsent=True))
-    # The old bucket has later versions. Left out, their numbers would be used again, and a
-    # `recover` would one day put the rest of them on top of the new history.
+                mark_unsynced(target)
+    # A reused bucket may hold versions newer than the backup. Unless they are recorded now, their
+    # numbers would be reused, and a later `recover` would put the rest on top of the new history.
     for tenant_id in restored:
-        recovery.catch_up(Store(ctx, tenant_id), [])
+        recovery.import_from_bucket(Store(ctx, tenant_id), [])
     repair_markers(ctx)
     return {"objects": len(sizes), "bytes": sum(sizes.values())}
 
 
-def _claim(folder: Path, installation: str) -> None:
+def _prepare_folder(folder: Path, installation: str) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if (label := _label(folder)) != installation:
-        if label or any(folder.iterdir()):
+    if (existing := _installation_of(folder)) != installation:
+        if existing or any(folder.iterdir()):
             raise Conflict(f"{folder} is not empty, nor this installation's backup; name another.")
-        about = {"format": _FORMAT, "installation": installation}
-        write_private(folder / _LABEL, json.dumps(about).encode())
+        manifest = {"format": _FORMAT, "installation": installation}
+        write_private(folder / _MANIFEST, json.dumps(manifest).encode())
 
 
-def _label(folder: Path) -> str | None:
-    """Which installation this folder is a backup of."""
+def _installation_of(folder: Path) -> str | None:
+    """The id of the installation that this folder is a backup of, if it is a backup."""
     try:
-        about = json.loads((folder / _LABEL).read_bytes())
-        written_as, installation = about["format"], str(about["installation"])
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        written_as, installation = manifest["format"], str(manifest["installation"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
     if written_as != _FORMAT:
@@ -147,17 +144,7 @@ def _label(folder: Path) -> str | None:
     return installation
 
 
-def _database(path: Path) -> Database:
-    database = Database(f"sqlite:///{path.absolute()}")
-    try:
-        migrate(database)
-    except sa.exc.DatabaseError:
-        database.close()
-        raise Damaged(f"The backup's {_RECORDS} is damaged; copy it again.") from None
-    return database
-
-
-def _needed(records: Database) -> dict[str, int]:
+def _pack_sizes(records: Database) -> dict[str, int]:
     with records.read() as tx:
         return {
             layout.pack(tenant.id, pack_id): size
@@ -166,12 +153,12 @@ def _needed(records: Database) -> dict[str, int]:
         }
 
 
-def _keys(records: Database) -> set[str]:
+def _key_objects(records: Database) -> set[str]:
     with records.read() as tx:
         return {layout.key(owner) for owner in (INSTALLATION, *(t.id for t in tenants.every(tx)))}
 
 
-def _blobs(ctx: Context, records: Database) -> dict[str, str]:
+def _blob_owners(ctx: Context, records: Database) -> dict[str, str]:
     """The objects of all logs and skills, each with its tenant."""
     owners: dict[str, str] = {}
     with records.read() as tx:
@@ -182,7 +169,7 @@ def _blobs(ctx: Context, records: Database) -> dict[str, str]:
     return owners
 
 
-def _opens(ctx: Context, tenant_id: str, name: str, content: bytes) -> bool:
+def _decrypts(ctx: Context, tenant_id: str, name: str, content: bytes) -> bool:
     try:
         ctx.keyring.of(tenant_id).open(name, content)
     except Damaged:
@@ -191,7 +178,7 @@ def _opens(ctx: Context, tenant_id: str, name: str, content: bytes) -> bool:
 
 
 def _warnings(folder: Path, saved: set[str], gone: set[str]) -> list[str]:
-    """A log that is lost for good must not stop every later backup, so these are no errors."""
+    """These are warnings, because one lost log must not fail every later backup."""
     remedies = {
         f"they are kept in {folder / _OBJECTS}, so copy them back from there": saved,
         "this backup lacks them too, so look in an older one, or apply the tasks again": gone,

@@ -1,17 +1,14 @@
-"""Whether the services behind an installation answer, and how much work waits."""
+"""Whether the services behind an installation respond, and how much work is queued."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import sqlalchemy as sa
-
 from midwatch.model.errors import MidwatchError, Unavailable
 from midwatch.model.runs.run import OPEN, Status
-from midwatch.records import hosts
-from midwatch.records.runs import runs
+from midwatch.records import hosts, run_stats
 from midwatch.service.context import Context
 
-_TEMPORAL_SECONDS = 3
+_TEMPORAL_TIMEOUT_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -24,20 +21,16 @@ class Load:
 def faults(ctx: Context) -> dict[str, str | None]:
     """For each service, what is wrong with it."""
     return {
-        "records": _fault(lambda: _ask_records(ctx)),
+        "records": _fault(lambda: _probe_records(ctx)),
         "s3": _fault(lambda: next(ctx.bucket.list("health"), None)),
-        "temporal": _fault(lambda: _ask_temporal(ctx)),
+        "temporal": _fault(lambda: _probe_temporal(ctx)),
     }
 
 
 def load(ctx: Context) -> Load:
-    now, is_open = ctx.now(), runs.c.status.in_(sorted(OPEN))
-    by_status = sa.select(runs.c.status, sa.func.count()).where(is_open).group_by(runs.c.status)
-    # A run that was asked for ahead of its time has not begun to wait.
-    waiting = sa.and_(runs.c.status == Status.QUEUED, runs.c.admitted_at.is_not(None))
+    now = ctx.now()
     with ctx.db.read() as tx:
-        counts = {Status(status): count for status, count in tx.execute(by_status)}
-        oldest = tx.scalar(sa.select(sa.func.min(runs.c.admitted_at)).where(waiting))
+        counts, oldest = run_stats.open_by_status(tx), run_stats.oldest_queued(tx)
         alive = hosts.seen_since(tx, now - ctx.settings.host_grace)
     return Load(
         runs={status: counts.get(status, 0) for status in sorted(OPEN)},
@@ -54,11 +47,11 @@ def _fault(probe: Callable[[], object]) -> str | None:
     return None
 
 
-def _ask_records(ctx: Context) -> None:
-    with ctx.db.read() as tx:
-        tx.execute(sa.select(1))
+def _probe_records(ctx: Context) -> None:
+    with ctx.db.read():
+        pass  # Taking a connection makes a round trip: the pool connects or pings.
 
 
-def _ask_temporal(ctx: Context) -> None:
-    if not ctx.temporal.call(lambda c: c.service_client.check_health(), _TEMPORAL_SECONDS):
+def _probe_temporal(ctx: Context) -> None:
+    if not ctx.temporal.call(lambda c: c.service_client.check_health(), _TEMPORAL_TIMEOUT_SECONDS):
         raise Unavailable("Temporal answers, but does not serve yet; wait, or see its log.")

@@ -1,4 +1,4 @@
-"""Looking after the master key, and getting workspaces back with nothing else but the bucket."""
+"""Rotating the master key, and recovering workspaces from that key and the bucket alone."""
 
 from midwatch.model.access import Tenant
 from midwatch.model.errors import Damaged, NotFound
@@ -15,14 +15,14 @@ from midwatch.service.workspaces.store import Store
 
 
 def rotate_master_key(ctx: Context) -> int:
-    """Gives the number of data keys that were wrapped anew. No other object is rewritten."""
+    """Returns the number of data keys that were rewrapped. No other object is rewritten."""
     count = ctx.keyring.rotate()
     with ctx.db.read() as tx:
-        home = tenants.find(tx, DEFAULT_TENANT)
-    if home:
-        with ctx.db.write(home.id) as tx:
+        default = tenants.find(tx, DEFAULT_TENANT)
+    if default:
+        with ctx.db.write(default.id) as tx:
             actor = api_keys.INSTALLATION.actor
-            audit_log.record(ctx, tx, home.id, actor, "master_key.rotated", {"keys": count})
+            audit_log.record(ctx, tx, default.id, actor, "master_key.rotated", {"keys": count})
     return count
 
 
@@ -37,25 +37,25 @@ def recover(ctx: Context, tier: str) -> Recovered:
     migrate(ctx.db)
     found: Recovered = {"tenants": [], "versions": 0, "problems": []}
     for tenant_id, name in names.items():
-        found["tenants"].append(_admit(ctx, Tenant(tenant_id, name, tier)))
-        found["versions"] += catch_up(Store(ctx, tenant_id), found["problems"])
+        found["tenants"].append(_add_tenant(ctx, Tenant(tenant_id, name, tier)))
+        found["versions"] += import_from_bucket(Store(ctx, tenant_id), found["problems"])
     return found
 
 
-def catch_up(store: Store, problems: list[str]) -> int:
+def import_from_bucket(store: Store, problems: list[str]) -> int:
     """Record a tenant's packs and versions that only the bucket has, and count the versions."""
-    _index(store, problems)
-    return _read_markers(store, problems)
+    _import_packs(store, problems)
+    return _import_versions(store, problems)
 
 
-def _admit(ctx: Context, tenant: Tenant) -> str:
+def _add_tenant(ctx: Context, tenant: Tenant) -> str:
     with ctx.db.write(tenant.id) as tx:
         if known := next((t for t in tenants.every(tx) if t.id == tenant.id), None):
             return known.name
-        if tenants.find(tx, tenant.name):  # A stack that started on empty records made another.
+        if tenants.find(tx, tenant.name):  # A start on an empty database has reused the name.
             tenant = Tenant(tenant.id, f"{tenant.name[:50]}-{tenant.id[:8]}", tenant.tier)
         tenants.insert(tx, tenant, ctx.now())
-        ledger.follow_tenant(ctx, tx, tenant)
+        ledger.refresh_open_month(ctx, tx, tenant)
         detail = {"name": tenant.name, "tier": tenant.tier}
         audit_log.record(
             ctx, tx, tenant.id, api_keys.INSTALLATION.actor, "tenant.recovered", detail
@@ -63,7 +63,7 @@ def _admit(ctx: Context, tenant: Tenant) -> str:
     return tenant.name
 
 
-def _index(store: Store, problems: list[str]) -> None:
+def _import_packs(store: Store, problems: list[str]) -> None:
     db, tenant_id = store.ctx.db, store.tenant_id
     with db.read() as tx:
         known = packs.sizes(tx, tenant_id) | packs.sizes(tx, tenant_id, doomed=True)
@@ -79,7 +79,7 @@ def _index(store: Store, problems: list[str]) -> None:
             packs.add(tx, tenant_id, pack.id, pack.size, pack.spans)
 
 
-def _read_markers(store: Store, problems: list[str]) -> int:
+def _import_versions(store: Store, problems: list[str]) -> int:
     db, kept = store.ctx.db, markers(store.ctx, store.tenant_id)
     with db.read() as tx:
         present = versions.where(tx, tenant_id=store.tenant_id)

@@ -1,7 +1,7 @@
 """What an installation needs before it serves. Every step is safe to repeat."""
 
 from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest as AddAttributes
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -12,7 +12,7 @@ from midwatch.service.context import Context
 
 
 def prepare(ctx: Context) -> None:
-    """The database's schema, the bucket, and proof that the master key opens it."""
+    """Migrate the database, create the bucket, and check that the master key decrypts it."""
     tiers.load(ctx.settings)
     migrate(ctx.db)
     ctx.bucket.ensure()
@@ -26,10 +26,12 @@ def prepare_temporal(ctx: Context) -> None:
 async def _add_search_attributes(client: Client) -> None:
     keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
     for name in (TENANT_ATTRIBUTE, TASK_ATTRIBUTE):
-        request = AddAttributes(namespace=client.namespace, search_attributes={name: keyword})
+        request = AddSearchAttributesRequest(
+            namespace=client.namespace, search_attributes={name: keyword}
+        )
         try:
             await client.operator_service.add_search_attributes(request)
         except RPCError as error:
-            # Temporal Cloud keeps this call to itself; there the operator adds the attributes.
+            # Temporal Cloud does not permit this call; there the operator adds the attributes.
             if error.status not in (RPCStatusCode.ALREADY_EXISTS, RPCStatusCode.PERMISSION_DENIED):
                 raise

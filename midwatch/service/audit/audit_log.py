@@ -1,4 +1,4 @@
-"""Writing the audit trail. Each entry's keyed hash covers the entry before it."""
+"""Writing the audit log. Each entry's keyed hash covers the entry before it."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from midwatch.records import audit
 from midwatch.records.database import Transaction
 from midwatch.service.context import Context
 
-SYSTEM = "midwatch"  # The actor of what no person asked for.
+SYSTEM = "midwatch"  # The actor of what Midwatch does by itself.
 
 Detail = Mapping[str, Any]
 
@@ -25,7 +25,7 @@ def record(
     detail: Detail,
     run_id: str | None = None,
 ) -> None:
-    """Append an entry, in the tenant's transaction that does what it describes."""
+    """Append an entry, in the same write transaction as the change that it describes."""
     record_many(ctx, tx, tenant_id, actor, [(kind, detail)], run_id)
 
 
@@ -37,17 +37,17 @@ def record_many(
     entries: Iterable[tuple[str, Detail]],
     run_id: str | None = None,
 ) -> None:
-    mac, time, trail = ctx.keyring.of(tenant_id).mac, format_time(ctx.now()), []
+    mac, time, linked = ctx.keyring.of(tenant_id).mac, format_time(ctx.now()), []
     head = audit.head(tx, tenant_id)
-    # A head that was set back must spoil the chain, not stop the tenant's work on a taken number.
+    # If the head was rolled back, break the chain rather than fail every write on a duplicate seq.
     head = head._replace(seq=max(head.seq, audit.newest_seq(tx, tenant_id)))
     for kind, detail in entries:
         stored = json.loads(json.dumps(dict(detail)))  # The link covers it as it will be read back.
         entry = Entry(
             seq=head.seq + 1, time=time, actor=actor, run=run_id, kind=kind, detail=stored
         )
-        link = chain.link_of(mac, head.baton, entry)
-        trail.append(chain.Linked(entry, link))
+        link = chain.link_of(mac, head.state, entry)
+        linked.append(chain.Linked(entry, link))
         head = chain.head_after(mac, entry["seq"], link)
-    if trail:
-        audit.append(tx, tenant_id, trail, head)
+    if linked:
+        audit.append(tx, tenant_id, linked, head)

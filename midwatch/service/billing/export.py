@@ -1,4 +1,4 @@
-"""Pushing the ledger to a billing system. The database, not the workflow, knows what was sent."""
+"""Pushing the ledger to a billing system. Progress is kept in the database, not the workflow."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,20 +23,20 @@ from midwatch.service.notifications import outbox
 WORKFLOW_ID = "midwatch-push-ledger"
 
 _SCOPE = "billing"
-_ROUND = 200
-_FORGOTTEN = "it may have arrived, too long ago for Stripe to know a repeat; look for its id there"
+_BATCH = 200
+_TOO_OLD = "it may have arrived, too long ago for Stripe to drop a repeat; look for its id there"
 
 
 @dataclass(frozen=True)
-class Round:
+class BatchResult:
     sent: int
     more: bool
-    trouble: str | None = None
-    wait: timedelta | None = None  # What the billing system asked for.
+    error: str | None = None
+    retry_after: timedelta | None = None
 
 
 def start_push(ctx: Context) -> None:
-    """Periodic: start the workflow if anything waits. Its fixed id keeps it to one at a time."""
+    """Periodic: start the workflow if events are waiting. Its fixed id allows one at a time."""
     if ctx.settings.billing_url and _status(ctx)["waiting"]:
         with suppress(WorkflowAlreadyStartedError):
             ctx.temporal.call(
@@ -46,34 +46,33 @@ def start_push(ctx: Context) -> None:
             )
 
 
-def push_round(ctx: Context) -> Round:
-    """Send some of what waits."""
+def push_batch(ctx: Context) -> BatchResult:
+    """Send the next batch of waiting requests, and record the result of each."""
     if not ctx.settings.billing_url:
-        return Round(sent=0, more=False)
-    _pack(ctx)
+        return BatchResult(sent=0, more=False)
+    _queue_requests(ctx)
     form, now = ctx.settings.billing_format, ctx.now()
     with ctx.db.write(_SCOPE) as tx:
-        batch = exports.waiting(tx, form, _ROUND)
-        # Noted first, as this process may die between a request and its answer.
-        exports.update(tx, (replace(p, in_doubt_since=p.in_doubt_since or now) for p in batch))
-    forgotten = ExportReply(ExportResult.REFUSED, _FORGOTTEN)
-    receipts = {p.id: forgotten for p in batch if export.could_count_twice(p, now)}
-    receipts |= export_http.deliver(ctx, [p for p in batch if p.id not in receipts])
+        batch = exports.waiting(tx, form, _BATCH)
+        # Mark them in doubt first, as this process may die between a request and its response.
+        exports.update(tx, (replace(r, in_doubt_since=r.in_doubt_since or now) for r in batch))
+    too_old = ExportReply(ExportResult.REFUSED, _TOO_OLD)
+    replies = {r.id: too_old for r in batch if export.could_count_twice(r, now)}
+    replies |= export_http.deliver(ctx, [r for r in batch if r.id not in replies])
 
-    failed = [
-        r for r in receipts.values() if r.verdict in (ExportResult.LATER, ExportResult.UNKNOWN)
-    ]
-    trouble = failed[0].why if failed else None
-    taken = [p for p in batch if p.id in receipts and receipts[p.id].verdict is ExportResult.TAKEN]
-    kept = [_after(p, receipts.get(p.id), now) for p in batch if p not in taken]
+    retryable = (ExportResult.RETRY, ExportResult.UNKNOWN)
+    failed = [reply for reply in replies.values() if reply.result in retryable]
+    error = failed[0].why if failed else None
+    accepted = {key for key, reply in replies.items() if reply.result is ExportResult.ACCEPTED}
+    kept = [_with_reply(r, replies.get(r.id), now) for r in batch if r.id not in accepted]
     with ctx.db.write(_SCOPE) as tx:
         exports.update(tx, kept)
-        push, sent = exports.push(tx, form), exports.remove(tx, taken)
-        exports.put_push(tx, replace(push, sent=push.sent + sent, trouble=trouble))
-    if refusals := [parcel.refusal for parcel in kept if parcel.refusal]:
-        _tell_operator(ctx, refusals[0])
-    wait = max((receipt.wait for receipt in failed if receipt.wait), default=None)
-    return Round(sent, _status(ctx)["waiting"] > 0, trouble, wait)
+        progress, sent = exports.progress(tx, form), exports.remove(tx, accepted)
+        exports.put_progress(tx, replace(progress, sent=progress.sent + sent, error=error))
+    if refusals := [request.refusal for request in kept if request.refusal]:
+        _notify_operator(ctx, refusals[0])
+    retry_after = max((reply.retry_after for reply in failed if reply.retry_after), default=None)
+    return BatchResult(sent, _status(ctx)["waiting"] > 0, error, retry_after)
 
 
 def status(ctx: Context, caller: Caller) -> PushStatus:
@@ -89,12 +88,12 @@ def set_aside(
         found = exports.set_aside(tx, ctx.settings.billing_format, after or "", limit + 1)
     items: list[SetAside] = [
         {
-            "id": parcel.id,
-            "tenant": parcel.event.tenant,
-            "time": format_time(parcel.event.time),
-            "why": str(parcel.refusal),
+            "id": request.id,
+            "tenant": request.event.tenant,
+            "time": format_time(request.event.time),
+            "why": str(request.refusal),
         }
-        for parcel in found
+        for request in found
     ]
     return page_of(items, limit, lambda item: item["id"])
 
@@ -102,36 +101,38 @@ def set_aside(
 def retry(ctx: Context, caller: Caller) -> PushStatus:
     caller.require(Right.OPERATE)
     with ctx.db.write(_SCOPE) as tx:
-        exports.release(tx, ctx.settings.billing_format)
+        exports.requeue(tx, ctx.settings.billing_format)
     return _status(ctx)
 
 
-def _pack(ctx: Context) -> None:
-    """Turn the next events into parcels, in the transaction that moves the cursor past them."""
+def _queue_requests(ctx: Context) -> None:
+    """Queue requests for the next events, in the transaction that moves the cursor past them."""
     form, meters = ctx.settings.billing_format, ctx.settings.billing_meters
     export.check_meters(meters)
     with ctx.db.read() as tx:
-        position = exports.push(tx, form).position
-        if exports.count(tx, form, aside=False) >= _ROUND:
+        position = exports.progress(tx, form).position
+        if exports.count(tx, form, aside=False) >= _BATCH:
             return
-    events = feed.read(ctx, position, _ROUND)
+    events = feed.read(ctx, position, _BATCH)
     with ctx.db.write(_SCOPE) as tx:
-        push = exports.push(tx, form)
-        if events and push.position == position:
+        progress = exports.progress(tx, form)
+        if events and progress.position == position:
             exports.add(
-                tx, form, (p for _, e in events for p in export.parcels_of(e, form, meters))
+                tx, form, (r for _, e in events for r in export.requests_for(e, form, meters))
             )
-            exports.put_push(tx, replace(push, position=events[-1][0]))
+            exports.put_progress(tx, replace(progress, position=events[-1][0]))
 
 
-def _after(parcel: ExportRequest, receipt: ExportReply | None, sent_at: datetime) -> ExportRequest:
-    if receipt is None:
-        return parcel
-    if receipt.verdict is ExportResult.REFUSED:
-        return replace(parcel, refusal=receipt.why)
-    if receipt.verdict is ExportResult.UNKNOWN:
-        parcel = replace(parcel, in_doubt_since=parcel.in_doubt_since or sent_at)
-    return replace(parcel, tries=parcel.tries + 1)
+def _with_reply(
+    request: ExportRequest, reply: ExportReply | None, sent_at: datetime
+) -> ExportRequest:
+    if reply is None:
+        return request
+    if reply.result is ExportResult.REFUSED:
+        return replace(request, refusal=reply.why)
+    if reply.result is ExportResult.UNKNOWN:
+        request = replace(request, in_doubt_since=request.in_doubt_since or sent_at)
+    return replace(request, tries=request.tries + 1)
 
 
 def _status(ctx: Context) -> PushStatus:
@@ -140,21 +141,22 @@ def _status(ctx: Context) -> PushStatus:
     export.check_meters(ctx.settings.billing_meters)
     form = ctx.settings.billing_format
     with ctx.db.read() as tx:
-        push = exports.push(tx, form)
+        progress = exports.progress(tx, form)
+        queued = exports.count(tx, form, aside=False)
         return {
             "format": form,
-            "sent": push.sent,
-            "waiting": ledger.count_after(tx, push.position) + exports.count(tx, form, aside=False),
+            "sent": progress.sent,
+            "waiting": ledger.count_after(tx, progress.position) + queued,
             "set_aside": exports.count(tx, form, aside=True),
-            "trouble": push.trouble,
+            "trouble": progress.error,
         }
 
 
-def _tell_operator(ctx: Context, why: str) -> None:
+def _notify_operator(ctx: Context, why: str) -> None:
     with ctx.db.read() as tx:
-        home = tenants.find(tx, DEFAULT_TENANT)
-    if home:
+        default = tenants.find(tx, DEFAULT_TENANT)
+    if default:
         title = "Some usage has not reached the billing system"
         body = f"It was set aside: {why}. `midwatch billing status` lists it."
-        with ctx.db.write(home.id) as tx:
-            outbox.post(ctx, tx, home.id, kind="billing", title=title, body=body, fold="billing")
+        with ctx.db.write(default.id) as tx:
+            outbox.post(ctx, tx, default.id, kind="billing", title=title, body=body, fold="billing")

@@ -33,7 +33,7 @@ def read(ctx: Context, position: int, limit: int) -> list[tuple[int, Event]]:
     with ctx.db.read() as tx:
         last, waiting = ledger.last_position(tx), ledger.unplaced(tx, 1)
     if position > last:
-        # Going on would hide the events that will take the positions in between.
+        # Accepting the cursor would skip the events that later get the positions below it.
         raise Conflict(
             f"The cursor {position} is past the end of the feed, as after a restore from a backup; "
             "read again from the start, and leave out the event ids that you have."

@@ -1,4 +1,4 @@
-"""Writing the ledger. Each function works in a write transaction of the tenant's."""
+"""Writing the ledger. Each function runs in the tenant's write transaction."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -7,7 +7,7 @@ from decimal import Decimal
 from midwatch.model.access import Tenant
 from midwatch.model.billing.ledger import RUN, Amounts, Event, gib_seconds
 from midwatch.model.billing.months import day_of, month_of, start_of
-from midwatch.model.billing.quota import Limit, QuotaWarning, notice
+from midwatch.model.billing.quota import Limit, QuotaWarning, quota_warning
 from midwatch.model.billing.usage import Grouping
 from midwatch.records import billing_periods, ledger, totals
 from midwatch.records.billing_periods import BillingPeriod
@@ -20,10 +20,10 @@ from midwatch.service.notifications import outbox
 
 
 def bill(ctx: Context, tx: Transaction, tenant: Tenant, run: Run, counted: bool = True) -> None:
-    """Enter a run, in the transaction that settles it. One whose job never started is free.
+    """Record a run, in the transaction that settles it. A run whose job never started is free.
 
-    So is one that is not `counted`, but for what it spent on shared keys. That money is gone, and
-    a job that brought down its own sandbox must not get it back.
+    A run that is not `counted` is free too, except for its spend on shared keys: the operator has
+    paid that, and a job must not get a refund by crashing its own sandbox.
     """
     if run.admitted_at is None or run.started_at is None or not (counted or run.shared_model_cost):
         return
@@ -49,17 +49,17 @@ def bill(ctx: Context, tx: Transaction, tenant: Tenant, run: Run, counted: bool 
         task=run.task,
         run_id=run.id,
     )
-    enter(ctx, tx, event)
+    record(ctx, tx, event)
     if run.shared_model_cost:
         month = month_of(run.admitted_at)
         spent = sum(
             total.amounts.shared_model_cost for total in totals.of_month(tx, tenant.id, month)
         )
-        announce(ctx, tx, tenant, month, "shared_spend_per_month", spent)
+        warn_near_limit(ctx, tx, tenant, month, "shared_spend_per_month", spent)
 
 
-def enter(ctx: Context, tx: Transaction, event: Event) -> None:
-    """Append an event and add it to the totals, once however often it is entered."""
+def record(ctx: Context, tx: Transaction, event: Event) -> None:
+    """Append an event and add it to the totals. A repeated event is ignored."""
     if not ledger.append(tx, event):
         return
     month, limit = month_of(event.time), runs_limit(ctx, event.tier)
@@ -72,41 +72,43 @@ def enter(ctx: Context, tx: Transaction, event: Event) -> None:
 
 
 def open_month(ctx: Context, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
-    """Close the tenant's months before this one, and give the time under which to enter things.
+    """Close the tenant's months before this one, and return the time to record events under.
 
-    That is `now`, unless its month is closed: midnight passed while the caller waited for its
-    turn, or its clock is behind another host's. Then it is the start of the open month.
+    That is `now`, unless its month is closed: midnight passed while the caller waited for the
+    write lock, or its clock is behind another host's. Then it is the start of the open month.
     """
-    book = billing_periods.find(tx, tenant.id)
-    if book is None or book.month < month_of(now):
-        book = BillingPeriod(tenant.id, month_of(now), announced=[])
-        billing_periods.put(tx, book)
-        totals.add(tx, blank_total(ctx, tenant, book.month))
-    return max(now, start_of(book.month))
+    period = billing_periods.find(tx, tenant.id)
+    if period is None or period.month < month_of(now):
+        period = BillingPeriod(tenant.id, month_of(now), announced=[])
+        billing_periods.put(tx, period)
+        totals.add(tx, blank_total(ctx, tenant, period.month))
+    return max(now, start_of(period.month))
 
 
-def announce(
+def warn_near_limit(
     ctx: Context, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
 ) -> None:
-    """Tell the tenant of reaching 80% or 100% of a limit, once in the open month."""
-    if (new := news(ctx, tx, tenant, month, limit, used)) and (
-        book := billing_periods.find(tx, tenant.id)
+    """Warn the tenant that it has reached 80% or 100% of a limit, once in the open month."""
+    if (warning := unsent_warning(ctx, tx, tenant, month, limit, used)) and (
+        period := billing_periods.find(tx, tenant.id)
     ):
-        billing_periods.put(tx, replace(book, announced=[*book.announced, new.key]))
-        outbox.post(ctx, tx, tenant.id, kind="quota", title=new.title, body=new.body)
+        billing_periods.put(tx, replace(period, announced=[*period.announced, warning.key]))
+        outbox.post(ctx, tx, tenant.id, kind="quota", title=warning.title, body=warning.body)
 
 
-def news(
+def unsent_warning(
     ctx: Context, tx: Transaction, tenant: Tenant, month: str, limit: Limit, used: int | Decimal
 ) -> QuotaWarning | None:
     tier = tiers.find(ctx, tenant.tier)
-    new = notice(tenant.name, tier, limit, used, month) if tier else None
-    book = billing_periods.find(tx, tenant.id) if new else None
-    return new if new and book and book.month == month and new.key not in book.announced else None
+    warning = quota_warning(tenant.name, tier, limit, used, month) if tier else None
+    period = billing_periods.find(tx, tenant.id) if warning else None
+    if warning and period and period.month == month and warning.key not in period.announced:
+        return warning
+    return None
 
 
-def follow_tenant(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
-    """Have the open month show the tenant's tier, and no former one under which nothing ran."""
+def refresh_open_month(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
+    """Give the open month a row for the tenant's tier, and drop empty rows of its former tiers."""
     month = month_of(open_month(ctx, tx, tenant, ctx.now()))
     if not totals.unsettled(tx, tenant.id, month).runs:
         for total in totals.of_month(tx, tenant.id, month):
@@ -116,7 +118,7 @@ def follow_tenant(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
 
 
 def blank_total(ctx: Context, tenant: Tenant, month: str) -> Total:
-    """What gives `usage` a row, and one that is not final, before anything has settled."""
+    """An empty total, so that `usage` shows a row for the month before any run has settled."""
     return Total(
         month=month,
         grouping="month",

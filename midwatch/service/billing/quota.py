@@ -19,18 +19,18 @@ from midwatch.service.context import Context
 
 
 def reserve(ctx: Context, tx: Transaction, tenant: Tenant, now: datetime) -> datetime:
-    """Let one more run in. The caller stores the result as its `admitted_at`, in `tx`."""
+    """Reserve quota for one run. The caller stores the result as its `admitted_at`, in `tx`."""
     admitted_at = ledger.open_month(ctx, tx, tenant, now)
     month, tier = month_of(admitted_at), tier_named(ctx, tenant.tier)
     if tier.runs_per_month is not None:
         runs = totals.used(tx, tenant.id, month).runs + 1
         if runs > tier.runs_per_month:
             raise OverLimit(out_of_runs(tier, month))
-        ledger.announce(ctx, tx, tenant, month, "runs_per_month", runs)
+        ledger.warn_near_limit(ctx, tx, tenant, month, "runs_per_month", runs)
     return admitted_at
 
 
 def shared_spend_left(ctx: Context, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:
-    """Dollars that the tenant may still spend on shared keys, live runs included. None is any."""
+    """Dollars left to spend on shared keys, counting live runs. None if there is no limit."""
     limit = tier_named(ctx, tenants.get(tx, tenant_id).tier).shared_spend_per_month
     return None if limit is None else limit - totals.used(tx, tenant_id, month).shared_model_cost

@@ -1,4 +1,4 @@
-"""How full a tenant's tier is, and the daily reading of its storage."""
+"""How much of its tier a tenant has used, and the daily reading of its storage."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -33,23 +33,23 @@ def allowance(ctx: Context, caller: Caller, tenant_name: str) -> Allowance:
 
 
 def read_storage(ctx: Context) -> None:
-    """Periodic: enter each tenant's first reading of the day, and warn those near their limit."""
+    """Periodic: record each tenant's first reading of the day, and warn those near their limit."""
     with ctx.db.read() as tx:
         due = [tenant.id for tenant in tenants.every(tx) if _is_due(ctx, tx, tenant)]
     for tenant_id in due:
         with suppress(NotFound), ctx.db.write(tenant_id) as tx:
-            _enter(ctx, tx, tenants.get(tx, tenant_id))
+            _record(ctx, tx, tenants.get(tx, tenant_id))
 
 
 def _is_due(ctx: Context, tx: Transaction, tenant: Tenant) -> bool:
     stored, now = stored_bytes(tx, tenant.id), ctx.now()
     return stored > 0 and (
         not has_event(tx, _event_id(tenant, now))
-        or ledger.news(ctx, tx, tenant, month_of(now), "storage", stored) is not None
+        or ledger.unsent_warning(ctx, tx, tenant, month_of(now), "storage", stored) is not None
     )
 
 
-def _enter(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
+def _record(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
     now, stored = ledger.open_month(ctx, tx, tenant, ctx.now()), stored_bytes(tx, tenant.id)
     event = Event(
         id=_event_id(tenant, now),
@@ -61,8 +61,8 @@ def _enter(ctx: Context, tx: Transaction, tenant: Tenant) -> None:
         tier=tenant.tier,
         amounts=Amounts(peak_storage_bytes=stored),
     )
-    ledger.enter(ctx, tx, event)
-    ledger.announce(ctx, tx, tenant, month_of(now), "storage", stored)
+    ledger.record(ctx, tx, event)
+    ledger.warn_near_limit(ctx, tx, tenant, month_of(now), "storage", stored)
 
 
 def _event_id(tenant: Tenant, now: datetime) -> str:

@@ -16,7 +16,7 @@ from midwatch.service.context import Context
 from midwatch.settings import Settings
 
 _log = structlog.get_logger()
-_last_sound: dict[Path, dict[str, Tier]] = {}
+_last_valid: dict[Path, dict[str, Tier]] = {}
 
 
 def load(settings: Settings) -> dict[str, Tier]:
@@ -25,24 +25,24 @@ def load(settings: Settings) -> dict[str, Tier]:
     if path is None:
         return BUILT_IN
     try:
-        _last_sound[path] = _parse(path.read_bytes(), str(path))
+        _last_valid[path] = _parse(path.read_bytes(), str(path))
     except OSError as error:
         raise Invalid(
             f"The tiers file {path} cannot be read ({error.strerror}); check MIDWATCH_TIERS_FILE."
         ) from None
-    return _last_sound[path]
+    return _last_valid[path]
 
 
 def find(ctx: Context, name: str) -> Tier | None:
     try:
         defined = load(ctx.settings)
     except Invalid as error:
-        # A slip in the evening's edit must not refuse the night's runs.
-        if ctx.settings.tiers_file not in _last_sound:
+        # Keep the last valid tiers, so that a typo in the file does not refuse every run.
+        if ctx.settings.tiers_file not in _last_valid:
             raise
         _log.error("tiers_file_ignored", cause=str(error))
-        defined = _last_sound[ctx.settings.tiers_file]
-    # Tenants from before the file, `default` among them, keep their built-in tier.
+        defined = _last_valid[ctx.settings.tiers_file]
+    # Tenants that predate the file, such as `default`, keep their built-in tier.
     return defined.get(name) or BUILT_IN.get(name)
 
 

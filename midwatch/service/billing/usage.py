@@ -30,10 +30,10 @@ def page(
     month = this_month if month is None else check_month(month)
     _close_earlier_months(ctx, this_month, tenant_id)
     with ctx.db.read() as tx:
-        found = totals.page(tx, month, by, tenant_id, _place(after), limit + 1)
+        found = totals.page(tx, month, by, tenant_id, _parse_cursor(after), limit + 1)
         busy = totals.unsettled_tenants(tx, month, {total.tenant_id for total in found})
     over = month < this_month
-    # A month that is over keeps the limit that it had, whatever becomes of the tiers file.
+    # A month that is over keeps the limit that it had, even if the tiers file changes.
     limits = {} if over else {t: ledger.runs_limit(ctx, t) for t in {t.tier for t in found}}
     shown = page_of(found, limit, lambda t: "/".join(getattr(t, name) for name in totals.ORDER))
     items = [
@@ -50,7 +50,7 @@ def rows(
     month: str | None = None,
     by: Grouping = "month",
 ) -> list[UsageRow]:
-    """Every page."""
+    """The rows of every page."""
     month = month_of(ctx.now()) if month is None else month
     found: list[UsageRow] = []
     after = None
@@ -78,19 +78,19 @@ def _scope(ctx: Context, caller: Caller, name: str | None) -> str | None:
 
 
 def _close_earlier_months(ctx: Context, month: str, tenant_id: str | None) -> None:
-    """Before a month is called final, wait for any admission under way and bar later ones."""
+    """Before a month is called final, wait for admissions in progress and block later ones."""
     with ctx.db.read() as tx:
-        behind = billing_periods.behind(tx, month, tenant_id)
+        behind = billing_periods.open_before(tx, month, tenant_id)
     for each in behind:
         with suppress(NotFound), ctx.db.write(each) as tx:
             ledger.open_month(ctx, tx, tenants.get(tx, each), ctx.now())
 
 
-def _place(after: str | None) -> list[str] | None:
-    place = after.split("/") if after else None
-    if place and len(place) != len(totals.ORDER):
+def _parse_cursor(after: str | None) -> list[str] | None:
+    key = after.split("/") if after else None
+    if key and len(key) != len(totals.ORDER):
         raise Invalid("That is not a cursor of this list; pass `next` of the page before.")
-    return place
+    return key
 
 
 def _row(total: Total, final: bool, runs_limit: int | None) -> UsageRow:

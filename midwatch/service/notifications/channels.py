@@ -9,9 +9,9 @@ from midwatch.model.network.addresses import mapped_hosts
 from midwatch.model.notifications import ChannelInfo
 from midwatch.model.page import Page, page_of
 from midwatch.model.units import format_time
-from midwatch.records import notifications as outbox
+from midwatch.records import notifications
 from midwatch.records.database import Transaction
-from midwatch.records.notifications import Channel, notices
+from midwatch.records.notifications import Channel
 from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
@@ -19,27 +19,30 @@ from midwatch.service.notifications import sender
 from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 
 MAX_CHANNELS = 20
-_LONGEST_URL = 4096
+_MAX_URL_LENGTH = 4096
 
-_turns: dict[str, threading.Lock] = {}
+_tenant_locks: dict[str, threading.Lock] = {}
 
 
 def add(ctx: Context, caller: Caller, tenant_name: str, name: str, url: str) -> ChannelInfo:
-    """Add a channel, or give one a new URL. What waits for it goes to the new one."""
+    """Add a channel, or give one a new URL. Its unsent notifications go to the new URL."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     check_name("channel", name)
     url = url.strip()
-    if "://" not in url or not url.isprintable() or len(url) > _LONGEST_URL:
+    if "://" not in url or not url.isprintable() or len(url) > _MAX_URL_LENGTH:
         raise Invalid("That is not one Apprise URL; give a single line like ntfys://my-topic.")
-    receipt = _carry(ctx, tenant, _parcel(ctx, tenant, url, None))
-    if receipt.error:
-        raise Invalid(f"That URL cannot be a channel: {receipt.error}; {_remedy(url)}.")
+    result = _send(ctx, tenant, _envelope(ctx, tenant, url, None))
+    if result.error:
+        raise Invalid(f"That URL cannot be a channel: {result.error}; {_remedy(url)}.")
     sealed = ctx.keyring.of(tenant.id).seal(_label(name), url.encode())
     with ctx.db.write(tenant.id) as tx:
-        if len({name, *(other.name for other in outbox.channels_of(tx, tenant.id))}) > MAX_CHANNELS:
+        if (
+            len({name, *(other.name for other in notifications.channels_of(tx, tenant.id))})
+            > MAX_CHANNELS
+        ):
             raise OverLimit(f"A tenant may have {MAX_CHANNELS} channels; remove one first.")
-        outbox.put_channel(tx, tenant.id, name, receipt.service, sealed)
-        detail = {"channel": name, "service": receipt.service}
+        notifications.put_channel(tx, tenant.id, name, result.service, sealed)
+        detail = {"channel": name, "service": result.service}
         audit_log.record(ctx, tx, tenant.id, caller.actor, "channel.added", detail)
         return info(tx, _channel(tx, tenant, name))
 
@@ -49,7 +52,9 @@ def page(
 ) -> Page[ChannelInfo]:
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
-        channels = sorted(outbox.channels_of(tx, tenant.id), key=lambda channel: channel.name)
+        channels = sorted(
+            notifications.channels_of(tx, tenant.id), key=lambda channel: channel.name
+        )
         rest = [info(tx, channel) for channel in channels if channel.name > (after or "")]
     return page_of(rest, limit, lambda channel: channel["name"])
 
@@ -57,74 +62,70 @@ def page(
 def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     with ctx.db.write(tenant.id) as tx:
-        outbox.remove_channel(tx, tenant.id, _channel(tx, tenant, name).name)
+        notifications.remove_channel(tx, tenant.id, _channel(tx, tenant, name).name)
         audit_log.record(ctx, tx, tenant.id, caller.actor, "channel.removed", {"channel": name})
 
 
 def try_out(ctx: Context, caller: Caller, tenant_name: str, name: str) -> ChannelInfo:
-    """Send a message now, the way that notices go, and raise if it does not arrive."""
+    """Send a test message now, as a notification is sent, and raise if it does not arrive."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     with ctx.db.read() as tx:
         channel = _channel(tx, tenant, name)
     body = f"The channel {name} of the tenant {tenant.name} works."
     message = Message("test", "Midwatch test", body)
-    receipt = _carry(ctx, tenant, parcel_for(ctx, tenant, channel, message))
+    result = _send(ctx, tenant, envelope_for(ctx, tenant, channel, message))
     with ctx.db.write(tenant.id) as tx:
-        note_receipt(ctx, tx, channel, receipt)
+        record_result(ctx, tx, channel, result)
         shown = info(tx, _channel(tx, tenant, name))
-    if receipt.error:
+    if result.error:
         raise Conflict(
-            f"The channel {name} failed: {receipt.error}; mend that, or give it another URL with "
+            f"The channel {name} failed: {result.error}; fix that, or give it another URL with "
             f"`midwatch channel add {name}`."
         )
     return shown
 
 
-def parcel_for(ctx: Context, tenant: Tenant, channel: Channel, message: Message) -> Envelope:
+def envelope_for(ctx: Context, tenant: Tenant, channel: Channel, message: Message) -> Envelope:
     url = ctx.keyring.of(tenant.id).open(_label(channel.name), channel.sealed_url)
-    return _parcel(ctx, tenant, url.decode(), message)
+    return _envelope(ctx, tenant, url.decode(), message)
 
 
-def note_receipt(ctx: Context, tx: Transaction, channel: Channel, receipt: SendResult) -> None:
-    delivered = {} if receipt.error else {"delivered_at": ctx.now()}
-    outbox.update_channel(tx, channel.tenant_id, channel.name, error=receipt.error, **delivered)
+def record_result(ctx: Context, tx: Transaction, channel: Channel, result: SendResult) -> None:
+    delivered = {} if result.error else {"delivered_at": ctx.now()}
+    notifications.update_channel(
+        tx, channel.tenant_id, channel.name, error=result.error, **delivered
+    )
 
 
 def info(tx: Transaction, channel: Channel) -> ChannelInfo:
-    waiting = outbox.count(
-        tx,
-        notices.c.tenant_id == channel.tenant_id,
-        notices.c.channel == channel.name,
-        notices.c.send_at.is_not(None),
-    )
     return {
         "name": channel.name,
         "service": channel.service,
         "delivered_at": format_time(channel.delivered_at) if channel.delivered_at else None,
         "error": channel.error,
-        "waiting": waiting,
+        "waiting": notifications.count_unsent(tx, channel.tenant_id, channel.name),
     }
 
 
-def _parcel(ctx: Context, tenant: Tenant, url: str, message: Message | None) -> Envelope:
+def _envelope(ctx: Context, tenant: Tenant, url: str, message: Message | None) -> Envelope:
     return Envelope(
         url, list(mapped_hosts(ctx.settings.egress_hosts, tenant.name).items()), message
     )
 
 
-def _carry(ctx: Context, tenant: Tenant, parcel: Envelope) -> SendResult:
+def _send(ctx: Context, tenant: Tenant, envelope: Envelope) -> SendResult:
     """One at a time for each tenant, since each holds a process and one of the API's threads."""
-    turn = _turns.setdefault(tenant.id, threading.Lock())
-    if not turn.acquire(blocking=False):
-        raise RateLimited("Another of the tenant's channels is being tried; wait for that to end.")
+    lock = _tenant_locks.setdefault(tenant.id, threading.Lock())
+    if not lock.acquire(blocking=False):
+        raise RateLimited("Another of the tenant's channels is being tested; wait for that to end.")
     try:
-        return sender.carry([parcel], ctx.settings.egress_ca_file)[0]
+        return sender.send_all([envelope], ctx.settings.egress_ca_file)[0]
     finally:
-        turn.release()
+        lock.release()
 
 
 def _channel(tx: Transaction, tenant: Tenant, name: str) -> Channel:
-    channel = outbox.channel(tx, tenant.id, check_name("channel", name))
+    channel = notifications.channel(tx, tenant.id, check_name("channel", name))
     if channel is None:
         raise NotFound(f"There is no channel {name}; `midwatch channel ls` lists them.")
     return channel

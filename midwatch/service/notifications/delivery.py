@@ -1,103 +1,109 @@
-"""Emptying the outbox. A notice is sent at least once, and twice only if its sender dies."""
+"""Delivering the outbox: at least once, and twice only if a worker dies while sending."""
 
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 import structlog
 
-from midwatch.model import notifications as wording
 from midwatch.model.errors import MidwatchError
+from midwatch.model.notifications import (
+    COALESCE_WINDOW,
+    MAX_RETRY_AGE,
+    TAIL_BYTES,
+    last_lines,
+    retry_delay,
+)
 from midwatch.model.text.escape import visible
-from midwatch.records import notifications as outbox
-from midwatch.records import runs, tenants
-from midwatch.records.notifications import Channel, Notification, notices
+from midwatch.records import notifications, runs, tenants
+from midwatch.records.notifications import Channel, Notification
 from midwatch.service import logs
 from midwatch.service.context import Context
 from midwatch.service.notifications import channels, sender
 from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 
-_AT_ONCE = 16
-_CLAIM = timedelta(minutes=2)  # Longer than a round can take.
+_BATCH = 16
+_CLAIM_TIMEOUT = timedelta(minutes=2)  # Longer than sending one batch can take.
 _LATE = timedelta(minutes=2)
 
 _log = structlog.get_logger()
 
 
 def deliver(ctx: Context) -> None:
-    """Send the oldest ready notice of each channel, and so on until none is ready."""
+    """Send the oldest ready notification of each channel, and so on until none is ready."""
     while ready := _ready(ctx):
-        loaded: list[tuple[Notification, Channel, Envelope]] = []
-        for notice in ready:
-            if channel := _claim(ctx, notice):
+        claimed: list[tuple[Notification, Channel, Envelope]] = []
+        for notification in ready:
+            if channel := _claim(ctx, notification):
                 try:
-                    loaded.append((notice, channel, _pack(ctx, notice, channel)))
+                    claimed.append((notification, channel, _envelope(ctx, notification, channel)))
                 except MidwatchError as error:
-                    _settle(ctx, notice, channel, SendResult(error=str(error).removesuffix(".")))
-        if loaded:
-            receipts = sender.carry([each[2] for each in loaded], ctx.settings.egress_ca_file)
-            for (notice, channel, _), receipt in zip(loaded, receipts, strict=True):
-                _settle(ctx, notice, channel, receipt)
+                    _record_result(
+                        ctx, notification, channel, SendResult(error=str(error).removesuffix("."))
+                    )
+        if claimed:
+            results = sender.send_all([each[2] for each in claimed], ctx.settings.egress_ca_file)
+            for (notification, channel, _), result in zip(claimed, results, strict=True):
+                _record_result(ctx, notification, channel, result)
 
 
 def _ready(ctx: Context) -> list[Notification]:
     with ctx.db.read() as tx:
-        return outbox.ready(tx, ctx.now(), _AT_ONCE)
+        return notifications.ready(tx, ctx.now(), _BATCH)
 
 
-def _claim(ctx: Context, notice: Notification) -> Channel | None:
-    """Make the notice ours for a while, unless another worker, or a fold, has changed it."""
-    unchanged = (
-        notices.c.id == notice.id,
-        notices.c.tries == notice.tries,
-        notices.c.events == notice.events,
-    )
-    with ctx.db.write(notice.tenant_id) as tx:
-        if outbox.update(tx, *unchanged, tries=notice.tries + 1, send_at=ctx.now() + _CLAIM):
-            return outbox.channel(tx, notice.tenant_id, notice.channel)
+def _claim(ctx: Context, notification: Notification) -> Channel | None:
+    """Claim it for this worker. None if another has it, or a repeat was coalesced into it."""
+    with ctx.db.write(notification.tenant_id) as tx:
+        if notifications.claim(tx, notification, until=ctx.now() + _CLAIM_TIMEOUT):
+            return notifications.channel(tx, notification.tenant_id, notification.channel)
     return None
 
 
-def _pack(ctx: Context, notice: Notification, channel: Channel) -> Envelope:
+def _envelope(ctx: Context, notification: Notification, channel: Channel) -> Envelope:
     with ctx.db.read() as tx:
-        tenant = tenants.get(tx, notice.tenant_id)
-        run = runs.find(tx, id=notice.run_id) if notice.run_id else None
-    parts = [visible(notice.body, keep="\n")]
-    if notice.events > 1:
-        parts.append(f"This happened {notice.events} times since {_utc(notice.posted_at)}.")
-    elif ctx.now() - notice.posted_at > _LATE:
-        parts.append(f"This happened at {_utc(notice.posted_at)}.")
-    if run:
-        # Before the output, which a service with a limit on length cuts off.
-        parts.append(f"{ctx.settings.link_base}/runs/{run.id}")
-    if run and notice.kind == "failed":
-        # Read only now, so that the outbox holds no output. Word matters more than its detail.
-        with suppress(MidwatchError):
-            if lines := wording.last_lines(logs.tail(ctx, run, wording.TAIL_BYTES)):
-                parts.append("\n".join(["Last lines of output:", *(f"| {x}" for x in lines)]))
-    message = Message(notice.kind, visible(notice.title), "\n\n".join(parts))
-    return channels.parcel_for(ctx, tenant, channel, message)
-
-
-def _settle(ctx: Context, notice: Notification, channel: Channel, receipt: SendResult) -> None:
-    now, this = ctx.now(), notices.c.id == notice.id
-    with ctx.db.write(notice.tenant_id) as tx:
-        channels.note_receipt(ctx, tx, channel, receipt)
-        if not receipt.error:
-            outbox.update(tx, this, send_at=None, sent_at=now)
-        elif now - notice.posted_at < wording.GIVE_UP:
-            outbox.update(tx, this, send_at=now + wording.retry_delay(notice.tries + 1))
-        else:
-            outbox.remove(tx, this)
-        outbox.remove(
-            tx, notices.c.tenant_id == notice.tenant_id, notices.c.sent_at < now - wording.FOLD
+        tenant = tenants.get(tx, notification.tenant_id)
+        run = runs.find(tx, id=notification.run_id) if notification.run_id else None
+    parts = [visible(notification.body, keep="\n")]
+    if notification.events > 1:
+        parts.append(
+            f"This happened {notification.events} times since {_utc(notification.posted_at)}."
         )
-    if receipt.error:
+    elif ctx.now() - notification.posted_at > _LATE:
+        parts.append(f"This happened at {_utc(notification.posted_at)}.")
+    if run:
+        # The link goes before the output, as a service with a length limit cuts off the end.
+        parts.append(f"{ctx.settings.link_base}/runs/{run.id}")
+    if run and notification.kind == "failed":
+        # Read the log only now, so that the outbox holds no output. Send even if it is unreadable.
+        with suppress(MidwatchError):
+            if lines := last_lines(logs.tail(ctx, run, TAIL_BYTES)):
+                parts.append("\n".join(["Last lines of output:", *(f"| {x}" for x in lines)]))
+    message = Message(notification.kind, visible(notification.title), "\n\n".join(parts))
+    return channels.envelope_for(ctx, tenant, channel, message)
+
+
+def _record_result(
+    ctx: Context, notification: Notification, channel: Channel, result: SendResult
+) -> None:
+    now = ctx.now()
+    with ctx.db.write(notification.tenant_id) as tx:
+        channels.record_result(ctx, tx, channel, result)
+        if not result.error:
+            notifications.update(tx, notification.id, send_at=None, sent_at=now)
+        elif now - notification.posted_at < MAX_RETRY_AGE:
+            notifications.update(
+                tx, notification.id, send_at=now + retry_delay(notification.tries + 1)
+            )
+        else:
+            notifications.remove(tx, notification.id)
+        notifications.remove_sent(tx, notification.tenant_id, before=now - COALESCE_WINDOW)
+    if result.error:
         _log.warning(
-            "notice not delivered",
-            tenant_id=notice.tenant_id,
-            channel=notice.channel,
-            run_id=notice.run_id,
-            error=receipt.error,
+            "notification not delivered",
+            tenant_id=notification.tenant_id,
+            channel=notification.channel,
+            run_id=notification.run_id,
+            error=result.error,
         )
 
 

@@ -15,16 +15,16 @@ from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.runs import requests
 from midwatch.service.schedules import schedule_state
-from midwatch.service.tasks import revisions as task_views
+from midwatch.service.tasks import revisions
 
-_ON_A_HOST = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
+_HOST_STEPS = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
 
 
 class StepTiming(NamedTuple):
     name: str
     attempt: int | None
     start: datetime
-    end: datetime | None  # None while it lasts.
+    end: datetime | None  # None while the step is running.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def task(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskDetai
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         found = tasks.named(tx, tenant.id, name)
-        return TaskDetail(task_views.view(ctx, tx, found), schedule_state.spec_in_force(tx, found))
+        return TaskDetail(revisions.view(ctx, tx, found), schedule_state.spec_in_force(tx, found))
 
 
 def tenant_of_run(ctx: Context, caller: Caller, run_id: str) -> str | None:
@@ -74,15 +74,15 @@ def tenant_of_run(ctx: Context, caller: Caller, run_id: str) -> str | None:
         return tenants.get(tx, found.tenant_id).name if found else None
 
 
-def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[StepTiming]:
+def _steps(run: Run, attempt_rows: list[AttemptRow], now: datetime) -> list[StepTiming]:
     taken = [
         StepTiming(name, row.number, *map(datetime.fromisoformat, row.steps[name]))
-        for row in tried
-        for name in _ON_A_HOST
+        for row in attempt_rows
+        for name in _HOST_STEPS
         if name in row.steps
     ]
     began = max(run.queued_at, run.scheduled_for or run.queued_at)
-    if not tried:
+    if not attempt_rows:
         return (
             [StepTiming("admit", None, began, run.finished_at)]
             if began <= (run.finished_at or now)
@@ -94,8 +94,8 @@ def _steps(run: Run, tried: list[AttemptRow], now: datetime) -> list[StepTiming]
     if run.finished_at:
         steps.append(StepTiming("settle", None, min(latest, run.finished_at), run.finished_at))
     elif run.status in ACTIVE:
-        following = (name for name in _ON_A_HOST if name not in tried[-1].steps)
-        steps.append(StepTiming(next(following, "settle"), tried[-1].number, latest, None))
+        following = (name for name in _HOST_STEPS if name not in attempt_rows[-1].steps)
+        steps.append(StepTiming(next(following, "settle"), attempt_rows[-1].number, latest, None))
     return steps
 
 

@@ -1,30 +1,22 @@
-"""What ran, failed, changed, was blocked and cost in a stretch of time."""
+"""The overnight report: what ran, failed, changed or was blocked in a period, and its cost."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from itertools import chain
-
-import sqlalchemy as sa
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.reports.overnight import Overnight, Tally, TaskNight, yesterday_evening
 from midwatch.model.runs.run import Reason, Status, no_files
 from midwatch.model.units import format_money, format_seconds, format_time
-from midwatch.records import notifications, schedules, tasks
-from midwatch.records import runs as rows
-from midwatch.records.database import Transaction
+from midwatch.records import notifications, run_stats, schedules, tasks
 from midwatch.records.runs import Run
-from midwatch.records.schedules import states
 from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.notifications import channels
 from midwatch.service.runs import requests
 
 MAX_LISTED = 50
-_PAGE = 1000
 
 
 @dataclass
@@ -71,34 +63,35 @@ def overnight(
     now = ctx.now()
     since = since or yesterday_evening(now)
     total, by_task, latest = _Sums(), defaultdict[str, _Sums](_Sums), dict[str, Run]()
-    trouble, held, troubled = deque[Run](maxlen=MAX_LISTED), deque[Run](maxlen=MAX_LISTED), 0
-    missed: dict[str, Run] = {}  # The latest of each task, lest an outage crowd out the failures.
+    problems, held, problem_count = deque[Run](maxlen=MAX_LISTED), deque[Run](maxlen=MAX_LISTED), 0
+    missed: dict[
+        str, Run
+    ] = {}  # The latest of each task, so that an outage does not hide failures.
     with ctx.db.read() as tx:
-        for run in _runs(tx, tenant.id, since, now):
+        for run in run_stats.of_period(tx, tenant.id, since, now):
             total.add(run)
             by_task[run.task].add(run)
             latest[run.task] = run
             if run.reason is Reason.MISSED:
                 missed[run.task] = run
-                troubled += 1
-            elif _is_trouble(run):
-                trouble.appendleft(run)
-                troubled += 1
+                problem_count += 1
+            elif _has_problem(run):
+                problems.appendleft(run)
+                problem_count += 1
             if run.status in (Status.WAITING, Status.PAUSED):
                 held.appendleft(run)
-        listed = sorted([*trouble, *missed.values()], key=lambda run: run.queued_at, reverse=True)
-        paused = schedules.states_where(tx, states.c.tenant_id == tenant.id, states.c.paused)
+        listed = sorted([*problems, *missed.values()], key=lambda run: run.queued_at, reverse=True)
         return {
             "tenant": tenant.name,
             "since": format_time(since),
             "until": format_time(now),
             "total": total.tally(),
-            "tasks": [_night(by_task[name], latest[name]) for name in sorted(by_task)],
+            "tasks": [_task_summary(by_task[name], latest[name]) for name in sorted(by_task)],
             "trouble": [requests.record(tx, run) for run in listed[:MAX_LISTED]],
-            "trouble_count": troubled,
+            "trouble_count": problem_count,
             "held": [requests.record(tx, run) for run in held],
             "unapproved": [t.name for t in tasks.of_tenant(tx, tenant.id) if t.pending_digest],
-            "paused_schedules": sorted(alarm.task for alarm in paused),
+            "paused_schedules": sorted(schedules.paused_tasks(tx, tenant.id)),
             "failing_channels": [
                 channels.info(tx, each)
                 for each in notifications.channels_of(tx, tenant.id)
@@ -107,23 +100,11 @@ def overnight(
         }
 
 
-def _runs(tx: Transaction, tenant_id: str, since: datetime, now: datetime) -> Iterator[Run]:
-    """Oldest first, a page at a time. One that waits for a later time is not of this night."""
-    run = rows.runs.c
-    begun = run.finished_at.is_(None) & (sa.func.coalesce(run.scheduled_for, run.queued_at) <= now)
-    ours = sa.select(run.queued_at, run.id).where(run.tenant_id == tenant_id)
-    # Asked apart and sorted here, or the database would walk the tenant's whole history.
-    found = (tx.execute(ours.where(wanted)) for wanted in (run.finished_at >= since, begun))
-    ids = [run_id for _, run_id in sorted(chain(*found))]
-    for start in range(0, len(ids), _PAGE):
-        yield from rows.where(tx, run.id.in_(ids[start : start + _PAGE]))
-
-
-def _night(sums: _Sums, last: Run) -> TaskNight:
+def _task_summary(sums: _Sums, last: Run) -> TaskNight:
     return {"task": last.task, "last_run": last.id, "last_status": last.status, **sums.tally()}
 
 
-def _is_trouble(run: Run) -> bool:
+def _has_problem(run: Run) -> bool:
     files = run.files or no_files()
     return bool(
         run.status in (Status.FAILED, Status.REFUSED)

@@ -1,4 +1,4 @@
-"""Making tenants, and changing what the operator says of them."""
+"""Creating tenants, and changing their tier and billing id."""
 
 import re
 import secrets
@@ -22,7 +22,7 @@ _BILLING_ID = re.compile(r"[!-~]{1,255}")
 
 def bootstrap(ctx: Context) -> str | None:
     """Make the tenant `default` if it is missing, and an operator key if there is none."""
-    tiers.load(ctx.settings)  # A wrong tiers file is better met now than at the first run.
+    tiers.load(ctx.settings)  # Report an invalid tiers file now, not at the first run.
     with suppress(Conflict):
         _add(ctx, api_keys.INSTALLATION, DEFAULT_TENANT, "power", None)
     with ctx.db.read() as tx:
@@ -32,7 +32,7 @@ def bootstrap(ctx: Context) -> str | None:
 
 
 def new_operator_key(ctx: Context) -> str:
-    """The way back in for someone on the server who has lost their key."""
+    """Restores access for someone on the server who has lost their key."""
     return api_keys.create(ctx, api_keys.INSTALLATION, None, Role.OPERATOR)["key"]
 
 
@@ -67,7 +67,7 @@ def set_billing_id(ctx: Context, caller: Caller, name: str, billing_id: str | No
 def change(ctx: Context, caller: Caller, tenant: Tenant, **values: str | bool | None) -> Tenant:
     with ctx.db.write(tenant.id) as tx:
         changed = tenants.update(tx, tenant.id, **values)
-        ledger.follow_tenant(ctx, tx, changed)
+        ledger.refresh_open_month(ctx, tx, changed)
         audit_log.record(ctx, tx, tenant.id, caller.actor, "tenant.changed", values)
     return changed
 
@@ -92,7 +92,7 @@ def _add(ctx: Context, caller: Caller, name: str, tier: str, billing_id: str | N
     ctx.keyring.create(tenant.id, name)
     with ctx.db.write(tenant.id) as tx:
         if tenants.insert(tx, tenant, ctx.now()):
-            ledger.follow_tenant(ctx, tx, tenant)
+            ledger.refresh_open_month(ctx, tx, tenant)
             detail = {"name": name, "tier": tier, "billing_id": billing_id}
             audit_log.record(ctx, tx, tenant.id, caller.actor, "tenant.created", detail)
             return tenant

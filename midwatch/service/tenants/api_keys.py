@@ -16,7 +16,7 @@ from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 
-# Whoever holds the master key and the database needs no API key to prove it.
+# The caller for commands on the server, which hold the master key and need no API key.
 INSTALLATION = Caller(audit_log.SYSTEM, Role.OPERATOR)
 
 
@@ -26,7 +26,7 @@ def authenticate(ctx: Context, key: str) -> Caller:
 
 
 def caller_of(ctx: Context, key_id: str) -> Caller:
-    """Whom a key stands for now, so that what was signed in with it ends when it is revoked."""
+    """The key's caller, looked up on each use so that revoking the key ends its sessions."""
     with ctx.db.read() as tx:
         return _caller(keys.find(tx, id=key_id))
 
@@ -34,8 +34,8 @@ def caller_of(ctx: Context, key_id: str) -> Caller:
 def create(
     ctx: Context, caller: Caller, tenant_name: str | None, role: Role, label: str | None = None
 ) -> NewKey:
-    """A key of that tenant's, or with None one that spans all tenants."""
-    keeper = _keeper(ctx, caller, tenant_name)
+    """Create a key for that tenant, or with None one that spans all tenants."""
+    audit_tenant = _audit_tenant(ctx, caller, tenant_name)
     if role.spans_tenants and tenant_name:
         raise Invalid(f"A key with the role {role} spans all tenants; do not name a tenant.")
     if not role.spans_tenants and not tenant_name:
@@ -44,12 +44,12 @@ def create(
         raise Invalid("That label is not one line of up to 80 characters; give one that is.")
     key = Key(secrets.token_hex(6), None, None, role, label, ctx.now(), None)
     if tenant_name:
-        key = replace(key, tenant_id=keeper.id, tenant=keeper.name)
+        key = replace(key, tenant_id=audit_tenant.id, tenant=audit_tenant.name)
     text = f"mw_{key.id}_{secrets.token_hex(32)}"
-    with ctx.db.write(keeper.id) as tx:
+    with ctx.db.write(audit_tenant.id) as tx:
         keys.insert(tx, key, _hash(text))
         detail = {"key": key.id, "role": role, "label": label}
-        audit_log.record(ctx, tx, keeper.id, caller.actor, "key.created", detail)
+        audit_log.record(ctx, tx, audit_tenant.id, caller.actor, "key.created", detail)
     return {**_info(key), "key": text}
 
 
@@ -60,9 +60,9 @@ def page(
     after: str | None = None,
     limit: int = PAGE_SIZE,
 ) -> Page[KeyInfo]:
-    keeper = _keeper(ctx, caller, tenant_name)
+    audit_tenant = _audit_tenant(ctx, caller, tenant_name)
     with ctx.db.read() as tx:
-        found = keys.of_tenant(tx, keeper.id if tenant_name else None, after or "", limit + 1)
+        found = keys.of_tenant(tx, audit_tenant.id if tenant_name else None, after or "", limit + 1)
     return page_of([_info(key) for key in found], limit, lambda key: key["id"])
 
 
@@ -74,27 +74,27 @@ def revoke(ctx: Context, caller: Caller, key_id: str) -> KeyInfo:
         raise NotFound("There is no key with that id; `midwatch key ls` lists them.")
     if key.revoked_at:
         return _info(key)
-    keeper, now = _keeper(ctx, caller, key.tenant), ctx.now()
-    with ctx.db.write(keeper.id) as tx:
+    audit_tenant, now = _audit_tenant(ctx, caller, key.tenant), ctx.now()
+    with ctx.db.write(audit_tenant.id) as tx:
         if keys.live_operators(tx) == [key.id]:
             raise Conflict(
                 "That is the last operator key; first make another with "
                 "`midwatch key create --role operator`."
             )
         keys.revoke(tx, key.id, now)
-        audit_log.record(ctx, tx, keeper.id, caller.actor, "key.revoked", {"key": key.id})
+        audit_log.record(ctx, tx, audit_tenant.id, caller.actor, "key.revoked", {"key": key.id})
     return _info(replace(key, revoked_at=now))
 
 
-def _keeper(ctx: Context, caller: Caller, tenant_name: str | None) -> Tenant:
-    """The tenant in whose audit trail the key appears."""
+def _audit_tenant(ctx: Context, caller: Caller, tenant_name: str | None) -> Tenant:
+    """The tenant in whose audit log the key appears."""
     if tenant_name:
         return access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     return access.tenant(ctx, caller, DEFAULT_TENANT, Right.OPERATE)
 
 
 def _hash(key: str) -> bytes:
-    # A key is 256 random bits, so a slow hash would guard against nothing.
+    # A key is 256 random bits, so a slow hash would add no protection.
     return hashlib.sha256(key.encode(errors="replace")).digest()
 
 

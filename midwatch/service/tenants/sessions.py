@@ -29,7 +29,7 @@ def new_link(ctx: Context, caller: Caller, tenant_name: str) -> str:
 
 
 def with_link(ctx: Context, token: str) -> str:
-    """Spend a link, and give a session's token."""
+    """Redeem a one-time link, and return a session token."""
     with ctx.db.write(_SCOPE) as tx:
         link = sign_ins.find(tx, "link", _hash(token), ctx.now())
         if link is None:

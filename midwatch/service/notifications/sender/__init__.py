@@ -1,7 +1,7 @@
-"""Hands messages to Apprise, in a process of its own.
+"""Sends messages through Apprise, in a subprocess.
 
 A channel's URL is a tenant's input to some two hundred plugins, which follow redirects, read
-files and take their time. So they run where they can be confined and killed, with none of the
+files and can be slow. So they run where they can be confined and killed, with none of the
 server's variables or keys.
 """
 
@@ -17,21 +17,25 @@ import certifi
 import msgspec
 
 from midwatch.model.errors import Unavailable
-from midwatch.service.notifications.sender.messages import PATIENCE, Envelope, SendResult
+from midwatch.service.notifications.sender.messages import (
+    SEND_TIMEOUT_SECONDS,
+    Envelope,
+    SendResult,
+)
 
-_START_SECONDS = 60
+_START_TIMEOUT_SECONDS = 60
 
 
-def carry(parcels: Sequence[Envelope], ca_file: Path | None) -> list[SendResult]:
-    """Deliver all at once, and give a receipt for each."""
-    with TemporaryDirectory(prefix="midwatch-courier-") as folder:
+def send_all(envelopes: Sequence[Envelope], ca_file: Path | None) -> list[SendResult]:
+    """Send the envelopes concurrently, and return a result for each."""
+    with TemporaryDirectory(prefix="midwatch-sender-") as folder:
         bundle = Path(folder, "ca.pem")
         trusted = [ssl.get_default_verify_paths().cafile or certifi.where(), ca_file]
         bundle.write_bytes(b"\n".join(Path(file).read_bytes() for file in trusted if file))
         try:
             done = subprocess.run(
                 [sys.executable, "-P", "-m", __name__],
-                input=msgspec.json.encode(parcels),
+                input=msgspec.json.encode(envelopes),
                 capture_output=True,
                 cwd=folder,
                 env={
@@ -41,7 +45,7 @@ def carry(parcels: Sequence[Envelope], ca_file: Path | None) -> list[SendResult]
                     "REQUESTS_CA_BUNDLE": str(bundle),
                     "SSL_CERT_FILE": str(bundle),
                 },
-                timeout=_START_SECONDS + PATIENCE,
+                timeout=_START_TIMEOUT_SECONDS + SEND_TIMEOUT_SECONDS,
                 check=True,
             )
         except subprocess.SubprocessError as error:

@@ -1,7 +1,7 @@
 """Confines this process to the addresses that the gateway would accept, and to no local file.
 
 The checks sit below every library, at the resolver and the socket. So they hold for a redirect,
-for a host named in a URL's options, and for a name that resolves otherwise the second time.
+for a host named in a URL's options, and for a name that resolves differently the second time.
 """
 
 import os
@@ -36,8 +36,8 @@ class Confinement:
         self._readable = [Path.cwd(), *map(Path, zoneinfo.TZPATH)]
         self.refusal: str | None = None
 
-    def impose(self) -> None:
-        """For the rest of the process's life."""
+    def install(self) -> None:
+        """Install the checks. They stay until the process exits."""
         socket.getaddrinfo = self.resolve  # type: ignore[assignment]
         sys.addaudithook(self.check)
 

@@ -1,10 +1,10 @@
-"""What goes to the courier's process, and what comes back."""
+"""The input and output of the sender process."""
 
 import msgspec
 
 from midwatch.model.network.addresses import Endpoint
 
-PATIENCE = 30  # Seconds for one delivery, however slowly the other side drips its answer.
+SEND_TIMEOUT_SECONDS = 30  # For a whole delivery, however slowly the service responds.
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -21,4 +21,4 @@ class Envelope(msgspec.Struct, frozen=True):
 
 class SendResult(msgspec.Struct, frozen=True):
     service: str = ""
-    error: str | None = None  # A clause, in our own words: Apprise's may quote the URL.
+    error: str | None = None  # Our own phrase, as Apprise's message may quote the URL.

@@ -24,7 +24,7 @@ from apprise.plugins.ntfy import NotifyNtfy
 
 from midwatch.model.errors import Invalid
 from midwatch.model.network.addresses import is_public
-from midwatch.model.notifications import inert
+from midwatch.model.notifications import escape_chat_markup
 from midwatch.service.notifications.sender.confinement import Confinement, not_public
 from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 
@@ -48,25 +48,25 @@ _CAUSES = {
 }
 
 
-def send(parcel: Envelope) -> SendResult:
-    confinement = Confinement(dict(parcel.mapped))
-    confinement.impose()
+def send(envelope: Envelope) -> SendResult:
+    confinement = Confinement(dict(envelope.mapped))
+    confinement.install()
     try:
-        plugin = _plugin(parcel)
+        plugin = _plugin(envelope)
     except Invalid as error:
         return SendResult(error=str(error))
-    cause = _notify(plugin, parcel.message) if parcel.message else None
+    cause = _notify(plugin, envelope.message) if envelope.message else None
     return SendResult(str(plugin.service_name), cause and (confinement.refusal or cause))
 
 
-def _plugin(parcel: Envelope) -> NotifyBase:
+def _plugin(envelope: Envelope) -> NotifyBase:
     # Every option that names a template or a key file loads it through this.
     AppriseAttachment.add = _refuse_files  # type: ignore[method-assign]
     asset = AppriseAsset(async_mode=False, pgp_autogen=False, pem_autogen=False)
     asset.app_id = asset.app_desc = "Midwatch"
     try:
-        parts = url_to_dict(parcel.url)  # type: ignore[no-untyped-call]
-        _check_kind(N_MGR[parts["schema"]])  # Before any of its code sets anything up.
+        parts = url_to_dict(envelope.url)  # type: ignore[no-untyped-call]
+        _check_kind(N_MGR[parts["schema"]])  # Before the plugin's constructor runs.
         plugin = Apprise.instantiate(parts, asset=asset, suppress_exceptions=False)
     except Invalid:
         raise
@@ -75,7 +75,7 @@ def _plugin(parcel: Envelope) -> NotifyBase:
     if plugin is None:
         raise Invalid("Apprise knows no such service, or the URL lacks a part that it needs")
     host = getattr(plugin, "smtp_host", None) or plugin.host or ""
-    if _is_plainly_local(host) and not any(host == name for (name, _), _ in parcel.mapped):
+    if _is_plainly_local(host) and not any(host == name for (name, _), _ in envelope.mapped):
         raise Invalid(not_public(host))
     return plugin
 
@@ -84,9 +84,9 @@ def _notify(plugin: NotifyBase, message: Message) -> str | None:
     """Why it failed, if it did."""
     title, body = message.title, message.body
     if not isinstance(plugin, _LITERAL):
-        title, body = inert(title), inert(body)
+        title, body = escape_chat_markup(title), escape_chat_markup(body)
     apprise = Apprise(plugin)
-    logging.getLogger("apprise").setLevel(logging.DEBUG)  # Only there does it give the cause.
+    logging.getLogger("apprise").setLevel(logging.DEBUG)  # Only this level logs the cause.
     kind = _TYPES.get(message.kind, NotifyType.WARNING)
     result = apprise.notify(body, title, kind, NotifyFormat.TEXT, log_level=logging.DEBUG)
     if result:
@@ -104,14 +104,14 @@ def _notify(plugin: NotifyBase, message: Message) -> str | None:
 
 
 def _check_kind(kind: type[NotifyBase]) -> None:
-    """Leave out what acts on the server itself, and what dials from C, past the confinement."""
+    """Refuse plugins that act on the server, or that connect from C and so bypass confinement."""
     own = [sys.modules[base.__module__] for base in kind.__mro__ if base not in NotifyBase.__mro__]
     if not (issubclass(kind, NotifyEmail) or any(hasattr(module, "requests") for module in own)):
         raise Invalid(f"{kind.service_name} is reached by neither mail nor HTTP")
 
 
 def _is_plainly_local(host: str) -> bool:
-    """Only so that `channel add` can say so at once. The confinement is the check that counts."""
+    """Gives `channel add` an early error. The confinement is what enforces the rule."""
     with suppress(ValueError):
         return not is_public(str(ipaddress.ip_address(host.strip("[]"))))
     return host.lower() == "localhost"

@@ -12,8 +12,8 @@ from tests.support.simulator import Simulator
 from tests.workspaces.desk import Desk
 
 
-def furnish(ctx, name):
-    """The tenant, and the names of its things by what routes call them.
+def create_sample_tenant(ctx, name):
+    """Returns the tenant, and a value for each route parameter that names one of its resources.
 
     It has no channel, so that no route can send anything anywhere.
     """
