@@ -81,7 +81,7 @@ services:
       test: [CMD, temporal, operator, namespace, describe, --namespace=default]
     restart: unless-stopped
 
-  # `docker compose run --rm setup`, once. Run so, the operator key reaches no container's log.
+  # `docker compose run --rm setup`, once. This way the operator key is in no container's log.
   setup:
     <<: *midwatch
     profiles: [setup]
@@ -113,7 +113,7 @@ services:
     ports: ["127.0.0.1:${WORKER_PORT:-8421}:${WORKER_PORT:-8421}"]
     volumes:
       - keys:/keys:ro
-      - worker:/data  # The host's lasting id.
+      - worker:/data  # The host's persistent id.
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
       # dockerd finds the sockets and trace.json here by path, so it is the same on both sides.
       - {type: bind, source: *sockets, target: *sockets, bind: {create_host_path: true}}

@@ -33,19 +33,19 @@ def restic_on(settings, bucket, cache):
         "AWS_ACCESS_KEY_ID": settings.s3_access_key,
         "AWS_SECRET_ACCESS_KEY": settings.s3_secret_key.get_secret_value(),
     }
-    return lambda *words: subprocess.run(
-        ["restic", "-q", *words], env=env, check=True, stdout=subprocess.DEVNULL
+    return lambda *args: subprocess.run(
+        ["restic", "-q", *args], env=env, check=True, stdout=subprocess.DEVNULL
     )
 
 
 def one_round(stack, top, number, times):
-    def timed(name, command, *words):
+    def timed(name, command, *args):
         os.sync()  # Or one tool would pay for writing back the other's files.
-        times[name].append(seconds(lambda: command(*words)))
+        times[name].append(seconds(lambda: command(*args)))
 
-    def both(name, our_words, their_words):
-        """In turns: in a virtual machine, memory that was just freed is quicker to use again."""
-        sides = [(f"restic {name}", restic, *their_words), (name, midwatch, "files", *our_words)]
+    def both(name, our_args, their_args):
+        """Alternate the order: in a virtual machine, just-freed memory is quicker to reuse."""
+        sides = [(f"restic {name}", restic, *their_args), (name, midwatch, "files", *our_args)]
         for side in reversed(sides) if number % 2 else sides:
             timed(*side)
 

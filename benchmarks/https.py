@@ -66,7 +66,7 @@ def listening(port, *argv):
 
 @contextmanager
 def bridged(path, port):
-    """Take the relay's connections at `path`, and pass them to a TCP port without the greeting."""
+    """Take the relay's connections at `path`, and pass them to a TCP port without the preamble."""
     poller, done = pipes.Poller(), threading.Event()
 
     def accept():

@@ -81,7 +81,7 @@ def measure(folder, database, settings):
             prepare(exits, folder / f"{database}-{rows}", rows, database_url=url(), **settings)
             for rows in (FEW, MANY)
         ]
-        # In turns, so that whatever else the machine does slows both alike.
+        # Alternate the two sizes, so that other load on the machine slows both alike.
         return [[one_round(*side) for side in sides] for _ in range(ROUNDS)]
 
 

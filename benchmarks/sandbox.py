@@ -1,6 +1,6 @@
 """What a sandbox costs: its start, its gates and its trace, each beside the same without it.
 
-`./dev bench sandbox [ROUNDS]`. The two sides of a row take turns, in new sandboxes.
+`./dev bench sandbox [ROUNDS]`. The two sides of a row alternate, in new sandboxes.
 """
 
 import json
@@ -15,7 +15,7 @@ from midwatch.model.task import Gates
 from midwatch.sandbox import engine, image, runtime
 from midwatch.sandbox.registry import Sandboxes
 from midwatch.settings import Settings
-from tests.sandbox.jobs import SHAPE, run
+from tests.sandbox.jobs import SPEC, run
 from tests.support import services
 
 WORK = {
@@ -36,7 +36,7 @@ def host(settings, trace):
 
 def job(settings, script, trace="summary", pipe_to_shell="deny"):
     with host(settings, trace) as sandboxes:
-        sandbox = sandboxes.create(SHAPE)
+        sandbox = sandboxes.create(SPEC)
         began = time.perf_counter()
         assert run(sandbox, script, gates=Gates(pipe_to_shell=pipe_to_shell)).code == 0
         took = time.perf_counter() - began
@@ -45,11 +45,11 @@ def job(settings, script, trace="summary", pipe_to_shell="deny"):
     return took
 
 
-def whole_life(settings):
+def full_lifecycle(settings):
     with host(settings, "summary") as sandboxes:
-        sandboxes.remove(sandboxes.create(SHAPE).id)  # The first one starts the trace's reader.
+        sandboxes.remove(sandboxes.create(SPEC).id)  # The first one starts the trace's reader.
         began = time.perf_counter()
-        sandbox = sandboxes.create(SHAPE)
+        sandbox = sandboxes.create(SPEC)
         assert run(sandbox, "true").code == 0
         sandboxes.remove(sandbox.id)
         return time.perf_counter() - began
@@ -81,7 +81,7 @@ def main(rounds="5"):
         settings, rounds = Settings(home=home, **dockerd.settings), int(rounds)
         bare = partial(bare_container, settings, image.ensure(settings))
         print("A bare gVisor container; a sandbox")
-        row("start, `true`, remove", rounds, bare, partial(whole_life, settings))
+        row("start, `true`, remove", rounds, bare, partial(full_lifecycle, settings))
         print("With trace off; summary; all")
         for title, script in WORK.items():
             levels = (partial(job, settings, script, level) for level in ("off", "summary", "all"))

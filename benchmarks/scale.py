@@ -48,7 +48,7 @@ def files(cli, count):
 
 
 def control(stack):
-    """What the machine gives for work that waits in a queue at no cost."""
+    """The control: bare containers from a queue, with no scheduling overhead."""
     bare = bare_container(stack)
 
     def containers(_cli, count):
@@ -69,7 +69,7 @@ def compare(stack, work, few, rounds, note="", goal=10):
         many = measure(10 * few)
         return many, mean(before + [measure(few) for _ in range(5)])
 
-    measure(1)  # What is loaded at first use would flatter the ratio.
+    measure(1)  # Warm up, or lazy loading would make the ratio look better than it is.
     pairs = [pair() for _ in range(rounds)]
     row(f"{10 * few:,} {work.__name__} to {few:,}{note}", *zip(*pairs, strict=True), goal)
 

@@ -36,9 +36,9 @@ def round_trip(stack, midwatch, folder, script):
     The folder is removed once it is pushed, so the disk holds three times its size at most.
     """
 
-    def step(title, *words):
+    def step(title, *args):
         start = time.perf_counter()
-        output = midwatch(*words, timeout=1800).stdout
+        output = midwatch(*args, timeout=1800).stdout
         print(f"{folder.name}: {title} {time.perf_counter() - start:.1f} s", flush=True)
         return output
 
@@ -71,9 +71,9 @@ def large(stack, midwatch):
     folder = midwatch.folder / "4GiB-file"
     write_random(folder / "large.bin", 4096)
     # A change in every 64 KiB reaches every chunk, so the whole file is stored again.
-    spoil = "import os; f = os.open('large.bin', os.O_WRONLY); "
-    spoil += "[os.pwrite(f, bytes(8), at) for at in range(0, os.fstat(f).st_size, 65536)]"
-    return round_trip(stack, midwatch, folder, f'python3 -c "{spoil}"')
+    modify = "import os; f = os.open('large.bin', os.O_WRONLY); "
+    modify += "[os.pwrite(f, bytes(8), at) for at in range(0, os.fstat(f).st_size, 65536)]"
+    return round_trip(stack, midwatch, folder, f'python3 -c "{modify}"')
 
 
 def edits(_stack, midwatch):

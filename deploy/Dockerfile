@@ -14,7 +14,7 @@ RUN python3 -m venv /opt/midwatch \
  && /opt/midwatch/bin/pip install --no-cache-dir --no-deps --require-hashes -r /tmp/requirements.lock
 ENV PATH=/opt/midwatch/bin:$PATH
 
-# The very programs that `midwatch up` runs. MinIO no longer publishes an image of its own.
+# The same programs that `midwatch up` runs. MinIO no longer publishes an image of its own.
 FROM packages AS programs
 WORKDIR /src
 COPY midwatch/model/errors.py midwatch/model/

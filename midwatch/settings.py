@@ -85,7 +85,7 @@ class Settings(BaseSettings):
     egress_hosts: dict[str, str | MappedHost] = {}
     model_prices: dict[str, ModelRate] = {}
 
-    # Tiers, billing and word
+    # Tiers, billing and monitoring
     tiers_file: Path | None = None
     billing_format: Literal["cloudevents", "stripe"] = "cloudevents"
     billing_meters: tuple[str, ...] = ("runs",)
@@ -105,7 +105,7 @@ class Settings(BaseSettings):
 
     @property
     def link_base(self) -> str:
-        """What links in messages start with."""
+        """The base URL of links in messages."""
         return (self.public_url or f"http://{self.listen}").rstrip("/")
 
     @classmethod

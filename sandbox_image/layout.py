@@ -5,7 +5,7 @@ JOB_ID = 1000  # Both its user and its group.
 
 WORKSPACE = "/workspace"
 SKILL = "/skill"
-NOTES = "/midwatch"  # What Midwatch has to tell the job.
+NOTES = "/midwatch"  # Files that Midwatch writes for the job.
 HOME = "/home/job"
 TOKEN_FILE = "/run/midwatch/token"
 GATES = "/run/midwatch/gates"
@@ -13,9 +13,9 @@ CA_FILE = "/etc/ssl/certs/midwatch.pem"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 PRIVATE = "/run/midwatch/private"  # Closed to all but the agent.
-SOCKETS = f"{PRIVATE}/sockets"  # The one folder of the host's.
+SOCKETS = f"{PRIVATE}/sockets"  # The only folder that is mounted from the host.
 CONTROL_SOCKET = "control.sock"
 GATEWAY_SOCKET = "gateway.sock"
 
-# gVisor lays a file system in memory over an empty /tmp, where one large file would end the job.
+# gVisor mounts a tmpfs over an empty /tmp, where one large file would use up the job's memory.
 TMP_MARKER = "/tmp/.keep"

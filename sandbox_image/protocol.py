@@ -1,6 +1,6 @@
-"""What the host and the guest agent say to each other.
+"""The messages between the host and the guest agent.
 
-The guest always keeps one spare connection dialled, on which it has said `Hello`. The host sends
+The guest always keeps one spare connection open, on which it has sent `Hello`. The host sends
 one request on it, and the connection ends with the reply, so nothing is multiplexed. A request is
 answered with `Done` or `Failed`, after the stream that its docstring names, if any.
 
@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 VERSION = 1
 
-CHUNK = 256 * 1024  # The most that one `Data` or `Output` holds.
+CHUNK = 256 * 1024  # The maximum size of one `Data` or `Output`.
 WINDOW = 8 * 1024 * 1024  # With this much output not acknowledged, the job's writes block.
-LONGEST_PATH = 4000
-MAX_ASKS = 1000  # Each leaves entries in the audit trail. They are numbered from 1.
+MAX_PATH_BYTES = 4000
+MAX_ASKS = 1000  # Each leaves entries in the audit log. They are numbered from 1.
 
 
 class Hello(NamedTuple):
@@ -33,7 +33,7 @@ class Failed(NamedTuple):
 
 
 class Busy(NamedTuple):
-    """The guest is alive, and still at work. As a request, it asks for just a `Done`."""
+    """A keepalive from the guest. As a request it is a ping, answered with `Done`."""
 
 
 class Item(NamedTuple):
@@ -56,11 +56,11 @@ class Data(NamedTuple):
 
 
 class End(NamedTuple):
-    steady: bool = True  # False if the file changed while it was read.
+    unchanged: bool = True  # False if the file changed while it was read.
 
 
 class PutFiles(NamedTuple):
-    """The host goes on with items and files, up to a `Done` of its own."""
+    """The host then sends items and files, and ends with `Done`."""
 
     area: str  # "workspace", "skill" or "notes"
 
@@ -74,7 +74,7 @@ class Protect(NamedTuple):
 class ListFiles(NamedTuple):
     """The guest sends an `Item` or `Skipped` per path, each folder before what it holds."""
 
-    most_bytes: int  # Files beyond this total go without a hash.
+    max_bytes: int  # Files beyond this total go without a hash.
 
 
 class ReadFiles(NamedTuple):
@@ -92,9 +92,9 @@ class Finished(NamedTuple):
 
 
 class Replace(NamedTuple):
-    """The host goes on with one item or file, or with `Done` to remove the path.
+    """The host then sends one item or file, or `Done` to remove the path.
 
-    The guest does so only if the path still holds a file with that hash.
+    The guest makes the change only if the path still holds a file with that hash.
     """
 
     path: bytes
@@ -154,7 +154,7 @@ class Stop(NamedTuple):
     grace_ms: int
 
 
-# A message's number on the wire is its place here, so `Hello` stays first in every version.
+# A message's number on the wire is its position here, so `Hello` stays first in every version.
 Message = (
     Hello
     | Done

@@ -1,4 +1,4 @@
-"""Messages as bytes: a number, a length, the length of each field, then the fields."""
+"""The wire format: a message number, a length, the length of each field, then the fields."""
 
 import socket
 import struct
@@ -12,8 +12,8 @@ M = TypeVar("M", bound=Message)
 _HEAD = struct.Struct("!BI")
 
 
-class Broken(Exception):
-    """The other side hung up, or sent what the protocol does not allow."""
+class ProtocolError(Exception):
+    """The other side closed the connection, or sent what the protocol does not allow."""
 
 
 _Codec = tuple[Callable[[Any], bytes], Callable[[bytes], Any]]
@@ -48,7 +48,7 @@ _KINDS = get_args(Message)
 _NUMBERS = {kind: number for number, kind in enumerate(_KINDS)}
 _FIELDS = [[_CODECS[field] for field in kind.__annotations__.values()] for kind in _KINDS]
 _LENGTHS = [struct.Struct(f"!{len(fields)}I") for fields in _FIELDS]
-# Most bytes travel as `Data`, which therefore takes a shorter way, with fewer copies.
+# Most bytes travel as `Data`, so it has a fast path with fewer copies.
 _DATA, _DATA_HEAD = _NUMBERS[Data], struct.Struct("!BII")
 _DATA_EXTRA = _DATA_HEAD.size - _HEAD.size
 
@@ -70,23 +70,23 @@ def _decode(number: int, body: bytes) -> Message:
             values.append(read(body[at : at + length]))
             at += length
     except (IndexError, ValueError, struct.error):
-        raise Broken("sent a malformed message") from None
+        raise ProtocolError("sent a malformed message") from None
     message: Message = _KINDS[number](*values)
     return message
 
 
 class Channel:
-    """One connection. If its socket has a timeout, `on_quiet` is called each time that passes."""
+    """One connection. If its socket has a timeout, `on_timeout` is called each time it expires."""
 
     def __init__(
-        self, connection: socket.socket, largest: int, on_quiet: Callable[[], None] = lambda: None
+        self, connection: socket.socket, limit: int, on_timeout: Callable[[], None] = lambda: None
     ) -> None:
         self._socket = connection
-        self._largest = largest
+        self._max_size = limit
         self._incoming = bytearray()
         self._outgoing = bytearray()
-        self.on_quiet = on_quiet
-        self.quiet = 0  # How many timeouts in a row.
+        self.on_timeout = on_timeout
+        self.timeouts = 0  # How many timeouts in a row.
 
     def __enter__(self) -> "Channel":
         return self
@@ -98,7 +98,7 @@ class Channel:
         self._socket.close()
 
     def queue(self, message: Message) -> None:
-        """Send it soon. A system call costs more than many small messages do."""
+        """Buffer a message. One system call costs more than encoding many small messages."""
         if type(message) is Data:
             size = len(message.data)
             self._outgoing += _DATA_HEAD.pack(_DATA, _DATA_EXTRA + size, size)
@@ -116,11 +116,11 @@ class Channel:
         while self._outgoing:
             try:
                 del self._outgoing[: self._socket.send(self._outgoing)]
-                self.quiet = 0
+                self.timeouts = 0
             except TimeoutError:
-                self._wait()
+                self._timed_out()
             except OSError:
-                raise Broken("hung up") from None
+                raise ProtocolError("closed the connection") from None
 
     def receive(self) -> Message:
         while (message := self.poll()) is None:
@@ -130,7 +130,7 @@ class Channel:
     def expect(self, kind: type[M]) -> M:
         message = self.receive()
         if not isinstance(message, kind):
-            raise Broken(f"sent {type(message).__name__} in place of {kind.__name__}")
+            raise ProtocolError(f"sent {type(message).__name__} in place of {kind.__name__}")
         return message
 
     def poll(self) -> Message | None:
@@ -140,13 +140,13 @@ class Channel:
         try:
             data = self._socket.recv(CHUNK)
         except TimeoutError:
-            self._wait()
+            self._timed_out()
             return None
         except OSError:
             data = b""
         if not data:
-            raise Broken("hung up")
-        self.quiet = 0
+            raise ProtocolError("closed the connection")
+        self.timeouts = 0
         self._incoming += data
         return self._buffered()
 
@@ -154,12 +154,12 @@ class Channel:
         if len(self._incoming) < _HEAD.size:
             return None
         number, length = _HEAD.unpack_from(self._incoming)
-        if length > self._largest:
-            raise Broken("sent an oversized message")
+        if length > self._max_size:
+            raise ProtocolError("sent an oversized message")
         end = _HEAD.size + length
         if len(self._incoming) < end:
             return None
-        # A `Data` whose two lengths disagree goes the usual way, and is refused there.
+        # A `Data` whose two lengths disagree takes the slow path, which rejects it.
         is_data = (
             number == _DATA
             and length >= _DATA_EXTRA
@@ -169,6 +169,6 @@ class Channel:
         del self._incoming[:end]
         return Data(body) if is_data else _decode(number, body)
 
-    def _wait(self) -> None:
-        self.quiet += 1
-        self.on_quiet()
+    def _timed_out(self) -> None:
+        self.timeouts += 1
+        self.on_timeout()

@@ -14,7 +14,7 @@ def write_base(archive: IO[bytes]) -> None:
     release = platform.freedesktop_os_release().get("VERSION_CODENAME")
     if not release or not shutil.which("mmdebstrap"):
         raise Unavailable(
-            "No container registry answers and mmdebstrap cannot stand in for one; run "
+            "No container registry is reachable and mmdebstrap cannot build a base image; run "
             "`sudo apt-get install mmdebstrap`, or set MIDWATCH_BASE_IMAGE to a Debian image "
             "that Docker can get."
         )
@@ -43,7 +43,7 @@ def write_base(archive: IO[bytes]) -> None:
 
 
 def proxies() -> dict[str, str]:
-    """How this machine reaches its mirror, as variables, which leave no trace in an image."""
+    """This machine's proxy settings, as variables so that they are not stored in an image."""
     found = {}
     for scheme in ("http", "https"):
         setting = _apt("apt-config", "dump", "--format=%v%n", f"Acquire::{scheme}::Proxy")
@@ -55,7 +55,7 @@ def proxies() -> dict[str, str]:
 
 
 def _sources(release: str) -> list[str]:
-    """The distribution's own entries among apt's sources. With none, mmdebstrap has defaults."""
+    """The distribution's entries in apt's sources. If empty, mmdebstrap uses its defaults."""
     fields = "--format=$(ORIGIN)\t$(REPO_URI)\t$(RELEASE)\t$(COMPONENT)"
     targets = (line.split("\t") for line in _apt("apt-get", "indextargets", fields))
     suites = {release, f"{release}-updates", f"{release}-security"}

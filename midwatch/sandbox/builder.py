@@ -1,4 +1,4 @@
-"""Building an image, with a failure told in one sentence."""
+"""Builds a Docker image, and reports a failed build as a one-sentence error."""
 
 import io
 import tarfile

@@ -1,4 +1,4 @@
-"""Checks on what a guest says. The job may have taken the agent over, so none of it is believed."""
+"""Validates messages from a guest. They are untrusted: the job may have taken over the agent."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,10 +9,10 @@ from midwatch.model.text.escape import visible
 from midwatch.sandbox.types import Ask, Unsupported
 from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import Item, Message, Skipped
-from midwatch.sandbox_image.wire import Broken
+from midwatch.sandbox_image.wire import ProtocolError
 
 _MAX_ITEMS = 2_000_000
-_MAX_PATH_BYTES = 256 * 1024 * 1024
+_MAX_TOTAL_PATH_BYTES = 256 * 1024 * 1024
 _KINDS = {kind.value: kind for kind in Kind}
 _GATES: tuple[Literal["install", "pipe_to_shell", "command"], ...] = (
     "install",
@@ -24,35 +24,35 @@ _INT64 = range(-(2**63), 2**63)
 
 
 def path(claimed: bytes) -> bytes:
-    """A path that stays inside the workspace, and has only one spelling."""
+    """Check that a path is normalized and stays inside the workspace."""
     names = claimed.split(b"/")
     if (
-        len(claimed) > protocol.LONGEST_PATH
+        len(claimed) > protocol.MAX_PATH_BYTES
         or b"\0" in claimed
         or any(name in (b"", b".", b"..") or len(name) > 255 for name in names)
     ):
-        raise Broken("named an impossible path")
+        raise ProtocolError("sent an invalid path")
     return claimed
 
 
 def entry(item: Message) -> Entry:
     if not isinstance(item, Item):
-        raise Broken(f"sent {type(item).__name__} in place of a file")
+        raise ProtocolError(f"sent {type(item).__name__} in place of a file")
     kind = _KINDS.get(item.kind)
     if kind is Kind.FILE:
-        sound = 0 <= item.size < 2**63 and len(item.sha256) in (0, 32) and not item.target
+        valid = 0 <= item.size < 2**63 and len(item.sha256) in (0, 32) and not item.target
     else:
-        sound = not item.size and not item.sha256 and bool(item.target) == (kind is Kind.LINK)
-    sound = sound and len(item.target) < 4096 and b"\0" not in item.target
-    if not kind or not sound or not 0 <= item.mode <= 0o777 or item.mtime_ns not in _INT64:
-        raise Broken("described an impossible file")
+        valid = not item.size and not item.sha256 and bool(item.target) == (kind is Kind.LINK)
+    valid = valid and len(item.target) < 4096 and b"\0" not in item.target
+    if not kind or not valid or not 0 <= item.mode <= 0o777 or item.mtime_ns not in _INT64:
+        raise ProtocolError("sent an invalid file entry")
     return Entry(
         path(item.path), kind, item.mode, item.mtime_ns, item.size, item.sha256, item.target
     )
 
 
 def tree(messages: Iterable[Message]) -> Iterator[Entry | Unsupported]:
-    """A listing in which each path comes once, after its folder, and so never below a link."""
+    """Check a listing: each path comes once and after its folder, so none is below a symlink."""
     is_folder, size = {b"": True}, 0
     for message in messages:
         found: Entry | Unsupported
@@ -61,11 +61,11 @@ def tree(messages: Iterable[Message]) -> Iterator[Entry | Unsupported]:
         else:
             found = entry(message)
         if found.path in is_folder or not is_folder.get(found.path.rpartition(b"/")[0]):
-            raise Broken("listed files that form no tree")
+            raise ProtocolError("listed files that do not form a tree")
         is_folder[found.path] = isinstance(found, Entry) and found.kind is Kind.FOLDER
         size += len(found.path)
-        if len(is_folder) > _MAX_ITEMS or size > _MAX_PATH_BYTES:
-            raise Broken("listed files without end")
+        if len(is_folder) > _MAX_ITEMS or size > _MAX_TOTAL_PATH_BYTES:
+            raise ProtocolError("listed too many files")
         yield found
 
 
@@ -73,10 +73,10 @@ def ask(claimed: protocol.Ask) -> Ask:
     for kind in _GATES:
         if kind == claimed.kind:
             return Ask(claimed.id, kind, text(claimed.detail, 1000), tuple(claimed.patterns))
-    raise Broken("asked about an unknown gate")
+    raise ProtocolError("asked about an unknown gate")
 
 
-def text(claimed: str, longest: int) -> str:
-    """Words of the job's that will be stored and shown: short, inert, and free of its token."""
+def text(claimed: str, max_length: int) -> str:
+    """Make the job's text safe to store and show: redact tokens, truncate and escape it."""
     plain = _TOKEN.sub("[token]", claimed)
-    return visible(plain if len(plain) <= longest else plain[: longest - 1] + "…")
+    return visible(plain if len(plain) <= max_length else plain[: max_length - 1] + "…")

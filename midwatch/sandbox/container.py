@@ -1,4 +1,4 @@
-"""A sandbox as dockerd sees it: a container with its limits."""
+"""A sandbox's Docker container and its resource limits."""
 
 import os
 from contextlib import suppress
@@ -10,12 +10,12 @@ from docker.errors import APIError, NotFound
 from docker.types import LogConfig, Mount, Ulimit
 
 from midwatch.model.units import GiB
-from midwatch.sandbox.engine import asking
+from midwatch.sandbox.engine import docker_call
 from midwatch.sandbox.types import SandboxSpec
 from midwatch.sandbox_image import layout
 from midwatch.settings import Settings
 
-# For the agent, and only toward gVisor's kernel. The job has none.
+# The agent's capabilities, which apply only inside gVisor's kernel. The job has none.
 _CAPABILITIES = [
     "CHOWN",
     "DAC_OVERRIDE",
@@ -44,13 +44,13 @@ class Container:
     def start(
         self,
         settings: Settings,
-        shape: SandboxSpec,
+        spec: SandboxSpec,
         image_id: str,
         sockets: Path,
         labels: dict[str, str],
     ) -> None:
         cores = len(os.sched_getaffinity(0))
-        # Docker's own /etc/hostname is a file of the host's that root inside could fill.
+        # Docker's /etc/hostname is a writable host file, so root in the guest could fill the disk.
         (sockets / "hostname").write_text(f"{_HOSTNAME}\n")
         (sockets / "hostname").chmod(0o644)
         limits = self._api.create_host_config(
@@ -63,24 +63,24 @@ class Container:
             cap_drop=["ALL"],
             cap_add=_CAPABILITIES,
             security_opt=["no-new-privileges"],
-            mem_limit=shape.memory,
-            memswap_limit=shape.memory,
+            mem_limit=spec.memory,
+            memswap_limit=spec.memory,
             cpu_period=100_000,
-            cpu_quota=int(min(shape.cpus or cores, cores) * 100_000),
+            cpu_quota=int(min(spec.cpus or cores, cores) * 100_000),
             ulimits=[
                 Ulimit(name="nproc", soft=settings.max_processes, hard=settings.max_processes),
                 Ulimit(name="nofile", soft=_OPEN_FILES, hard=_OPEN_FILES),
                 Ulimit(name="core", soft=0, hard=0),
             ],
-            # This counts gVisor's threads on the host, and reaching it ends the sandbox. It is
-            # far enough out that a job meets the limit above first, and gets EAGAIN.
+            # This counts gVisor's threads on the host, and reaching it kills the sandbox. It is
+            # high enough that a job hits `nproc` first, and gets EAGAIN.
             pids_limit=8 * settings.max_processes + 1024,
             log_config=LogConfig(type="json-file", config={"max-size": "64k"}),
         )
-        with asking("start a sandbox"):
+        with docker_call("start a sandbox"):
             self._api.create_container(
                 image_id,
-                # The guest gives up on a silent host only well after the other hosts have.
+                # The guest times out well after other hosts have declared this one dead.
                 command=[str(int(5 * settings.host_grace.total_seconds()))],
                 name=self.name,
                 hostname=_HOSTNAME,
@@ -100,7 +100,7 @@ class Container:
         return dict(self._inspect().get("Config", {}).get("Labels") or {})
 
     def set_paused(self, paused: bool) -> None:
-        with asking("pause a sandbox" if paused else "resume a sandbox"):
+        with docker_call("pause a sandbox" if paused else "resume a sandbox"):
             try:
                 (self._api.pause if paused else self._api.unpause)(self.name)
             except APIError:
@@ -108,8 +108,8 @@ class Container:
                 if state.get("Running") and state["Paused"] != paused:
                     raise
 
-    def least_disk_used(self) -> int:
-        """The host's own reading of the root overlay, which may fall short by one step."""
+    def min_disk_used(self) -> int:
+        """Disk use as the host measures it. It may be too low by up to `_FILESTORE_STEP`."""
         if self._upper:
             with suppress(OSError):
                 # Exact, but only root can look into dockerd's folder.
@@ -117,18 +117,18 @@ class Container:
                     stores = [e for e in entries if e.name.startswith(".gvisor.filestore.")]
                 if stores:
                     return sum(store.stat().st_blocks * 512 for store in stores)
-        with asking("measure a sandbox"):
+        with docker_call("measure a sandbox"):
             found = self._api.containers(all=True, size=True, filters={"name": self.name})
         return max([0, *(each.get("SizeRw", 0) - _FILESTORE_STEP for each in found)])
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         """The last line that the agent, or gVisor, printed."""
-        with asking("give a sandbox's log"), suppress(APIError):
+        with docker_call("read a sandbox's log"), suppress(APIError):
             return str(self._api.logs(self.name, tail=1).decode(errors="replace").strip()[:200])
         return ""
 
     def remove(self) -> None:
-        with asking("remove a sandbox"):
+        with docker_call("remove a sandbox"):
             try:
                 self._api.remove_container(self.name, v=True, force=True)
             except NotFound:
@@ -140,7 +140,7 @@ class Container:
                     self._api.wait(self.name, timeout=60, condition="removed")
 
     def _inspect(self) -> dict[str, Any]:
-        with asking("describe a sandbox"):
+        with docker_call("describe a sandbox"):
             try:
                 found: dict[str, Any] = self._api.inspect_container(self.name)
             except NotFound:

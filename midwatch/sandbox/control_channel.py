@@ -11,26 +11,26 @@ from midwatch.model.errors import SandboxLost
 from midwatch.model.text.escape import visible
 from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import Busy, Done, Failed, Hello, Message
-from midwatch.sandbox_image.wire import Broken, Channel
+from midwatch.sandbox_image.wire import Channel, ProtocolError
 
-BEAT = 0.1  # No call on a socket blocks for longer.
-_SILENCE = 90  # Seconds. A guest whose job takes all its CPU is slow, and not yet lost.
-_LARGEST_MESSAGE = 2 * protocol.CHUNK
+POLL_INTERVAL = 0.1  # No call on a socket blocks for longer.
+_RESPONSE_TIMEOUT = 90  # Seconds. Generous, since a job that uses all the CPU slows its guest.
+_MAX_MESSAGE_BYTES = 2 * protocol.CHUNK
 
 
 class ControlChannel:
-    """Hands out the connections that the guest dials, one for each request.
+    """Accepts the guest's connections, and uses one for each request.
 
-    `alive` says whether the guest may yet dial. While `paused` is set, silence is no fault.
+    `alive` returns whether the guest is still running. While `paused` is set, nothing times out.
     """
 
     def __init__(self, path: Path, alive: Callable[[], bool]) -> None:
         self._alive = alive
         self._accepting = threading.Lock()
-        self._greeting: Channel | None = None
-        self._greeted = False
-        self._beats = 0
-        self._quiet = 0
+        self._pending: Channel | None = None
+        self._hello_received = False
+        self._polls = 0
+        self._timeouts = 0
         self._closed = False
         self.paused = False
         self.kernel = ""
@@ -42,131 +42,131 @@ class ControlChannel:
         except OSError:
             self._listener.close()
             raise
-        self._listener.settimeout(BEAT)
+        self._listener.settimeout(POLL_INTERVAL)
 
     def close(self) -> None:
         self._closed = True
         with self._accepting:
             self._listener.close()
-            if self._greeting:
-                self._greeting.close()
+            if self._pending:
+                self._pending.close()
 
     def wait_ready(self) -> None:
-        """Wait until the guest has dialled, and leave that connection for the first request."""
-        with self._accepting, as_lost():
+        """Wait until the guest has connected, and keep that connection for the first request."""
+        with self._accepting, as_sandbox_lost():
             while not self.kernel:
-                self._greet()
+                self._handshake()
 
-    def dialled(self) -> bool:
-        """Whether the guest is there to answer, within a beat or two."""
-        with suppress(Broken):
+    def responds(self) -> bool:
+        """Whether the guest answers within about two poll intervals."""
+        with suppress(ProtocolError):
             if channel := self._take():
                 with channel:
                     channel.send(Busy())
                     return isinstance(channel.poll(), Done)
-        time.sleep(BEAT)
+        time.sleep(POLL_INTERVAL)
         return False
 
     @contextmanager
     def request(self, message: Message) -> Iterator[Channel]:
-        with as_lost():
+        with as_sandbox_lost():
             while (channel := self._take()) is None:
                 pass
             with channel:
                 channel.send(message)
                 yield channel
 
-    def call(self, message: Message, takes: float = 0) -> None:
-        """A request that is soon done, so that a guest cannot hold its caller by seeming busy."""
+    def call(self, message: Message, duration: float = 0) -> None:
+        """Send a short request. A deadline stops the guest from stalling it with `Busy`."""
         with self.request(message) as channel:
-            deadline = time.monotonic() + takes + _SILENCE
-            while not isinstance(_unless_failed(channel.poll()), Done):
+            deadline = time.monotonic() + duration + _RESPONSE_TIMEOUT
+            while not isinstance(_raise_if_failed(channel.poll()), Done):
                 if self.paused:
-                    deadline = time.monotonic() + takes + _SILENCE
+                    deadline = time.monotonic() + duration + _RESPONSE_TIMEOUT
                 elif time.monotonic() > deadline:
-                    raise Broken("fell silent")
+                    raise ProtocolError("stopped responding")
 
     def stream(self, message: Message) -> Iterator[Message | None]:
-        """The replies to a request that may take any time, and None for each beat without one."""
-        with as_lost():
+        """Yield the replies to a long-running request, and None for each poll without one."""
+        with as_sandbox_lost():
             while (channel := self._take()) is None:
                 yield None
             with channel:
                 channel.send(message)
-                channel.on_quiet = lambda: self._check(0)
+                channel.on_timeout = lambda: self._check_timeout(0)
                 while True:
-                    yield _unless_failed(channel.poll())
+                    yield _raise_if_failed(channel.poll())
 
     def _take(self) -> Channel | None:
-        if not self._accepting.acquire(timeout=BEAT):
+        if not self._accepting.acquire(timeout=POLL_INTERVAL):
             return None
         try:
-            if not (self._greeting and self._greeted) and not self._greet():
+            if not (self._pending and self._hello_received) and not self._handshake():
                 return None
-            channel, self._greeting = self._greeting, None
+            channel, self._pending = self._pending, None
             return channel
         finally:
             self._accepting.release()
 
-    def _greet(self) -> bool:
-        """Take one step toward a connection on which the guest has said hello."""
-        self._check(self._quiet)
-        if self._greeting is None:
+    def _handshake(self) -> bool:
+        """Poll once for a new connection or its `Hello`. True once the `Hello` has arrived."""
+        self._check_timeout(self._timeouts)
+        if self._pending is None:
             try:
                 connection, _ = self._listener.accept()
             except TimeoutError:
-                self._quiet = 0 if self.paused else self._quiet + 1
-                self._beats += 1
-                if self._beats % 5 == 0 and not self._alive():
-                    raise Broken("has ended") from None
+                self._timeouts = 0 if self.paused else self._timeouts + 1
+                self._polls += 1
+                if self._polls % 5 == 0 and not self._alive():
+                    raise ProtocolError("has ended") from None
                 return False
-            connection.settimeout(BEAT)
-            channel = self._greeting = Channel(connection, _LARGEST_MESSAGE)
-            channel.on_quiet = lambda: self._wait_for(channel)
-            self._quiet, self._greeted = 0, False
-        match self._greeting.poll():
+            connection.settimeout(POLL_INTERVAL)
+            channel = self._pending = Channel(connection, _MAX_MESSAGE_BYTES)
+            channel.on_timeout = lambda: self._on_timeout(channel)
+            self._timeouts, self._hello_received = 0, False
+        match self._pending.poll():
             case None:
                 return False
             case Hello(protocol.VERSION, kernel):
-                self.kernel, self._greeted = self.kernel or kernel or "unknown", True
+                self.kernel, self._hello_received = self.kernel or kernel or "unknown", True
                 return True
-        raise Broken("speaks another version of the protocol")
+        raise ProtocolError("speaks another version of the protocol")
 
-    def _wait_for(self, channel: Channel) -> None:
+    def _on_timeout(self, channel: Channel) -> None:
         if self.paused:
-            channel.quiet = 0
-        self._check(channel.quiet)
+            channel.timeouts = 0
+        self._check_timeout(channel.timeouts)
 
-    def _check(self, quiet: int) -> None:
+    def _check_timeout(self, timeouts: int) -> None:
         if self._closed:
-            raise Broken("was removed")
-        if quiet * BEAT > _SILENCE:
-            raise Broken("fell silent")
+            raise ProtocolError("was removed")
+        if timeouts * POLL_INTERVAL > _RESPONSE_TIMEOUT:
+            raise ProtocolError("stopped responding")
 
 
 def reply(channel: Channel) -> Message:
-    """The next message that says anything."""
+    """The next message that is not `Busy`. Raises if it is `Failed`."""
     while isinstance(message := channel.receive(), Busy):
         pass
-    _unless_failed(message)
+    _raise_if_failed(message)
     return message
 
 
 def outcome(channel: Channel) -> bool:
     if not isinstance(message := reply(channel), Done):
-        raise Broken(f"sent {type(message).__name__} out of turn")
+        raise ProtocolError(f"sent an unexpected {type(message).__name__}")
     return message.result
 
 
-def _unless_failed(message: Message | None) -> Message | None:
+def _raise_if_failed(message: Message | None) -> Message | None:
     if isinstance(message, Failed):
-        raise Broken(f"failed ({visible(message.cause[:200])})")
+        raise ProtocolError(f"failed ({visible(message.cause[:200])})")
     return message
 
 
 @contextmanager
-def as_lost() -> Iterator[None]:
+def as_sandbox_lost() -> Iterator[None]:
     try:
         yield
-    except Broken as error:
+    except ProtocolError as error:
         raise SandboxLost(f"The sandbox {error}; the job needs a new one.") from None

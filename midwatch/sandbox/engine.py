@@ -1,4 +1,4 @@
-"""The connection to dockerd, with its failures as Midwatch's errors."""
+"""Connects to dockerd, and translates its failures into Midwatch's errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,30 +9,30 @@ from docker.errors import APIError, DockerException
 from midwatch.model.errors import Unavailable
 from midwatch.settings import Settings
 
-# Docker 20.10 to 29 have no version in common, so the client has to ask.
+# Docker 20.10 to 29 have no API version in common, so the client negotiates one.
 _VERSION = "auto"
 
 
 def connect(settings: Settings, timeout: int = 120) -> docker.APIClient:
-    with asking("answer"):
+    with docker_call("answer"):
         return docker.APIClient(settings.docker_host, _VERSION, timeout, max_pool_size=64)
 
 
 @contextmanager
-def asking(to: str) -> Iterator[None]:
-    """Wrap calls to dockerd. `to` completes the sentence "dockerd did not ..."."""
+def docker_call(action: str) -> Iterator[None]:
+    """Raise Docker errors as Unavailable. `action` completes "dockerd did not ..."."""
     try:
         yield
     except (DockerException, OSError) as error:
         raise Unavailable(
-            f"dockerd did not {to} ({_cause(error)}); run `midwatch doctor`."
+            f"dockerd did not {action} ({_cause(error)}); run `midwatch doctor`."
         ) from error
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, APIError):
         return " ".join(str(error.explanation).split())
-    # The client buries the system's error under four of its own.
+    # docker-py wraps the OS error in four layers of its own, so match on the text.
     return (
         "this user may not use it" if "Permission denied" in str(error) else "it cannot be reached"
     )

@@ -10,17 +10,17 @@ from pathlib import Path
 from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.sandbox import claims, runtime
 from midwatch.sandbox.container import Container
-from midwatch.sandbox.control_channel import BEAT, ControlChannel, as_lost
+from midwatch.sandbox.control_channel import POLL_INTERVAL, ControlChannel, as_sandbox_lost
 from midwatch.sandbox.trace.summary import Note
 from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import Event, Exited, Job, Output, Tick
 from midwatch.sandbox_image import layout, protocol
 from midwatch.sandbox_image.protocol import Message
-from midwatch.sandbox_image.wire import Broken
+from midwatch.sandbox_image.wire import ProtocolError
 
-_MEASURE_EVERY = 2.0
-_DEATH_REPORTED_WITHIN = 10
+_MEASURE_INTERVAL = 2.0
+_EXIT_REPORT_TIMEOUT = 10
 
 
 class Sandbox(Files):
@@ -33,7 +33,7 @@ class Sandbox(Files):
         self.gateway_socket = sockets / layout.GATEWAY_SOCKET
         self._tracer = tracer
         self._pausing = threading.RLock()
-        self._held: dict[object, Message] = {}
+        self._deferred: dict[object, Message] = {}
         self._claimed_disk = 0
         self._measured_disk = 0
         self._measure_at = 0.0
@@ -50,28 +50,28 @@ class Sandbox(Files):
             return True
 
     def wait_ready(self) -> None:
-        """Wait for a new guest's first word."""
+        """Wait for a new guest's `Hello`."""
         self.container.state()
         try:
-            self._line.wait_ready()
+            self._control.wait_ready()
         except SandboxLost:
-            cause = "out of memory" if self.out_of_memory() else self.container.last_words()
+            cause = "out of memory" if self.out_of_memory() else self.container.last_log_line()
             raise SandboxLost(
                 f"The sandbox did not start ({claims.text(cause or 'no message', 200)}); check "
                 "the task's memory and image, and run `midwatch doctor`."
             ) from None
-        runtime.check_kernel(self._line.kernel)
+        runtime.check_kernel(self._control.kernel)
 
     def reattach(self) -> None:
         """Take over a guest that an earlier worker process started."""
-        self._line.paused = bool(self.container.state().get("Paused"))
+        self._control.paused = bool(self.container.state().get("Paused"))
 
     def detach(self) -> None:
-        """Let go of the guest, which runs on."""
-        self._line.close()
+        """Disconnect from the guest, which keeps running."""
+        self._control.close()
 
     def set_token(self, token: str) -> None:
-        self._tell("token", protocol.SetToken(token))
+        self._send_or_defer("token", protocol.SetToken(token))
 
     def start(self, job: Job) -> None:
         """Start the job, unless it was started before."""
@@ -84,14 +84,14 @@ class Sandbox(Files):
             [gate for gate, policy in gates.items() if policy != "allow"],
             [pattern for pattern, policy in job.gates.commands.items() if policy != "allow"],
         )
-        self._tell("start", start)
-        self._measure_at = time.monotonic() + _MEASURE_EVERY
+        self._send_or_defer("start", start)
+        self._measure_at = time.monotonic() + _MEASURE_INTERVAL
 
     def events(self, offset: int = 0) -> Iterator[Event]:
-        """What the job does, from that offset in its output, up to and including `Exited`."""
+        """Yield the job's events from that output offset, up to and including `Exited`."""
         ticked, asked = time.monotonic(), 0
-        with as_lost():
-            for message in self._line.stream(protocol.Follow(offset)):
+        with as_sandbox_lost():
+            for message in self._control.stream(protocol.Follow(offset)):
                 match message:
                     case protocol.Output(1 | 2 as stream, data) if data:
                         offset += len(data)
@@ -107,68 +107,68 @@ class Sandbox(Files):
                     case None | protocol.Busy():
                         pass
                     case _:
-                        raise Broken(f"sent an impossible {type(message).__name__}")
-                if time.monotonic() - ticked >= BEAT:
+                        raise ProtocolError(f"sent an invalid {type(message).__name__}")
+                if time.monotonic() - ticked >= POLL_INTERVAL:
                     ticked = time.monotonic()
                     yield Tick()
 
     def acknowledge(self, offset: int) -> None:
-        """The output up to here is stored. The guest holds at most `protocol.WINDOW` beyond it."""
-        self._tell("offset", protocol.Acknowledge(offset))
+        """Confirm that output up to `offset` is stored. The guest buffers one `WINDOW` more."""
+        self._send_or_defer("offset", protocol.Acknowledge(offset))
 
     def answer(self, ask_id: int, allowed: bool, message: str = "") -> None:
-        self._tell(ask_id, protocol.Answer(ask_id, allowed, message))
+        self._send_or_defer(ask_id, protocol.Answer(ask_id, allowed, message))
 
     def stop_job(self, grace: timedelta | float = 0) -> None:
         """Send every process TERM, and KILL after `grace`. Returns when they have all ended."""
         seconds = grace.total_seconds() if isinstance(grace, timedelta) else grace
         self.resume()
-        self._line.call(protocol.Stop(int(seconds * 1000)), takes=seconds)
+        self._control.call(protocol.Stop(int(seconds * 1000)), duration=seconds)
 
     def pause(self) -> None:
         with self._pausing:
-            if not self._line.paused:
+            if not self._control.paused:
                 self.container.set_paused(True)
-                self._line.paused = True
+                self._control.paused = True
 
     def resume(self) -> None:
         with self._pausing:
-            if self._line.paused:
+            if self._control.paused:
                 self.container.set_paused(False)
-                self._line.paused = False
-                held, self._held = self._held, {}
+                self._control.paused = False
+                deferred, self._deferred = self._deferred, {}
                 # The token goes first, since the one that the guest has may be out of date.
-                for subject in sorted(held, key=lambda subject: subject != "token"):
-                    self._line.call(held[subject])
+                for key in sorted(deferred, key=lambda key: key != "token"):
+                    self._control.call(deferred[key])
 
     def disk_used(self) -> int:
-        """Bytes, as of the latest event. A guest that lies is caught by the host's own reading."""
+        """Bytes in use: the larger of the guest's latest report and the host's measurement."""
         if time.monotonic() >= self._measure_at:
-            self._measure_at = time.monotonic() + _MEASURE_EVERY
+            self._measure_at = time.monotonic() + _MEASURE_INTERVAL
             with suppress(Unavailable):
-                self._measured_disk = self.container.least_disk_used()
+                self._measured_disk = self.container.min_disk_used()
         return max(self._claimed_disk, self._measured_disk)
 
     def out_of_memory(self) -> bool:
         """Whether the memory limit ended a sandbox that was lost."""
-        deadline = time.monotonic() + _DEATH_REPORTED_WITHIN
+        deadline = time.monotonic() + _EXIT_REPORT_TIMEOUT
         while (state := self.container.state()).get("Running") and not state["OOMKilled"]:
-            # Either dockerd has yet to hear of its end, or the guest is there to dial.
-            if self._line.paused or self._line.dialled() or time.monotonic() > deadline:
+            # If the guest responds, it is alive. Otherwise dockerd has not seen it exit yet.
+            if self._control.paused or self._control.responds() or time.monotonic() > deadline:
                 break
         return bool(state.get("OOMKilled"))
 
     def trace(self, *, stored: int = 0, last: bool = False) -> list[Note] | None:
-        """Audit entries for the job's system calls, less those that are `stored` by now.
+        """Audit entries for the job's system calls, after dropping the first `stored` entries.
 
         With `last` they end with the totals. None means that the trace was lost.
         """
-        return self._tracer.notes(self.container.id, stored=stored, last=last)
+        return self._tracer.entries(self.container.id, stored=stored, last=last)
 
-    def _tell(self, subject: object, message: Message) -> None:
-        """A paused guest cannot answer, so the last word on each subject waits for `resume`."""
+    def _send_or_defer(self, key: object, message: Message) -> None:
+        """Send a message. While the guest is paused, keep the latest per `key` until `resume`."""
         with self._pausing:
-            if self._line.paused:
-                self._held[subject] = message
+            if self._control.paused:
+                self._deferred[key] = message
             else:
-                self._line.call(message)
+                self._control.call(message)

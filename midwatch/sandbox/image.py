@@ -1,7 +1,7 @@
-"""Sandbox images: the packages or an operator's own image below, and the guest agent on top.
+"""Sandbox images: a base (the default packages or an operator's image) plus the guest agent.
 
-Each part is tagged with a hash of what it was built from, so it is built again exactly when that
-changes, and two versions of Midwatch can share one dockerd.
+Each part is tagged with a hash of its inputs, so it is rebuilt only when they change, and two
+versions of Midwatch can share one dockerd.
 """
 
 import hashlib
@@ -22,12 +22,12 @@ from midwatch.model.names import check_name
 from midwatch.model.units import format_time
 from midwatch.sandbox import bootstrap
 from midwatch.sandbox.builder import Say, from_files, from_source, quiet
-from midwatch.sandbox.engine import asking, connect
+from midwatch.sandbox.engine import connect, docker_call
 from midwatch.settings import Settings
 
 DEFAULT = "default"
 REGISTRY_BASE = "debian:bookworm-slim"
-NO_REGISTRY = "mmdebstrap"  # As the setting `base_image`: do not ask a registry first.
+NO_REGISTRY = "mmdebstrap"  # The value of `base_image` that skips the registry.
 
 _PACKAGES = "midwatch-base"  # What an operator's Dockerfile starts FROM.
 _BOOTSTRAPPED = "midwatch-bootstrap"
@@ -48,7 +48,7 @@ _building = threading.Lock()
 
 def ensure(settings: Settings, say: Say = quiet) -> str:
     """Build whatever the default image lacks, and return its tag."""
-    with closing(connect(settings)) as api, asking("build the sandbox image"):
+    with closing(connect(settings)) as api, docker_call("build the sandbox image"):
         packages = _packages(api, settings, say)
         _with_agent(api, packages)
         return _agent_tag(packages)
@@ -56,32 +56,32 @@ def ensure(settings: Settings, say: Say = quiet) -> str:
 
 def resolve(api: APIClient, settings: Settings, name: str) -> str:
     """The id of the image that a task calls `name`, with this version's agent in it."""
-    with asking("find the sandbox image"):
-        below = _packages(api, settings, quiet) if name == DEFAULT else _id(api, f"{_OWN}:{name}")
-        if below is None:
+    with docker_call("find the sandbox image"):
+        base_id = _packages(api, settings, quiet) if name == DEFAULT else _id(api, f"{_OWN}:{name}")
+        if base_id is None:
             raise errors.NotFound(
                 f"This host has no image named {name}; the operator adds it with "
                 f"`midwatch image build {name} DIR`."
             )
-        return _with_agent(api, below)
+        return _with_agent(api, base_id)
 
 
 def names(api: APIClient) -> list[str]:
-    with asking("list its images"):
+    with docker_call("list its images"):
         tags = [tag for image in api.images(_OWN) for tag in image["RepoTags"] or ()]
     own = (tag.removeprefix(f"{_OWN}:") for tag in tags if tag.startswith(f"{_OWN}:"))
     return [DEFAULT, *sorted(own)]
 
 
 def build(settings: Settings, name: str, folder: Path, say: Say = quiet) -> Image:
-    """Build an operator's Dockerfile. The name moves only once the agent is known to run in it."""
+    """Build an operator's Dockerfile. It is tagged only after the agent installs in it."""
     if check_name("image", name) == DEFAULT:
         raise errors.Invalid("The image named default is Midwatch's own; choose another name.")
     if not (folder / "Dockerfile").is_file():
         raise errors.Invalid(
             f"There is no Dockerfile in {folder}; write one that starts `FROM {_PACKAGES}`."
         )
-    with closing(connect(settings)) as api, asking("build the image"):
+    with closing(connect(settings)) as api, docker_call("build the image"):
         api.tag(_packages(api, settings, say), _PACKAGES, "latest")
         built = from_source(api, f"The Dockerfile in {folder}", say, path=str(folder))
         _with_agent(api, built)
@@ -90,7 +90,7 @@ def build(settings: Settings, name: str, folder: Path, say: Say = quiet) -> Imag
 
 
 def described(settings: Settings) -> list[Image]:
-    with closing(connect(settings)) as api, asking("list its images"):
+    with closing(connect(settings)) as api, docker_call("list its images"):
         return [_describe(api, settings, name) for name in names(api)]
 
 
@@ -134,17 +134,17 @@ def _pull(api: APIClient, reference: str) -> bool:
     return _id(api, reference) is not None  # A pull that breaks off midway raises nothing.
 
 
-def _with_agent(api: APIClient, below: str) -> str:
-    tag, files = _agent_tag(below), _agent_files()
+def _with_agent(api: APIClient, base_id: str) -> str:
+    tag, files = _agent_tag(base_id), _agent_files()
     if found := _id(api, tag):
         return found
     with _building:
-        return _id(api, tag) or from_files(api, "The guest agent's layer", files, below, tag)
+        return _id(api, tag) or from_files(api, "The guest agent's layer", files, base_id, tag)
 
 
 @cache
-def _agent_tag(below: str) -> str:
-    return f"{_WITH_AGENT}:{_digest(_agent_files(), below)}"
+def _agent_tag(base_id: str) -> str:
+    return f"{_WITH_AGENT}:{_digest(_agent_files(), base_id)}"
 
 
 @cache

@@ -13,7 +13,7 @@ from docker import APIClient
 from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.sandbox import image, runtime
 from midwatch.sandbox.container import Container
-from midwatch.sandbox.engine import asking, connect
+from midwatch.sandbox.engine import connect, docker_call
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.start_limiter import StartLimiter
 from midwatch.sandbox.trace.tracer import Tracer
@@ -22,32 +22,32 @@ from midwatch.settings import Settings
 
 _INSTALLATION, _HOST, _SANDBOX = "midwatch.installation", "midwatch.host", "midwatch.sandbox"
 _ID = re.compile(r"[0-9a-f]{16}")
-_LONGEST_FOLDER = 70  # A socket's whole path has 107 bytes.
+_MAX_FOLDER_BYTES = 70  # A unix socket's whole path is limited to 107 bytes.
 
 
 class Sandboxes:
-    """It touches only containers whose labels name this installation and this host."""
+    """Manages only the containers whose labels name this installation and this host."""
 
     def __init__(self, settings: Settings, installation_id: str, host_id: str) -> None:
         self._settings = settings
         self._labels = {_INSTALLATION: installation_id, _HOST: host_id}
         self._lock = threading.RLock()
-        self._turns = StartLimiter()
+        self._start_limiter = StartLimiter()
         self._attached: dict[str, Sandbox] = {}
         self._client: APIClient | None = None
         self._checked = False
         self._folder = (settings.socket_folder or settings.home / "sockets") / host_id[:16]
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._handle = os.open(self._folder, os.O_PATH)
-        self._short = self._folder
-        if len(os.fsencode(self._folder)) > _LONGEST_FOLDER:
-            self._short = Path(f"/proc/{os.getpid()}/fd/{self._handle}")
-        self._tracer = Tracer(settings.trace, self._short)
+        self._short_folder = self._folder
+        if len(os.fsencode(self._folder)) > _MAX_FOLDER_BYTES:
+            self._short_folder = Path(f"/proc/{os.getpid()}/fd/{self._handle}")
+        self._tracer = Tracer(settings.trace, self._short_folder)
         self._trace_file: Path | None = None
 
     def check(self) -> None:
         """Raise Unavailable unless dockerd answers, and has gVisor."""
-        with asking("answer"):
+        with docker_call("answer"):
             registered = self._api.info().get("Runtimes") or {}
         self._trace_file = runtime.check(self._settings.runtime, registered)
         self._tracer.check(self._trace_file)
@@ -57,23 +57,23 @@ class Sandboxes:
         return image.names(self._api)
 
     def image_id(self, name: str) -> str:
-        """What a sandbox with that image would start from now."""
+        """The id of the image that a new sandbox with this image name would use."""
         return image.resolve(self._api, self._settings, name)
 
-    def create(self, shape: SandboxSpec) -> Sandbox:
+    def create(self, spec: SandboxSpec) -> Sandbox:
         """Start a sandbox, and wait until its agent answers."""
         if not self._checked:
             self.check()
         if self._trace_file:
             self._tracer.prepare(self._trace_file)
-        image_id = self.image_id(shape.image)
+        image_id = self.image_id(spec.image)
         sandbox_id = secrets.token_hex(8)
         labels = self._labels | {_SANDBOX: sandbox_id}
         try:
-            with self._turns.one():
+            with self._start_limiter.slot():
                 sandbox = self._open(sandbox_id)
                 sockets = self._folder / sandbox_id
-                sandbox.container.start(self._settings, shape, image_id, sockets, labels)
+                sandbox.container.start(self._settings, spec, image_id, sockets, labels)
                 sandbox.wait_ready()
         except BaseException:
             self._checked = False
@@ -98,7 +98,7 @@ class Sandboxes:
     def ids(self) -> list[str]:
         """Every sandbox that has left a container or a folder, running or not."""
         labels = [f"{name}={value}" for name, value in self._labels.items()]
-        with asking("list the sandboxes"):
+        with docker_call("list the sandboxes"):
             found = self._api.containers(all=True, filters={"label": labels})
         folders = filter(_ID.fullmatch, os.listdir(self._folder))
         return sorted({*folders, *(container["Labels"][_SANDBOX] for container in found)})
@@ -114,7 +114,7 @@ class Sandboxes:
             shutil.rmtree(self._folder / sandbox_id, ignore_errors=True)
 
     def close(self) -> None:
-        """Let go of every sandbox. They run on, for the next worker process to attach."""
+        """Disconnect from all sandboxes. They keep running, so the next worker can attach."""
         with self._lock:
             while self._attached:
                 self._attached.popitem()[1].detach()
@@ -137,7 +137,7 @@ class Sandboxes:
     def _open(self, sandbox_id: str) -> Sandbox:
         (self._folder / sandbox_id).mkdir(mode=0o700, exist_ok=True)
         container = Container(self._api, sandbox_id)
-        sandbox = Sandbox(sandbox_id, container, self._short / sandbox_id, self._tracer)
+        sandbox = Sandbox(sandbox_id, container, self._short_folder / sandbox_id, self._tracer)
         with self._lock:
             self._attached[sandbox_id] = sandbox
         return sandbox

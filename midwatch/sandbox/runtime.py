@@ -1,4 +1,4 @@
-"""gVisor as a runtime of dockerd: how it is registered, and the proof that it is gVisor."""
+"""Registers gVisor as a dockerd runtime, and verifies that a runtime really is gVisor."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ def registration(runsc: str, trace_file: Path) -> dict[str, object]:
 
 
 def check(name: str, registered: dict[str, Any]) -> Path | None:
-    """Refuse a runtime that is not runsc. Returns where it reads what to trace, if anywhere."""
+    """Refuse a runtime that is not runsc. Returns the path of its trace config, if it has one."""
     runtime = registered.get(name) or {}
     if not _is_runsc(runtime.get("path", "")):
         raise Unavailable(
@@ -41,7 +41,7 @@ def check(name: str, registered: dict[str, Any]) -> Path | None:
 
 
 def check_kernel(kernel: str) -> None:
-    """A new guest has run no job yet, so its word on its kernel still holds."""
+    """Check the kernel that a new guest reports. No job has run yet, so the report is trusted."""
     if "gvisor" not in kernel.lower() and "Sun Jan 10 15:06:54 PST 2016" not in kernel:
         raise Unavailable(f"Jobs run only under gVisor, and dockerd did not use runsc; {_REMEDY}")
 

@@ -1,7 +1,7 @@
-"""Taking turns to start sandboxes. Many at once would each cost more, and all be ready last.
+"""Limits concurrent sandbox starts. Without a limit, each costs more and all finish late.
 
-A host is given runs at this pace, so they seldom wait here: only when they arrive late and
-together, as after an outage of Temporal.
+The scheduler assigns runs to a host at the same rate, so they seldom wait here: only when many
+arrive late and together, as after a Temporal outage.
 """
 
 import os
@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 from midwatch.model.runs.placement import LONGEST_START
 
-_PER_CORE = 2  # Enough to keep it busy.
-_LONGEST = LONGEST_START.total_seconds()
+_PER_CORE = 2  # Enough to keep a core busy.
+_SLOT_TIMEOUT = LONGEST_START.total_seconds()
 
 
 def at_once() -> int:
@@ -24,16 +24,16 @@ class StartLimiter:
         self._free = threading.Semaphore(at_once())
 
     @contextmanager
-    def one(self) -> Iterator[None]:
-        over = threading.Event()
+    def slot(self) -> Iterator[None]:
+        done = threading.Event()
 
-        def hand_on() -> None:
-            over.wait(_LONGEST)
+        def release() -> None:
+            done.wait(_SLOT_TIMEOUT)
             self._free.release()
 
         self._free.acquire()
-        threading.Thread(target=hand_on, daemon=True).start()
+        threading.Thread(target=release, daemon=True).start()
         try:
             yield
         finally:
-            over.set()
+            done.set()

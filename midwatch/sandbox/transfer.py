@@ -7,56 +7,57 @@ from typing import Literal
 from midwatch.model.errors import Damaged
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.sandbox import claims
-from midwatch.sandbox.control_channel import ControlChannel, as_lost, outcome, reply
+from midwatch.sandbox.control_channel import ControlChannel, as_sandbox_lost, outcome, reply
 from midwatch.sandbox.types import FileChanged, Unsupported
 from midwatch.sandbox_image import protocol
 from midwatch.sandbox_image.protocol import CHUNK, Data, Done, End, Finished, Item, Message
-from midwatch.sandbox_image.wire import Broken, Channel
+from midwatch.sandbox_image.wire import Channel, ProtocolError
 
 Area = Literal["workspace", "skill", "notes"]
 
 
 class Files:
-    """The half of a `Sandbox` that moves files."""
+    """The file transfer methods of a `Sandbox`."""
 
-    def __init__(self, line: ControlChannel) -> None:
-        self._line = line
+    def __init__(self, control: ControlChannel) -> None:
+        self._control = control
 
     def send_files(self, area: Area, files: Iterable[tuple[Entry, Iterable[bytes]]]) -> None:
-        """Write these, in place of what is there. Folders that are not named are made."""
-        with self._line.request(protocol.PutFiles(area)) as channel:
+        """Write these files, replacing any that exist. Missing parent folders are created."""
+        with self._control.request(protocol.PutFiles(area)) as channel:
             for entry, chunks in files:
                 _send(channel, entry, chunks)
             channel.send(Done())
             outcome(channel)
 
     def protect(self, read_only: Iterable[bytes], writable: Iterable[bytes] | None = None) -> None:
-        """Make paths read-only to the job, and with `writable`, all that is outside those too.
+        """Make paths read-only to the job. If `writable` is given, all other paths are too.
 
-        The innermost path decides. A missing writable path is made as a folder if it ends in a
-        slash. Otherwise the job has to make it, so its parent is left writable.
+        The innermost path decides. A missing writable path is created as a folder if it ends in a
+        slash. Otherwise the job has to create it, so its parent is left writable.
         """
         request = protocol.Protect(list(read_only), list(writable or ()), writable is not None)
         if request.read_only or request.confined:
-            self._line.call(request)
+            self._control.call(request)
 
-    def list_files(self, most_bytes: int = 2**62) -> Iterator[Entry | Unsupported]:
-        """The workspace. A hash is the guest's claim, and is left out past `most_bytes` in all."""
-        with self._line.request(protocol.ListFiles(most_bytes)) as channel:
+    def list_files(self, max_bytes: int = 2**62) -> Iterator[Entry | Unsupported]:
+        """List the workspace. Hashes are unverified, and are omitted after `max_bytes` in total."""
+        with self._control.request(protocol.ListFiles(max_bytes)) as channel:
             yield from claims.tree(_until_done(channel))
 
     def read_files(self, paths: Sequence[bytes]) -> Iterator[tuple[Entry, Iterator[bytes]]]:
-        """Those of `paths` that are files, in order. Each comes with exactly `size` bytes."""
+        """Read the `paths` that are regular files, in order. Each has exactly `size` bytes."""
         if not paths:
             return
         wanted = iter(paths)
-        with self._line.request(protocol.ReadFiles(list(paths))) as channel:
+        with self._control.request(protocol.ReadFiles(list(paths))) as channel:
             for message in _until_done(channel):
                 entry = claims.entry(message)
                 if entry.kind is not Kind.FILE or entry.path not in wanted:
-                    raise Broken("sent a file that was not asked for")
+                    raise ProtocolError("sent a file that was not asked for")
                 chunks = _content(channel, entry)
-                yield entry, (chunk for chunk in chunks)  # Closing that one leaves `chunks` open.
+                # Closing the wrapper leaves `chunks` open.
+                yield entry, (chunk for chunk in chunks)
                 with suppress(FileChanged):
                     for _ in chunks:
                         pass
@@ -64,27 +65,27 @@ class Files:
     def watch(self) -> Iterator[list[bytes]]:
         """Batches of files that the job has finished writing since it started.
 
-        An empty batch comes at each beat without one. A path may come more than once.
+        An empty batch comes when a poll finds none. A path may come more than once.
         """
-        with as_lost():
-            for message in self._line.stream(protocol.Watch()):
+        with as_sandbox_lost():
+            for message in self._control.stream(protocol.Watch()):
                 if message is not None and not isinstance(message, Finished | protocol.Busy):
-                    raise Broken(f"sent {type(message).__name__} out of turn")
+                    raise ProtocolError(f"sent an unexpected {type(message).__name__}")
                 yield list(map(claims.path, message.paths)) if isinstance(message, Finished) else []
 
     def replace_file(self, entry: Entry, chunks: Iterable[bytes], expected: bytes | None) -> bool:
-        """Write one path, whole, unless the job is writing to it or has changed it.
+        """Write one path atomically, unless the job is writing to it or has changed it.
 
         `expected` is the SHA-256 of the file that should be there, or None for nothing.
         """
-        with self._line.request(protocol.Replace(entry.path, expected or b"")) as channel:
+        with self._control.request(protocol.Replace(entry.path, expected or b"")) as channel:
             _send(channel, entry, chunks)
             channel.flush()
             return outcome(channel)
 
     def remove_file(self, path: bytes, expected: bytes) -> bool:
-        """Remove a file, on the same condition."""
-        with self._line.request(protocol.Replace(path, expected)) as channel:
+        """Remove a file, unless the job is writing to it or has changed it."""
+        with self._control.request(protocol.Replace(path, expected)) as channel:
             channel.send(Done())
             return outcome(channel)
 
@@ -112,11 +113,11 @@ def _until_done(channel: Channel) -> Iterator[Message]:
 
 def _content(channel: Channel, entry: Entry) -> Iterator[bytes]:
     left = entry.size
-    with as_lost():
+    with as_sandbox_lost():
         while isinstance(message := reply(channel), Data) and 0 < len(message.data) <= left:
             left -= len(message.data)
             yield message.data
-        if not isinstance(message, End) or (left and message.steady):
-            raise Broken("sent a file of another size than it said")
-    if not message.steady:
+        if not isinstance(message, End) or (left and message.unchanged):
+            raise ProtocolError("sent a file whose size differs from its header")
+    if not message.unchanged:
         raise FileChanged(entry.path)

@@ -1,4 +1,4 @@
-"""What the rest of Midwatch gives to a sandbox, and gets from it."""
+"""The types that the rest of Midwatch passes to a sandbox and receives from it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from midwatch.model.task import Gates
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """All that is fixed when a sandbox starts."""
+    """The properties that cannot change after a sandbox starts."""
 
     image: str
     memory: int
-    cpus: float | None  # None is all of the host's.
+    cpus: float | None  # None means all of the host's CPUs.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Exited:
 
 @dataclass(frozen=True)
 class Tick:
-    """Time has passed, so whoever follows a job gets a turn even while it is silent."""
+    """A periodic event, so that the consumer of events also runs while the job prints nothing."""
 
 
 Event = Output | Ask | Exited | Tick

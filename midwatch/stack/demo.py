@@ -1,4 +1,4 @@
-"""The main job, told as the commands that a user would type."""
+"""`midwatch demo`: runs an example task through the commands that a user would type."""
 
 import json
 import os
@@ -22,21 +22,21 @@ TASK, WORKSPACE, REPORT = "demo-report", "demo", "reports/sales.md"
 class _Terminal:
     def __init__(self, folder: Path, env: dict[str, str], *, quiet: bool) -> None:
         self._folder, self._env = folder, env
-        self._screen = sys.stderr if quiet else sys.stdout
+        self._output = sys.stderr if quiet else sys.stdout
 
-    def step(self, why: str, *words: str) -> None:
-        self.print("", f"# {why}", f"$ {shlex.join(['midwatch', *words])}")
-        self._run(words, self._screen)
+    def step(self, comment: str, *args: str) -> None:
+        self.print("", f"# {comment}", f"$ {shlex.join(['midwatch', *args])}")
+        self._run(args, self._output)
 
-    def ask(self, *words: str) -> Any:
-        return json.loads(self._run((*words, "--json"), subprocess.PIPE))
+    def query(self, *args: str) -> Any:
+        return json.loads(self._run((*args, "--json"), subprocess.PIPE))
 
     def print(self, *lines: str) -> None:
-        print(*lines, sep="\n", file=self._screen, flush=True)
+        print(*lines, sep="\n", file=self._output, flush=True)
 
-    def _run(self, words: tuple[str, ...], output: Any) -> bytes:
+    def _run(self, args: tuple[str, ...], output: Any) -> bytes:
         done = subprocess.run(
-            [*MIDWATCH, *words],
+            [*MIDWATCH, *args],
             cwd=self._folder,
             env=self._env,
             stdin=subprocess.DEVNULL,
@@ -45,47 +45,47 @@ class _Terminal:
         )
         if done.returncode:
             raise Unavailable(
-                f"The demo stopped at `midwatch {words[0]}`, for the reason above; "
+                f"The demo stopped at `midwatch {args[0]}`, for the reason above; "
                 "`midwatch doctor` checks each part."
             )
         return done.stdout
 
 
 def run(stack: State, *, quiet: bool) -> Record:
-    """With `quiet`, the story goes to stderr."""
+    """Run the demo. With `quiet`, its output goes to stderr."""
     folder = Path(stack["home"], "demo")
     samples.write("demo", folder)
     # The demo approves its own task, so it must never reach a server that the user logged in to.
     with installation.demo_key(load_settings()) as key:
         login = {"MIDWATCH_URL": stack["api_url"], "MIDWATCH_API_KEY": key}
         terminal = _Terminal(folder, os.environ | login, quiet=quiet)
-        record = _tell(terminal)
-    _point_onward(terminal, stack, record, folder)
+        record = _run_steps(terminal)
+    _print_next_steps(terminal, stack, record, folder)
     return record
 
 
-def _tell(terminal: _Terminal) -> Record:
-    here = ("-w", WORKSPACE)
-    terminal.step("Files go into encrypted, versioned storage.", "files", "push", "files", *here)
+def _run_steps(terminal: _Terminal) -> Record:
+    flag = ("-w", WORKSPACE)
+    terminal.step("Files go into encrypted, versioned storage.", "files", "push", "files", *flag)
     terminal.step("A task says what may run, and what it may touch.", "apply")
-    [digest] = [task["digest"] for task in terminal.ask("tasks") if task["name"] == TASK]
+    [digest] = [task["digest"] for task in terminal.query("tasks") if task["name"] == TASK]
     terminal.step("Only an approved revision runs.", "approve", TASK, "--digest", digest)
     terminal.step("The run is a Temporal workflow, and its job runs under gVisor.", "run", TASK)
-    record: Record = terminal.ask("runs", "--task", TASK)[0]
-    terminal.step("What it changed is a new version.", "files", "log", *here)
-    terminal.step("The report.", "files", "cat", REPORT, *here)
+    record: Record = terminal.query("runs", "--task", TASK)[0]
+    terminal.step("What it changed is a new version.", "files", "log", *flag)
+    terminal.step("The report.", "files", "cat", REPORT, *flag)
     return record
 
 
-def _point_onward(terminal: _Terminal, stack: State, record: Record, folder: Path) -> None:
-    onward = {
+def _print_next_steps(terminal: _Terminal, stack: State, record: Record, folder: Path) -> None:
+    commands = {
         f"midwatch show {record['id']}": "this run's record",
         "midwatch console": "a sign-in link to the console",
         "midwatch init": "start a task of your own",
         "midwatch down": "stop the stack",
     }
     terminal.print("", "Where to look next:")
-    terminal.print(*(f"  {command:<28}{what}" for command, what in onward.items()))
+    terminal.print(*(f"  {command:<28}{what}" for command, what in commands.items()))
     if stack["temporal_ui_url"]:
         terminal.print(f"  The run's steps: {stack['temporal_ui_url']}")
     terminal.print(f"  The demo's task file and code: {folder}")

@@ -1,4 +1,4 @@
-"""A private dockerd with gVisor, apart from any Docker of the user's."""
+"""A private dockerd with gVisor, separate from any Docker that the user runs."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from midwatch.stack.progress import say, wait_until
 
 
 def short_name(folder: Path) -> str:
-    """What tells one installation's things from another's, where the whole system shares names."""
+    """A name unique to this folder, for system-wide things such as units and paths in /run."""
     return f"midwatch-{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:10]}"
 
 
@@ -36,7 +36,7 @@ class Dockerd:
 
     @property
     def run_folder(self) -> Path:
-        """For sockets: a path in the home may pass their limit of 107 bytes. A boot empties it."""
+        """The folder for sockets, since a path in the home may exceed 107 bytes. Boot clears it."""
         return Path("/run", self.name)
 
     @property
@@ -48,33 +48,33 @@ class Dockerd:
         return self.folder / "dockerd.log"
 
     @property
-    def keeper_pid(self) -> int | None:
+    def supervisor_pid(self) -> int | None:
         return locks.holder(self.folder / "keeper.lock")
 
     @property
     def pid(self) -> int | None:
         with suppress(OSError, ValueError):
             pid = int((self.run_folder / "docker.pid").read_text())
-            if self.keeper_pid and Path(f"/proc/{pid}").exists():
+            if self.supervisor_pid and Path(f"/proc/{pid}").exists():
                 return pid
         return None
 
     @property
-    def keeper_command(self) -> list[str]:
+    def supervisor_command(self) -> list[str]:
         python = [sys.executable, "-I", "-S", "-B"]
         return [*python, keeper.__file__, str(self.folder), str(self.run_folder)]
 
     def start(self, *, ask: bool = True) -> None:
         """Start it unless it runs. With `ask`, sudo may ask for a password."""
         self.configure()
-        if self.keeper_pid:
+        if self.supervisor_pid:
             return
         if os.geteuid():
             say("Starting Midwatch's own dockerd, with sudo.")
-        command = system.as_root(self.keeper_command, ask=ask)
+        command = system.as_root(self.supervisor_command, ask=ask)
         if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
             raise Unavailable(
-                "dockerd needs root's rights, and sudo gave none; run this at a terminal, as a "
+                "dockerd needs root privileges, and sudo failed; run this at a terminal, as a "
                 "user who may use sudo."
             )
 
@@ -87,28 +87,28 @@ class Dockerd:
 
     def ready(self) -> bool:
         try:
-            self._ask("GET", "/_ping")
+            self._request("GET", "/_ping")
         except (OSError, HTTPException):
             return False
         return True
 
     def wait_ready(self) -> None:
-        wait_until(lambda: not self.keeper_pid or self.ready(), START_SECONDS / 3)
+        wait_until(lambda: not self.supervisor_pid or self.ready(), START_SECONDS / 3)
         if not self.ready():
             raise did_not_start("docker", self.log)
 
     def stop(self) -> None:
-        if not self.keeper_pid:
+        if not self.supervisor_pid:
             return
-        # Sandboxes outlive their dockerd, so that its crash ends no job.
+        # With live-restore, containers outlive dockerd, so remove them before stopping it.
         with suppress(OSError, HTTPException, ValueError):
-            for container in json.loads(self._ask("GET", "/containers/json?all=1")):
-                self._ask("DELETE", f"/containers/{container['Id']}?force=1")
+            for container in json.loads(self._request("GET", "/containers/json?all=1")):
+                self._request("DELETE", f"/containers/{container['Id']}?force=1")
         (self.folder / "wanted").unlink(missing_ok=True)
-        if not wait_until(lambda: not self.keeper_pid, 60):
-            raise Unavailable(f"dockerd does not stop; see {self.log}.")
+        if not wait_until(lambda: not self.supervisor_pid, 60):
+            raise Unavailable(f"dockerd did not stop; see {self.log}.")
 
-    def _ask(self, method: str, path: str) -> bytes:
+    def _request(self, method: str, path: str) -> bytes:
         # docker-py and httpx both leak a socket each time that they find no dockerd.
         with closing(HTTPConnection("docker")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)

@@ -1,4 +1,4 @@
-"""Looks at each part in turn, and says how to mend what is wrong."""
+"""`midwatch doctor`: checks each part, and says how to fix what is wrong."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from midwatch.client import Client
 from midwatch.model.errors import Invalid, MidwatchError, Unavailable
 from midwatch.model.units import GiB
 from midwatch.sandbox import image, runtime
-from midwatch.sandbox.engine import asking, connect
+from midwatch.sandbox.engine import connect, docker_call
 from midwatch.service.admin import health
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context, open_context
@@ -61,7 +61,7 @@ def _check(part: str, probe: Callable[[], str], remedy: str = "see the logs") ->
 
 
 def _advice(fault: str, remedy: str) -> str:
-    """Elsewhere an error sends its reader to `doctor`. Here that would be no help."""
+    """Replace an error's advice to run `midwatch doctor`, which is no help here, with `remedy`."""
     cause, _, rest = fault.rpartition("; ")
     return f"{cause}; {remedy}." if "`midwatch doctor`" in rest else fault
 
@@ -72,10 +72,10 @@ def _settings() -> str:
     known = {f"MIDWATCH_{name.upper()}" for name in Settings.model_fields}
     for name in sorted(set(os.environ) - known):
         if name.startswith("MIDWATCH_") and (near := get_close_matches(name, known, 1, 0.9)):
-            raise Invalid(f"{name} is no setting; rename it to {near[0]}, or unset it.")
+            raise Invalid(f"{name} is not a setting; rename it to {near[0]}, or unset it.")
     for name, value in settings:
         if name.endswith("_file") and value and not os.access(value, os.R_OK):
-            raise Invalid(f"{value} cannot be read; put it there, or mend the setting {name}.")
+            raise Invalid(f"{value} cannot be read; put it there, or fix the setting {name}.")
     return f"home is {settings.home}"
 
 
@@ -144,8 +144,8 @@ def _workers(ctx: Context) -> str:
 
 
 def _sandboxes(settings: Settings) -> str:
-    """A bare container: a second `Sandboxes` would point gVisor's trace away from the worker."""
-    with closing(connect(settings)) as docker, asking("start a sandbox"):
+    """Start a bare container. A second `Sandboxes` would overwrite the worker's trace config."""
+    with closing(connect(settings)) as docker, docker_call("start a sandbox"):
         runtime.check(settings.runtime, docker.info().get("Runtimes") or {})
         tag = image.ensure(settings, say)
         gvisor = docker.create_host_config(runtime=settings.runtime, network_mode="none")
@@ -162,4 +162,4 @@ def _sandboxes(settings: Settings) -> str:
 def _api() -> str:
     with Client() as client:
         client.usage.list()
-    return "answers, and takes this CLI's key"
+    return "answers, and accepts this CLI's key"

@@ -17,7 +17,7 @@ from midwatch.storage.keyring import new_master_key
 
 
 def set_up(settings: Settings, *, new_key: bool = False) -> str | None:
-    """Safe to repeat. Gives an operator key if there was none yet, or if one is asked for."""
+    """Idempotent. Returns a new operator key if none existed, or if `new_key` is set."""
     with open_context(settings) as ctx:
         return _prepare(ctx) or (accounts.new_operator_key(ctx) if new_key else None)
 
@@ -43,7 +43,7 @@ def _prepare(ctx: Context) -> str | None:
     path = ctx.settings.master_key_path
     if not path.exists():
         ctx.bucket.ensure()
-        # A new key would open nothing, and would be mistaken for the lost one.
+        # A new key could not decrypt the data, and would be mistaken for the lost one.
         if next(ctx.bucket.list(), None):
             raise Damaged(
                 f"The bucket holds data, but its master key is not at {path}; put it back there."
@@ -55,7 +55,7 @@ def _prepare(ctx: Context) -> str | None:
 
 
 def _own_key(ctx: Context) -> str | None:
-    """The key to keep the local CLI logged in with; None if it was pointed at another server."""
+    """The API key for the local CLI's login, or None if it is logged in to another server."""
     try:
         key: str = json.loads((ctx.settings.home / "login.json").read_bytes())["api_key"]
     except (FileNotFoundError, ValueError, KeyError):

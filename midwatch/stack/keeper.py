@@ -1,8 +1,8 @@
-"""Keeps one dockerd running. This is all of Midwatch that runs as root.
+"""The dockerd supervisor: restarts dockerd when it exits. No other Midwatch code runs as root.
 
-It is started once, while someone is there to give sudo a password, so that a dockerd that dies at
-night comes back without one. It stops when the file `wanted` in its folder goes, so stopping needs
-no sudo either. It runs as a script, and imports only the standard library.
+It is started once, while a user can type the sudo password, so later restarts need none. It stops
+when the file `wanted` in its folder is removed, so stopping needs no sudo either. It runs as a
+script, and imports only the standard library. Installed systemd units name this file's path.
 
 usage: keeper.py FOLDER RUN_FOLDER
 """
@@ -18,7 +18,7 @@ from pathlib import Path
 _SPARE_BRIDGE = "midwatch0"
 
 
-def keep(folder: Path, run: Path, wanted: Path) -> None:
+def supervise(folder: Path, run: Path, wanted: Path) -> None:
     owner = folder.stat()
     run.mkdir(mode=0o700, exist_ok=True)
     os.chown(run, owner.st_uid, owner.st_gid)
@@ -39,7 +39,7 @@ def keep(folder: Path, run: Path, wanted: Path) -> None:
 
 
 def _clear_pid_file(path: Path) -> None:
-    """Let the process named there finish dying: a new dockerd would take it for a live one."""
+    """Wait for the process in a pid file to exit, or a new dockerd would refuse to start."""
     for _ in range(100):
         try:
             command = Path(f"/proc/{int(path.read_text())}/cmdline").read_bytes()
@@ -68,10 +68,10 @@ def _has_link(name: str) -> bool:
 
 
 def _detach(log: Path) -> int:
-    """Go on in the background. The parent ends once the returned descriptor is closed."""
-    waiting, settled = os.pipe()
+    """Daemonize. The parent exits once the returned descriptor is closed."""
+    waiting, ready = os.pipe()
     if os.fork():
-        os.close(settled)
+        os.close(ready)
         os.read(waiting, 1)
         os._exit(0)
     os.setsid()
@@ -80,19 +80,19 @@ def _detach(log: Path) -> int:
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    return settled
+    return ready
 
 
 def main(folder: Path, run: Path) -> None:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    settled = _detach(folder / "dockerd.log")
+    ready = _detach(folder / "dockerd.log")
     with open(folder / "keeper.lock", "r+b") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         wanted = folder / "wanted"
         wanted.touch()
         signal.signal(signal.SIGTERM, lambda *_: wanted.unlink(missing_ok=True))
-        os.close(settled)
-        keep(folder, run, wanted)
+        os.close(ready)
+        supervise(folder, run, wanted)
 
 
 if __name__ == "__main__":

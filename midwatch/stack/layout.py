@@ -1,7 +1,7 @@
-"""What an embedded stack keeps in its home, and which parts are its own to run.
+"""The files in an embedded stack's home, and which services the stack runs itself.
 
-Ports and credentials are chosen once and kept in `stack.toml`, the settings' last source, so every
-command finds them. A service that the user's own settings name is used, and not started.
+Ports and credentials are chosen once and saved in `stack.toml`, the lowest-priority source of
+settings, so every command finds them. A service that the user's settings name is not started.
 """
 
 import json
@@ -25,19 +25,19 @@ _USUAL_PORTS = {"listen": 8420, "temporal_ui_url": 8233}
 @dataclass(frozen=True)
 class Layout:
     home: Path
-    kept: dict[str, str]
+    saved: dict[str, str]
 
     @property
     def has_s3(self) -> bool:
-        return "s3_url" in self.kept
+        return "s3_url" in self.saved
 
     @property
     def has_temporal(self) -> bool:
-        return "temporal_address" in self.kept
+        return "temporal_address" in self.saved
 
     @property
     def has_docker(self) -> bool:
-        return "docker_host" in self.kept
+        return "docker_host" in self.saved
 
     def data(self, part: str) -> Path:
         return self.home / part
@@ -57,26 +57,26 @@ def read(home: Path) -> Layout:
     except FileNotFoundError:
         return Layout(home, {})
     except tomllib.TOMLDecodeError as error:
-        raise Invalid(f"{path} is damaged ({error}); remove it, and `up` writes it anew.") from None
+        raise Invalid(f"{path} is damaged ({error}); remove it, and `up` recreates it.") from None
 
 
 def is_chosen(settings: Settings, name: str) -> bool:
     """Whether this setting comes from the user, and not from `stack.toml` or the defaults."""
-    kept = read(settings.home).kept.get(name)
-    return name in settings.model_fields_set and getattr(settings, name) != kept
+    saved = read(settings.home).saved.get(name)
+    return name in settings.model_fields_set and getattr(settings, name) != saved
 
 
 def arrange(settings: Settings) -> Layout:
-    """Settle ports and credentials for a stack that is down. Load the settings again after."""
-    before, kept = read(settings.home).kept, dict[str, str]()
+    """Choose ports and credentials for a stopped stack. Reload the settings afterwards."""
+    before, saved = read(settings.home).saved, dict[str, str]()
 
-    # Only the default home: a second one that came up first would take the ports from it.
+    # Only the default home: another home that started first would take these ports from it.
     usual = {} if os.environ.get("MIDWATCH_HOME") else _USUAL_PORTS
 
     def place(name: str, scheme: str = "") -> None:
         former = port_of(before[name]) if name in before else usual.get(name)
         port = former if former and is_free(former) else free_port()
-        kept[name] = f"{scheme}{LOOPBACK}:{port}"
+        saved[name] = f"{scheme}{LOOPBACK}:{port}"
 
     for name in ("listen", "metrics_listen"):
         if is_chosen(settings, name):
@@ -86,19 +86,19 @@ def arrange(settings: Settings) -> Layout:
     if not is_chosen(settings, "s3_url"):
         place("s3_url", "http://")
         for name in ("s3_access_key", "s3_secret_key"):
-            kept[name] = before.get(name) or secrets.token_hex(20)
+            saved[name] = before.get(name) or secrets.token_hex(20)
     if not is_chosen(settings, "temporal_address"):
         place("temporal_address")
         place("temporal_ui_url", "http://")
     if not is_chosen(settings, "docker_host"):
-        kept["docker_host"] = dockerd_of(settings).host
-    lines = [f"{name} = {json.dumps(value)}\n" for name, value in kept.items()]
+        saved["docker_host"] = dockerd_of(settings).host
+    lines = [f"{name} = {json.dumps(value)}\n" for name, value in saved.items()]
     write_private(settings.home / "stack.toml", "".join([_HEADER, *lines]).encode())
-    return Layout(settings.home, kept)
+    return Layout(settings.home, saved)
 
 
 def local_url(listen: str) -> str:
-    """Where this machine reaches a server that listens there."""
+    """The URL at which this machine reaches a server that listens on `listen`."""
     host, _, port = listen.rpartition(":")
     reachable = {"0.0.0.0": LOOPBACK, "[::]": "[::1]"}.get(host, host)
     return f"http://{reachable}:{port}"
@@ -111,6 +111,6 @@ def _require_free(name: str, address: str) -> None:
         raise Invalid(f"{variable} is {address!r}; write it like {LOOPBACK}:8420.")
     if not is_free(int(port), host.strip("[]")):
         raise Unavailable(
-            f"Nothing can listen on {address}, as it is taken or not this machine's; free it, "
+            f"Cannot listen on {address}: it is in use or is not a local address; free it, "
             f"or change {variable}."
         )

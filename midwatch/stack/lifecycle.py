@@ -30,7 +30,7 @@ def up(ready: Callable[[State], object]) -> None:
 
     home = default_home()
     with ExitStack() as starting:
-        starting.enter_context(_turn(home))
+        starting.enter_context(_startup_lock(home))
         if state.supervisor_pid(home):
             raise Conflict("The stack is up already; `midwatch down` stops it.")
 
@@ -45,7 +45,7 @@ def up_detached() -> State:
     """Start the stack in the background unless it is up, and wait until it serves."""
     home = default_home()
     log = layout.read(home).log("stack")
-    with _turn(home):
+    with _startup_lock(home):
         if not state.supervisor_pid(home):
             _spawn(*prepare(), log)
         for name in ("api", "worker"):
@@ -62,13 +62,13 @@ def down() -> bool:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
             os.kill(pid, signal.SIGCONT)
-        # The supervisor gives each part only so long, so this wait ends.
+        # The supervisor kills a part that does not stop in time, so this wait ends.
         if not wait_until(lambda: state.supervisor_pid(home) != pid, 5):
             say("Waiting for running jobs, and for the parts to stop.")
             wait_until(lambda: state.supervisor_pid(home) != pid, math.inf)
-    # The other parts die with their supervisor. dockerd is root's, and outlives one that crashed.
+    # The other parts die with their supervisor. dockerd runs as root, and outlives a crashed one.
     dockerd = layout.dockerd_of(load_settings())
-    leftover = layout.read(home).has_docker and dockerd.keeper_pid
+    leftover = layout.read(home).has_docker and dockerd.supervisor_pid
     if leftover:
         dockerd.stop()
     return bool(pid or leftover)
@@ -76,10 +76,10 @@ def down() -> bool:
 
 @contextmanager
 def store_only() -> Iterator[Settings]:
-    """Settings whose bucket answers. If the stack is down, its S3 server alone runs meanwhile."""
+    """Yield settings with a reachable bucket. If the stack is down, run only its S3 server."""
     home = default_home()
     with ExitStack() as running:
-        running.enter_context(_turn(home))
+        running.enter_context(_startup_lock(home))
         if state.supervisor_pid(home) or layout.is_chosen(load_settings(), "s3_url"):
             running.close()
         else:
@@ -92,14 +92,14 @@ def store_only() -> Iterator[Settings]:
 
 
 def prepare() -> tuple[Settings, str]:
-    """All that may take minutes or ask for a password. Gives the settings and the image."""
+    """Do the setup that may be slow or ask for a password. Returns the settings and image tag."""
     where = layout.arrange(load_settings())
     settings = load_settings()
     install(where)
     with ExitStack() as on_failure:
         if where.has_docker:
             dockerd = layout.dockerd_of(settings)
-            if not dockerd.keeper_pid:
+            if not dockerd.supervisor_pid:
                 on_failure.callback(dockerd.stop)
             dockerd.start()
             dockerd.wait_ready()
@@ -137,19 +137,19 @@ def _spawn(settings: Settings, tag: str, log: Path) -> None:
 
 
 def _await_part(home: Path, name: str) -> None:
-    def settled() -> bool:
+    def ready_or_stopped() -> bool:
         now = state.current(home)
         if now is None:
             return not state.supervisor_pid(home)
         return answers(f"{now['api_url'] if name == 'api' else now['worker_url']}/readyz")
 
-    if not wait_until(settled, START_SECONDS):
+    if not wait_until(ready_or_stopped, START_SECONDS):
         raise did_not_start(name, layout.read(home).log(name))
 
 
 @contextmanager
-def _turn(home: Path) -> Iterator[None]:
-    """Of two `up`s at once, the second waits and then finds the stack running."""
+def _startup_lock(home: Path) -> Iterator[None]:
+    """Serialize concurrent `up` commands: the second waits, then finds the stack running."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(home / "up.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,4 +1,4 @@
-"""Who runs is told by who holds a lock. Unlike a pid file, a lock cannot go stale."""
+"""File locks that show which process is running. Unlike a pid file, a lock cannot go stale."""
 
 import fcntl
 import os

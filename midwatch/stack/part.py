@@ -16,7 +16,7 @@ from midwatch.model.units import MiB
 from midwatch.stack.progress import wait_until
 from midwatch.stack.system import search_path
 
-# -P: a folder named midwatch where the user happens to stand must not be imported.
+# -P: a folder named midwatch in the working directory must not be imported.
 MIDWATCH = [sys.executable, "-P", "-m", "midwatch"]
 START_SECONDS = 180
 
@@ -37,7 +37,7 @@ class Part:
         return self._process.pid if self._process and self._process.poll() is None else None
 
     def start(self) -> None:
-        """Start it, to live no longer than the calling thread: so no crash leaves an orphan."""
+        """Start the process. It dies with the calling thread, so a crash leaves no orphan."""
         self.log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(self.log, "ab") as log:
             self._process = subprocess.Popen(
@@ -76,7 +76,7 @@ def last_line(log: Path) -> str:
             lines = file.read().decode(errors="replace").strip().splitlines()
     except OSError:
         lines = []
-    return lines[-1].rstrip(".") if lines else "it left no word"
+    return lines[-1].rstrip(".") if lines else "its log is empty"
 
 
 def answers(url: str) -> bool:
@@ -93,7 +93,7 @@ def answers(url: str) -> bool:
 
 
 def rotate(log: Path, limit: int = 32 * MiB) -> None:
-    """Keep a log and one predecessor. It is copied and cut, as its writer keeps it open."""
+    """Rotate a log, keeping one old file. Copy and truncate, since its writer keeps it open."""
     with suppress(FileNotFoundError):
         if log.stat().st_size > limit:
             shutil.copyfile(log, log.with_name(f"{log.name}.1"))

@@ -23,7 +23,7 @@ class Program:
 
     @property
     def installed(self) -> bool:
-        return self._receipt.exists()
+        return self._marker.exists()
 
     def path(self) -> Path:
         """Where the program is. The first call installs it."""
@@ -40,7 +40,7 @@ class Program:
         return cache_folder() / "programs" / f"{self.package}-{self.version}"
 
     @property
-    def _receipt(self) -> Path:
+    def _marker(self) -> Path:
         return self._prefix / ".installed"
 
     def _install(self) -> None:
@@ -54,7 +54,7 @@ class Program:
                 f"{self.package} could not be installed from conda-forge ({cause}); "
                 "check the network and try again."
             ) from error
-        self._receipt.touch()
+        self._marker.touch()
 
     async def _fetch(self) -> None:
         import rattler  # Large, and needed only once.

@@ -1,4 +1,4 @@
-"""Telling the person at the terminal what takes time, and waiting for it."""
+"""Progress messages for the terminal, and polling for a condition."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""What a running supervisor says of its stack. It counts only while that supervisor lives."""
+"""The status that a supervisor publishes. It is valid only while that supervisor runs."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ class State(TypedDict):
     home: str
     logs: str
     data_dirs: dict[str, str | None]  # None for a service that is not the stack's own
-    pids: dict[str, int | None]  # The same, and for a part that is being restarted
+    pids: dict[str, int | None]  # None for those too, and for a part that is restarting
     supervisor_pid: int
 
 

@@ -27,18 +27,18 @@ log = structlog.get_logger()
 class Backoff:
     """Restarts at once after a crash, and ever more slowly while a part cannot stay up."""
 
-    STEADY, LONGEST = 5.0, 10.0
+    STABLE_AFTER, MAX_DELAY = 5.0, 10.0
 
     def __init__(self) -> None:
-        self._last = -self.STEADY - self.LONGEST
-        self._pause = 0.0
+        self._last = -self.STABLE_AFTER - self.MAX_DELAY
+        self._delay = 0.0
 
     def allows(self, now: float) -> bool:
         since = now - self._last
-        if since < self._pause:
+        if since < self._delay:
             return False
-        steady = since >= self._pause + self.STEADY
-        self._pause = 0.25 if steady else min(self._pause * 2, self.LONGEST)
+        stable = since >= self._delay + self.STABLE_AFTER
+        self._delay = 0.25 if stable else min(self._delay * 2, self.MAX_DELAY)
         self._last = now
         return True
 
@@ -52,7 +52,7 @@ class Supervisor:
         self._parts: list[Part] = []
 
     def run(self, ready: Callable[[State], object]) -> None:
-        """Return once a signal has asked for it, with every part stopped."""
+        """Run until a stop signal arrives, then stop every part and return."""
         if not state.claim(self._settings.home):
             raise Conflict("The stack is up already; `midwatch down` stops it.")
         logs.configure(self._settings)
@@ -83,7 +83,7 @@ class Supervisor:
             # A full disk must not end the one process that can bring the others back.
             with suppress(OSError, MidwatchError):
                 for part, backoff in zip(watched, backoffs, strict=True):
-                    _revive(part, backoff)
+                    _restart_if_dead(part, backoff)
                 if (now := self._state()) != published:
                     state.publish(now)
                     published = now
@@ -95,7 +95,7 @@ class Supervisor:
         if where.has_s3:
             parts.append(minio_of(settings))
         if where.has_temporal:
-            addresses = settings.temporal_address, where.kept["temporal_ui_url"]
+            addresses = settings.temporal_address, where.saved["temporal_ui_url"]
             parts.append(temporal_part(where.data("temporal"), where.log("temporal"), *addresses))
         return parts
 
@@ -141,10 +141,10 @@ class Supervisor:
         }
 
 
-def _revive(part: Part | Dockerd, backoff: Backoff) -> None:
+def _restart_if_dead(part: Part | Dockerd, backoff: Backoff) -> None:
     if isinstance(part, Dockerd):
-        # Its keeper restarts dockerd. Here only the keeper's own death is made good.
-        if not part.keeper_pid and backoff.allows(time.monotonic()):
+        # The dockerd supervisor restarts dockerd. This restarts only that supervisor.
+        if not part.supervisor_pid and backoff.allows(time.monotonic()):
             log.warning("restarting", part="docker", log=str(part.log))
             part.start(ask=False)
     elif not part.pid and backoff.allows(time.monotonic()):
@@ -177,13 +177,13 @@ def _until_signalled() -> Iterator[None]:
 
 
 def main(image: str) -> None:
-    """For `up --detach`, which reads stdout to its end: nothing means ready, else the error."""
+    """Entry point of `up --detach`, which reads stdout to EOF: empty means ready, else an error."""
 
-    def hang_up(_: State) -> None:
+    def close_stdout(_: State) -> None:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     try:
-        Supervisor(load_settings(), image).run(hang_up)
+        Supervisor(load_settings(), image).run(close_stdout)
     except MidwatchError as error:
         print(error)
         sys.exit(1)

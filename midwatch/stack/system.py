@@ -1,4 +1,4 @@
-"""What the stack takes from the system: a few packages, and root's rights for its dockerd."""
+"""What the stack needs from the system: a few packages, and root privileges for its dockerd."""
 
 import os
 import platform
@@ -24,7 +24,7 @@ _BACKPORTS = "bookworm-backports"
 
 
 def search_path() -> str:
-    """PATH with root's folders, which Debian leaves out for ordinary users."""
+    """PATH plus the sbin folders, which Debian leaves out for ordinary users."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
@@ -64,7 +64,7 @@ def install(packages: Iterable[str]) -> None:
     subprocess.run(as_root([*apt, "update"]), stdout=sys.stderr, check=False)
     command = as_root([*apt, "install", "--yes", "--no-install-recommends", *wanted])
     if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
-        raise Unavailable(f"apt could not install {names}; mend what it says above and try again.")
+        raise Unavailable(f"apt could not install {names}; fix the error above and try again.")
 
 
 def as_root(argv: Sequence[str], *, ask: bool = True) -> list[str]:
@@ -72,7 +72,7 @@ def as_root(argv: Sequence[str], *, ask: bool = True) -> list[str]:
         return list(argv)
     if not find("sudo"):
         raise Unavailable(
-            "Midwatch needs root's rights for packages and its own dockerd, and sudo is missing; "
+            "Midwatch needs root privileges for packages and its own dockerd, and sudo is missing; "
             "install sudo, or run this as root."
         )
     return ["sudo", *([] if ask else ["--non-interactive"]), "--", *argv]
@@ -106,7 +106,7 @@ def _enable_backports() -> None:
 
 
 def _is_recent(runsc: str) -> bool:
-    # Distributions' builds do not all know their own version, so ask for a flag that came late.
+    # Some distributions' builds report no version, so check for a flag that only recent ones have.
     return "-directfs" in _output(runsc, "flags")
 
 

@@ -1,6 +1,6 @@
 """Starting the stack at boot.
 
-There are two units, so that only dockerd's keeper runs as root, and no password is needed at boot.
+There are two units, so that only the dockerd supervisor runs as root, and boot needs no password.
 """
 
 import os
@@ -17,10 +17,10 @@ from midwatch.stack.part import MIDWATCH, START_SECONDS
 from midwatch.stack.progress import say, wait_until
 
 _FOLDER = Path("/etc/systemd/system")
-# What decides where the home and the programs are. Settings belong in config.toml.
-_CARRIED = ("MIDWATCH_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "PATH", "MIDWATCH_CONDA_CHANNEL")
+# The variables that locate the home and the programs. Other settings belong in config.toml.
+_UNIT_ENV = ("MIDWATCH_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "PATH", "MIDWATCH_CONDA_CHANNEL")
 
-_KEEPER = """\
+_DOCKERD_UNIT = """\
 [Unit]
 Description=Midwatch's dockerd
 RequiresMountsFor={folder}
@@ -34,12 +34,12 @@ Delegate=yes
 KillMode=process
 TasksMax=infinity
 """
-_STACK = """\
+_STACK_UNIT = """\
 [Unit]
 Description=Midwatch
 RequiresMountsFor={home}
-Wants=network-online.target {keeper}
-After=network-online.target time-sync.target {keeper}
+Wants=network-online.target {dockerd_unit}
+After=network-online.target time-sync.target {dockerd_unit}
 StartLimitIntervalSec=0
 
 [Service]
@@ -65,22 +65,22 @@ def unit_name(home: Path, part: str = "") -> str:
 
 def units(settings: Settings) -> dict[str, str]:
     """The text of each unit, by its name."""
-    stack, keeper, found = unit_name(settings.home), "", {}
+    stack, dockerd_unit, found = unit_name(settings.home), "", {}
     if not layout.is_chosen(settings, "docker_host"):
-        dockerd, keeper = layout.dockerd_of(settings), unit_name(settings.home, "-docker")
-        found[keeper] = _KEEPER.format(
-            folder=_words([str(dockerd.folder)]),
+        dockerd, dockerd_unit = layout.dockerd_of(settings), unit_name(settings.home, "-docker")
+        found[dockerd_unit] = _DOCKERD_UNIT.format(
+            folder=_quote([str(dockerd.folder)]),
             stack=stack,
-            command=_command(dockerd.keeper_command),
+            command=_command(dockerd.supervisor_command),
         )
-    carried = {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
-    if "MIDWATCH_HOME" in carried:
-        carried["MIDWATCH_HOME"] = str(settings.home)  # It may have been given as a relative path.
-    found[stack] = _STACK.format(
-        home=_words([str(settings.home)]),
-        keeper=keeper,
+    env = {name: os.environ[name] for name in _UNIT_ENV if os.environ.get(name)}
+    if "MIDWATCH_HOME" in env:
+        env["MIDWATCH_HOME"] = str(settings.home)  # It may have been given as a relative path.
+    found[stack] = _STACK_UNIT.format(
+        home=_quote([str(settings.home)]),
+        dockerd_unit=dockerd_unit,
         user=pwd.getpwuid(os.geteuid()).pw_name,
-        environment=_words(f"{name}={value}" for name, value in carried.items()),
+        environment=_quote(f"{name}={value}" for name, value in env.items()),
         command=_command([*MIDWATCH, "up"]),
     )
     return found
@@ -88,7 +88,7 @@ def units(settings: Settings) -> dict[str, str]:
 
 def uncarried_variables() -> list[str]:
     ours = (name for name in os.environ if name.startswith("MIDWATCH_"))
-    return sorted(set(ours) - {*_CARRIED, "MIDWATCH_URL", "MIDWATCH_API_KEY"})
+    return sorted(set(ours) - {*_UNIT_ENV, "MIDWATCH_URL", "MIDWATCH_API_KEY"})
 
 
 def install() -> None:
@@ -97,7 +97,7 @@ def install() -> None:
         raise Unavailable(
             "This system does not run systemd; have its own init run `midwatch up` at boot."
         )
-    # What needs the network or a password is done now, and what is wrong shows here.
+    # Start it by hand first, so that downloads, password prompts and errors happen at the terminal.
     home = Path(lifecycle.up_detached()["home"])
     for name, text in units(load_settings()).items():
         system.write_as_root(_FOLDER / name, text)
@@ -122,14 +122,14 @@ def remove(home: Path) -> list[Path]:
 
 def _as_root(*argv: str) -> None:
     if subprocess.run(system.as_root(argv), check=False).returncode:
-        raise Unavailable(f"`{' '.join(argv)}` failed; mend what it says above and try again.")
+        raise Unavailable(f"`{' '.join(argv)}` failed; fix the error above and try again.")
 
 
-def _words(words: Iterable[str]) -> str:
-    """Quoted as systemd.syntax(7) says, so that a space or a % in a path stays what it is."""
+def _quote(values: Iterable[str]) -> str:
+    """Quote as systemd.syntax(7) says, so that a space or a % in a path is taken literally."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%"})
-    return " ".join(f'"{word.translate(escapes)}"' for word in words)
+    return " ".join(f'"{value.translate(escapes)}"' for value in values)
 
 
 def _command(argv: list[str]) -> str:
-    return _words([argv[0], *(word.replace("$", "$$") for word in argv[1:])])
+    return _quote([argv[0], *(value.replace("$", "$$") for value in argv[1:])])

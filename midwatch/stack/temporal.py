@@ -15,7 +15,7 @@ _TUNING = {
     # One server needs no more, and each would be polled and forwarded from.
     "matching.numTaskqueueReadPartitions": "1",
     "matching.numTaskqueueWritePartitions": "1",
-    # Else each start and each listed workflow reads them from the database, behind every writer.
+    # Otherwise each workflow start and listing reads them from the database, behind its writers.
     "system.forceSearchAttributesCacheRefreshOnRead": "false",
 }
 _PRAGMAS = {
@@ -39,19 +39,19 @@ def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
     argv += ["--ip", LOOPBACK, "--port", str(port_of(address)), "--ui-port", str(port_of(ui_url))]
     argv += [f"--dynamic-config-value={name}={value}" for name, value in _TUNING.items()]
     argv += [f"--sqlite-pragma={name}={value}" for name, value in _PRAGMAS.items()]
-    # Added only later, they would be unknown until the server's cache is refreshed.
+    # If added after startup, they would be unknown until the server's cache is refreshed.
     argv += [f"--search-attribute={name}=Keyword" for name in (TENANT_ATTRIBUTE, TASK_ATTRIBUTE)]
     return Part(
         "temporal",
         argv,
         log,
-        ready=lambda: answers(f"{ui_url}/api/v1/namespaces/default") and _keep_histories(address),
+        ready=lambda: answers(f"{ui_url}/api/v1/namespaces/default") and _set_retention(address),
         env={"GOGC": "300"},  # Its heap is small, and collecting it often delays the steps.
     )
 
 
-def _keep_histories(address: str) -> bool:
-    """The server makes its namespace with a day's retention, and has no option for more."""
+def _set_retention(address: str) -> bool:
+    """Raise the namespace's retention. The server starts with one day, and has no flag for it."""
     update = ["operator", "namespace", "update", "--namespace=default", f"--retention={_RETENTION}"]
     argv = [str(TEMPORAL.path()), *update, *_ISOLATED, "--address", address]
     return subprocess.run(argv, capture_output=True, check=False).returncode == 0

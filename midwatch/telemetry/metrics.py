@@ -1,7 +1,7 @@
-"""What a worker measures, and the small HTTP server that shows it.
+"""A worker's Prometheus metrics, and the small HTTP server that exposes them.
 
-No label names a tenant, a task or a host that a job asked for: such labels have no bound, and
-whoever may scrape need not be allowed to know them.
+No label names a tenant, a task or a host that a job asked for: such labels have unbounded
+cardinality, and whoever scrapes the metrics may not be allowed to see them.
 """
 
 import threading
@@ -76,4 +76,4 @@ class _Server(ThreadingMixIn, WSGIServer):
 
 class _Handler(WSGIRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
-        """A line for each scrape would drown the log, and would not be JSON."""
+        """Log nothing: a line for each scrape would flood the log, and would not be JSON."""

@@ -1,7 +1,7 @@
-"""The code of every module that the agent starts with, in one file.
+"""Bundles the bytecode of every module that the agent imports at startup into one file.
 
 Under gVisor, finding and opening some sixty modules costs more than running them does. This module
-comes before them all, and so imports only what is built into Python.
+is imported first, so it imports only built-in modules.
 """
 
 import gc
@@ -54,7 +54,7 @@ class _Importer:
         return spec
 
     def create_module(self, _spec: "ModuleSpec") -> None:
-        """An ordinary module will do."""
+        """Use the default module creation."""
 
     def exec_module(self, module: "ModuleType") -> None:
         exec(self._modules.pop(module.__name__)[0], vars(module))

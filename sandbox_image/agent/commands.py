@@ -1,4 +1,4 @@
-"""Which command lines a gate is about. Nothing here looks at the system."""
+"""Decides which command lines a gate applies to. These are pure functions."""
 
 import re
 from fnmatch import fnmatchcase
@@ -34,20 +34,20 @@ def name(program: str) -> str:
     return program.rpartition("/")[2]
 
 
-def line(argv: list[str]) -> str:
+def command_line(argv: list[str]) -> str:
     return " ".join([name(argv[0]), *argv[1:]])
 
 
 def matching(argv: list[str], patterns: list[str]) -> list[str]:
     """A pattern may name the program as it was typed, or without its folder."""
-    spellings = (" ".join(argv), line(argv))
+    spellings = (" ".join(argv), command_line(argv))
     return [p for p in patterns if any(fnmatchcase(spelling, p) for spelling in spellings)]
 
 
 def installs(argv: list[str]) -> bool:
     program = name(argv[0])
     verbs = {"install"} if re.fullmatch(r"pip[\d.]*", program) else INSTALLERS.get(program, set())
-    verb = next((word for word in argv[1:] if word in verbs or word in _NOT_INSTALLING), None)
+    verb = next((arg for arg in argv[1:] if arg in verbs or arg in _NOT_INSTALLING), None)
     return verb in verbs and not {"-h", "--help"} & set(argv)
 
 
@@ -56,25 +56,25 @@ def is_launcher(argv: list[str]) -> bool:
 
 
 def runs_descriptor(argv: list[str], descriptor: int) -> bool:
-    """Whether this is an interpreter that takes its program, not just data, from there."""
+    """Whether this is an interpreter that reads its program, not data, from `descriptor`."""
     shell = bool(argv and _SHELL.fullmatch(name(argv[0])))
     if not shell and not (argv and _INTERPRETER.fullmatch(name(argv[0]))):
         return False
-    words = iter(argv[1:])
-    for word in words:
-        if word in _STDIN or not word.startswith(("-", "+")):
-            return word == f"/dev/fd/{descriptor}" or (word in _STDIN and descriptor == 0)
-        letters = set("" if word.startswith("--") else word)
-        if letters & set("cn" if shell else "cemp") or word in ("--eval", "--print"):
+    args = iter(argv[1:])
+    for arg in args:
+        if arg in _STDIN or not arg.startswith(("-", "+")):
+            return arg == f"/dev/fd/{descriptor}" or (arg in _STDIN and descriptor == 0)
+        letters = set("" if arg.startswith("--") else arg)
+        if letters & set("cn" if shell else "cemp") or arg in ("--eval", "--print"):
             return False
         if shell and "s" in letters:
             break
         if shell and "o" in letters:
-            next(words, None)
+            next(args, None)
     return descriptor == 0
 
 
 def runs_substituted(script: str, argv: list[str]) -> bool:
-    """Whether the script has this very download as `sh -c "$(curl ...)"` or the like."""
-    addresses = [word for word in argv[1:] if "/" in word or "." in word]
-    return any(a in words for words in _SUBSTITUTED.findall(script) for a in addresses)
+    """Whether the script runs this download's output, as in `sh -c "$(curl ...)"`."""
+    addresses = [arg for arg in argv[1:] if "/" in arg or "." in arg]
+    return any(a in args for args in _SUBSTITUTED.findall(script) for a in addresses)

@@ -1,4 +1,4 @@
-"""What the job has done that the host has yet to confirm. A new worker hears it all again."""
+"""Buffers the job's events until the host acknowledges them, so a new worker can replay them."""
 
 import os
 import threading
@@ -18,8 +18,8 @@ from midwatch.sandbox_image.protocol import (
 )
 from midwatch.sandbox_image.wire import Channel
 
-_BEAT = 0.5
-_MAX_PIECES = 50_000  # Each costs memory of its own, however short.
+_KEEPALIVE_INTERVAL = 0.5
+_MAX_PIECES = 50_000  # Each piece has a memory overhead, however short it is.
 
 
 class Events:
@@ -34,7 +34,7 @@ class Events:
         self._code: int | None = None
 
     def write(self, stream: int, data: bytes) -> None:
-        """Blocks while the host is behind, and so in the end does the job."""
+        """Append output. Blocks while the host lags, which in turn blocks the job's writes."""
         with self._changed:
             self._changed.wait_for(
                 lambda: self._end - self._acknowledged < WINDOW and len(self._pieces) < _MAX_PIECES
@@ -58,7 +58,7 @@ class Events:
     def ask(self, kind: str, detail: str, patterns: list[str]) -> Answer:
         with self._changed:
             if self._asked == MAX_ASKS:
-                return Answer(0, False, f"A job may come to a gate at most {MAX_ASKS} times.")
+                return Answer(0, False, f"A job may trigger a gate at most {MAX_ASKS} times.")
             number = self._asked = self._asked + 1
             self._asks[number] = Ask(number, kind, detail, patterns)
             self._changed.notify_all()
@@ -83,15 +83,15 @@ class Events:
         while True:
             with self._changed:
                 if offset == self._end and asked == self._asked and self._code is None:
-                    self._changed.wait(_BEAT)
-                news: list[Message] = [*self._since(offset)]
+                    self._changed.wait(_KEEPALIVE_INTERVAL)
+                messages: list[Message] = [*self._since(offset)]
                 if (code := self._code) is None:
-                    news += [ask for ask in self._asks.values() if ask.id > asked]
+                    messages += [ask for ask in self._asks.values() if ask.id > asked]
                 offset, asked = self._end, self._asked
             if disk != (disk := _disk_used()):
-                news.append(Usage(disk))
-            # Without a word now and then, the loss of the host would go unnoticed.
-            for message in news or [Busy()]:
+                messages.append(Usage(disk))
+            # Send a keepalive when idle, or a lost connection to the host would go unnoticed.
+            for message in messages or [Busy()]:
                 channel.queue(message)
             if code is not None:
                 channel.send(Exited(code))

@@ -1,4 +1,4 @@
-"""A tree of files that the agent works in as root, and so never through a link of the job's."""
+"""File operations in a directory tree. The agent is root, so it never follows a job's symlinks."""
 
 import errno
 import os
@@ -6,9 +6,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from midwatch.sandbox_image.protocol import LONGEST_PATH, Item, Skipped
+from midwatch.sandbox_image.protocol import MAX_PATH_BYTES, Item, Skipped
 
-_AS_IT_IS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_NO_FOLLOW = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _SPECIAL = {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
 
@@ -20,12 +20,12 @@ class Folder:
 
 
 class Cursor:
-    """One thread's place in a folder. Paths that share a parent cost one lookup of it."""
+    """One thread's position in a folder. It keeps parents open, so siblings share one lookup."""
 
     def __init__(self, folder: Folder) -> None:
         self._owner = folder.owner
         self._names: list[bytes] = []
-        self._open = [os.open(folder.path, _AS_IT_IS)]
+        self._open = [os.open(folder.path, _NO_FOLLOW)]
 
     def __enter__(self) -> "Cursor":
         return self
@@ -35,7 +35,7 @@ class Cursor:
             os.close(self._open.pop())
 
     def locate(self, path: bytes, make: bool = False) -> tuple[int, bytes]:
-        """The descriptor of its parent, good until the next call, and its own name."""
+        """The parent's descriptor, valid until the next call, and the path's last component."""
         *names, name = path.split(b"/")
         while self._names != names[: len(self._names)]:
             self._names.pop()
@@ -59,37 +59,37 @@ class Cursor:
             if stat.S_ISLNK(status.st_mode):
                 return item(path, "link", status)._replace(target=os.readlink(name, dir_fd=parent))
         except OSError as error:
-            _unless_gone(error)
+            _raise_unless_gone(error)
             return None
         if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
             return item(path, "file" if stat.S_ISREG(status.st_mode) else "folder", status)
         return Skipped(path, _SPECIAL.get(stat.S_IFMT(status.st_mode), "device"))
 
     def walk(self, top: bytes = b"") -> Iterator[Item | Skipped]:
-        """All that is below `top`, each folder before what it holds."""
-        pending = self._inside(top)
+        """Yield everything below `top`, each folder before its contents."""
+        pending = self._children(top)
         while pending:
             found = self.describe(pending.pop())
             if isinstance(found, Item) and found.kind == "folder":
-                inside = self._inside(found.path)
-                if max(map(len, inside), default=0) > LONGEST_PATH:
+                children = self._children(found.path)
+                if max(map(len, children), default=0) > MAX_PATH_BYTES:
                     found = Skipped(found.path, "too_deep")
                 else:
-                    pending += inside
+                    pending += children
             if found:
                 yield found
 
     def read(self, path: bytes) -> int | None:
-        """Open a file, whose place a link or a FIFO may have taken by now."""
+        """Open a file safely, even if a symlink or a FIFO has replaced it. None if it is gone."""
         try:
             parent, name = self.locate(path)
-            return os.open(name, _AS_IT_IS, dir_fd=parent)
+            return os.open(name, _NO_FOLLOW, dir_fd=parent)
         except OSError as error:
-            _unless_gone(error)
+            _raise_unless_gone(error)
             return None
 
     def write(self, new: Item, chunks: Iterable[bytes]) -> None:
-        """Make it, in place of any file or link. A folder still needs `stamp` once it is full."""
+        """Create the item, replacing any file or link. Call `set_metadata` on a filled folder."""
         parent, name = self.locate(new.path, make=True)
         try:
             self._create(parent, name, new, chunks)
@@ -98,7 +98,7 @@ class Cursor:
                 os.unlink(name, dir_fd=parent)
                 self._create(parent, name, new, chunks)
 
-    def stamp(self, folder: Item) -> None:
+    def set_metadata(self, folder: Item) -> None:
         parent, _ = self.locate(folder.path + b"/")
         os.fchmod(parent, self._mode(folder))
         os.utime(parent, ns=(folder.mtime_ns, folder.mtime_ns))
@@ -118,7 +118,7 @@ class Cursor:
                 write_all(file, chunks)
                 if self._owner:
                     os.fchown(file, self._owner, self._owner)
-                if mode & 0o022:  # What the umask took.
+                if mode & 0o022:  # Restore the bits that the umask cleared.
                     os.fchmod(file, mode)
                 os.utime(file, ns=times)
             finally:
@@ -131,10 +131,10 @@ class Cursor:
     def _mode(self, new: Item) -> int:
         if self._owner:
             return new.mode
-        # Root's files are for the job to read and run, and never to change.
+        # The job may read and run root's files, but never change them.
         return 0o755 if new.kind == "folder" or new.mode & 0o111 else 0o644
 
-    def _inside(self, path: bytes) -> list[bytes]:
+    def _children(self, path: bytes) -> list[bytes]:
         prefix = path + b"/" if path else b""
         with suppress(FileNotFoundError, NotADirectoryError):
             names = os.listdir(self.locate(prefix)[0])
@@ -154,9 +154,9 @@ def write_all(file: int, chunks: Iterable[bytes]) -> None:
 
 
 def _open_folder(parent: int, name: bytes) -> int:
-    """Not with O_DIRECTORY, which makes gVisor follow a link in spite of O_NOFOLLOW."""
+    """Open a folder without O_DIRECTORY, which makes gVisor follow a link despite O_NOFOLLOW."""
     try:
-        found = os.open(name, _AS_IT_IS, dir_fd=parent)
+        found = os.open(name, _NO_FOLLOW, dir_fd=parent)
     except OSError as error:
         if error.errno not in (errno.ELOOP, errno.ENXIO):
             raise
@@ -167,6 +167,6 @@ def _open_folder(parent: int, name: bytes) -> int:
     raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), name)
 
 
-def _unless_gone(error: OSError) -> None:
+def _raise_unless_gone(error: OSError) -> None:
     if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL):
         raise error

@@ -1,4 +1,4 @@
-"""Run once, as the image is built: all that need not be done at each start of a sandbox."""
+"""Runs once during the image build, and does the setup that would otherwise slow every start."""
 
 import compileall
 import os
@@ -16,8 +16,8 @@ _LOCALE = "/usr/lib/locale/C.utf8"
 def main() -> None:
     if sys.version_info[:2] < (3, 11) or not shutil.which("bash"):
         sys.exit("the image needs bash, and Python 3.11 or later as /usr/bin/python3")
-    _name("/etc/passwd", f"x:{layout.JOB_ID}:{layout.JOB_ID}::{layout.HOME}:/bin/bash")
-    _name("/etc/group", f"x:{layout.JOB_ID}:")
+    _add_account("/etc/passwd", f"x:{layout.JOB_ID}:{layout.JOB_ID}::{layout.HOME}:/bin/bash")
+    _add_account("/etc/group", f"x:{layout.JOB_ID}:")
     for folder in (layout.SKILL, layout.NOTES, layout.GATES, layout.SOCKETS, "/etc/ssl/certs"):
         os.makedirs(folder, exist_ok=True)
     os.chmod(layout.PRIVATE, 0o700)
@@ -26,7 +26,7 @@ def main() -> None:
         os.makedirs(folder, exist_ok=True)
         os.chown(folder, layout.JOB_ID, layout.JOB_ID)
     Path(layout.TMP_MARKER).touch()
-    # Agents like to run `bash -lc`, and a login shell sets PATH anew.
+    # AI agents often run `bash -lc`, and a login shell resets PATH.
     os.makedirs("/etc/profile.d", exist_ok=True)
     Path("/etc/profile.d/midwatch.sh").write_text(f"PATH={layout.GATES}:$HOME/.local/bin:$PATH\n")
     _archive_locale()
@@ -38,14 +38,13 @@ def main() -> None:
 
 
 def _archive_locale() -> None:
-    """Most programs load the job's locale as they start. Under gVisor its twelve files take about
-    6 ms, and glibc's archive is one file."""
+    """Archive the locale in one file. Loading its twelve files takes 6 ms under gVisor."""
     if shutil.which("localedef") and os.path.isdir(_LOCALE):
         subprocess.run(["localedef", "--add-to-archive", _LOCALE], check=False)
 
 
-def _name(table: str, rest: str) -> None:
-    """Give the job's number its name, also where the image had given it to another."""
+def _add_account(table: str, rest: str) -> None:
+    """Add the job's user or group to `table`, replacing any entry with the same name or id."""
     rows = [row.split(":") for row in Path(table).read_text().splitlines() if row.count(":") > 2]
     kept = [":".join(r) for r in rows if r[0] != layout.JOB_USER and r[2] != str(layout.JOB_ID)]
     Path(table).write_text("\n".join([*kept, f"{layout.JOB_USER}:{rest}", ""]))

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from midwatch.sandbox_image import layout
+from midwatch.sandbox_image.agent.command_gate import CommandGate
 from midwatch.sandbox_image.agent.events import Events
-from midwatch.sandbox_image.agent.gatekeeper import Gatekeeper
 from midwatch.sandbox_image.agent.launcher import Launcher
 from midwatch.sandbox_image.protocol import CHUNK, Start
 
 _POLL = 0.02
-_LAST_WORDS = 0.25  # For a `tee` that is still writing when the command has ended.
+_EXIT_GRACE = 0.25  # Seconds for a child such as `tee` to finish after the command exits.
 
 
 class Job:
@@ -23,43 +23,43 @@ class Job:
         self._events = events
         self._launcher = Launcher()
         self._lock = threading.Lock()
-        self._begun = False
+        self._started = False
         self._spawned = False
         self._kill_at: float | None = None
-        self._gone = threading.Event()
+        self._ended = threading.Event()
         self.started_ns: int | None = None
 
     def start(self, start: Start, prepare: Callable[[Start], None]) -> None:
         with self._lock:
-            if self._begun:
+            if self._started:
                 return
             prepare(start)
             environment = _environment(start.environment)
-            gatekeeper = Gatekeeper(start, self._events, environment)
-            self._begun, self.started_ns = True, time.time_ns()
-        threading.Thread(target=self._run, args=(start.argv, gatekeeper), daemon=True).start()
+            gate = CommandGate(start, self._events, environment)
+            self._started, self.started_ns = True, time.time_ns()
+        threading.Thread(target=self._run, args=(start.argv, gate), daemon=True).start()
 
     def stop(self, grace: float, on_wait: Callable[[], None]) -> None:
         with self._lock:
             self._kill_at = time.monotonic() + grace
-            if not self._spawned and not self._gone.is_set():
-                self._begun = True
-                self._gone.set()
+            if not self._spawned and not self._ended.is_set():
+                self._started = True
+                self._ended.set()
                 self._events.exit(128 + signal.SIGTERM)
             _signal_all(signal.SIGTERM)
-        while not self._gone.wait(min(1, max(_POLL, self._kill_at - time.monotonic()))):
+        while not self._ended.wait(min(1, max(_POLL, self._kill_at - time.monotonic()))):
             on_wait()
             if time.monotonic() >= self._kill_at:
                 _signal_all(signal.SIGKILL)
 
-    def _run(self, argv: list[str], gatekeeper: Gatekeeper) -> None:
-        if refusal := gatekeeper.refuses(argv):
+    def _run(self, argv: list[str], gate: CommandGate) -> None:
+        if refusal := gate.check_job_command(argv):
             return self._fail(126, refusal)
         try:
             with self._lock:
-                if self._gone.is_set():
+                if self._ended.is_set():
                     return None
-                self._launcher.launch(argv, gatekeeper.environment)
+                self._launcher.launch(argv, gate.environment)
                 self._spawned = True
         except OSError as error:
             if error.errno == errno.ENOENT:
@@ -70,19 +70,19 @@ class Job:
             copiers.append(threading.Thread(target=self._copy, args=(stream, pipe)))
             copiers[-1].start()
         code = _wait_for(self._launcher.pid)
-        self._end_the_rest()
+        self._kill_leftovers()
         for copier in copiers:
             copier.join()
         return self._events.exit(code)
 
-    def _end_the_rest(self) -> None:
-        """What the command leaves behind dies with it, or once the grace of a stop is over."""
-        last_words = time.monotonic() + _LAST_WORDS
+    def _kill_leftovers(self) -> None:
+        """Kill leftover processes after `_EXIT_GRACE`, or when a stop's grace period ends."""
+        deadline = time.monotonic() + _EXIT_GRACE
         while _reap():
-            if time.monotonic() >= (self._kill_at or last_words):
+            if time.monotonic() >= (self._kill_at or deadline):
                 _signal_all(signal.SIGKILL)
             time.sleep(_POLL)
-        self._gone.set()
+        self._ended.set()
 
     def _copy(self, stream: int, pipe: int) -> None:
         while data := os.read(pipe, CHUNK):
@@ -90,9 +90,9 @@ class Job:
 
     def _fail(self, code: int, message: str) -> None:
         with self._lock:
-            if not self._gone.is_set():
+            if not self._ended.is_set():
                 self._events.write(2, f"midwatch: {message}\n".encode()[:CHUNK])
-                self._gone.set()
+                self._ended.set()
                 self._events.exit(code)
 
 
@@ -108,9 +108,9 @@ def _environment(given: list[str]) -> dict[str, str]:
     }
     defaults = {
         "LANG": "C.UTF-8",
-        "PYTHONUNBUFFERED": "1",  # Or a job that is killed takes its last lines with it.
+        "PYTHONUNBUFFERED": "1",  # Otherwise a killed job loses its last lines of output.
         "NPM_CONFIG_PREFIX": f"{layout.HOME}/.local",
-        # Each would call a host that the task has not allowed, and so be reported as a denial.
+        # These checks contact hosts that the task has not allowed, and would show up as denials.
         "NPM_CONFIG_UPDATE_NOTIFIER": "false",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     }
@@ -119,7 +119,7 @@ def _environment(given: list[str]) -> dict[str, str]:
 
 
 def _wait_for(pid: int) -> int:
-    """Its exit code, as a shell would give it. Orphans come to process 1, and are reaped too."""
+    """Wait for `pid` and return its exit code as a shell would. Also reaps orphans."""
     while (ended := os.wait())[0] != pid:
         pass
     code = os.waitstatus_to_exitcode(ended[1])
@@ -127,7 +127,7 @@ def _wait_for(pid: int) -> int:
 
 
 def _reap() -> bool:
-    """Whether any process is left."""
+    """Reap exited children, and return whether any are still running."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

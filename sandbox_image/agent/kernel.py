@@ -8,7 +8,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def bind(source: bytes, target: bytes, *, read_only: bool) -> None:
-    """Show `source` at `target`, without the mounts below it."""
+    """Bind-mount `source` at `target`, without its submounts."""
     _checked(_libc.mount(source, target, None, ctypes.c_ulong(_BIND), None))
     if read_only:
         flags = ctypes.c_ulong(_BIND | _REMOUNT | _READ_ONLY)

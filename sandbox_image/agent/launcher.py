@@ -1,7 +1,6 @@
-"""The job's first process. It is forked as the sandbox starts, and waits to be told what to run.
+"""The job's first process. It is forked when the sandbox starts, and waits for its command.
 
-Under gVisor a fork takes longer than all the rest of a job's start, and so a warm sandbox has it
-behind it.
+Under gVisor a fork takes longer than the rest of a job's start, so a warm sandbox forks in advance.
 """
 
 import errno
@@ -14,29 +13,29 @@ from midwatch.sandbox_image import layout
 
 
 class Launcher:
-    """Make it before any thread or socket, none of which the job may inherit."""
+    """Create this before any thread or socket, so that the job inherits none."""
 
     def __init__(self) -> None:
-        (order, self._order), (self._failure, failure) = os.pipe(), os.pipe()
+        (command, self._command), (self._failure, failure) = os.pipe(), os.pipe()
         (out, stdout), (err, stderr) = os.pipe(), os.pipe()
         self.output = (out, err)
         self.pid = os.fork()
         if not self.pid:
-            os.close(self._order)
-            _become_job(order, failure, stdout, stderr)
-        for theirs in (order, failure, stdout, stderr):
-            os.close(theirs)
+            os.close(self._command)
+            _become_job(command, failure, stdout, stderr)
+        for child_end in (command, failure, stdout, stderr):
+            os.close(child_end)
 
     def launch(self, argv: list[str], environment: dict[str, str]) -> None:
         """Raises OSError if the program cannot be run."""
-        with open(self._order, "wb") as order:
-            order.write(marshal.dumps((argv, environment)))
-        # A program that starts closes this pipe unwritten.
+        with open(self._command, "wb") as command:
+            command.write(marshal.dumps((argv, environment)))
+        # A successful exec closes this pipe without writing to it.
         if number := os.read(self._failure, 1):
             raise OSError(number[0], os.strerror(number[0]))
 
 
-def _become_job(order: int, failure: int, stdout: int, stderr: int) -> NoReturn:
+def _become_job(command: int, failure: int, stdout: int, stderr: int) -> NoReturn:
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for number, pipe in ((1, stdout), (2, stderr)):
@@ -48,10 +47,11 @@ def _become_job(order: int, failure: int, stdout: int, stderr: int) -> NoReturn:
         os.setgroups([])
         os.setgid(layout.JOB_ID)
         os.setuid(layout.JOB_ID)
-        os.get_exec_path()  # Its first call imports a module.
-        with open(order, "rb") as told:
-            argv, environment = marshal.loads(told.read())
-        os.chdir(layout.WORKSPACE)  # Only now, since a read-only mount may have come over it.
+        os.get_exec_path()  # Do its lazy import ahead of time.
+        with open(command, "rb") as pipe_in:
+            argv, environment = marshal.loads(pipe_in.read())
+        # Not earlier: a read-only mount may have covered the folder since the fork.
+        os.chdir(layout.WORKSPACE)
         os.execvpe(argv[0], argv, environment)
     except Exception as error:
         os.write(failure, bytes([getattr(error, "errno", None) or errno.EINVAL]))

@@ -1,4 +1,4 @@
-"""Live sync: files that come and go while the job runs."""
+"""Live sync: watches and replaces workspace files while the job runs."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from contextlib import suppress
 from midwatch.sandbox_image import layout
 from midwatch.sandbox_image.agent import kernel, processes, transfer
 from midwatch.sandbox_image.agent.folder import Cursor, Folder, write_all
-from midwatch.sandbox_image.protocol import CHUNK, LONGEST_PATH, Finished, Item, Replace
+from midwatch.sandbox_image.protocol import CHUNK, MAX_PATH_BYTES, Finished, Item, Replace
 from midwatch.sandbox_image.wire import Channel
 
 _ATTRIB, _CLOSE_WRITE, _MOVED_TO, _CREATE = 0x4, 0x8, 0x80, 0x100
@@ -19,9 +19,9 @@ _OVERFLOW, _IGNORED, _IS_FOLDER = 0x4000, 0x8000, 0x4000_0000
 _ONLY_FOLDER, _NO_FOLLOW = 0x100_0000, 0x200_0000
 _MASK = _ATTRIB | _CLOSE_WRITE | _MOVED_TO | _CREATE | _ONLY_FOLDER | _NO_FOLLOW
 _EVENT = struct.Struct("iIII")
-_DRAFT = b".midwatch-draft-"
-_BATCH_EVERY = 0.2
-_BATCH = CHUNK // (LONGEST_PATH + 1)
+_TEMP_PREFIX = b".midwatch-draft-"
+_BATCH_INTERVAL = 0.2
+_BATCH = CHUNK // (MAX_PATH_BYTES + 1)
 
 
 def watch(channel: Channel, folder: Folder, started_ns: Callable[[], int | None]) -> None:
@@ -33,7 +33,7 @@ def watch(channel: Channel, folder: Folder, started_ns: Callable[[], int | None]
             for at in range(0, len(paths) or 1, _BATCH):
                 channel.queue(Finished(paths[at : at + _BATCH]))
             channel.flush()
-            due = time.monotonic() + _BATCH_EVERY
+            due = time.monotonic() + _BATCH_INTERVAL
             while (left := due - time.monotonic()) > 0:
                 watcher.listen(left)
     finally:
@@ -49,14 +49,14 @@ class _Watcher:
         self._started_ns = started_ns
         self._watched: dict[int, bytes] = {}
         self._touched: set[bytes] = set()
-        self._catch_up()
+        self._rescan()
 
     def listen(self, timeout: float) -> None:
         if not self._poll.poll(timeout * 1000):
             return
         for number, mask, name in _events(os.read(self._inotify, CHUNK)):
             if mask & _OVERFLOW:
-                self._catch_up()
+                self._rescan()
             elif mask & _IGNORED:
                 self._watched.pop(number, None)
             elif name and number in self._watched:
@@ -67,21 +67,21 @@ class _Watcher:
                     self._touched.update(self._watch_tree(path))
 
     def finished(self) -> list[bytes]:
-        """A file that is still open for writing waits for a later batch."""
+        """Changed files that are closed. One still open for writing goes in a later batch."""
         if not self._touched:
             return []
         done = self._touched - _being_written()
         self._touched -= done
         with Cursor(self._folder) as cursor:
-            found = [cursor.describe(path) for path in sorted(done) if len(path) <= LONGEST_PATH]
+            found = [cursor.describe(path) for path in sorted(done) if len(path) <= MAX_PATH_BYTES]
         return [
             each.path
             for each in found
-            if isinstance(each, Item) and each.kind == "file" and _DRAFT not in each.path
+            if isinstance(each, Item) and each.kind == "file" and _TEMP_PREFIX not in each.path
         ]
 
-    def _catch_up(self) -> None:
-        """Find what was written while nobody listened."""
+    def _rescan(self) -> None:
+        """Rescan for files that were written before the watch began, or during an overflow."""
         paths = self._watch_tree(b"")
         if (since := self._started_ns()) is not None:
             for path in paths:
@@ -90,7 +90,7 @@ class _Watcher:
                         self._touched.add(path)
 
     def _watch_tree(self, top: bytes) -> list[bytes]:
-        """Each folder is watched before it is listed, so no file slips between the two."""
+        """Watch and list a tree. Each folder is watched before it is listed, so none is missed."""
         files, pending = [], [top + b"/" if top else b""]
         while pending:
             prefix = pending.pop()
@@ -133,7 +133,7 @@ def replace(channel: Channel, folder: Folder, request: Replace) -> bool:
         try:
             return _put(channel, cursor, request, new, chunks)
         except OSError as error:
-            # The job has put a file or a link where a folder on the way should be.
+            # The job has replaced a parent folder with a file or a link.
             if error.errno not in (errno.ENOTDIR, errno.ELOOP, errno.ENOENT, errno.EISDIR):
                 raise
             for _ in chunks:
@@ -147,33 +147,33 @@ def _put(
     if new.kind == "folder":
         if untouched := _untouched(channel, cursor, request):
             cursor.write(new, ())
-            cursor.stamp(new)
+            cursor.set_metadata(new)
         return untouched
     parent, name = cursor.locate(new.path, make=True)
-    draft = _DRAFT + os.urandom(8).hex().encode()
+    temp = _TEMP_PREFIX + os.urandom(8).hex().encode()
     try:
-        cursor.write(new._replace(path=new.path.removesuffix(name) + draft), chunks)
+        cursor.write(new._replace(path=new.path.removesuffix(name) + temp), chunks)
         if not _untouched(channel, cursor, request):
             return False
         try:
-            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(temp, name, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError as error:
             if error.errno != errno.EBUSY or new.kind != "file":
                 raise
-            _overwrite(parent, draft, name, new)
+            _overwrite(parent, temp, name, new)
         return True
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=parent)
+            os.unlink(temp, dir_fd=parent)
 
 
-def _overwrite(parent: int, draft: bytes, name: bytes, new: Item) -> None:
-    """A protected file is a mount point, which no rename can replace."""
+def _overwrite(parent: int, temp: bytes, name: bytes, new: Item) -> None:
+    """Overwrite in place: a protected file is a mount point, which a rename cannot replace."""
 
     def opener(path: str, flags: int) -> int:
         return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
 
-    with open(draft, "rb", opener=opener) as source, open(name, "wb", opener=opener) as target:
+    with open(temp, "rb", opener=opener) as source, open(name, "wb", opener=opener) as target:
         write_all(target.fileno(), iter(lambda: source.read(CHUNK), b""))
         os.fchmod(target.fileno(), new.mode)
         os.utime(target.fileno(), ns=(new.mtime_ns, new.mtime_ns))
@@ -193,7 +193,7 @@ def _untouched(channel: Channel, cursor: Cursor, expected: Replace) -> bool:
     if not isinstance(found, Item) or found.kind != "file" or not expected.sha256:
         return found is None and not expected.sha256
     return (
-        transfer.sha256(cursor, found, transfer.heartbeat(channel)) == expected.sha256
+        transfer.sha256(cursor, found, transfer.keepalive_sender(channel)) == expected.sha256
         and expected.path not in _being_written()
         and cursor.describe(expected.path) == found
     )

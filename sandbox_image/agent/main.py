@@ -1,4 +1,4 @@
-"""The agent's start, and its side of each request."""
+"""The agent's entry point and request handlers."""
 
 import os
 import socket
@@ -12,14 +12,14 @@ from midwatch.sandbox_image.agent.events import Events
 from midwatch.sandbox_image.agent.folder import Folder
 from midwatch.sandbox_image.agent.job import Job
 from midwatch.sandbox_image.protocol import Done, Failed, Hello, Message
-from midwatch.sandbox_image.wire import Broken, Channel
+from midwatch.sandbox_image.wire import Channel, ProtocolError
 
-_REDIAL = 0.1
-_LARGEST_MESSAGE = 2**30
+_RECONNECT_INTERVAL = 0.1
+_MAX_MESSAGE_BYTES = 2**30
 
 
 class Agent:
-    """What few jobs need is imported on first use, since every import delays every start."""
+    """Handles requests. Rarely used modules are imported lazily, since imports slow every start."""
 
     def __init__(self) -> None:
         self._token = ""
@@ -38,8 +38,8 @@ class Agent:
                 except (OSError, ValueError) as error:
                     reply = Failed(str(error))
                 channel.send(reply)
-            except Broken:
-                pass  # The host asks again if it still cares.
+            except ProtocolError:
+                pass  # The host retries if it needs to.
 
     def _handle(self, channel: Channel, request: Message) -> bool | None:
         match request:
@@ -70,8 +70,8 @@ class Agent:
                 transfer.receive_all(channel, Folder(layout.NOTES, 0))
             case protocol.PutFiles("workspace"):
                 transfer.receive_all(channel, self._workspace)
-            case protocol.ListFiles(most_bytes):
-                transfer.send_listing(channel, self._workspace, most_bytes)
+            case protocol.ListFiles(max_bytes):
+                transfer.send_listing(channel, self._workspace, max_bytes)
             case protocol.ReadFiles(paths):
                 transfer.send_files(channel, self._workspace, paths)
             case protocol.Protect():
@@ -87,7 +87,7 @@ class Agent:
 
                 watch(channel, self._workspace, lambda: self._job.started_ns)
             case _:
-                raise ValueError(f"{type(request).__name__} is no request")
+                raise ValueError(f"{type(request).__name__} is not a request")
         return None
 
     def _prepare(self, start: protocol.Start) -> None:
@@ -99,41 +99,41 @@ class Agent:
 
 
 def main() -> None:
-    patience = int(sys.argv[1])
+    host_timeout = int(sys.argv[1])
     os.umask(0o022)
     os.chdir("/")
     os.unlink(layout.TMP_MARKER)
     _write("/etc/resolv.conf", "nameserver 127.0.0.1\n")
     _write("/etc/hosts", f"127.0.0.1 localhost {os.uname().nodename}\n::1 localhost\n")
     agent = Agent()
-    # Counted, not timed: the clock runs on while a sandbox is paused.
+    # Count failures instead of reading the clock, which keeps running while a sandbox is paused.
     failures = 0
-    while failures * _REDIAL < patience:
-        if called := _await_request():
+    while failures * _RECONNECT_INTERVAL < host_timeout:
+        if received := _await_request():
             failures = 0
-            threading.Thread(target=agent.serve, args=called, daemon=True).start()
+            threading.Thread(target=agent.serve, args=received, daemon=True).start()
         else:
             failures += 1
-            time.sleep(_REDIAL)
-    print("The host has been silent for too long.", file=sys.stderr, flush=True)
+            time.sleep(_RECONNECT_INTERVAL)
+    print("Timed out waiting for the host.", file=sys.stderr, flush=True)
     os._exit(1)
 
 
 def _await_request() -> tuple[Channel, Message] | None:
     connection = socket.socket(socket.AF_UNIX)
-    channel = Channel(connection, _LARGEST_MESSAGE)
+    channel = Channel(connection, _MAX_MESSAGE_BYTES)
     try:
         connection.connect(f"{layout.SOCKETS}/{layout.CONTROL_SOCKET}")
         channel.send(Hello(protocol.VERSION, f"{os.uname().release} {os.uname().version}"))
         return channel, channel.receive()
-    except (OSError, Broken):
+    except (OSError, ProtocolError):
         channel.close()
         return None
 
 
 def _write(path: str, text: str) -> None:
-    """Whole, since the job may read it at any moment."""
-    draft = f"{path}.{threading.get_ident()}"
-    with open(draft, "wb") as file:
+    """Write atomically, since the job may read the file at any moment."""
+    temp = f"{path}.{threading.get_ident()}"
+    with open(temp, "wb") as file:
         file.write(text.encode())
-    os.replace(draft, path)
+    os.replace(temp, path)

@@ -1,6 +1,6 @@
-"""Read-only parts of the workspace, so that a job hears "no" when it writes, and not afterwards.
+"""Mounts parts of the workspace read-only, so that a forbidden write fails at once.
 
-This is a courtesy: the host checks every change again, and its check is the one that counts.
+This is not a security boundary: the host checks every change again after the job.
 """
 
 import os
@@ -19,7 +19,7 @@ def protect(workspace: Folder, request: Protect) -> Folder:
     """Returns the agent's own view of the workspace, in which all stays writable."""
     view = Folder(_VIEW, workspace.owner)
     if workspace.path == view.path:
-        return view  # The host has repeated itself.
+        return view  # The host retried the request.
     os.makedirs(view.path, exist_ok=True)
     bind(workspace.path, view.path, read_only=False)
     with Cursor(view) as cursor:
@@ -27,7 +27,7 @@ def protect(workspace: Folder, request: Protect) -> Folder:
         read_only |= dict.fromkeys(request.read_only, True)
         if read_only.pop(b"", request.confined):
             bind(view.path, workspace.path, read_only=True)
-        # The writable come first, since to leave one of those out would take a right from the job.
+        # Writable paths are first in the dict, so the cap never drops one that the job needs.
         for path in sorted(list(read_only)[:_MAX_MOUNTS]):  # Outer before inner.
             found = cursor.describe(path)
             # A mount on a link would land wherever that points.
@@ -39,7 +39,7 @@ def protect(workspace: Folder, request: Protect) -> Folder:
 
 def _writable_root(cursor: Cursor, path: bytes) -> bytes:
     """The file or folder that must be writable for the job to write `path`."""
-    with suppress(OSError):  # A file or a link stands where a folder should.
+    with suppress(OSError):  # A parent is a file or a link, not a folder.
         cursor.locate(path, make=True)
     path = path.rstrip(b"/")
     while path:

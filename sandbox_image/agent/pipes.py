@@ -1,14 +1,14 @@
-"""Whether what a download prints is about to be run."""
+"""Detects a download whose output is piped into an interpreter."""
 
 import os
 import time
 from contextlib import suppress
 from functools import lru_cache
 
-from midwatch.sandbox_image.agent import commands, processes, standins
+from midwatch.sandbox_image.agent import commands, processes, shims
 
-_PATIENCE = 2.0
-_LONGEST_SCRIPT = 1024 * 1024
+_STARTUP_TIMEOUT = 2.0
+_MAX_SCRIPT_BYTES = 1024 * 1024
 
 
 def shell_fed_by(pid: int, output: int, argv: list[str]) -> str | None:
@@ -17,20 +17,20 @@ def shell_fed_by(pid: int, output: int, argv: list[str]) -> str | None:
     caller = processes.command(parent)
     if commands.runs_substituted(_script(parent, caller), argv):
         return "a shell"
-    deadline = time.monotonic() + _PATIENCE
-    ahead, seen = _pipes_at(pid, output), {pid}
-    while ahead:
-        for reader, descriptor, command in _readers(ahead.pop(), caller, deadline):
-            if commands.runs_descriptor(typed := standins.stood_for(command), descriptor):
-                return commands.line(typed)
+    deadline = time.monotonic() + _STARTUP_TIMEOUT
+    pending, seen = _pipes_at(pid, output), {pid}
+    while pending:
+        for reader, descriptor, command in _readers(pending.pop(), caller, deadline):
+            if commands.runs_descriptor(typed := shims.real_command(command), descriptor):
+                return commands.command_line(typed)
             if descriptor == 0 and reader not in seen:  # A filter, such as `tee` or `gunzip`.
                 seen.add(reader)
-                ahead += _pipes_at(reader, 1)
+                pending += _pipes_at(reader, 1)
     return None
 
 
 def _readers(pipe: str, caller: list[str], deadline: float) -> list[tuple[int, int, list[str]]]:
-    """Who reads from it, once that is settled."""
+    """The processes that read from the pipe, once they have finished starting."""
     while True:
         readers = [
             (pid, descriptor, processes.command(pid))
@@ -45,12 +45,12 @@ def _readers(pipe: str, caller: list[str], deadline: float) -> list[tuple[int, i
 
 
 def _is_starting(pid: int, command: list[str], caller: list[str]) -> bool:
-    """Whether it is about to become something else, as a stand-in always is.
+    """Whether the process is about to exec another program, as a shim always is.
 
-    A shell starts a pipeline's commands one by one, each as a copy of itself. So the same goes for
-    a busy reader that still looks like the caller.
+    A shell forks itself for each command of a pipeline. So a running reader that still has the
+    caller's command line is about to exec too.
     """
-    if standins.stood_for(command) != command:
+    if shims.real_command(command) != command:
         return True
     return (command == caller or commands.is_launcher(command)) and (
         processes.state_and_parent(pid)[0] != "S" or processes.command(pid) != command
@@ -58,7 +58,7 @@ def _is_starting(pid: int, command: list[str], caller: list[str]) -> bool:
 
 
 def _pipes_at(pid: int, descriptor: int) -> list[str]:
-    """The one that it has open there, unless that is no pipe, or is the job's own output."""
+    """The pipe at this descriptor, if it is a pipe and is not the job's own output."""
     pipe = processes.target(pid, descriptor)
     return [pipe] if pipe.startswith("pipe:") and not _is_job_output(pipe) else []
 
@@ -75,5 +75,5 @@ def _script(pid: int, command: list[str]) -> str:
         with suppress(OSError):
             if os.path.isfile(path := f"/proc/{pid}/fd/{descriptor}"):
                 with open(path, "rb") as script:
-                    text += "\n" + script.read(_LONGEST_SCRIPT).decode(errors="replace")
+                    text += "\n" + script.read(_MAX_SCRIPT_BYTES).decode(errors="replace")
     return text

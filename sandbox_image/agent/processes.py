@@ -9,7 +9,7 @@ def pids() -> list[int]:
 
 
 def descriptors(pid: int) -> dict[int, str]:
-    """What it has open: a path, or the like of `pipe:[12]`."""
+    """The target of each open descriptor: a path, or a name such as `pipe:[12]`."""
     with suppress(OSError):
         return {number: target(pid, number) for number in map(int, os.listdir(f"/proc/{pid}/fd"))}
     return {}

@@ -23,7 +23,7 @@ def receive_all(channel: Channel, folder: Folder) -> None:
             if new.kind == "folder":
                 folders.append(new)
         for each in folders:
-            cursor.stamp(each)
+            cursor.set_metadata(each)
 
 
 def content(channel: Channel) -> Iterator[bytes]:
@@ -31,28 +31,28 @@ def content(channel: Channel) -> Iterator[bytes]:
         yield message.data
 
 
-def send_listing(channel: Channel, folder: Folder, most_bytes: int) -> None:
-    """Every file is read, since a write through `mmap` leaves no other sign."""
-    beat, listing = heartbeat(channel), []
+def send_listing(channel: Channel, folder: Folder, max_bytes: int) -> None:
+    """List and hash the files. All are hashed, since a write through `mmap` changes no metadata."""
+    ping, listing = keepalive_sender(channel), []
     to_hash: dict[bytes, Item] = {}
     with Cursor(folder) as cursor:
         for found in cursor.walk():
             listing.append(found)
             if isinstance(found, Item) and found.kind == "file":
-                most_bytes -= found.size
-                if most_bytes >= 0:
+                max_bytes -= found.size
+                if max_bytes >= 0:
                     to_hash[found.path] = found
-            beat()
-        large = _hashed_beside(folder, [f for f in to_hash.values() if f.size >= _LARGE], beat)
+            ping()
+        large = _hash_in_thread(folder, [f for f in to_hash.values() if f.size >= _LARGE], ping)
         for found in listing:
             if file := to_hash.get(found.path):
-                digest = next(large) if file.size >= _LARGE else sha256(cursor, file, beat)
+                digest = next(large) if file.size >= _LARGE else sha256(cursor, file, ping)
                 found = file._replace(sha256=digest)
             channel.queue(found)
 
 
-def _hashed_beside(folder: Folder, files: list[Item], beat: Callable[[], None]) -> Iterator[bytes]:
-    """Their hashes in order, worked out on another core if there is one."""
+def _hash_in_thread(folder: Folder, files: list[Item], ping: Callable[[], None]) -> Iterator[bytes]:
+    """Yield the files' hashes in order, computed in a background thread."""
     done: SimpleQueue[bytes] = SimpleQueue()
 
     def work() -> None:
@@ -67,7 +67,7 @@ def _hashed_beside(folder: Folder, files: list[Item], beat: Callable[[], None]) 
         while True:
             with suppress(Empty):
                 yield done.get(timeout=1)
-            beat()
+            ping()
 
     if files:
         threading.Thread(target=work, daemon=True).start()
@@ -85,7 +85,7 @@ def send_files(channel: Channel, folder: Folder, paths: list[bytes]) -> None:
                     os.close(file)
 
 
-def sha256(cursor: Cursor, found: Item, beat: Callable[[], None]) -> bytes:
+def sha256(cursor: Cursor, found: Item, ping: Callable[[], None]) -> bytes:
     """Empty if the file has gone."""
     import hashlib  # It loads OpenSSL, which a job without files need not wait for.
 
@@ -95,24 +95,24 @@ def sha256(cursor: Cursor, found: Item, beat: Callable[[], None]) -> bytes:
     try:
         for chunk in _chunks(file, found.size):
             digest.update(chunk)
-            if len(chunk) == CHUNK:  # Small files fill the channel soon enough.
-                beat()
+            if len(chunk) == CHUNK:  # For small files, the listing itself keeps the channel active.
+                ping()
     finally:
         os.close(file)
     return digest.digest()
 
 
-def heartbeat(channel: Channel) -> Callable[[], None]:
-    """A function to call often during long work, so that the host does not take it for death."""
+def keepalive_sender(channel: Channel) -> Callable[[], None]:
+    """A function to call often during long work. It sends `Busy`, so the host does not time out."""
     last = time.monotonic()
 
-    def beat() -> None:
+    def ping() -> None:
         nonlocal last
         if time.monotonic() - last > 1:
             last = time.monotonic()
             channel.send(Busy())
 
-    return beat
+    return ping
 
 
 def _send_file(channel: Channel, path: bytes, file: int, before: os.stat_result) -> None:
@@ -122,8 +122,8 @@ def _send_file(channel: Channel, path: bytes, file: int, before: os.stat_result)
         sent += len(chunk)
         channel.queue(Data(chunk))
     after = os.fstat(file)
-    steady = sent == before.st_size == after.st_size and before.st_mtime_ns == after.st_mtime_ns
-    channel.queue(End(steady))
+    unchanged = sent == before.st_size == after.st_size and before.st_mtime_ns == after.st_mtime_ns
+    channel.queue(End(unchanged))
 
 
 def _chunks(file: int, size: int) -> Iterator[bytes]:

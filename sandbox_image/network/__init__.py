@@ -1,4 +1,4 @@
-"""The sandbox's side of the network: made-up addresses, and a relay to the gateway.
+"""The sandbox's side of the network: synthetic DNS addresses, and a relay to the gateway.
 
 None of this is trusted. It only lets clients that know nothing of a proxy reach the gateway.
 """

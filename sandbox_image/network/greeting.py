@@ -1,4 +1,4 @@
-"""What the relay tells the gateway before the job's own bytes: where to, and under which token."""
+"""The preamble that the relay sends the gateway before the job's bytes: host, port and token."""
 
 import re
 from typing import NamedTuple
@@ -21,12 +21,12 @@ class Greeting(NamedTuple):
 
 def length_after(prefix: bytes) -> int:
     if len(prefix) != PREFIX_SIZE or prefix[0] != VERSION:
-        raise ValueError("not a greeting of this version")
+        raise ValueError("unsupported preamble version")
     return int.from_bytes(prefix[1:], "big")
 
 
 def decode(fields: bytes) -> Greeting:
     match = _FIELDS.fullmatch(fields)
     if not match or int(match[2]) >= 2**16:
-        raise ValueError("a malformed greeting")
+        raise ValueError("malformed preamble")
     return Greeting(match[1].decode(), int(match[2]), match[3].decode())

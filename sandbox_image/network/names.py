@@ -1,4 +1,4 @@
-"""DNS that asks nobody. Each name gets a loopback address of its own, so nothing leaves by it."""
+"""A DNS server with no upstream, so no data leaks by DNS. Each name gets a loopback address."""
 
 import re
 import socket
@@ -9,10 +9,10 @@ _REPLY, _OPCODE, _RECURSE = 0x8000, 0x7800, 0x0100
 _ANSWERED = _REPLY | 0x0480  # Authoritative, and recursion is available.
 _MALFORMED, _NO_SUCH_NAME, _NOT_IMPLEMENTED = 1, 3, 4
 _A_IN = b"\x00\x01\x00\x01"
-# A pointer to the name in the question, its type and class, a minute to live, and four bytes.
+# A pointer to the name in the question, its type and class, a TTL of 60 s, and the data length.
 _RECORD = b"\xc0\x0c" + _A_IN + struct.pack("!IH", 60, 4)
 _LABEL = re.compile(rb"[a-z0-9_-]{1,63}")
-_LONGEST_NAME = 255
+_MAX_NAME_BYTES = 255
 
 _FIRST_ADDRESS = 0x7F800001  # 127.128.0.1, well clear of those that programs pick for themselves.
 _MAX_NAMES = 100_000
@@ -40,7 +40,7 @@ class Names:
         return self._addresses[name]
 
     def answer(self, query: bytes) -> bytes | None:
-        """The reply to a datagram, or None if it deserves none."""
+        """The reply to a datagram, or None if it should be ignored."""
         if len(query) < _HEADER.size:
             return None
         ident, flags, questions, *_ = _HEADER.unpack_from(query)
@@ -68,7 +68,7 @@ def _question(data: bytes) -> tuple[list[bytes], bytes]:
     """The labels of the first question, and its bytes, which are empty if it is malformed."""
     labels: list[bytes] = []
     at = 0
-    while at < min(len(data), _LONGEST_NAME) and data[at] < 64:
+    while at < min(len(data), _MAX_NAME_BYTES) and data[at] < 64:
         if data[at] == 0:
             end = at + 1 + len(_A_IN)
             return labels, data[:end] if end <= len(data) else b""

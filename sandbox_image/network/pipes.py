@@ -1,11 +1,11 @@
-"""Copying between pairs of sockets, on one thread. A system call is dear under gVisor."""
+"""Copies between pairs of sockets on one thread. System calls are expensive under gVisor."""
 
 import select
 import socket
 import struct
 from collections.abc import Callable
 
-_PIECE = 256 * 1024
+_BUFFER_SIZE = 256 * 1024
 _RESET = struct.pack("ii", 1, 0)
 
 
@@ -13,7 +13,7 @@ class Poller:
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._watched: dict[int, tuple[int, Callable[[], None]]] = {}
-        self.buffer = memoryview(bytearray(_PIECE))
+        self.buffer = memoryview(bytearray(_BUFFER_SIZE))
 
     def watch(self, sock: socket.socket, events: int, ready: Callable[[], None]) -> None:
         """Call `ready` on these events from now on; with none, forget the socket."""
@@ -43,28 +43,28 @@ class End:
         self._poller = poller
         self._sock = sock
         self._unsent = unsent
-        self._exhausted = False
+        self._eof = False
 
     def _ready(self) -> None:
         try:
             if self._unsent:
                 self._send(self._unsent)
-            if not self._exhausted and not self.peer._unsent:
+            if not self._eof and not self.peer._unsent:
                 self._receive()
         except OSError:
-            # A reset, so that the job cannot take a cut-off stream for a whole one.
+            # Send a reset, so that the job cannot mistake a truncated stream for a complete one.
             for end in (self, self.peer):
                 end._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
             self._close()
             return
-        if self._exhausted and self.peer._exhausted:
+        if self._eof and self.peer._eof:
             self._close()
         else:
             self.watch()
 
     def watch(self) -> None:
         for end in (self, self.peer):
-            reading = 0 if end._exhausted or end.peer._unsent else select.EPOLLIN
+            reading = 0 if end._eof or end.peer._unsent else select.EPOLLIN
             writing = select.EPOLLOUT if end._unsent else 0
             self._poller.watch(end._sock, reading | writing, end._ready)
 
@@ -76,8 +76,8 @@ class End:
         if size:
             self.peer._send(self._poller.buffer[:size])
         else:
-            self._exhausted = True
-            if not self.peer._exhausted:
+            self._eof = True
+            if not self.peer._eof:
                 self.peer._sock.shutdown(socket.SHUT_WR)
 
     def _send(self, data: bytes | memoryview) -> None:
@@ -86,9 +86,9 @@ class End:
         except BlockingIOError:
             sent = 0
         except BrokenPipeError:
-            # It no longer reads, but what it wrote before that, such as a refusal, must arrive.
+            # This side stopped reading, but what it already sent (a refusal, say) must arrive.
             sent = len(data)
-            self.peer._exhausted = True
+            self.peer._eof = True
         self._unsent = bytes(data[sent:])
 
     def _close(self) -> None:
@@ -97,7 +97,7 @@ class End:
             end._sock.close()
 
 
-def join(poller: Poller, job: socket.socket, gateway: socket.socket, greeting: bytes) -> None:
-    near, far = End(poller, job), End(poller, gateway, greeting)
+def join(poller: Poller, job: socket.socket, gateway: socket.socket, preamble: bytes) -> None:
+    near, far = End(poller, job), End(poller, gateway, preamble)
     near.peer, far.peer = far, near
     near.watch()

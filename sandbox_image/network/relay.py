@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from .greeting import Greeting
-from .names import Names
-from .pipes import Poller, join
+from midwatch.sandbox_image.network.greeting import Greeting
+from midwatch.sandbox_image.network.names import Names
+from midwatch.sandbox_image.network.pipes import Poller, join
 
-_PATIENCE = 120.0  # A worker that restarts is back within this, and the job only sees a delay.
-_REDIAL = 0.05
+_CONNECT_TIMEOUT = 120.0  # Seconds. Covers a worker restart, so the job sees only a delay.
+_RECONNECT_INTERVAL = 0.05
 
 
-class _Caller(NamedTuple):
+class _Client(NamedTuple):
     sock: socket.socket
     host: str
     port: int
@@ -33,14 +33,14 @@ class Network:
         self._names = Names()
         self._poller = Poller()
         self._ports: set[int] = set()
-        self._waiting: deque[_Caller] = deque()
+        self._waiting: deque[_Client] = deque()
         self._resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._resolver.bind(("127.0.0.1", 53))
         self._poller.watch(self._resolver, select.EPOLLIN, self._resolve)
 
     def listen(self, ports: Iterable[int]) -> None:
         for port in set(ports) - self._ports:
-            # Every loopback address leads here, and the one that was dialled tells the name.
+            # This accepts on every loopback address. The destination address identifies the host.
             listener = socket.create_server(("0.0.0.0", port), backlog=1024)
             listener.setblocking(False)
             self._poller.watch(listener, select.EPOLLIN, partial(self._accept, listener))
@@ -48,8 +48,8 @@ class Network:
 
     def serve(self) -> None:
         while True:
-            self._poller.turn(_REDIAL if self._waiting else None)
-            while self._waiting and self._hand_over(self._waiting[0]):
+            self._poller.turn(_RECONNECT_INTERVAL if self._waiting else None)
+            while self._waiting and self._forward(self._waiting[0]):
                 self._waiting.popleft()
 
     def _resolve(self) -> None:
@@ -68,12 +68,12 @@ class Network:
             time.sleep(0.001)  # Out of descriptors, most likely: the listener stays ready.
             return
         if host := self._names.name_at(address):
-            self._waiting.append(_Caller(sock, host, port, time.monotonic()))
+            self._waiting.append(_Client(sock, host, port, time.monotonic()))
         else:
             sock.close()
 
-    def _hand_over(self, caller: _Caller) -> bool:
-        """False if the gateway is away or busy, and the caller should wait for it."""
+    def _forward(self, client: _Client) -> bool:
+        """Connect a client to the gateway. False if the gateway is down or busy: retry later."""
         gateway = None
         try:
             gateway = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -81,12 +81,12 @@ class Network:
         except OSError:
             if gateway:
                 gateway.close()
-            if time.monotonic() - caller.since < _PATIENCE:
+            if time.monotonic() - client.since < _CONNECT_TIMEOUT:
                 return False
-            caller.sock.close()
+            client.sock.close()
         else:
-            greeting = Greeting(caller.host, caller.port, self._token())
-            join(self._poller, caller.sock, gateway, greeting.encode())
+            preamble = Greeting(client.host, client.port, self._token())
+            join(self._poller, client.sock, gateway, preamble.encode())
         return True
 
 
@@ -99,7 +99,7 @@ def start(gateway_socket: str, token: Callable[[], str]) -> Network:
 
 
 def _add_second_address() -> None:
-    """With 127.0.0.1 alone, glibc holds that there is no IPv4, and fails some lookups unasked."""
+    """With only 127.0.0.1, glibc assumes no IPv4, and fails some lookups without a DNS query."""
     new_address, request_to_create, local, loopback = 20, 0x401, 2, 1  # From rtnetlink(7).
     message = struct.pack("BBBBI", socket.AF_INET, 8, 0, 0, loopback)
     message += struct.pack("HH4s", 8, local, socket.inet_aton("127.0.0.2"))

@@ -6,7 +6,7 @@ import pytest
 from midwatch.sandbox import image
 from midwatch.sandbox.registry import Sandboxes
 from midwatch.settings import Settings
-from tests.sandbox.jobs import SHAPE
+from tests.sandbox.jobs import SPEC
 
 
 @pytest.fixture(scope="session")
@@ -37,4 +37,4 @@ def sandboxes(open_host):
 
 @pytest.fixture
 def sandbox(sandboxes):
-    return sandboxes.create(SHAPE)
+    return sandboxes.create(SPEC)

@@ -7,7 +7,7 @@ from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.units import MiB
 from midwatch.sandbox.types import Ask, Exited, Job, Output, SandboxSpec
 
-SHAPE = SandboxSpec("default", 512 * MiB, 1)
+SPEC = SandboxSpec("default", 512 * MiB, 1)
 MTIME = 1_600_000_000_123_456_789
 
 

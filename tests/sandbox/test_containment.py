@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from midwatch.sandbox_image import layout
-from tests.sandbox.jobs import SHAPE, file, follow, run, start
+from tests.sandbox.jobs import SPEC, file, follow, run, start
 
 PROBE = """
 import errno, glob, json, os, socket, sys
@@ -80,7 +80,7 @@ def test_nothing_of_the_hosts_can_be_reached(sandbox, tmp_path, canary):
 
 def test_nothing_of_another_run_can_be_reached(sandboxes, canary):
     places = [f"{folder}/{canary}" for folder in ("/workspace", "/tmp", "/dev/shm", layout.HOME)]
-    earlier, beside = sandboxes.create(SHAPE), sandboxes.create(SHAPE)
+    earlier, beside = sandboxes.create(SPEC), sandboxes.create(SPEC)
     assert run(earlier, f"touch {' '.join(places)}").code == 0
     sandboxes.remove(earlier.id)
     serve = (
@@ -93,7 +93,7 @@ def test_nothing_of_another_run_can_be_reached(sandboxes, canary):
         "dial(('127.0.0.1', 8123))": "ECONNREFUSED",
         f"find_process({canary!r})": "ESRCH",
     }
-    assert probe(sandboxes.create(SHAPE), expected) == expected
+    assert probe(sandboxes.create(SPEC), expected) == expected
 
 
 def test_the_job_cannot_reach_the_agent_become_root_or_change_its_code(sandbox):

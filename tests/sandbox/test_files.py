@@ -48,7 +48,7 @@ for _ in range(25):
     os.mkdir("d" * 200); os.chdir("d" * 200)'
     """
     assert run(sandbox, script).code == 0
-    found = {each.path: each for each in sandbox.list_files(most_bytes=1000)}
+    found = {each.path: each for each in sandbox.list_files(max_bytes=1000)}
     assert found[b"same"] == file(b"same", b"bbbb")[0]
     assert found[b"hard"].sha256 == sha256(b"bbbb")
     assert found[b"mapped"].sha256 == sha256(b"cccc")
@@ -115,7 +115,7 @@ def wait_for(batches, *paths):
     return seen
 
 
-def test_files_come_and_go_while_the_job_runs(sandbox):
+def test_files_sync_both_ways_while_the_job_runs(sandbox):
     given = [file(b"in/a", b"1"), file(b"in/.env", b"1"), file(b"out/mine", b"1")]
     sandbox.send_files("workspace", [*given, file(b"out/open", b"1"), file(b"in/old", b"1")])
     sandbox.protect([b"in/.env"], [b"out"])
@@ -129,18 +129,18 @@ def test_files_come_and_go_while_the_job_runs(sandbox):
     """
     start(sandbox, script)
     follow(sandbox, until=b"ready")
-    one = sha256(b"1")
+    original = sha256(b"1")
     with closing(sandbox.watch()) as batches:
         assert wait_for(batches, b"out/mine") == {b"out/mine"}
 
-        assert not sandbox.replace_file(*file(b"out/mine", b"2"), one)
+        assert not sandbox.replace_file(*file(b"out/mine", b"2"), original)
         assert not sandbox.replace_file(*file(b"out/mine", b"2"), None)
-        assert not sandbox.replace_file(*file(b"out/open", b"2"), one)
+        assert not sandbox.replace_file(*file(b"out/open", b"2"), original)
         assert not sandbox.replace_file(*file(b"out/link/planted", b"2"), None)
-        assert not sandbox.remove_file(b"out/mine", one)
-        assert sandbox.remove_file(b"in/old", one)
-        assert sandbox.replace_file(*file(b"in/a", b"2"), one)
-        assert sandbox.replace_file(*file(b"in/.env", b"3"), one)
+        assert not sandbox.remove_file(b"out/mine", original)
+        assert sandbox.remove_file(b"in/old", original)
+        assert sandbox.replace_file(*file(b"in/a", b"2"), original)
+        assert sandbox.replace_file(*file(b"in/.env", b"3"), original)
         assert sandbox.replace_file(*file(b"in/new/go", b"4"), None)
 
         assert b"out/slow" not in wait_for(batches, b"out/tree/deep/f", b"out/x/y/final")
@@ -152,7 +152,7 @@ def test_files_come_and_go_while_the_job_runs(sandbox):
     assert not [path for path in contents(sandbox) if b"midwatch" in path]
 
 
-def test_a_file_that_changes_while_it_is_read_is_not_passed_off_as_whole(sandbox):
+def test_a_file_that_changes_while_it_is_read_raises_file_changed(sandbox):
     script = """
         head -c 30M /dev/zero > growing; echo steady > after; echo ready
         until [ -e go ]; do sleep .05; done; echo more >> growing; echo grown; sleep 900

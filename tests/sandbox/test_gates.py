@@ -8,7 +8,7 @@ from midwatch.model.task import Gates
 from midwatch.sandbox.types import Ask, Job, Tick
 from midwatch.sandbox_image import layout
 from midwatch.sandbox_image.agent import commands
-from tests.sandbox.jobs import SHAPE, contents, file, follow, run, start
+from tests.sandbox.jobs import SPEC, contents, file, follow, run, start
 
 GET = "curl -s file:///skill/payload"
 PIPED = [
@@ -55,14 +55,14 @@ def test_a_piped_download_is_stopped_every_time(sandbox):
     assert (result.stdout, len(result.asks)) == (b"", 150)
 
 
-def test_stand_ins_along_a_pipeline_do_not_hide_its_shell(sandbox):
+def test_shims_in_a_pipeline_do_not_hide_its_shell(sandbox):
     sandbox.send_files("skill", [file(b"payload", b"echo ran\n")])
     script = f"for n in {{1..20}}; do {GET} | tee /tmp/copy | env sh || true; done"
     result = run(sandbox, script, gates=Gates(commands={"tee -a*": "ask", "env -i*": "ask"}))
     assert (result.stdout, len(result.asks)) == (b"", 20)
 
 
-def test_a_gate_in_the_jobs_own_shell_minds_none_of_its_settings(sandbox):
+def test_a_gate_in_the_jobs_own_shell_works_with_any_shell_options(sandbox):
     script = """
         set -u; readonly gate=a output=b refusal=c; IFS=0123456789
         printf '%s\\n' one | cat; printf 'two\\n'; printf boom || echo "$?"
@@ -81,7 +81,7 @@ def test_a_shell_that_waits_at_a_gate_of_its_own_is_still_a_shell(sandbox):
     assert {next(asks).detail, next(asks).detail} == {"sh -e", f"{GET} | sh -e"}
 
 
-def test_a_stand_in_leaves_the_descriptors_as_they_were(sandbox):
+def test_a_shim_leaves_the_descriptors_unchanged(sandbox):
     script = """
         ls /proc/self/fd | xargs; /bin/ls /proc/self/fd | xargs
         ls /nowhere >&- 2>/dev/null || echo $?
@@ -118,7 +118,7 @@ def test_installs_and_listed_commands_wait_for_the_host(sandbox):
     assert result.stderr == b"midwatch: not tonight\n" * 7
 
 
-def test_by_default_only_a_downloader_is_looked_at_and_a_plain_download_waits_for_nobody(sandbox):
+def test_by_default_only_downloaders_have_shims_and_a_plain_download_is_not_gated(sandbox):
     script = f"""
         ls -A {layout.GATES}; echo "${{BASH_ENV-none}}"
         grep -ls midwatch /usr/lib/python3*/sitecustomize.py || true
@@ -128,23 +128,23 @@ def test_by_default_only_a_downloader_is_looked_at_and_a_plain_download_waits_fo
     assert (result.lines, result.asks) == (["curl", "none", "sandbox", "sandbox"], [])
 
 
-def test_where_everything_is_allowed_nothing_stands_in(sandbox):
+def test_no_shim_is_installed_when_everything_is_allowed(sandbox):
     result = run(sandbox, "type -p curl npm", gates=Gates(pipe_to_shell="allow"))
     assert result.lines == ["/usr/bin/curl", "/usr/bin/npm"]
 
 
-def test_a_question_is_put_again_to_a_new_worker(open_host):
-    def question(sandbox):
+def test_a_pending_gate_request_is_resent_to_a_new_worker(open_host):
+    def next_ask(sandbox):
         return next(event for event in sandbox.events(0) if isinstance(event, Ask))
 
     with closing(open_host()) as first:
-        sandbox = first.create(SHAPE)
+        sandbox = first.create(SPEC)
         sandbox.start(Job(["/bin/echo", "through"], gates=Gates(commands={"echo *": "ask"})))
-        asked = question(sandbox)
+        asked = next_ask(sandbox)
     with closing(open_host()) as second:
         sandbox = second.attach(sandbox.id)
         start(sandbox, "echo a second job")
-        assert question(sandbox) == asked
+        assert next_ask(sandbox) == asked
         sandbox.pause()
         sandbox.answer(asked.id, True)
         sandbox.resume()

@@ -9,7 +9,7 @@ from midwatch.model.errors import Invalid, NotFound, Unavailable
 from midwatch.model.units import MiB
 from midwatch.sandbox import engine, image, runtime
 from midwatch.sandbox.types import SandboxSpec
-from tests.sandbox.jobs import SHAPE, run
+from tests.sandbox.jobs import SPEC, run
 
 
 @pytest.fixture
@@ -61,18 +61,18 @@ def test_an_operators_image_runs_and_a_failed_build_does_not_replace_it(
 
 
 @pytest.mark.parametrize(
-    ("name", "complaint"),
+    ("name", "message"),
     [("default", "Midwatch's own"), ("a/b", "not a valid image name"), ("ok", "no Dockerfile")],
 )
-def test_a_build_that_cannot_work_is_refused(host_settings, tmp_path, name, complaint):
-    with pytest.raises(Invalid, match=complaint):
+def test_a_build_that_cannot_work_is_refused(host_settings, tmp_path, name, message):
+    with pytest.raises(Invalid, match=message):
         image.build(host_settings, name, tmp_path)
 
 
 @pytest.mark.parametrize("overrides", [{"runtime": "runc"}, {"runtime": "absent"}])
 def test_nothing_starts_without_runsc(sandboxes):
     with pytest.raises(Unavailable, match=r"only under gVisor.*apt-get install runsc"):
-        sandboxes.create(SHAPE)
+        sandboxes.create(SPEC)
     assert sandboxes.ids() == []
 
 

@@ -8,11 +8,11 @@ import pytest
 from midwatch.model.errors import SandboxLost
 from midwatch.sandbox.types import Exited, Job, Output, Tick
 from midwatch.sandbox_image.protocol import CHUNK, WINDOW
-from tests.sandbox.jobs import SHAPE, contents, file, follow, run, start
+from tests.sandbox.jobs import SPEC, contents, file, follow, run, start
 from tests.support import eventually
 
 
-def test_a_job_finds_its_tools_and_its_surroundings(sandbox):
+def test_a_job_finds_its_tools_and_its_environment(sandbox):
     sandbox.set_token("first")
     sandbox.send_files("skill", [file(b"bin/hello", b"#!/bin/sh\necho hello\n", 0o700)])
     script = """
@@ -68,13 +68,13 @@ def test_what_a_command_leaves_running_ends_with_it(sandbox):
 
 
 @pytest.mark.parametrize(
-    ("program", "code", "complaint"),
+    ("program", "code", "message"),
     [("no-such-tool", 127, "command not found"), ("/etc/passwd", 126, "Permission denied")],
 )
-def test_a_command_that_cannot_start_is_named(sandbox, program, code, complaint):
+def test_a_command_that_cannot_start_is_named(sandbox, program, code, message):
     sandbox.start(Job([program]))
     result = follow(sandbox)
-    assert (result.code, result.stderr) == (code, f"midwatch: {program}: {complaint}\n".encode())
+    assert (result.code, result.stderr) == (code, f"midwatch: {program}: {message}\n".encode())
 
 
 def test_a_stop_gives_every_process_its_grace_and_then_kills(sandbox):
@@ -121,7 +121,7 @@ def test_output_waits_for_the_host_and_none_is_lost(sandbox):
 
 def test_a_new_worker_takes_over_a_paused_job_which_started_once(open_host):
     first = open_host()
-    sandbox = first.create(SHAPE)
+    sandbox = first.create(SPEC)
     script = "echo one; echo two; until [ -s $MIDWATCH_TOKEN_FILE ]; do sleep .05; done; echo three"
     start(sandbox, script)
     follow(sandbox, until=b"two\n")
@@ -156,8 +156,8 @@ def test_a_new_worker_takes_over_a_paused_job_which_started_once(open_host):
 
 
 @pytest.mark.parametrize("overrides", [{"host_grace": "0.2s"}])
-def test_a_guest_ends_itself_after_a_long_silence(sandbox):
+def test_a_guest_exits_when_the_host_is_unreachable_for_too_long(sandbox):
     start(sandbox, "sleep 900")
     sandbox.detach()
     eventually(lambda: not sandbox.alive())
-    assert sandbox.container.last_words() == "The host has been silent for too long."
+    assert sandbox.container.last_log_line() == "Timed out waiting for the host."

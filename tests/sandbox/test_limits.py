@@ -32,7 +32,7 @@ def test_the_host_measures_the_disk_without_root_and_without_the_guest(sandbox, 
     monkeypatch.setattr(sandbox, "_claimed_disk", 0)  # As if the guest lied.
     eventually(lambda: sandbox.disk_used() >= 2200 * MiB - GiB)
     monkeypatch.setattr(sandbox.container, "_upper", None)  # As if the worker were not root.
-    assert 2200 * MiB - GiB <= sandbox.container.least_disk_used() <= 2200 * MiB
+    assert 2200 * MiB - GiB <= sandbox.container.min_disk_used() <= 2200 * MiB
 
 
 @pytest.mark.parametrize("overrides", [{"max_processes": 32}])

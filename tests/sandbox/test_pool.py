@@ -12,7 +12,7 @@ from midwatch.sandbox.container import Container
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import SandboxSpec
 from midwatch.worker.pool import Pool
-from tests.sandbox.jobs import SHAPE, run
+from tests.sandbox.jobs import SPEC, run
 from tests.support import eventually
 
 
@@ -20,15 +20,15 @@ from tests.support import eventually
 def test_it_refills_with_new_sandboxes_and_hands_out_no_dead_one(sandboxes, host_settings):
     with closing(Pool(sandboxes, host_settings)) as pool:
         assert sandboxes.ids() == []
-        cold = pool.take(SHAPE)
+        cold = pool.take(SPEC)
         (waiting,) = eventually(pool.idle_ids)
-        warm = pool.take(SHAPE)
+        warm = pool.take(SPEC)
         assert warm.id == waiting != cold.id
         assert run(warm, "echo warm").stdout == b"warm\n"
 
         (dead,) = eventually(pool.idle_ids)
         sandboxes.attach(dead).container.remove()
-        fresh = pool.take(SHAPE)
+        fresh = pool.take(SPEC)
         assert fresh.id not in (cold.id, warm.id, dead)
         assert fresh.alive()
     assert sandboxes.ids() == sorted([cold.id, warm.id, fresh.id])
@@ -48,7 +48,7 @@ def test_it_warms_for_what_is_due_within_its_caps_and_then_empties(sandboxes, ho
 def test_one_core_keeps_two_warm_whatever_the_size(sandboxes, host_settings, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
     with closing(Pool(sandboxes, host_settings, linger=2)) as pool:
-        eventually(lambda: pool.expect([SHAPE] * 8) or len(pool.idle_ids()) == 2)
+        eventually(lambda: pool.expect([SPEC] * 8) or len(pool.idle_ids()) == 2)
         seen = set()
         eventually(lambda: seen.update(ids := sandboxes.ids()) or not ids)
         assert len(seen) == 2
@@ -56,7 +56,7 @@ def test_one_core_keeps_two_warm_whatever_the_size(sandboxes, host_settings, mon
 
 def test_a_burst_of_sandboxes_starts_two_to_a_core(open_host, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: {0})
-    monkeypatch.setattr(start_limiter, "_LONGEST", 600)
+    monkeypatch.setattr(start_limiter, "_SLOT_TIMEOUT", 600)
     starting, counts, start, wait_ready = set(), [], Container.start, Sandbox.wait_ready
 
     def begin(container, *arguments):
@@ -71,14 +71,14 @@ def test_a_burst_of_sandboxes_starts_two_to_a_core(open_host, monkeypatch):
     monkeypatch.setattr(Container, "start", begin)
     monkeypatch.setattr(Sandbox, "wait_ready", end)
     with closing(open_host()) as sandboxes, ThreadPoolExecutor(5) as threads:
-        assert all(each.alive() for each in threads.map(sandboxes.create, [SHAPE] * 5))
+        assert all(each.alive() for each in threads.map(sandboxes.create, [SPEC] * 5))
     assert max(counts) == 2
 
 
-def test_starts_that_hang_do_not_keep_their_turns(open_host, monkeypatch):
+def test_starts_that_hang_release_their_slots(open_host, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: {0})
-    monkeypatch.setattr(start_limiter, "_LONGEST", 0.1)
+    monkeypatch.setattr(start_limiter, "_SLOT_TIMEOUT", 0.1)
     with closing(open_host()) as sandboxes, ThreadPoolExecutor() as threads, ExitStack() as hung:
         for _ in range(2):
-            hung.enter_context(sandboxes._turns.one())
-        assert threads.submit(sandboxes.create, SHAPE).result(60).alive()
+            hung.enter_context(sandboxes._start_limiter.slot())
+        assert threads.submit(sandboxes.create, SPEC).result(60).alive()

@@ -1,4 +1,4 @@
-"""The host against a guest that lies, and against one that sends noise."""
+"""The host against a guest that sends invalid messages or random bytes."""
 
 import socket
 import threading
@@ -74,34 +74,34 @@ BAD_PATHS = [b"", b"/etc/passwd", b"../x", b"a/../../x", b"./a", b"a//b", b"a\0b
 
 
 @pytest.mark.parametrize(
-    ("request_", "reply", "complaint"),
+    ("request_", "reply", "message"),
     [
-        *((listing, [a_file(path)], "impossible path") for path in BAD_PATHS),
-        (listing, [Skipped(b"../x", "fifo")], "impossible path"),
-        (watching, [protocol.Finished([b"../x"])], "impossible path"),
-        (listing, [a_file(size=-1)], "impossible file"),
-        (listing, [a_file(mode=0o4755)], "impossible file"),
-        (listing, [a_file(mtime_ns=2**63)], "impossible file"),
-        (listing, [a_file(kind="device")], "impossible file"),
-        (listing, [a_file(sha256=b"short")], "impossible file"),
-        (listing, [a_file(), a_file()], "no tree"),
-        (listing, [a_file(b"missing/a")], "no tree"),
-        (listing, [Item(b"l", "link", 0o777, 0, target=b"/"), a_file(b"l/a")], "no tree"),
+        *((listing, [a_file(path)], "invalid path") for path in BAD_PATHS),
+        (listing, [Skipped(b"../x", "fifo")], "invalid path"),
+        (watching, [protocol.Finished([b"../x"])], "invalid path"),
+        (listing, [a_file(size=-1)], "invalid file"),
+        (listing, [a_file(mode=0o4755)], "invalid file"),
+        (listing, [a_file(mtime_ns=2**63)], "invalid file"),
+        (listing, [a_file(kind="device")], "invalid file"),
+        (listing, [a_file(sha256=b"short")], "invalid file"),
+        (listing, [a_file(), a_file()], "not form a tree"),
+        (listing, [a_file(b"missing/a")], "not form a tree"),
+        (listing, [Item(b"l", "link", 0o777, 0, target=b"/"), a_file(b"l/a")], "not form a tree"),
         (reading, [a_file(b"other"), Data(b"x"), End()], "not asked for"),
         (reading, [a_file(), Data(b"x"), End()] * 2, "not asked for"),
-        (reading, [a_file(), Data(b"xx"), End()], "another size"),
-        (reading, [a_file(), End()], "another size"),
-        (following, [protocol.Output(3, b"x")], "impossible Output"),
-        (following, [protocol.Usage(-1)], "impossible Usage"),
-        (following, [protocol.Exited(2**40)], "impossible Exited"),
+        (reading, [a_file(), Data(b"xx"), End()], "size differs"),
+        (reading, [a_file(), End()], "size differs"),
+        (following, [protocol.Output(3, b"x")], "invalid Output"),
+        (following, [protocol.Usage(-1)], "invalid Usage"),
+        (following, [protocol.Exited(2**40)], "invalid Exited"),
         (following, [protocol.Ask(1, "bulk_delete", "", [])], "unknown gate"),
-        (following, [protocol.Ask(1, "install", "", [])] * 2, "impossible Ask"),
-        (following, [protocol.Ask(protocol.MAX_ASKS + 1, "install", "", [])], "impossible Ask"),
+        (following, [protocol.Ask(1, "install", "", [])] * 2, "invalid Ask"),
+        (following, [protocol.Ask(protocol.MAX_ASKS + 1, "install", "", [])], "invalid Ask"),
         (following, [protocol.Failed("\x1b[2J")], r"failed \(\\x1b\[2J\)"),
     ],
 )
-def test_a_lie_loses_the_sandbox(guest, request_, reply, complaint):
-    with guest([*reply, Done()]) as sandbox, pytest.raises(SandboxLost, match=complaint):
+def test_an_invalid_reply_loses_the_sandbox(guest, request_, reply, message):
+    with guest([*reply, Done()]) as sandbox, pytest.raises(SandboxLost, match=message):
         request_(sandbox)
 
 
@@ -117,20 +117,23 @@ def test_another_version_is_refused(guest):
 
 
 @pytest.mark.parametrize("hello", [HELLO, b""])
-def test_a_silent_guest_is_given_up(guest, monkeypatch, hello):
-    monkeypatch.setattr(control_channel, "_SILENCE", 0.2)
-    with guest(b"", hello, hang_up=False) as sandbox, pytest.raises(SandboxLost, match="silent"):
+def test_an_unresponsive_guest_times_out(guest, monkeypatch, hello):
+    monkeypatch.setattr(control_channel, "_RESPONSE_TIMEOUT", 0.2)
+    with (
+        guest(b"", hello, hang_up=False) as sandbox,
+        pytest.raises(SandboxLost, match="stopped responding"),
+    ):
         listing(sandbox)
 
 
-def test_a_guest_cannot_put_off_a_stop_by_seeming_busy(guest, monkeypatch):
-    monkeypatch.setattr(control_channel, "_SILENCE", 0)
+def test_a_guest_cannot_delay_a_stop_with_busy_messages(guest, monkeypatch):
+    monkeypatch.setattr(control_channel, "_RESPONSE_TIMEOUT", 0)
     busy = [*[protocol.Busy()] * 1000, Done()]
-    with guest(busy) as sandbox, pytest.raises(SandboxLost, match="silent"):
+    with guest(busy) as sandbox, pytest.raises(SandboxLost, match="stopped responding"):
         sandbox.stop_job(0)
 
 
-def test_a_question_cannot_carry_the_token_or_drive_a_terminal(guest):
+def test_a_gate_request_has_its_token_redacted_and_control_characters_escaped(guest):
     detail = "curl -H eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJ4In0.c2ln-_ \x1b[2J"
     with guest([protocol.Ask(1, "command", detail, []), protocol.Exited(0)]) as sandbox:
         assert Ask(1, "command", r"curl -H [token] \x1b[2J") in following(sandbox)
@@ -147,7 +150,7 @@ MESSAGES = st.one_of(
     st.builds(kind, *(_FIELDS[field] for field in kind.__annotations__.values()))
     for kind in get_args(protocol.Message)
 )
-HONEST = st.sampled_from(
+VALID = st.sampled_from(
     [
         (listing, [Item(b"d", "folder", 0o755, 0), a_file(b"d/a"), Skipped(b"p", "fifo"), Done()]),
         (reading, [a_file(), Data(b"x"), End(), a_file(b"b", size=0), End(), Done()]),
@@ -159,7 +162,7 @@ HONEST = st.sampled_from(
 
 @SEEDED
 @given(st.lists(MESSAGES, max_size=5), st.integers(1, 40))
-def test_messages_survive_the_wire_however_it_cuts_them(messages, piece):
+def test_messages_decode_however_the_stream_is_split(messages, piece):
     data = b"".join(map(encode, messages))
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
 
@@ -176,12 +179,12 @@ def test_messages_survive_the_wire_however_it_cuts_them(messages, piece):
 
 @SEEDED
 @given(
-    HONEST,
+    VALID,
     st.lists(st.tuples(st.integers(0, 5), MESSAGES), max_size=2),
     st.lists(st.tuples(st.integers(0, 150), st.binary(max_size=3)), max_size=2),
 )
-def test_a_mangled_reply_gives_sound_values_or_loses_the_sandbox(guest, honest, extras, flips):
-    request, reply = honest[0], list(honest[1])
+def test_a_corrupted_reply_gives_valid_values_or_loses_the_sandbox(guest, valid, extras, flips):
+    request, reply = valid[0], list(valid[1])
     for at, message in extras:
         reply.insert(at, message)
     data = bytearray(b"".join(map(encode, reply)))

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from midwatch.sandbox.trace import summary
-from midwatch.sandbox.trace.arguments import outline
+from midwatch.sandbox.trace.arguments import redact
 from tests.sandbox.jobs import file, run
 
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJ4In0.c2ln"
@@ -26,9 +26,9 @@ def test_the_trace_tells_what_the_job_did_and_nothing_of_its_environment(sandbox
     sandbox.send_files("workspace", [file(b"old"), file(b"input")])
     sandbox.send_files("skill", [file(b"job.sh", SCRIPT)])
     assert run(sandbox, "exec bash /skill/job.sh", env={"PRIVATE": "canary"}).code == 0
-    notes = sandbox.trace(last=True)
-    told = [(kind, *(v for k, v in detail.items() if k != "pid")) for kind, detail in notes]
-    assert told[1:-1] == [
+    entries = sandbox.trace(last=True)
+    recorded = [(kind, *(v for k, v in detail.items() if k != "pid")) for kind, detail in entries]
+    assert recorded[1:-1] == [
         ("syscall.exec", "/usr/bin/bash", "bash /skill/job.sh"),
         ("syscall.exec", "/usr/bin/mkdir", "mkdir out"),
         ("syscall.write", "bash", "/workspace/out/report"),
@@ -40,24 +40,24 @@ def test_the_trace_tells_what_the_job_did_and_nothing_of_its_environment(sandbox
         ("syscall.exec", "/usr/bin/true", "/usr/bin/true …"),
     ]
     totals = {"programs": 7, "connections": 1, "writes": 3, "removals": 1}
-    assert notes[-1] == ("syscall.totals", {**totals, "unlisted": 1, "dropped": 0})
-    assert "canary" not in repr(notes)
-    assert sandbox.trace(stored=len(notes)) == []
+    assert entries[-1] == ("syscall.totals", {**totals, "unlisted": 1, "dropped": 0})
+    assert "canary" not in repr(entries)
+    assert sandbox.trace(stored=len(entries)) == []
 
 
 def test_a_chatty_job_is_counted_and_not_listed(sandbox):
     assert run(sandbox, "for n in {1..2000}; do : > $n; done").code == 0
-    *notes, (_, totals) = sandbox.trace(last=True)
-    most = summary.MOST["workspace"]
-    assert len(notes) == 1 + most
+    *entries, (_, totals) = sandbox.trace(last=True)
+    most = summary.LIMITS["workspace"]
+    assert len(entries) == 1 + most
     assert (totals["writes"], totals["unlisted"], totals["dropped"]) == (2000, 2000 - most, 0)
 
 
 @pytest.mark.parametrize("overrides", [{"trace": "all"}])
 def test_a_setting_records_every_call(sandbox):
     assert run(sandbox, "cd /no/such/place || umask 77").code == 0
-    *notes, (_, totals) = sandbox.trace(last=True)
-    calls = [call.split(" ", 1)[1] for _, detail in notes for call in detail.get("calls", ())]
+    *entries, (_, totals) = sandbox.trace(last=True)
+    calls = [call.split(" ", 1)[1] for _, detail in entries for call in detail.get("calls", ())]
     assert "chdir = ENOENT" in calls
     assert sum(totals["calls"].values()) == len(calls)
 
@@ -66,8 +66,8 @@ def test_what_gvisor_could_not_send_is_reported_as_dropped(sandbox):
     # The environment is part of the message, which then does not fit the socket.
     script = "printf -v x %100000s; A=$x B=$x C=$x /usr/bin/true; : > after"
     assert run(sandbox, script).code == 0
-    *notes, (_, totals) = sandbox.trace(last=True)
-    assert [kind for kind, _ in notes] == ["syscall.exec", "syscall.write"]
+    *entries, (_, totals) = sandbox.trace(last=True)
+    assert [kind for kind, _ in entries] == ["syscall.exec", "syscall.write"]
     assert (totals["programs"], totals["dropped"]) == (2, 1)
 
 
@@ -87,4 +87,4 @@ def test_what_gvisor_could_not_send_is_reported_as_dropped(sandbox):
     ],
 )
 def test_a_command_is_recorded_without_what_could_be_data(line, kept):
-    assert outline(shlex.split(line)) == (kept or line)
+    assert redact(shlex.split(line)) == (kept or line)

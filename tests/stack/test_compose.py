@@ -60,8 +60,8 @@ def test_each_service_is_pinned_checked_and_published_only_on_loopback():
 def images(dockerd, tmp_path):
     """Docker keeps the layers, so only the first test run waits for packages."""
     image.ensure(Settings(**dockerd.settings))
-    stand_ins = shutil.copytree(Path(__file__).with_name("compose"), tmp_path / "stand-ins")
-    shutil.copy(ssl.get_default_verify_paths().cafile, stand_ins / "authorities.pem")
+    substitutes = shutil.copytree(Path(__file__).with_name("compose"), tmp_path / "substitutes")
+    shutil.copy(ssl.get_default_verify_paths().cafile, substitutes / "authorities.pem")
     with closing(docker.APIClient(dockerd.docker_host, timeout=900)) as api:
 
         def build(folder, dockerfile, target, base):
@@ -74,8 +74,8 @@ def images(dockerd, tmp_path):
             return tag
 
         debian = services.packages_tag(api)
-        python = build(stand_ins, "Dockerfile", "python", debian)
-        built = {"POSTGRES_IMAGE": build(stand_ins, "Dockerfile", "postgres", debian)}
+        python = build(substitutes, "Dockerfile", "python", debian)
+        built = {"POSTGRES_IMAGE": build(substitutes, "Dockerfile", "postgres", debian)}
         for target in ("minio", "temporal", "midwatch"):
             built[f"{target.upper()}_IMAGE"] = build(ROOT, "deploy/Dockerfile", target, python)
         yield built

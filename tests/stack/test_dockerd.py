@@ -11,7 +11,7 @@ def test_the_private_dockerd_spares_the_bridge_of_the_users_docker(tmp_path):
     dockerd.configure()
     # A network of its own stands for a machine on which Docker already runs.
     machine = ["unshare", "--net", "sh", "-c", 'ip link add docker0 type bridge && "$@"', "-"]
-    subprocess.run(system.as_root([*machine, *dockerd.keeper_command]), check=True)
+    subprocess.run(system.as_root([*machine, *dockerd.supervisor_command]), check=True)
     try:
         dockerd.wait_ready()
         assert "docker0:" in Path(f"/proc/{dockerd.pid}/net/dev").read_text()

@@ -62,7 +62,7 @@ def test_the_demo_writes_a_report_under_gvisor_and_shows_in_metrics_and_logs(sta
     assert {"provision", "execute", "settle"} <= steps
 
 
-def test_doctor_passes_a_sound_stack_and_gives_the_fix_for_each_fault(stack, tmp_path):
+def test_doctor_passes_a_healthy_stack_and_gives_the_fix_for_each_fault(stack, tmp_path):
     def faults(**env):
         checks = stack.cli("doctor", json=True, code=1, env=env)
         return {check["part"]: check["detail"] for check in checks if not check["ok"]}
@@ -78,7 +78,7 @@ def test_doctor_passes_a_sound_stack_and_gives_the_fix_for_each_fault(stack, tmp
 
 @pytest.fixture
 def own(second_dockerd, tmp_path):
-    """A stack with a dockerd of its own, in a home whose path no socket address could hold."""
+    """A stack with its own dockerd, in a home whose path is too long for a unix socket."""
     home = tmp_path / ("a long name, with spaces " * 4).strip() / "home"
     home.mkdir(parents=True)
     with Stack(home, **services.embedded(second_dockerd), pool_size=1) as own:

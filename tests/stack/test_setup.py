@@ -34,17 +34,17 @@ def test_backports_come_from_the_machines_own_debian_mirror_and_only_once():
 
 
 def test_ports_and_credentials_last_and_differ_between_homes(tmp_path):
-    first = layout.arrange(Settings(home=tmp_path / "a")).kept
-    assert layout.arrange(Settings(home=tmp_path / "a")).kept == first
+    first = layout.arrange(Settings(home=tmp_path / "a")).saved
+    assert layout.arrange(Settings(home=tmp_path / "a")).saved == first
     assert Settings(home=tmp_path / "a").s3_url == first["s3_url"]
-    second = layout.arrange(Settings(home=tmp_path / "b")).kept
+    second = layout.arrange(Settings(home=tmp_path / "b")).saved
     assert all(second[name] != first[name] for name in ("s3_secret_key", "docker_host"))
 
 
-def test_the_kept_settings_survive_an_editor_and_damage_is_explained(tmp_path):
-    kept, path = layout.arrange(Settings(home=tmp_path)).kept, tmp_path / "stack.toml"
+def test_saved_settings_survive_an_editor_and_damage_is_explained(tmp_path):
+    saved, path = layout.arrange(Settings(home=tmp_path)).saved, tmp_path / "stack.toml"
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert layout.read(tmp_path).kept == kept
+    assert layout.read(tmp_path).saved == saved
     path.write_text("listen = ")
     with pytest.raises(Invalid, match="remove it"):
         layout.read(tmp_path)
@@ -77,7 +77,7 @@ def test_restarts_slow_down_while_a_part_keeps_dying_and_recover_after():
     assert backoff.allows(1000.25)
 
 
-def test_a_part_that_cannot_start_is_reported_with_its_last_words(tmp_path):
+def test_a_part_that_cannot_start_is_reported_with_its_last_log_line(tmp_path):
     argv = [sys.executable, "-c", "raise SystemExit('The disk is full.')"]
     part = Part("s3", argv, tmp_path / "log", ready=lambda: False)
     part.start()
@@ -85,7 +85,7 @@ def test_a_part_that_cannot_start_is_reported_with_its_last_words(tmp_path):
         part.wait_ready()
 
 
-def test_a_long_log_is_cut_while_its_writer_goes_on(tmp_path):
+def test_a_long_log_is_rotated_while_its_writer_keeps_it_open(tmp_path):
     log = tmp_path / "worker.log"
     with open(log, "ab", buffering=0) as writer:
         writer.write(b"old line\n")
@@ -107,8 +107,8 @@ def test_systemd_accepts_the_units_of_a_home_with_an_awkward_name(tmp_path, monk
     verified = subprocess.run(argv, capture_output=True, text=True)
     assert verified.returncode == 0
     assert "midwatch" not in verified.stderr
-    keeper, stack = units.values()
-    assert f'"{tmp_path}/100%% \\"my\\" $$HOME/docker"' in keeper
+    dockerd_unit, stack = units.values()
+    assert f'"{tmp_path}/100%% \\"my\\" $$HOME/docker"' in dockerd_unit
     assert f'"MIDWATCH_HOME={tmp_path}/100%% \\"my\\" $HOME"' in stack
 
 

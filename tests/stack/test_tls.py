@@ -1,4 +1,4 @@
-"""Temporal and S3 over TLS: the real servers, each behind a front that ends it."""
+"""Temporal and S3 over TLS: the real servers, each behind a TLS-terminating proxy."""
 
 import ssl
 from contextlib import closing
@@ -21,7 +21,7 @@ def authority(tmp_path):
 
 
 @pytest.fixture
-def front(authority):
+def proxy(authority):
     with closing(Host("localhost", authority)) as host:
         host.address = f"localhost:{host.sockets[443].getsockname()[1]}"
         yield host
@@ -31,40 +31,40 @@ def changed(settings, **values):
     return Settings(**settings.model_dump() | values)
 
 
-def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(ctx, front, authority):
+def test_s3_is_reached_in_its_region_if_its_certificate_is_trusted(ctx, proxy, authority):
     ctx.bucket.put("greeting", b"hello")
-    heard = []
-    front.forward(port_of(ctx.settings.s3_url), overhear=heard.append)
-    secure = changed(ctx.settings, s3_url=f"https://{front.address}", s3_region="eu-north-1")
+    captured = []
+    proxy.forward(port_of(ctx.settings.s3_url), on_data=captured.append)
+    secure = changed(ctx.settings, s3_url=f"https://{proxy.address}", s3_region="eu-north-1")
 
     with closing(Bucket(secure)) as bucket, pytest.raises(Unavailable):
         bucket.get("greeting")
-    assert heard == []
+    assert captured == []
     with closing(Bucket(changed(secure, s3_ca_file=authority.file))) as bucket:
         assert bucket.get("greeting") == b"hello"
-    assert b"%2Feu-north-1%2Fs3%2Faws4_request" in heard[0]
+    assert b"%2Feu-north-1%2Fs3%2Faws4_request" in captured[0]
 
 
 def test_temporal_is_reached_with_a_client_certificate_and_a_key_never_goes_in_the_clear(
-    temporal, ctx, front, authority
+    temporal, ctx, proxy, authority
 ):
     def version(**values):
-        with closing(Temporal(changed(ctx.settings, **values), ctx.keyring)) as line:
+        with closing(Temporal(changed(ctx.settings, **values), ctx.keyring)) as client:
             ask = GetSystemInfoRequest()
-            return line.call(lambda c: c.workflow_service.get_system_info(ask), 10).server_version
+            return client.call(lambda c: c.workflow_service.get_system_info(ask), 10).server_version
 
-    front.tls.set_alpn_protocols(["h2"])
-    front.tls.load_verify_locations(authority.file)
-    front.tls.verify_mode = ssl.CERT_REQUIRED
-    front.forward(port_of(temporal.temporal_address))
+    proxy.tls.set_alpn_protocols(["h2"])
+    proxy.tls.load_verify_locations(authority.file)
+    proxy.tls.verify_mode = ssl.CERT_REQUIRED
+    proxy.forward(port_of(temporal.temporal_address))
     own = authority.issue("worker.test")
-    trusting = {"temporal_address": front.address, "temporal_ca_file": authority.file}
-    proving = {"temporal_cert_file": own, "temporal_key_file": own, "temporal_api_key": "key"}
+    trusting = {"temporal_address": proxy.address, "temporal_ca_file": authority.file}
+    credentials = {"temporal_cert_file": own, "temporal_key_file": own, "temporal_api_key": "key"}
 
-    assert version(**trusting, **proving) == version()
+    assert version(**trusting, **credentials) == version()
     for lacking in (
         trusting,
-        {"temporal_address": front.address, **proving},
+        {"temporal_address": proxy.address, **credentials},
         {"temporal_api_key": "key"},
     ):
         with pytest.raises(Unavailable):

@@ -28,21 +28,21 @@ class Cli:
         Gives the finished process, or with `json` what it printed.
         """
         __tracebackhide__ = True
-        words = [word if isinstance(word, bytes) else str(word) for word in arguments]
+        args = [arg if isinstance(arg, bytes) else str(arg) for arg in arguments]
         if json:
-            words.insert(words.index("--") if "--" in words else len(words), "--json")
+            args.insert(args.index("--") if "--" in args else len(args), "--json")
         given = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
         defaults = {"cwd": self.folder, "text": True, "timeout": 240, **given}
         done = subprocess.run(
-            [self.program, *words], env=self._env(env), capture_output=True, **defaults | options
+            [self.program, *args], env=self._env(env), capture_output=True, **defaults | options
         )
         assert code in (None, done.returncode), (
-            f"midwatch {words} exited {done.returncode}\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
+            f"midwatch {args} exited {done.returncode}\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
         )
         return json_format.loads(done.stdout) if json else done
 
     def start(self, *arguments, env=None, **options):
-        """A command that goes on meanwhile. Use it in a `with`."""
+        """Start a command in the background. Use it in a `with`."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults = {"cwd": self.folder, "text": True, **pipes}
         argv = [self.program, *map(str, arguments)]

@@ -1,4 +1,4 @@
-"""Looking at a run from behind the API."""
+"""Inspects a run directly in the database, Temporal and dockerd."""
 
 import sqlalchemy as sa
 

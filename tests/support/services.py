@@ -80,7 +80,7 @@ def embedded(dockerd):
 
 
 def copy_image(source, target):
-    """Spare `target` the minutes that building the image's packages takes."""
+    """Copy the base image to `target`, which would take minutes to build it."""
     image.ensure(Settings(**source.settings))
     with (
         closing(docker.APIClient(source.docker_host, timeout=600)) as theirs,

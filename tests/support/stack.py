@@ -106,7 +106,7 @@ class Stack:
         pids = [status["supervisor_pid"], *filter(None, status["pids"].values())]
         if own_docker := bool(status["data_dirs"]["docker"]):
             dockerd = layout.dockerd_of(self.settings)
-            pids = [dockerd.keeper_pid, *pids, *processes_in(dockerd.run_folder)]
+            pids = [dockerd.supervisor_pid, *pids, *processes_in(dockerd.run_folder)]
         _kill(pids, signal.SIGKILL, root=own_docker)
         eventually(lambda: not any(map(command_of, pids)))
 

@@ -75,12 +75,12 @@ class Host:
         """
         return self.serve_tcp(lambda peer: _Http(peer, self.requests, answer), port)
 
-    def forward(self, local_port, port=443, overhear=lambda data: None):
-        """Stand in front of another server on loopback, ending TLS on 443."""
+    def forward(self, local_port, port=443, on_data=lambda data: None):
+        """Proxy to another server on loopback, terminating TLS on 443."""
 
         def relay(peer):
-            with socket.create_connection((LOOPBACK, local_port)) as behind:
-                _relay(peer, behind, overhear)
+            with socket.create_connection((LOOPBACK, local_port)) as backend:
+                _relay(peer, backend, on_data)
 
         return self.serve_tcp(relay, port)
 
@@ -89,7 +89,7 @@ class Host:
         listener, tls = self.sockets[port], self.tls if port == 443 else None
         listener.listen(256)
 
-        def converse(peer):
+        def serve_connection(peer):
             with suppress(OSError), ExitStack() as exits:
                 exits.enter_context(peer).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 handle(exits.enter_context(tls.wrap_socket(peer, True)) if tls else peer)
@@ -97,7 +97,7 @@ class Host:
         def accept():
             with suppress(OSError):
                 while True:
-                    threading.Thread(target=converse, args=listener.accept()[:1]).start()
+                    threading.Thread(target=serve_connection, args=listener.accept()[:1]).start()
 
         threading.Thread(target=accept, daemon=True).start()
         return self
@@ -109,14 +109,14 @@ class Host:
             listener.close()
 
 
-def _relay(one, other, overhear):
+def _relay(one, other, on_data):
     ends = {one: other, other: one}
     while True:
         for source in select.select(ends, [], [])[0]:
-            # More than a TLS record holds, so that nothing stays unseen in its buffer.
+            # Larger than a TLS record, so no data stays in the TLS buffer where select misses it.
             if not (data := source.recv(65536)):
                 return
-            overhear(data)
+            on_data(data)
             ends[source].sendall(data)
 
 

@@ -19,7 +19,7 @@ _ALL_CALLS = range(512)
 _Field = descriptor_pb2.FieldDescriptorProto
 _NUMBER, _BYTES = _Field.TYPE_INT64, _Field.TYPE_BYTES
 _CALL = {"context": (1, "Context"), "exit": (2, "Exit")}
-# Only the fields that are read. An environment is in none of them, and so is never decoded.
+# Only the fields that are used. The process environment is left out, so it is never decoded.
 _MESSAGES: dict[str, dict[str, tuple[int, Any]]] = {
     "Context": {"pid": (4, _NUMBER), "container": (6, _BYTES), "cwd": (8, _BYTES)},
     "Exit": {"result": (1, _NUMBER), "errno": (2, _NUMBER)},
@@ -35,19 +35,19 @@ def session(level: str, endpoint: str = "") -> dict[str, object]:
     """What runsc reads through --pod-init-config as a sandbox starts."""
     if level == "off":
         return NO_TRACE
-    who, where = {"context_fields": ["group_id"]}, {"context_fields": ["group_id", "cwd"]}
+    pid, cwd = {"context_fields": ["group_id"]}, {"context_fields": ["group_id", "cwd"]}
     numbers = _ALL_CALLS if level == "all" else sorted(EXECS | REMOVALS)
     points = [
         {"name": "container/start", "context_fields": ["container_id"]},
-        {"name": "sentry/execve", **who},
-        {"name": "syscall/connect/exit", **who},
-        {"name": "syscall/creat/exit", **where},
-        {"name": "syscall/open/exit", **where},
-        {"name": "syscall/openat/exit", "optional_fields": ["fd_path"], **where},
+        {"name": "sentry/execve", **pid},
+        {"name": "syscall/connect/exit", **pid},
+        {"name": "syscall/creat/exit", **cwd},
+        {"name": "syscall/open/exit", **cwd},
+        {"name": "syscall/openat/exit", "optional_fields": ["fd_path"], **cwd},
         # gVisor gives a numbered call's exit the context that was asked for on its entry.
-        *({"name": f"syscall/sysno/{n}/{at}", **who} for n in numbers for at in ("enter", "exit")),
+        *({"name": f"syscall/sysno/{n}/{at}", **pid} for n in numbers for at in ("enter", "exit")),
     ]
-    # A call waits about a fifth of a second for a reader that is behind, and is then dropped.
+    # If the reader lags, a system call waits about 0.2 s, and then its event is dropped.
     config = {"endpoint": endpoint, "retries": 28}
     sink = {"name": "remote", "config": config, "ignore_setup_error": True}
     return {

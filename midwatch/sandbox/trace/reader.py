@@ -1,8 +1,8 @@
 """The process that reads the traces of a host's sandboxes.
 
-It stands apart from the worker for two reasons. gVisor never redials, so a reader that died with
-the worker would leave the rest of each run unrecorded. And a job that makes calls as fast as it
-can should cost the worker's own threads nothing. It ends once no worker or sandbox is connected.
+It is separate from the worker for two reasons. gVisor never reconnects, so a reader that died with
+the worker would leave the rest of each run unrecorded. And a job that floods it with system calls
+should not slow the worker's threads. It exits once no worker or sandbox is connected.
 """
 
 import ctypes
@@ -20,12 +20,12 @@ from typing import Any
 from midwatch.sandbox.trace import points
 from midwatch.sandbox.trace.summary import TraceSummary
 
-SINK, QUESTIONS = "trace-1.sock", "notes-1.sock"  # The number is that of the format of questions.
+SINK, REQUESTS = "trace-1.sock", "notes-1.sock"  # The number is the request format's version.
 
-_LARGEST_PACKET = 512 * 1024
-_TURN = 1024  # More packets than a socket holds, so one turn reads all that was sent before it.
-_ENDED_KEPT = 256
-_FIRST_CALLER_WITHIN = 10
+_MAX_PACKET_BYTES = 512 * 1024
+_BATCH_SIZE = 1024  # More than a socket buffers, so one batch reads all that was sent so far.
+_MAX_ENDED = 256
+_FIRST_CONNECTION_TIMEOUT = 10
 
 
 class _Reader:
@@ -34,8 +34,8 @@ class _Reader:
         self._live: dict[socket.socket, TraceSummary] = {}
         self._ended: list[TraceSummary] = []
         self._every_call = False
-        self._buffer = memoryview(bytearray(_LARGEST_PACKET))
-        for name, kind in ((SINK, socket.SOCK_SEQPACKET), (QUESTIONS, socket.SOCK_STREAM)):
+        self._buffer = memoryview(bytearray(_MAX_PACKET_BYTES))
+        for name, kind in ((SINK, socket.SOCK_SEQPACKET), (REQUESTS, socket.SOCK_STREAM)):
             Path(name).unlink(missing_ok=True)
             listener = socket.socket(socket.AF_UNIX, kind)
             listener.bind(name)
@@ -43,25 +43,25 @@ class _Reader:
             self._selector.register(listener, selectors.EVENT_READ, self._accept)
 
     def serve(self) -> None:
-        self._turn(_FIRST_CALLER_WITHIN)
+        self._poll(_FIRST_CONNECTION_TIMEOUT)
         while len(self._selector.get_map()) > 2:
-            self._turn(None)
+            self._poll(None)
             time.sleep(0.002)  # Waking for each packet would cost more than reading it.
 
-    def _turn(self, timeout: float | None) -> None:
+    def _poll(self, timeout: float | None) -> None:
         for key, _ in self._selector.select(timeout):
             key.data(key.fileobj)
 
     def _accept(self, listener: socket.socket) -> None:
-        caller, _ = listener.accept()
+        client, _ = listener.accept()
         if listener.type == socket.SOCK_STREAM:
-            caller.settimeout(10)
-            self._selector.register(caller, selectors.EVENT_READ, partial(self._ask, bytearray()))
+            client.settimeout(10)
+            self._selector.register(client, selectors.EVENT_READ, partial(self._serve, bytearray()))
         else:
-            caller.setblocking(False)
-            self._selector.register(caller, selectors.EVENT_READ, self._greet)
+            client.setblocking(False)
+            self._selector.register(client, selectors.EVENT_READ, self._handshake)
 
-    def _greet(self, sandbox: socket.socket) -> None:
+    def _handshake(self, sandbox: socket.socket) -> None:
         with suppress(OSError):
             sandbox.recv(1024)
             sandbox.send(points.HANDSHAKE)
@@ -69,28 +69,28 @@ class _Reader:
         self._selector.modify(sandbox, selectors.EVENT_READ, self._read)
 
     def _read(self, sandbox: socket.socket) -> None:
-        if (story := self._live.get(sandbox)) is None:
+        if (summary := self._live.get(sandbox)) is None:
             return
         try:
-            for _ in range(_TURN):
+            for _ in range(_BATCH_SIZE):
                 if not (size := sandbox.recv_into(self._buffer)):
                     raise ConnectionResetError
-                story.hear(bytes(self._buffer[:size]))
+                summary.add_packet(bytes(self._buffer[:size]))
         except BlockingIOError:
             pass
         except OSError:
-            # A sandbox that ran out of memory has ended before its worker asks for the last time.
-            self._ended = [*self._ended[-_ENDED_KEPT:], self._live.pop(sandbox)]
+            # Keep the summary: an OOM-killed sandbox ends before its worker's last request.
+            self._ended = [*self._ended[-_MAX_ENDED:], self._live.pop(sandbox)]
             self._drop(sandbox)
 
-    def _ask(self, heard: bytearray, worker: socket.socket) -> None:
+    def _serve(self, request: bytearray, worker: socket.socket) -> None:
         try:
             if not (more := worker.recv(4096)):
                 raise ConnectionResetError
-            heard += more
-            if heard.endswith(b"\n"):
-                worker.sendall(json.dumps(self._answer(**json.loads(heard))).encode() + b"\n")
-                heard.clear()
+            request += more
+            if request.endswith(b"\n"):
+                worker.sendall(json.dumps(self._answer(**json.loads(request))).encode() + b"\n")
+                request.clear()
         except OSError:
             self._drop(worker)
 
@@ -98,20 +98,20 @@ class _Reader:
         if verb == "hello":
             self._every_call = level == "all"
             return []
-        for sandbox, story in list(self._live.items()):
-            if story.container in (container, ""):
+        for sandbox, summary in list(self._live.items()):
+            if summary.container in (container, ""):
                 self._read(sandbox)
-        for story in (*self._live.values(), *self._ended):
-            if story.container == container:
+        for summary in (*self._live.values(), *self._ended):
+            if summary.container == container:
                 if verb == "conclude":
-                    story.conclude()
-                del story.notes[:count]
-                return story.notes
+                    summary.add_totals()
+                del summary.entries[:count]
+                return summary.entries
         return None
 
-    def _drop(self, caller: socket.socket) -> None:
-        self._selector.unregister(caller)
-        caller.close()
+    def _drop(self, client: socket.socket) -> None:
+        self._selector.unregister(client)
+        client.close()
 
 
 @cache
@@ -127,6 +127,6 @@ def _call_name(number: int) -> str:
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     reader = _Reader()
-    if not os.fork():  # The parent's end tells the worker that the sockets are there.
+    if not os.fork():  # The parent's exit tells the worker that the sockets are listening.
         os.setsid()
         reader.serve()

@@ -1,4 +1,4 @@
-"""One sandbox's trace, boiled down to a bounded number of entries for the audit trail."""
+"""Summarizes one sandbox's trace as a bounded number of audit log entries."""
 
 import errno
 import os
@@ -13,39 +13,39 @@ from google.protobuf.message import DecodeError
 
 from midwatch.sandbox import claims
 from midwatch.sandbox.trace import points
-from midwatch.sandbox.trace.arguments import outline
+from midwatch.sandbox.trace.arguments import redact
 from midwatch.sandbox_image import layout
 
 Note = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
 
-# Each has its own allowance, so that installing a package does not crowd out the workspace.
-MOST = {"programs": 300, "connections": 100, "workspace": 300, "elsewhere": 50, "removals": 50}
+# Each topic has its own limit, so installing a package does not crowd out workspace writes.
+LIMITS = {"programs": 300, "connections": 100, "workspace": 300, "elsewhere": 50, "removals": 50}
 MAX_CALLS = 20_000
-_CALLS_PER_NOTE = 500
+_CALLS_PER_ENTRY = 500
 _MAX_PROCESSES = 4096
-_AGENT = 1
+_AGENT_PID = 1
 _HEADER = struct.Struct("<HHI")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_OWN_SERVICES = {"127.0.0.1:53", "127.0.0.1:1"}  # The agent's resolver and gatekeeper.
+_OWN_SERVICES = {"127.0.0.1:53", "127.0.0.1:1"}  # The agent's resolver and command gate.
 _READERS = points.readers()
 
 
 class TraceSummary:
-    """Each distinct thing is listed once, up to its allowance, and everything is counted."""
+    """Lists each distinct event once, up to its topic's limit, and counts every event."""
 
     def __init__(self, name_call: Callable[[int], str] | None = None) -> None:
         self._name_call = name_call  # Given when every call is traced.
         self.container = ""
-        self.notes: list[Note] = []
-        self._listed: dict[str, set[object]] = {topic: set() for topic in MOST}
+        self.entries: list[Note] = []
+        self._listed: dict[str, set[object]] = {topic: set() for topic in LIMITS}
         self._programs: dict[int, str] = {}
         self._totals = Counter[str]()
         self._calls = Counter[str]()
         self._lines: list[str] = []
-        self._room_for_calls = MAX_CALLS
+        self._calls_left = MAX_CALLS
         self._dropped = 0
 
-    def hear(self, packet: bytes) -> None:
+    def add_packet(self, packet: bytes) -> None:
         try:
             size, kind, dropped = _HEADER.unpack_from(packet)
             event = _READERS[kind].FromString(packet[size:])
@@ -57,7 +57,7 @@ class TraceSummary:
             self._dropped = dropped
         if kind == points.START:
             self.container = self.container or event.context.container.decode(errors="replace")
-        elif event.context.pid == _AGENT:
+        elif event.context.pid == _AGENT_PID:
             pass
         elif kind == points.OPEN:
             self._opened(event)
@@ -68,11 +68,11 @@ class TraceSummary:
         elif event.HasField("exit"):
             self._called(event)
 
-    def conclude(self) -> None:
-        """Add the totals since the last time."""
-        self._note_calls()
+    def add_totals(self) -> None:
+        """Add an entry with the totals since the previous call."""
+        self._flush_calls()
         totals, self._totals = self._totals, Counter()
-        # gVisor says nothing of a program whose arguments or environment are not UTF-8.
+        # gVisor sends no event for a program whose arguments or environment are not UTF-8.
         unnamed = max(0, totals["executed"] - totals["programs"])
         detail: dict[str, Any] = {
             "programs": totals["programs"] + unnamed,
@@ -84,18 +84,18 @@ class TraceSummary:
         }
         if self._name_call:
             detail["calls"], self._calls = dict(self._calls.most_common(512)), Counter()
-        self.notes.append(("syscall.totals", detail))
+        self.entries.append(("syscall.totals", detail))
 
     def _started(self, event: Any) -> None:
         program = _text(event.program, 200)
         if len(self._programs) >= _MAX_PROCESSES:
             del self._programs[next(iter(self._programs))]
         self._programs[event.context.pid] = posixpath.basename(program)
-        command = claims.text(outline(_text(word, 200) for word in event.argv[:40]), 500)
+        command = claims.text(redact(_text(arg, 200) for arg in event.argv[:40]), 500)
         if posixpath.dirname(program) != layout.GATES:
             self._list("programs", "exec", event, {"program": program, "command": command})
         else:
-            self._totals["executed"] -= 1  # A gate's stand-in: the real program follows.
+            self._totals["executed"] -= 1  # A gate's shim. The real program's exec follows.
 
     def _opened(self, event: Any) -> None:
         if not event.flags & _WRITING:
@@ -108,7 +108,7 @@ class TraceSummary:
 
     def _connected(self, event: Any) -> None:
         address = _address(event.address)
-        # Every lookup of a user or a name tries a socket of nscd's, which is not there.
+        # Every user or host name lookup tries nscd's socket, which does not exist.
         if address and address not in _OWN_SERVICES and event.exit.errno != errno.ENOENT:
             self._list("connections", "connect", event, {"address": address, **_error(event)})
 
@@ -120,18 +120,18 @@ class TraceSummary:
         if self._name_call:
             name = self._name_call(event.number)
             self._calls[name] += 1
-            if self._room_for_calls:
-                self._room_for_calls -= 1
+            if self._calls_left:
+                self._calls_left -= 1
                 result = errno.errorcode.get(event.exit.errno, event.exit.result)
                 self._lines.append(f"{event.context.pid} {name} = {result}")
-                if len(self._lines) == _CALLS_PER_NOTE:
-                    self._note_calls()
+                if len(self._lines) == _CALLS_PER_ENTRY:
+                    self._flush_calls()
             else:
                 self._totals["unlisted"] += 1
 
-    def _note_calls(self) -> None:
+    def _flush_calls(self) -> None:
         if self._lines:
-            self.notes.append(("syscall.calls", {"calls": self._lines}))
+            self.entries.append(("syscall.calls", {"calls": self._lines}))
             self._lines = []
 
     def _list(
@@ -141,17 +141,17 @@ class TraceSummary:
         listed, key = self._listed[topic], key or tuple(detail.values())
         if key in listed:
             return
-        if len(listed) >= MOST[topic]:
+        if len(listed) >= LIMITS[topic]:
             self._totals["unlisted"] += 1
             return
         listed.add(key)
         pid = event.context.pid
         by = {"program": self._programs[pid]} if pid in self._programs else {}
-        self.notes.append((f"syscall.{kind}", {"pid": pid, **by, **detail}))
+        self.entries.append((f"syscall.{kind}", {"pid": pid, **by, **detail}))
 
 
-def _text(data: bytes, longest: int) -> str:
-    return claims.text(data[: 8 * longest].decode(errors="replace"), longest)
+def _text(data: bytes, max_length: int) -> str:
+    return claims.text(data[: 8 * max_length].decode(errors="replace"), max_length)
 
 
 def _error(event: Any) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The worker's side of tracing: it tells gVisor what to trace, and asks the reader what it saw."""
+"""The worker's side of tracing: configures gVisor, and fetches entries from the reader process."""
 
 import json
 import os
@@ -37,45 +37,46 @@ class Tracer:
             )
 
     def prepare(self, trace_file: Path) -> None:
-        """See to it that the next sandbox to start is traced, and that the reader listens."""
+        """Write the trace config for the next sandbox, and make sure that the reader is running."""
         wanted = json.dumps(points.session(self._level, str(self._folder / reader.SINK))).encode()
         if not os.access(trace_file, os.R_OK) or trace_file.read_bytes() != wanted:
             write_private(trace_file, wanted)
-        if self._level != "off" and self._ask(verb="hello", level=self._level) is None:
+        if self._level != "off" and self._request(verb="hello", level=self._level) is None:
             raise Unavailable(
-                "The reader of system calls does not start; run `midwatch doctor`, or set "
+                "The system call reader did not start; run `midwatch doctor`, or set "
                 "MIDWATCH_TRACE=off."
             )
 
-    def notes(self, container: str, *, stored: int = 0, last: bool = False) -> list[Note] | None:
-        """What is yet to be stored, once the first `stored` are. None if there is no trace."""
+    def entries(self, container: str, *, stored: int = 0, last: bool = False) -> list[Note] | None:
+        """Drop the first `stored` entries and return the rest. None if there is no trace."""
         if self._level == "off":
             return None
-        notes = self._ask(verb="conclude" if last else "read", container=container, count=stored)
-        return None if notes is None else [(kind, detail) for kind, detail in notes]
+        verb = "conclude" if last else "read"
+        entries = self._request(verb=verb, container=container, count=stored)
+        return None if entries is None else [(kind, detail) for kind, detail in entries]
 
     def close(self) -> None:
         with self._lock:
-            self._hang_up()
+            self._disconnect()
 
-    def _ask(self, **question: object) -> Any:
+    def _request(self, **request: object) -> Any:
         with self._lock:
             for _ in range(3):
                 with suppress(OSError, ValueError, subprocess.SubprocessError):
-                    self._connection = self._connection or self._dial()
-                    self._connection.sendall(json.dumps(question).encode() + b"\n")
+                    self._connection = self._connection or self._connect()
+                    self._connection.sendall(json.dumps(request).encode() + b"\n")
                     with self._connection.makefile("rb") as answer:
                         return json.loads(answer.readline())
-                self._hang_up()
+                self._disconnect()
         return None
 
-    def _dial(self) -> socket.socket:
-        connection, path = socket.socket(socket.AF_UNIX), str(self._folder / reader.QUESTIONS)
+    def _connect(self) -> socket.socket:
+        connection, path = socket.socket(socket.AF_UNIX), str(self._folder / reader.REQUESTS)
         try:
             if connection.connect_ex(path):
                 command = [sys.executable, "-P", "-m", reader.__name__, str(self._folder)]
-                nowhere = subprocess.DEVNULL
-                subprocess.run(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, timeout=60)
+                devnull = subprocess.DEVNULL
+                subprocess.run(command, stdin=devnull, stdout=devnull, stderr=devnull, timeout=60)
                 connection.connect(path)
         except BaseException:
             connection.close()
@@ -83,7 +84,7 @@ class Tracer:
         connection.settimeout(30)
         return connection
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
         self._connection = None

@@ -1,8 +1,8 @@
-# Stand-ins for the two images that docker-compose.yml takes from a registry.
+# Substitutes for the two images that docker-compose.yml takes from a registry.
 ARG BASE
 
 FROM ${BASE} AS python
-# This machine's authorities, which its package mirror may need.
+# This machine's CA certificates, which its package mirror may need.
 COPY authorities.pem /usr/local/share/ca-certificates/host.crt
 RUN update-ca-certificates
 ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt

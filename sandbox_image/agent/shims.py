@@ -1,8 +1,8 @@
-"""The scripts and hooks through which a program asks the gatekeeper before it runs."""
+"""Shims: the scripts and hooks that ask the command gate before a program runs."""
 
 import os
 from contextlib import suppress
-from fnmatch import filter as named_like
+from fnmatch import filter as glob_filter
 
 from midwatch.sandbox_image import layout
 from midwatch.sandbox_image.agent import commands
@@ -10,7 +10,7 @@ from midwatch.sandbox_image.protocol import Start
 
 ADDRESS = ("127.0.0.1", 1)
 
-# The question leaves through descriptor 1, so the gatekeeper is given a copy to look at.
+# printf redirects descriptor 1 to send the request, so the gate inspects a duplicate of it.
 _ASK = f"""\
 __midwatch_ask() {{
     local __gate __refusal __output=1
@@ -24,7 +24,7 @@ __midwatch_ask() {{
 }}
 """
 _SHELL = "/bin/bash -p"  # It reads no start-up file, and takes no function from its environment.
-_STANDIN = f"""\
+_SHIM = f"""\
 #!{_SHELL}
 {_ASK}
 __midwatch_ask "${{0##*/}}" "$@" || exit
@@ -58,43 +58,43 @@ _PLAIN = set("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.
 
 
 def install(start: Start, environment: dict[str, str]) -> dict[str, str]:
-    """Put them in place, and return the environment that makes the job find them."""
+    """Install the shims, and return the environment in which the job finds them."""
     folders = environment["PATH"].split(":")
     known = [*commands.DOWNLOADERS] if "pipe_to_shell" in start.gates else []
     if "install" in start.gates:
         known += commands.INSTALLERS
         _append(f"{os.path.dirname(os.__file__)}/sitecustomize.py", _PIP_HOOK)
-    # A stand-in for what is not installed would mislead a script that looks for it.
+    # A shim for a program that is not installed would mislead a script that checks for it.
     names = {name for name in known if any(os.path.exists(f"{f}/{name}") for f in folders)}
     functions = set()
     for pattern in start.commands:
         typed = _programs(pattern, folders)
-        functions |= {word for word in typed if "/" in word or word in _BUILTINS}
-        names |= {commands.name(word) for word in typed} - {"", ".", ".."}
+        functions |= {program for program in typed if "/" in program or program in _BUILTINS}
+        names |= {commands.name(program) for program in typed} - {"", ".", ".."}
     for name in names:
-        _append(f"{layout.GATES}/{name}", _STANDIN, 0o755)
+        _append(f"{layout.GATES}/{name}", _SHIM, 0o755)
     added = {"PATH": f"{layout.GATES}:{environment['PATH']}"}
     if functions:
-        # bash looks for neither a path nor a builtin in PATH, but a function comes before both.
+        # bash does not search PATH for a path or a builtin, but a function overrides both.
         define = 'function {0} {{ __midwatch_ask {0} "$@" && command {0} "$@"; }}\n'.format
         added["BASH_ENV"] = f"{layout.GATES}/.functions"
         _append(added["BASH_ENV"], _ASK + "".join(map(define, functions)))
     return environment | added
 
 
-def stood_for(command: list[str]) -> list[str]:
-    """The command line of a process, or of the program that it stands in for."""
+def real_command(command: list[str]) -> list[str]:
+    """A process's command line. For a shim, that of the program which it will run."""
     return command[2:] if " ".join(command).startswith(f"{_SHELL} {layout.GATES}/") else command
 
 
 def _programs(pattern: str, folders: list[str]) -> set[str]:
-    """The programs that a line which matches could begin with."""
+    """The programs that a command line matching `pattern` could start with."""
     first = pattern.strip().partition(" ")[0]
     found = {first.rstrip("*")} if _PLAIN.issuperset(first.rstrip("*")) else set()
     if not _PLAIN.issuperset(first):
         for folder in folders:
             with suppress(OSError):
-                found.update(named_like(os.listdir(folder), first))
+                found.update(glob_filter(os.listdir(folder), first))
     return found
 
 
