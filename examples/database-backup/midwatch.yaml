@@ -14,7 +14,7 @@ tasks:
       - tcp://db.example.com:5432
       - PUT https://s3.eu-central-1.amazonaws.com/acme-backups/**
     secrets: [DATABASE_URL, BACKUP_KEY]
-    # A database may well hold keys of its own, and this is where they are meant to go.
+    # The dump may contain keys stored in the database, and this host is meant to receive them.
     leak_check: {skip: [s3.eu-central-1.amazonaws.com]}
     env:
       BUCKET_URL: https://s3.eu-central-1.amazonaws.com/acme-backups

@@ -1,4 +1,4 @@
-"""Closes a month: checks that it is final and equals the ledger, then prints an invoice each."""
+"""Closes a month: checks that it is final and equals the ledger, then prints the invoices."""
 
 import argparse
 import json

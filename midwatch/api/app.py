@@ -26,7 +26,7 @@ from midwatch.api import (
 from midwatch.console import install as install_console
 from midwatch.service.context import Context
 
-_AREAS = (
+_ROUTE_MODULES = (
     tasks,
     review,
     runs,
@@ -56,8 +56,8 @@ def create_app(ctx: Context) -> FastAPI:
     app.state.ctx = ctx
     errors.install(app)
     limits.install(app, ctx)
-    for area in _AREAS:
-        app.include_router(area.router)
+    for module in _ROUTE_MODULES:
+        app.include_router(module.router)
     codec.install(app, ctx)
     install_console(app, ctx)
     return app

@@ -1,4 +1,4 @@
-"""Routes for the audit trail."""
+"""Routes for the audit log."""
 
 from typing import Annotated
 

@@ -35,7 +35,7 @@ def add_channel(
 
 @router.delete("/{name}", status_code=204)
 def remove_channel(ctx: ContextDep, caller: CallerDep, tenant: str, name: str) -> None:
-    """Remove a channel, and the notifications that wait for it."""
+    """Remove a channel, and its pending notifications."""
     channels.remove(ctx, caller, tenant, name)
 
 

@@ -20,7 +20,7 @@ from midwatch.service.tenants import api_keys, sessions
 
 
 def install(app: FastAPI, ctx: Context) -> None:
-    """An app of its own, since it alone answers pages of another origin."""
+    """Mount the codec as a separate app, since no other route allows cross-origin requests."""
     inner = FastAPI(openapi_url=None)
     codec = SealingCodec(ctx.keyring, sealing=ctx.settings.temporal_encrypt)
     inner.state = app.state
@@ -48,7 +48,7 @@ def install(app: FastAPI, ctx: Context) -> None:
 
 
 def _require_operator(ctx: Context, request: Request) -> None:
-    # Temporal's UI can send a key only if it has a sign-in of its own, but always a cookie.
+    # Temporal's UI sends a key only if its own sign-in is set up, but it can always send cookies.
     if key := request.headers.get("Authorization", "").partition(" ")[2]:
         caller = api_keys.authenticate(ctx, key)
     else:

@@ -1,4 +1,4 @@
-"""Routes that steer a live run, and decide its gates."""
+"""Routes that control a live run, and decide its gates."""
 
 from typing import Literal
 
@@ -49,15 +49,15 @@ def restrict_run(
     ctx: ContextDep, caller: CallerDep, tenant: str, run: str, body: Withdrawal
 ) -> Restriction:
     """Once this returns, no later request of the run uses what was withdrawn."""
-    more = Restriction(deny=body.deny, revoke=body.revoke, budget=body.budget)
-    return control.restrict(ctx, caller, tenant, run, more)
+    restriction = Restriction(deny=body.deny, revoke=body.revoke, budget=body.budget)
+    return control.restrict(ctx, caller, tenant, run, restriction)
 
 
 @router.get("/gates")
 def list_gates(
     ctx: ContextDep, caller: CallerDep, tenant: str, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[GateView]:
-    """What waits for a person, oldest first."""
+    """The gates that wait for a decision, oldest first."""
     return gates.waiting(ctx, caller, tenant, after, limit)
 
 

@@ -1,4 +1,4 @@
-"""What routes ask for in their signatures."""
+"""FastAPI dependencies and parameter types that the routes share."""
 
 from typing import Annotated
 
@@ -23,7 +23,7 @@ ContextDep = Annotated[Context, Depends(_ctx)]
 
 
 async def _caller(request: Request, _documented: Annotated[object, Depends(_bearer)]) -> Caller:
-    """Whom `limits` authenticated, before it let the body be read."""
+    """The caller that the `limits` middleware authenticated before the body was read."""
     caller: Caller = request.state.caller
     return caller
 
@@ -31,6 +31,6 @@ async def _caller(request: Request, _documented: Annotated[object, Depends(_bear
 CallerDep = Annotated[Caller, Depends(_caller)]
 After = Annotated[
     str | None,
-    Query(description="`next` of the page before.", max_length=8192, pattern=r"^[^\x00]*$"),
+    Query(description="`next` of the previous page.", max_length=8192, pattern=r"^[^\x00]*$"),
 ]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]

@@ -1,4 +1,4 @@
-"""Routes: what the gateway refused."""
+"""Routes: the requests that the gateway denied."""
 
 from fastapi import APIRouter
 

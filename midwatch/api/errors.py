@@ -46,19 +46,19 @@ def reply(error: MidwatchError, status: int | None = None) -> JSONResponse:
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(MidwatchError)
-    async def ours(_request: Request, error: MidwatchError) -> JSONResponse:
+    async def midwatch_error(_request: Request, error: MidwatchError) -> JSONResponse:
         return reply(error)
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_request: Request, error: RequestValidationError) -> JSONResponse:
+    async def validation_error(_request: Request, error: RequestValidationError) -> JSONResponse:
         # FastAPI's own reply would echo the input, which may be a secret.
-        fault = error.errors()[0]
-        place = ".".join(str(part) for part in fault["loc"])
-        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
-        return reply(errors.Invalid(f"{place}: {cause}; /openapi.json describes the request."))
+        first = error.errors()[0]
+        location = ".".join(str(part) for part in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+        return reply(errors.Invalid(f"{location}: {cause}; /openapi.json describes the request."))
 
     @app.exception_handler(HTTPException)
-    async def unrouted(request: Request, error: HTTPException) -> Response:
+    async def http_error(request: Request, error: HTTPException) -> Response:
         in_browser = "text/html" in request.headers.get("accept", "")
         if error.status_code == 404 and in_browser and not request.url.path.startswith("/v1/"):
             return no_such_page(request)
@@ -70,5 +70,5 @@ def install(app: FastAPI) -> None:
         return response
 
     @app.exception_handler(Exception)
-    async def unforeseen(_request: Request, _error: Exception) -> JSONResponse:
-        return reply(MidwatchError("The server met a fault of its own; its log has the details."))
+    async def internal_error(_request: Request, _error: Exception) -> JSONResponse:
+        return reply(MidwatchError("Internal server error; the server's log has the details."))

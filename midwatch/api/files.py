@@ -31,11 +31,11 @@ from midwatch.service.workspaces import edits, history, prune, reads, verify
 
 router = APIRouter(prefix=TENANT, tags=["files"])
 
-_ONE = "/workspaces/{workspace}"
+_WORKSPACE = "/workspaces/{workspace}"
 _BYTES = "application/octet-stream"
 
 
-async def _where(
+async def _target(
     ctx: ContextDep, caller: CallerDep, tenant: str, workspace: str
 ) -> tuple[Context, Caller, str, str]:
     return ctx, caller, tenant, workspace
@@ -58,19 +58,19 @@ async def _body(request: Request) -> Iterator[bytes]:
     return iter(lambda: from_thread.run(block), b"")
 
 
-_Where = Annotated[tuple[Context, Caller, str, str], Depends(_where)]
+_Target = Annotated[tuple[Context, Caller, str, str], Depends(_target)]
 _Body = Annotated[Iterator[bytes], Depends(_body)]
 _Path = Annotated[str, Query(description=r"A byte that is not UTF-8 is written like \xff.")]
 _Version = Annotated[int | None, Query(ge=0, description="The default is the head; 0 is empty.")]
-_Run = Annotated[str | None, Query(description="What this run left, in place of a version.")]
+_Run = Annotated[str | None, Query(description="Read this run's files instead of a version.")]
 
 
-def _takes(media_type: str) -> dict[str, Any]:
+def _request_body(media_type: str) -> dict[str, Any]:
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     return {"requestBody": {"content": content}, **body_limit(None)}
 
 
-def _gives(media_type: str) -> dict[str, Any]:
+def _response_body(media_type: str) -> dict[str, Any]:
     return {"response_class": StreamingResponse, "responses": {200: {"content": {media_type: {}}}}}
 
 
@@ -81,75 +81,79 @@ def list_workspaces(
     return reads.workspaces(ctx, caller, tenant, after, limit)
 
 
-@router.get(_ONE)
-def get_workspace(where: _Where) -> WorkspaceInfo:
-    return reads.workspace(*where)
+@router.get(_WORKSPACE)
+def get_workspace(target: _Target) -> WorkspaceInfo:
+    return reads.workspace(*target)
 
 
-@router.get(_ONE + "/files")
+@router.get(_WORKSPACE + "/files")
 def list_folder(
-    where: _Where,
+    target: _Target,
     path: _Path = "",
     version: _Version = None,
     run: _Run = None,
     after: After = None,
     limit: Limit = PAGE_SIZE,
 ) -> Page[FileInfo]:
-    return reads.folder(*where, path, version=version, run=run, after=after, limit=limit)
+    return reads.folder(*target, path, version=version, run=run, after=after, limit=limit)
 
 
-@router.get(_ONE + "/content", **_gives(_BYTES))
+@router.get(_WORKSPACE + "/content", **_response_body(_BYTES))
 def read_file(
-    where: _Where, path: _Path, version: _Version = None, run: _Run = None
+    target: _Target, path: _Path, version: _Version = None, run: _Run = None
 ) -> StreamingResponse:
-    info, content = reads.read(*where, path, version=version, run=run)
-    first = next(content, b"")  # While an error can still be told.
+    info, content = reads.read(*target, path, version=version, run=run)
+    first = next(content, b"")  # Before the headers go out, so an error gets its status.
     headers = {"Content-Length": str(info["size"]), "X-Content-Type-Options": "nosniff"}
     return StreamingResponse(chain([first], content), media_type=_BYTES, headers=headers)
 
 
-@router.put(_ONE + "/content", openapi_extra=_takes(_BYTES))
-def write_file(where: _Where, path: _Path, body: _Body) -> Pushed:
-    return edits.upload(*where, path, body)
+@router.put(_WORKSPACE + "/content", openapi_extra=_request_body(_BYTES))
+def write_file(target: _Target, path: _Path, body: _Body) -> Pushed:
+    return edits.upload(*target, path, body)
 
 
-@router.get(_ONE + "/manifest", **_gives(transfer.MEDIA_TYPE))
+@router.get(_WORKSPACE + "/manifest", **_response_body(transfer.MEDIA_TYPE))
 def get_manifest(
-    where: _Where, path: _Path = "", version: _Version = None, run: _Run = None
+    target: _Target, path: _Path = "", version: _Version = None, run: _Run = None
 ) -> StreamingResponse:
     """Every entry at or below a path, in the transfer format of docs/storage.md."""
-    body = reads.manifest(*where, path, version=version, run=run)
+    body = reads.manifest(*target, path, version=version, run=run)
     return StreamingResponse(body, media_type=transfer.MEDIA_TYPE)
 
 
-@router.post(_ONE + "/download", openapi_extra=body_limit(16 * MiB), **_gives(transfer.MEDIA_TYPE))
+@router.post(
+    _WORKSPACE + "/download",
+    openapi_extra=body_limit(16 * MiB),
+    **_response_body(transfer.MEDIA_TYPE),
+)
 def download_files(
-    where: _Where,
+    target: _Target,
     paths: Annotated[list[str], Body(embed=True, max_length=20_000)],
     version: _Version = None,
     run: _Run = None,
 ) -> StreamingResponse:
     """These paths with their content, in the transfer format of docs/storage.md."""
-    body = reads.download(*where, paths, version=version, run=run)
+    body = reads.download(*target, paths, version=version, run=run)
     return StreamingResponse(body, media_type=transfer.MEDIA_TYPE)
 
 
-@router.post(_ONE + "/push", openapi_extra=_takes(transfer.MEDIA_TYPE))
-def push_files(where: _Where, body: _Body) -> Pushed:
+@router.post(_WORKSPACE + "/push", openapi_extra=_request_body(transfer.MEDIA_TYPE))
+def push_files(target: _Target, body: _Body) -> Pushed:
     """Commit many changes as one version, from the transfer format of docs/storage.md."""
-    return edits.push(*where, transfer.Decoder(body))
+    return edits.push(*target, transfer.Decoder(body))
 
 
-@router.get(_ONE + "/versions")
+@router.get(_WORKSPACE + "/versions")
 def list_versions(
-    where: _Where, path: _Path = "", after: After = None, limit: Limit = PAGE_SIZE
+    target: _Target, path: _Path = "", after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[VersionInfo]:
-    return history.log(*where, path, after=after, limit=limit)
+    return history.log(*target, path, after=after, limit=limit)
 
 
-@router.get(_ONE + "/changes")
+@router.get(_WORKSPACE + "/changes")
 def list_changes(
-    where: _Where,
+    target: _Target,
     old: _Version = None,
     new: _Version = None,
     run: _Run = None,
@@ -157,21 +161,21 @@ def list_changes(
     after: After = None,
     limit: Annotated[int, Query(ge=1, le=20_000)] = PAGE_SIZE,
 ) -> Page[FileChange]:
-    return history.changes(*where, old, new, path, run=run, after=after, limit=limit)
+    return history.changes(*target, old, new, path, run=run, after=after, limit=limit)
 
 
-@router.get(_ONE + "/patch")
+@router.get(_WORKSPACE + "/patch")
 def get_patch(
-    where: _Where, path: _Path, old: _Version = None, new: _Version = None, run: _Run = None
+    target: _Target, path: _Path, old: _Version = None, new: _Version = None, run: _Run = None
 ) -> Patch:
-    return history.patch(*where, old, new, path, run=run)
+    return history.patch(*target, old, new, path, run=run)
 
 
-@router.post(_ONE + "/restore")
+@router.post(_WORKSPACE + "/restore")
 def restore_version(
-    where: _Where, version: Annotated[int, Body(ge=1)], path: Annotated[str, Body()] = ""
+    target: _Target, version: Annotated[int, Body(ge=1)], path: Annotated[str, Body()] = ""
 ) -> Pushed:
-    return edits.restore(*where, version, path)
+    return edits.restore(*target, version, path)
 
 
 @router.post("/storage/verify")

@@ -22,7 +22,7 @@ async def alive() -> dict[str, str]:
 
 @router.get("/readyz")
 def ready(ctx: ContextDep) -> Response:
-    # Only which service fails: the cause names internal addresses, and `doctor` gives it.
+    # The cause is left out because it names internal addresses. `midwatch doctor` shows it.
     checks = {name: "failing" if fault else "ok" for name, fault in health.faults(ctx).items()}
     return JSONResponse(checks, 503 if "failing" in checks.values() else 200)
 
@@ -31,7 +31,7 @@ def ready(ctx: ContextDep) -> Response:
 def metrics(ctx: ContextDep) -> Response:
     shared = generate_latest(_Gauges(health.load(ctx)))
     return Response(
-        shared + _of_worker(ctx.settings.metrics_listen), 200, None, CONTENT_TYPE_LATEST
+        shared + _worker_metrics(ctx.settings.metrics_listen), 200, None, CONTENT_TYPE_LATEST
     )
 
 
@@ -52,8 +52,8 @@ class _Gauges:
         yield Gauge("midwatch_hosts", "Workers that take runs.", self.load.hosts)
 
 
-def _of_worker(listen: str | None) -> bytes:
-    """The metrics of a worker that shares these settings, so that one machine is one scrape."""
+def _worker_metrics(listen: str | None) -> bytes:
+    """The metrics of a worker that shares these settings, so one scrape covers the machine."""
     if listen is None:
         return b""
     try:

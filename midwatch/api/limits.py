@@ -20,12 +20,12 @@ from midwatch.service.tenants import api_keys
 
 MAX_BODY = 1 * MiB
 
-_DECLARED = "x-max-body-bytes"
+_LIMIT_KEY = "x-max-body-bytes"
 
 
 def body_limit(size: int | None) -> dict[str, Any]:
     """`openapi_extra` for a route that takes more than MAX_BODY. None leaves it to the route."""
-    return {_DECLARED: size}
+    return {_LIMIT_KEY: size}
 
 
 def install(app: FastAPI, ctx: Context) -> None:
@@ -37,7 +37,7 @@ def install(app: FastAPI, ctx: Context) -> None:
 
 
 class _TooLarge(HTTPException):
-    """FastAPI takes any other kind of error from reading a body for a fault in its syntax."""
+    """An HTTPException, as FastAPI reports any other error in reading a body as a parse error."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(
@@ -58,17 +58,17 @@ class _Limits:
         if scope["path"].startswith("/v1/"):
             # Here and not in a dependency, which runs after the body has been read into memory.
             try:
-                request.state.caller = await self._admit(request)
+                request.state.caller = await self._authenticate(request)
             except MidwatchError as error:
                 return await reply(error)(scope, receive, send)
         return await self._app(scope, _bounded(request, receive), send)
 
-    async def _admit(self, request: Request) -> Caller:
+    async def _authenticate(self, request: Request) -> Caller:
         scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
         if scheme.lower() != "bearer" or not key:
             raise Unauthenticated("No API key came with the request; send it as a bearer token.")
         caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
-        # By tenant, or an owner could make more keys to go faster.
+        # The limit is per tenant. Otherwise an owner could raise it by creating more keys.
         if not self._rates.allows(caller.tenant or caller.actor, time.monotonic()):
             raise RateLimited(
                 f"That is over {self._ctx.settings.rate_limit} requests a second; "
@@ -78,19 +78,19 @@ class _Limits:
 
 
 def _bounded(request: Request, receive: Receive) -> Receive:
-    announced = int(request.headers.get("Content-Length", 0))
+    content_length = int(request.headers.get("Content-Length", 0))
     seen = 0
 
     def check(size: int) -> None:
         # The route is known only now: the router notes it in the scope before the body is read.
         declared = getattr(request.scope.get("route"), "openapi_extra", None) or {}
-        limit = declared.get(_DECLARED, MAX_BODY)
+        limit = declared.get(_LIMIT_KEY, MAX_BODY)
         if limit is not None and size > limit:
             raise _TooLarge(limit)
 
     async def bounded_receive() -> Message:
         nonlocal seen
-        check(announced)
+        check(content_length)
         message = await receive()
         seen += len(message.get("body", b""))
         check(seen)

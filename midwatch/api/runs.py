@@ -30,7 +30,10 @@ class RunRequest(BaseModel):
     task: str
     params: dict[str, str] = {}
     id: Text | None = Field(
-        None, min_length=1, max_length=200, description="Starts one run at most."
+        None,
+        min_length=1,
+        max_length=200,
+        description="An idempotency key: it starts at most one run.",
     )
     at: Instant | None = None
 
@@ -62,8 +65,8 @@ def list_runs(
 async def get_run(
     ctx: ContextDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0
 ) -> Record:
-    """The record. With `wait`, as soon as the run is over."""
-    return await _until(
+    """The run's record. With `wait`, the reply is held until the run ends."""
+    return await _long_poll(
         lambda: requests.get(ctx, caller, tenant, run),
         lambda record: record["status"] not in OPEN,
         wait,
@@ -74,19 +77,19 @@ async def get_run(
 async def read_log(
     ctx: ContextDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
 ) -> LogPage:
-    """A page of output. With `wait`, as soon as there is any, or the run is over."""
-    return await _until(
+    """A page of output. With `wait`, the reply is held until there is output or the run ends."""
+    return await _long_poll(
         lambda: logs.read(ctx, caller, tenant, run, offset),
         lambda page: bool(page["chunks"]) or page["finished"],
         wait,
     )
 
 
-async def _until(look: Callable[[], T], ready: Callable[[T], bool], wait: float) -> T:
-    """Holds no thread between looks, and looks less often the longer nothing happens."""
+async def _long_poll(fetch: Callable[[], T], ready: Callable[[T], bool], wait: float) -> T:
+    """Poll with a growing interval, and hold no thread between polls."""
     began = time.monotonic()
-    while not ready(seen := await run_in_threadpool(look)):
+    while not ready(result := await run_in_threadpool(fetch)):
         if (waited := time.monotonic() - began) >= wait:
             break
         await anyio.sleep(min(0.03 + waited / 20, 0.5))
-    return seen
+    return result

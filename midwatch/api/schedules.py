@@ -1,4 +1,4 @@
-"""Routes: pausing schedules, and what came of the night."""
+"""Routes: pausing schedules, and the overnight report."""
 
 from fastapi import APIRouter
 
@@ -20,7 +20,7 @@ def pause_schedule(ctx: ContextDep, caller: CallerDep, tenant: str, task: str) -
 
 @router.post("/tasks/{task}/schedule/resume")
 def resume_schedule(ctx: ContextDep, caller: CallerDep, tenant: str, task: str) -> Upcoming:
-    """Go on with the schedule from its next time."""
+    """Resume the schedule from its next time."""
     return schedule_state.set_paused(ctx, caller, tenant, task, False)
 
 

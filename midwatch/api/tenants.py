@@ -74,7 +74,7 @@ def resume_tenant(ctx: ContextDep, caller: CallerDep, tenant: str) -> TenantInfo
 
 @router.delete(TENANT)
 def remove_tenant(ctx: ContextDep, caller: CallerDep, tenant: str) -> TenantInfo:
-    """Cancel its runs, then erase for good everything but its usage."""
+    """Cancel its runs, then permanently erase everything but its usage."""
     return accounts.describe(suspension.remove(ctx, caller, tenant))
 
 
@@ -87,7 +87,7 @@ def list_tiers(
 
 @router.post(f"{TENANT}/keys", status_code=201)
 def create_tenant_key(ctx: ContextDep, caller: CallerDep, tenant: str, body: KeyRequest) -> NewKey:
-    """A key with the role owner or developer. It is shown this once."""
+    """A key with the role owner or developer. It is shown only once."""
     return api_keys.create(ctx, caller, tenant, body.role, body.label)
 
 
@@ -100,7 +100,7 @@ def list_tenant_keys(
 
 @router.post("/v1/keys", status_code=201)
 def create_key(ctx: ContextDep, caller: CallerDep, body: KeyRequest) -> NewKey:
-    """A key with the role operator or billing, which span all tenants. It is shown this once."""
+    """A key with the role operator or billing, which span all tenants. It is shown only once."""
     return api_keys.create(ctx, caller, None, body.role, body.label)
 
 

@@ -39,7 +39,7 @@ def get_usage(
 
 @router.get(f"{TENANT}/usage/allowance")
 def get_allowance(ctx: ContextDep, caller: CallerDep, tenant: str) -> Allowance:
-    """The tenant's tier, and how much of it is taken now."""
+    """The tenant's tier, and how much of it is in use."""
     return storage_meter.allowance(ctx, caller, tenant)
 
 
@@ -74,7 +74,7 @@ def get_push_status(ctx: ContextDep, caller: CallerDep) -> PushStatus:
 def list_set_aside(
     ctx: ContextDep, caller: CallerDep, after: After = None, limit: Limit = PAGE_SIZE
 ) -> Page[SetAside]:
-    """What the billing system refused, or may have taken without saying so."""
+    """Usage that the billing system rejected, or may have accepted without confirming."""
     return export.set_aside(ctx, caller, after, limit)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, listing, local_time
+from midwatch.cli.framework import Invocation, command, listing, local_time
 from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.reports.audit_text import tell
 from midwatch.model.units import parse_moment
@@ -23,7 +23,7 @@ app = typer.Typer()
 def audit(
     cli: Invocation,
     run: Annotated[
-        str | None, typer.Option("--run", metavar="RUN", help="One run's story.")
+        str | None, typer.Option("--run", metavar="RUN", help="Only this run's entries.")
     ] = None,
     kind: Annotated[
         str | None, typer.Option("--kind", metavar="KIND", help="Such as gate, or task.approved.")
@@ -50,7 +50,7 @@ def audit(
     elif jsonl:
         cli.show(entries, lambda entries: map(json.dumps, entries))
     else:
-        cli.show(entries, _story if run else _trail)
+        cli.show(entries, _run_lines if run else _log_lines)
 
 
 @command(audit, example="midwatch audit verify\nmidwatch audit verify --head 1200:9f2c...")
@@ -58,23 +58,23 @@ def verify(
     cli: Invocation,
     head: Annotated[
         str | None,
-        typer.Option("--head", metavar="HEAD", help="What an earlier check printed; it must hold."),
+        typer.Option("--head", metavar="HEAD", help="An earlier check's head, to verify as well."),
     ] = None,
 ) -> None:
     """Find entries that were altered, moved, removed or cut off the end. Exits 1 if any were."""
     result = cli.client.audit.verify(head)
-    cli.show(result, _verdict)
+    cli.show(result, _verification_lines)
     raise typer.Exit(0 if result["ok"] else 1)
 
 
-def _trail(entries: Iterable[Entry]) -> Iterator[str]:
+def _log_lines(entries: Iterable[Entry]) -> Iterator[str]:
     for entry in entries:
         about = f"run {entry['run']}: " if entry["run"] else ""
         time = local_time(entry["time"])
         yield f"{entry['seq']:>6}  {time}  {entry['actor']:<16}  {about}{tell(entry)}"
 
 
-def _story(entries: Iterable[Entry]) -> Iterator[str]:
+def _run_lines(entries: Iterable[Entry]) -> Iterator[str]:
     today = None
     for entry in entries:
         day, clock = str(local_time(entry["time"])).split()
@@ -83,10 +83,12 @@ def _story(entries: Iterable[Entry]) -> Iterator[str]:
         yield f"  {clock}  {entry['actor']:<16}  {tell(entry)}"
 
 
-def _verdict(result: Verification) -> Iterator[str]:
+def _verification_lines(result: Verification) -> Iterator[str]:
     yield from (problem["message"] for problem in result["problems"])
     if result["ok"]:
         anchored = result["anchored"]
-        vouched = f"anchors it up to entry {anchored}" if anchored else "holds no anchor of it yet"
-        yield f"The trail is whole: {result['entries']} entries. The bucket {vouched}."
-        yield f"Keep its head elsewhere, for --head: {result['head']}"
+        anchor_note = (
+            f"anchors it up to entry {anchored}" if anchored else "holds no anchor of it yet"
+        )
+        yield f"The audit log is intact: {result['entries']} entries. The bucket {anchor_note}."
+        yield f"Store its head elsewhere, to pass as --head later: {result['head']}"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.text.escape import decode_file
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def add(cli: Invocation, name: Name) -> None:
 def test(cli: Invocation, name: Name) -> None:
     """Send a message on a channel now."""
     tried = cli.client.channels.test(name)
-    say(f"{name} took the message.")
+    say(f"{name} accepted the message.")
     cli.show(tried)
 
 
@@ -55,7 +55,7 @@ def ls(cli: Invocation) -> None:
 
 @command(channel, example="midwatch channel rm ops")
 def rm(cli: Invocation, name: Name) -> None:
-    """Remove a channel, and the notifications that wait for it."""
+    """Remove a channel, and its pending notifications."""
     cli.client.channels.remove(name)
     say(f"Removed {name}.")
     cli.show({"removed": name})

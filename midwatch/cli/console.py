@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, say
+from midwatch.cli.framework import Invocation, command, say
 
 app = typer.Typer()
 

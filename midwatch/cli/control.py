@@ -1,12 +1,12 @@
-"""Commands that steer a live run, and decide its gates."""
+"""Commands that control a live run, and decide its gates."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, listing, local_time, say, table
-from midwatch.cli.record import state
+from midwatch.cli.framework import Invocation, command, listing, local_time, say, table
+from midwatch.cli.run_text import state
 from midwatch.cli.runs import RunId
 from midwatch.model.runs.run import OPEN, GateView, Record, Restriction
 
@@ -24,7 +24,7 @@ def cancel(cli: Invocation, run: RunId) -> None:
     record = cli.client.runs.wait(run, _CANCEL_SECONDS)
     cli.show(record, _state)
     if record["status"] in OPEN:
-        say("Its host has not answered yet; the run ends when it does, or is given up for dead.")
+        say("Its host has not answered yet; the run ends when it does, or is declared dead.")
 
 
 @command(app, example="midwatch pause 7k2m9qx4c1vd")
@@ -35,7 +35,7 @@ def pause(cli: Invocation, run: RunId) -> None:
 
 @command(app, example="midwatch resume 7k2m9qx4c1vd")
 def resume(cli: Invocation, run: RunId) -> None:
-    """Let a paused run go on."""
+    """Resume a paused run."""
     cli.show(cli.client.runs.resume(run), _state)
 
 
@@ -43,9 +43,7 @@ def resume(cli: Invocation, run: RunId) -> None:
 def restrict(
     cli: Invocation,
     run: RunId,
-    deny: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="Cut this host off.")
-    ] = None,
+    deny: Annotated[list[str] | None, typer.Option(metavar="HOST", help="Block this host.")] = None,
     revoke: Annotated[
         list[str] | None, typer.Option(metavar="SECRET", help="Withdraw this secret.")
     ] = None,
@@ -53,16 +51,16 @@ def restrict(
         str | None, typer.Option(metavar="USD", help="Lower its model budget.")
     ] = None,
 ) -> None:
-    """Narrow a live run. Nothing widens one."""
+    """Reduce a live run's permissions. This cannot be undone."""
     cli.show(
         cli.client.runs.restrict(run, deny=deny or (), revoke=revoke or (), budget=budget),
-        _withdrawn,
+        _restriction_lines,
     )
 
 
 @listing(app, "gates", example="midwatch gates")
 def gates(cli: Invocation) -> None:
-    """List what waits for a person's decision."""
+    """List the gates that wait for a decision."""
     waiting = cli.client.gates.list()
     rows = (
         (g["id"], g["run"], g["task"], g["kind"], local_time(g["expires_at"]), g["detail"])
@@ -75,26 +73,26 @@ def gates(cli: Invocation) -> None:
 
 @command(gates, example="midwatch gates allow 4fz8w0hn3bte")
 def allow(cli: Invocation, gate: GateId) -> None:
-    """Let the run take this step."""
-    cli.show(cli.client.gates.allow(gate), _decided)
+    """Allow the action that the run is waiting on."""
+    cli.show(cli.client.gates.allow(gate), _decision_lines)
 
 
 @command(gates, example="midwatch gates deny 4fz8w0hn3bte")
 def deny(cli: Invocation, gate: GateId) -> None:
-    """Refuse the run this step."""
-    cli.show(cli.client.gates.deny(gate), _decided)
+    """Deny the action that the run is waiting on."""
+    cli.show(cli.client.gates.deny(gate), _decision_lines)
 
 
 def _state(record: Record) -> list[str]:
     return [f"Run {record['id']}: {state(record)}."]
 
 
-def _withdrawn(restriction: Restriction) -> Iterator[str]:
+def _restriction_lines(restriction: Restriction) -> Iterator[str]:
     yield from (f"Denied: {rule}" for rule in restriction.get("deny", []))
     yield from (f"Revoked: {name}" for name in restriction.get("revoke", []))
     if budget := restriction.get("budget"):
         yield f"Budget: ${budget}"
 
 
-def _decided(gate: GateView) -> list[str]:
+def _decision_lines(gate: GateView) -> list[str]:
     return [f"{'Allowed' if gate['decision'] == 'allow' else 'Denied'}: {gate['detail']}"]

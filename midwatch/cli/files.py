@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.errors import Damaged
 from midwatch.model.text.escape import visible
 from midwatch.model.units import rough_size
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 app = typer.Typer()
 files = group(app, "files", "Workspaces and their versions.", example="midwatch files push ./data")
 
-_NAMED = typer.Option("-w", "--workspace", metavar="NAME", help="The workspace.")
-_Workspace = Annotated[str, _NAMED]
+_WORKSPACE_OPTION = typer.Option("-w", "--workspace", metavar="NAME", help="The workspace.")
+_Workspace = Annotated[str, _WORKSPACE_OPTION]
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder on this machine.")]
 _Path = Annotated[str, typer.Argument(metavar="[PATH]", help="A file or folder in the workspace.")]
-_Version = Annotated[int | None, typer.Option(metavar="N", min=1, help="In place of the head.")]
-_Run = Annotated[str | None, typer.Option(metavar="ID", help="What a run left, even a failed one.")]
+_Version = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: the newest.")]
+_Run = Annotated[str | None, typer.Option(metavar="ID", help="A run's files, even if it failed.")]
 
 
 @command(files, example="midwatch files push ./data -w reports")
@@ -38,7 +38,7 @@ def push(
     delete: Annotated[bool, typer.Option("--delete", help="Remove what is gone from DIR.")] = False,
 ) -> None:
     """Commit what has changed in a local folder."""
-    with _bar(cli, "Pushing") as progress:
+    with _progress_bar(cli, "Pushing") as progress:
         pushed = cli.client.files.push(
             folder, workspace=workspace, delete=delete, progress=progress
         )
@@ -54,7 +54,7 @@ def pull(
     run: _Run = None,
 ) -> None:
     """Bring a local folder up to date, keeping the edits made in it."""
-    with _bar(cli, "Pulling") as progress:
+    with _progress_bar(cli, "Pulling") as progress:
         pulled = cli.client.files.pull(
             folder, workspace=workspace, version=version, run=run, progress=progress
         )
@@ -63,7 +63,7 @@ def pull(
 
 @command(files, example="midwatch files watch ./data -w reports")
 def watch(cli: Invocation, folder: _Folder, workspace: _Workspace = "default") -> None:
-    """Keep a local folder and the workspace in step, until interrupted."""
+    """Keep a local folder and the workspace in sync, until interrupted."""
     say(f"Watching {folder}; stop with Ctrl-C.")
     totals = {"push": 0, "pull": 0, "wait": 0}
     with suppress(KeyboardInterrupt):
@@ -111,7 +111,7 @@ def cat(
             encoded = base64.b64encode(data).decode()
             cli.show({"encoding": "base64", "content": encoded})
     elif sys.stdout.isatty():
-        # A job wrote this, and must not drive the reader's terminal.
+        # A job wrote this, so its control characters must not reach the terminal.
         for text in codecs.iterdecode(content, "utf-8", "backslashreplace"):
             sys.stdout.write(visible(text.replace("\r\n", "\n"), keep="\n\t"))
     else:
@@ -177,11 +177,11 @@ def workspaces(cli: Invocation) -> None:
 
 
 @command(files, example="midwatch files verify")
-def verify(cli: Invocation, workspace: Annotated[str | None, _NAMED] = None) -> None:
+def verify(cli: Invocation, workspace: Annotated[str | None, _WORKSPACE_OPTION] = None) -> None:
     """Read everything back and check it, in all workspaces unless one is named."""
     found = cli.client.files.verify(workspace=workspace)
     read = f"Read {found['versions']} versions and {rough_size(found['bytes'])}"
-    cli.show(found, lambda _: found["problems"] or [f"{read}; all is sound."])
+    cli.show(found, lambda _: found["problems"] or [f"{read}; no damage was found."])
     if not found["ok"]:
         raise Damaged("Some stored data is damaged; restore the objects named from a backup.")
 
@@ -193,7 +193,7 @@ def prune(
     workspace: _Workspace = "default",
     everywhere: Annotated[bool, typer.Option("--all", help="In every workspace.")] = False,
 ) -> None:
-    """Remove old versions for good, and free their space. The head always stays."""
+    """Remove old versions permanently, and free their space. The newest always stays."""
     done = cli.client.files.prune(keep, workspace=None if everywhere else workspace)
     freed, left = rough_size(done["freed_bytes"]), rough_size(done["stored_bytes"])
     cli.show(
@@ -202,7 +202,7 @@ def prune(
 
 
 @contextmanager
-def _bar(cli: Invocation, title: str) -> "Iterator[Progress | None]":
+def _progress_bar(cli: Invocation, title: str) -> "Iterator[Progress | None]":
     if cli.json or not sys.stderr.isatty():
         yield None
         return
@@ -232,7 +232,7 @@ def _summary(result: "Pushed | Pulled") -> str:
 
 def _counts(result: "Pushed | Pulled | VersionInfo") -> str:
     counts = {"added": result["added"], "changed": result["changed"], "deleted": result["deleted"]}
-    return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    return ", ".join(f"{count} {label}" for label, count in counts.items() if count)
 
 
 def _file_row(file: "FileInfo") -> tuple[object, ...]:

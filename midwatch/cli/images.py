@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def ls(cli: Invocation) -> None:
 
 
 def _settings() -> "Settings":
-    """Those of this host's worker, whose dockerd may be the running stack's own."""
+    """The settings of this host's worker. If the stack is running, its dockerd is used."""
     from midwatch.settings import load_settings
     from midwatch.stack import state
 

@@ -37,7 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for area in (
+for module in (
     stack,
     tasks,
     review,
@@ -54,12 +54,12 @@ for area in (
     audit,
     console,
 ):
-    app.add_typer(area.app)
+    app.add_typer(module.app)
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # By default, a good part of a short command is spent collecting.
-    atexit.register(gc.freeze)  # And another in collecting what the exit frees anyway.
+    gc.set_threshold(20_000)  # At the default, a short command spends much of its time in GC.
+    atexit.register(gc.freeze)  # Skip the final collection: exiting frees the memory anyway.
     # httpx loads a command line of its own, with Rich and Pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", cast(ModuleType, None))
     for stream in (sys.stdout, sys.stderr):

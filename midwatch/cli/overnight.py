@@ -1,8 +1,8 @@
-"""The night at a glance, for a terminal."""
+"""Formats the overnight report for a terminal."""
 
 from collections.abc import Iterator
 
-from midwatch.cli.plumbing import local_time, table
+from midwatch.cli.framework import local_time, table
 from midwatch.model.notifications import count
 from midwatch.model.reports.overnight import Overnight, Tally
 from midwatch.model.runs.run import Record, Status
@@ -17,7 +17,12 @@ def report(night: Overnight) -> Iterator[str]:
     else:
         yield f"Nothing has run since {since}."
     trouble = [
-        (run["id"], local_time(run["scheduled_for"] or run["queued_at"]), run["task"], _what(run))
+        (
+            run["id"],
+            local_time(run["scheduled_for"] or run["queued_at"]),
+            run["task"],
+            _outcome(run),
+        )
         for run in night["trouble"]
     ]
     unlisted = night["trouble_count"] - len(trouble)
@@ -63,14 +68,14 @@ def _sums(tally: Tally) -> tuple[str, str, str, str]:
     )
 
 
-def _what(run: Record) -> str:
+def _outcome(run: Record) -> str:
     reason = f"exit code {run['exit_code']}" if run["reason"] == "exit_code" else run["reason"]
-    asides = {
+    counts = {
         "denied request": run["egress"]["denied"],
         "rejected write": len(run["files"]["rejected"]),
         "conflict": len(run["files"]["conflicts"]),
     }
-    return ", ".join([f"{run['status']}: {reason}" if reason else run["status"], *_counted(asides)])
+    return ", ".join([f"{run['status']}: {reason}" if reason else run["status"], *_counted(counts)])
 
 
 def _counted(numbers: dict[str, int]) -> list[str]:

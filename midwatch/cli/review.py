@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, say
+from midwatch.cli.framework import Invocation, command, say
 from midwatch.cli.review_sheet import rows
 from midwatch.model.errors import Invalid
 from midwatch.model.review.types import Review
@@ -45,7 +45,7 @@ def approve(
             f"There is no terminal to ask at; read `midwatch review {task}`, and pass the digest "
             "at its end with --digest."
         )
-    elif not offer(cli, task):
+    elif not prompt_approval(cli, task):
         raise typer.Exit(1)
 
 
@@ -56,8 +56,8 @@ def revoke(cli: Invocation, task: _Task) -> None:
     cli.show(revoked, lambda _: [f"{task} will not run until it is approved again."])
 
 
-def offer(cli: Invocation, task: str) -> bool:
-    """Show the review at the terminal and ask. Gives whether that revision is now approved."""
+def prompt_approval(cli: Invocation, task: str) -> bool:
+    """Show the review at the terminal and ask. Returns whether that revision is now approved."""
     found = cli.client.reviews.get(task)
     if found["approved_digest"] == found["digest"]:
         say(f"{task} is approved as it is.")
@@ -66,7 +66,7 @@ def offer(cli: Invocation, task: str) -> bool:
     if not typer.confirm(f"\nApprove {task}?", err=True):
         say(f"{task} was not approved.")
         return False
-    # By the digest that was shown: a revision applied meanwhile is refused.
+    # Approve the digest that was shown, so that a revision applied meanwhile is refused.
     cli.client.tasks.approve(task, found["digest"])
     say(f"Approved {task}.")
     return True

@@ -1,7 +1,7 @@
-"""A review, set for a terminal.
+"""Lays out a review for a terminal.
 
-What the task's author wrote never starts a row: it stands behind a margin, also where a long line
-is folded, so it cannot pass for a heading. The verdict comes last, where the eye is.
+Text from the task's author always follows a margin, even on wrapped lines, so it cannot imitate
+a heading. The summary comes last, so that it is still on screen at the prompt.
 """
 
 import shutil
@@ -15,7 +15,7 @@ from midwatch.model.units import rough_size
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", None: " "}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_MAX_BLANK = 3  # More lines than this could scroll what came before out of a terminal's memory.
+_MAX_BLANK = 3  # More blank lines could push earlier code out of the terminal's scrollback.
 
 
 class Row(NamedTuple):
@@ -25,22 +25,22 @@ class Row(NamedTuple):
 
 
 def rows(review: Review) -> Iterator[Row]:
-    """Each fits the terminal's width."""
+    """The review's rows, wrapped to the terminal's width."""
     width = shutil.get_terminal_size((120, 24)).columns
-    for margin, text, colour in _sheet(review):
-        for index, part in enumerate(_folded(text.expandtabs(4), max(20, width - len(margin)))):
+    for margin, text, colour in _unwrapped_rows(review):
+        for index, part in enumerate(_wrap(text.expandtabs(4), max(20, width - len(margin)))):
             hanging = " " * (len(margin) - 2) + ("┆ " if margin.endswith("│ ") else "  ")
             yield Row(hanging if index else margin, part, colour)
 
 
-def _sheet(review: Review) -> Iterator[Row]:
+def _unwrapped_rows(review: Review) -> Iterator[Row]:
     present = [source for source in review["sources"] if source["change"] != "removed"]
     for source in present:
         yield from _listing(source)
     if changed := [source for source in review["sources"] if source["change"]]:
         yield from _heading("Changes from the approved revision")
         for source in changed:
-            yield from _difference(source)
+            yield from _diff(source)
     yield from _heading("Permissions")
     for topic, group in groupby(review["permissions"], lambda permission: permission["topic"]):
         for index, permission in enumerate(group):
@@ -62,7 +62,7 @@ def _heading(title: str) -> Iterator[Row]:
 
 def _listing(source: Source) -> Iterator[Row]:
     yield Row("")
-    yield Row("── ", f"{source['place']}{_facts(source)}", "bold")
+    yield Row("── ", f"{source['place']}{_file_details(source)}", "bold")
     numbered = enumerate(source["lines"], 1)
     for blank, group in groupby(numbered, lambda line: not line[1].strip()):
         lines = list(group)
@@ -72,20 +72,20 @@ def _listing(source: Source) -> Iterator[Row]:
             yield from (Row(f"{'' if source['binary'] else n:>5} │ ", line) for n, line in lines)
 
 
-def _facts(source: Source) -> str:
+def _file_details(source: Source) -> str:
     if not source["place"].startswith("/"):
         return ""
     binary = source["binary"] and f"binary, sha256 {source['sha256']}; only its text is shown"
-    facts = (
+    details = (
         rough_size(source["size"]),
         source["executable"] and "executable",
         source["note"],
         binary,
     )
-    return f" ({', '.join(fact for fact in facts if fact)})"
+    return f" ({', '.join(detail for detail in details if detail)})"
 
 
-def _difference(source: Source) -> Iterator[Row]:
+def _diff(source: Source) -> Iterator[Row]:
     yield Row(f"  {source['change']} ", source["place"], "bold")
     if source["change"] == "changed" and not source["diff"]:
         yield Row("      (only in its mode, its line ends, or bytes that are not text)")
@@ -103,7 +103,7 @@ def _flags(review: Review) -> Iterator[Row]:
             yield Row("      │ ", flag["excerpt"])
 
 
-def _folded(text: str, width: int) -> Iterator[str]:
+def _wrap(text: str, width: int) -> Iterator[str]:
     start = used = 0
     for at, char in enumerate(text):
         cells = 1 if char.isascii() or unicodedata.east_asian_width(char) in ("N", "Na", "H") else 2

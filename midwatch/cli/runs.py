@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from midwatch.cli import record as records
-from midwatch.cli.plumbing import Invocation, command, local_time, say, table
-from midwatch.cli.review import offer
-from midwatch.cli.watching import Terminal, narrating
+from midwatch.cli import run_text
+from midwatch.cli.framework import Invocation, command, local_time, say, table
+from midwatch.cli.live_output import Terminal, reporting_waits
+from midwatch.cli.review import prompt_approval
 from midwatch.model.runs.run import Record, Status
 from midwatch.model.text.escape import visible
 from midwatch.model.units import parse_moment
@@ -23,23 +23,23 @@ _RECENT = 50
 
 
 class _RunCommand(TyperCommand):
-    """Notes whether `--` was given, which the parser then drops: it tells a command from a task."""
+    """Records where `--` was, since the parser drops it. It marks a one-off command."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta["words after --"] = len(args) - args.index("--") - 1 if "--" in args else None
+        ctx.meta["args after --"] = len(args) - args.index("--") - 1 if "--" in args else None
         return super().parse_args(ctx, args)
 
 
 @command(
     app,
     cls=_RunCommand,
-    failure=records.FAILURE,
+    failure=run_text.FAILURE,
     example="midwatch run nightly-report --param REGION=us\n"
     "midwatch run --approve --allow example.com -- curl -s https://example.com",
 )
 def run(
     cli: Invocation,
-    words: Annotated[
+    args: Annotated[
         list[str], typer.Argument(metavar="TASK | -- CMD...", help="A task, or a one-off command.")
     ],
     param: Annotated[
@@ -92,19 +92,19 @@ def run(
     }
     spec = {name: value for name, value in given.items() if value is not None}
     params, when = _params(param or []), _moment(at, ahead=True)
-    if cli.context.meta["words after --"] == len(words):
-        task = _one_off(cli, {**spec, "command": words}, approve)
-    elif len(words) > 1 or spec or approve:
+    if cli.context.meta["args after --"] == len(args):
+        task = _one_off(cli, {**spec, "command": args}, approve)
+    elif len(args) > 1 or spec or approve:
         raise typer.BadParameter(
             "give one task, whose permissions are in its file, or `--` and then a command."
         )
     else:
-        task = words[0]
+        task = args[0]
     record = cli.client.runs.start(task, params, id=key, at=when)
     if detach:
         cli.show(record, lambda record: [record["id"]])
     else:
-        _attend(cli, record)
+        _follow(cli, record)
 
 
 @command(app, example="midwatch runs --status failed --since 24h")
@@ -116,7 +116,7 @@ def runs(
         str | None, typer.Option(metavar="DURATION", help="Such as 12h, or a date.")
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, help=f"At most so many. A terminal gets {_RECENT}.")
+        int | None, typer.Option(min=1, help=f"At most this many. On a terminal: {_RECENT}.")
     ] = None,
 ) -> None:
     """List runs, newest first."""
@@ -131,10 +131,10 @@ def runs(
         since=_moment(since, ahead=False),
         limit=limit or recent,
     )
-    cli.show(found, _listed)
+    cli.show(found, _table)
     if not found:
-        narrowed = task or status or since
-        say("No run matches." if narrowed else "No runs yet; `midwatch run TASK` starts one.")
+        filtered = task or status or since
+        say("No run matches." if filtered else "No runs yet; `midwatch run TASK` starts one.")
     elif len(found) == recent:
         say(f"These are the newest {recent}; --limit or --since shows more.")
 
@@ -142,22 +142,22 @@ def runs(
 @command(app, example="midwatch show 7k2m9qx4c1vd")
 def show(cli: Invocation, run: RunId) -> None:
     """Show a run's record."""
-    cli.show(cli.client.runs.get(run), lambda record: records.details(cli, record))
+    cli.show(cli.client.runs.get(run), lambda record: run_text.details(cli, record))
 
 
-@command(app, failure=records.FAILURE, example='midwatch wait "$(midwatch run backup --detach)"')
+@command(app, failure=run_text.FAILURE, example='midwatch wait "$(midwatch run backup --detach)"')
 def wait(cli: Invocation, run: RunId) -> None:
     """Wait for a run to end, and exit as `run` would."""
     record = cli.client.runs.wait(run)
-    cli.show(record, lambda record: records.summary(cli, record))
-    raise typer.Exit(records.exit_code(record))
+    cli.show(record, lambda record: run_text.summary(cli, record))
+    raise typer.Exit(run_text.exit_code(record))
 
 
 @command(app, example="midwatch logs 7k2m9qx4c1vd -f")
 def logs(
     cli: Invocation,
     run: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow until it ends.")] = False,
 ) -> None:
     """Print a run's output, byte for byte, both streams on stdout."""
     outputs = cli.client.runs.output(run, follow=follow)
@@ -173,11 +173,11 @@ def logs(
 def _one_off(cli: Invocation, spec: dict[str, Any], approve: bool) -> str:
     name = cli.client.tasks.one_off(spec, approve=approve)["name"]
     if cli.interactive and not approve:
-        offer(cli, name)  # If the answer is no, the run is refused, and so leaves its record.
+        prompt_approval(cli, name)  # If the answer is no, the run is recorded as refused.
     return name
 
 
-def _attend(cli: Invocation, record: Record) -> None:
+def _follow(cli: Invocation, record: Record) -> None:
     run = record["id"]
     try:
         if not cli.json:
@@ -191,15 +191,15 @@ def _attend(cli: Invocation, record: Record) -> None:
         raise typer.Exit(130) from None
     cli.show(record)
     if not cli.json:
-        for line in records.summary(cli, record):
+        for line in run_text.summary(cli, record):
             say(visible(line))
-    raise typer.Exit(records.exit_code(record))
+    raise typer.Exit(run_text.exit_code(record))
 
 
 def _stream(cli: Invocation, run: str) -> None:
     terminals = {"stdout": Terminal(sys.stdout), "stderr": Terminal(sys.stderr)}
     attempt = 1
-    with narrating(cli, run):
+    with reporting_waits(cli, run):
         for output in cli.client.runs.output(run, follow=True):
             if output.attempt != attempt:
                 attempt = output.attempt
@@ -207,7 +207,7 @@ def _stream(cli: Invocation, run: str) -> None:
             terminals[output.stream].write(output.data)
 
 
-def _listed(found: list[Record]) -> list[str]:
+def _table(found: list[Record]) -> list[str]:
     return table(
         ("run", "task", "status", "trigger", "queued", "seconds", "version"),
         (
@@ -215,7 +215,7 @@ def _listed(found: list[Record]) -> list[str]:
                 record["id"],
                 record["task"]
                 + (" (a change waits)" if record["digest"] and record["pending_digest"] else ""),
-                records.state(record),
+                run_text.state(record),
                 record["trigger"],
                 local_time(record["queued_at"]),
                 record["usage"]["sandbox_seconds"] if record["finished_at"] else None,

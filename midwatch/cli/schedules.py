@@ -1,4 +1,4 @@
-"""Commands: schedules, and what came of the night."""
+"""Commands: schedules, and the overnight report."""
 
 import getpass
 import sys
@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, say, table
+from midwatch.cli.framework import Invocation, command, group, say, table
 from midwatch.model.errors import Invalid
 from midwatch.model.text.escape import decode_file
 from midwatch.model.units import parse_moment
@@ -58,7 +58,7 @@ def next_times(
 
 @command(schedule, example="midwatch schedule pause nightly-report")
 def pause(cli: Invocation, task: TaskName) -> None:
-    """Stop a task's schedule. The times that pass meanwhile are not made up for."""
+    """Stop a task's schedule. Runs that it skips are not caught up later."""
     upcoming = cli.client.schedules.pause(task)
     say(f"Paused {task}. `midwatch schedule resume {task}` starts its schedule again.")
     cli.show({"task": task, **upcoming})
@@ -66,7 +66,7 @@ def pause(cli: Invocation, task: TaskName) -> None:
 
 @command(schedule, example="midwatch schedule resume nightly-report")
 def resume(cli: Invocation, task: TaskName) -> None:
-    """Go on with a paused schedule."""
+    """Resume a paused schedule."""
     upcoming = cli.client.schedules.resume(task)
     say(f"Resumed {task}. Its next run is {upcoming['next_run_local']}.")
     cli.show({"task": task, **upcoming})
@@ -82,12 +82,10 @@ def import_(
     ] = None,
     system: Annotated[
         bool | None,
-        typer.Option(
-            "--system/--user", help="Whether each job names a user. Default: by its look."
-        ),
+        typer.Option("--system/--user", help="Whether each job names a user. Default: detect it."),
     ] = None,
 ) -> None:
-    """Print a task file for a crontab, and name each line that does not carry over."""
+    """Print a task file for a crontab, and name each line that cannot be imported."""
     from midwatch.model.crontab.importer import import_crontab
     from midwatch.model.crontab.parse import has_user_field
     from midwatch.model.schedules.cron import read_timezone

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.secrets.types import Hash, Kind, Place, SecretInfo, TaskInventory
 from midwatch.model.text.escape import decode_file
 
@@ -35,7 +35,7 @@ def set_secret(
     name: _Name,
     host: Annotated[
         list[str] | None,
-        typer.Option(metavar="H", help="Where it may go. Well-known names know their hosts."),
+        typer.Option(metavar="H", help="Where it may go. Well-known names have default hosts."),
     ] = None,
     kind: Annotated[Kind | None, typer.Option(help="How the gateway uses it.")] = None,
     places: Annotated[
@@ -43,7 +43,7 @@ def set_secret(
         typer.Option(
             "--in",
             metavar="PLACES",
-            help="Where it is swapped, of header,query,path,body.  [default: header,query]",
+            help="Where it is substituted: header,query,path,body.  [default: header,query]",
             show_default=False,
         ),
     ] = "",
@@ -56,7 +56,7 @@ def set_secret(
     ] = None,
     shared: _Shared = False,
     any_route: Annotated[
-        bool, typer.Option("--any-route", help="Do not hold a shared key to inference routes.")
+        bool, typer.Option("--any-route", help="Do not limit a shared key to inference routes.")
     ] = False,
 ) -> None:
     """Store the value on standard input. It is never shown again."""
@@ -106,10 +106,10 @@ def import_file(
     cli: Invocation,
     file: Annotated[Path, typer.Argument(metavar="FILE")],
     host: Annotated[
-        list[str] | None, typer.Option(metavar="H", help="For the secrets that know no host.")
+        list[str] | None, typer.Option(metavar="H", help="For secrets with no default host.")
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Take just this, whatever it holds.")
+        list[str] | None, typer.Option(metavar="NAME", help="Import only this, whatever its value.")
     ] = None,
 ) -> None:
     """Store the secrets of a .env file, all or none."""
@@ -117,11 +117,11 @@ def import_file(
     cli.show(result, lambda _: _rows(result["imported"]))
     for skipped in result["skipped"]:
         say(f"Left out {skipped['name']}: {skipped['reason']}.")
-    if homeless := [info["name"] for info in result["imported"] if not info["hosts"]]:
+    if hostless := [info["name"] for info in result["imported"] if not info["hosts"]]:
         say(
-            f"No host is known for {', '.join(homeless)}, so no job can use "
-            f"{'them' if homeless[1:] else 'it'} yet; import again with "
-            f"`--only {homeless[0]} --host HOST`."
+            f"No host is known for {', '.join(hostless)}, so no job can use "
+            f"{'them' if hostless[1:] else 'it'} yet; import again with "
+            f"`--only {hostless[0]} --host HOST`."
         )
     if not (result["imported"] or result["skipped"]):
         say(f"{file} sets no variable.")
@@ -131,7 +131,7 @@ def import_file(
 def inventory(cli: Invocation) -> None:
     """Show the secrets that each task could use, and the real credentials that it could read."""
     found = cli.client.secrets.inventory()
-    cli.show(found, lambda _: table(("task", "could", "name", "where"), _holdings(found)))
+    cli.show(found, lambda _: table(("task", "could", "name", "where"), _inventory_rows(found)))
     if any(task["raw"] for task in found) and not cli.json:
         say("A job sees the real value of what it can read; move those with `secret import`.")
     elif not (found or cli.json):
@@ -139,7 +139,7 @@ def inventory(cli: Invocation) -> None:
 
 
 def _value(name: str) -> str:
-    """The newline that `echo` or an editor adds is no part of it."""
+    """Read the secret's value, without the newline that `echo` or an editor adds."""
     if sys.stdin.isatty():
         return getpass(f"Value of {name} (not shown): ")
     return decode_file(sys.stdin.buffer.read(), "The value").strip("\n")
@@ -161,7 +161,9 @@ def _rows(found: list[SecretInfo]) -> list[str]:
     )
 
 
-def _holdings(found: list[TaskInventory]) -> Iterator[tuple[str, str, str | None, str | None]]:
+def _inventory_rows(
+    found: list[TaskInventory],
+) -> Iterator[tuple[str, str, str | None, str | None]]:
     for task in found:
         for usable in task["secrets"]:
             hosts = ", ".join(usable["hosts"]) or "no host that the task may reach"

@@ -1,4 +1,4 @@
-"""Commands that run Midwatch itself. Each loads what it needs: the server is Linux's alone."""
+"""Commands that run Midwatch itself. They import lazily, since the server code needs Linux."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, say, table
+from midwatch.cli.framework import Invocation, command, group, say, table
 from midwatch.home import default_home
 from midwatch.model.errors import Invalid, Unavailable
 from midwatch.model.text.escape import decode_file
@@ -56,7 +56,7 @@ def login(cli: Invocation, url: Annotated[str, typer.Argument(help="The server."
     if not (key := typed.strip() or os.environ.get("MIDWATCH_API_KEY")):
         raise Invalid("No API key was given; send it on stdin, or set MIDWATCH_API_KEY.")
     with Client(url, key) as client:
-        client.usage.list()  # Every role may, so this shows whether the key is live.
+        client.usage.list()  # Every role may call this, so it tests only that the key is valid.
     login.save(url, key)
     cli.show({"url": url.rstrip("/")})
     say(f"Logged in to {url}.")
@@ -111,7 +111,7 @@ def status(cli: Invocation) -> None:
 
 @command(app, example="midwatch doctor")
 def doctor(cli: Invocation) -> None:
-    """Check each part, and say how to mend what is wrong."""
+    """Check each part, and say how to fix what is wrong."""
     _require_linux()
     from midwatch.stack import doctor
 
@@ -130,7 +130,7 @@ def install_service(
     cli: Invocation,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the units.")] = False,
 ) -> None:
-    """Hand the stack to systemd, which starts it now and at every boot."""
+    """Install systemd units that start the stack now and at every boot."""
     _require_linux()
     from midwatch.settings import load_settings
     from midwatch.stack import systemd

@@ -1,4 +1,4 @@
-"""Commands: the operator's care of the whole store. They run on the server."""
+"""Commands: backup, restore, recovery and key rotation. They run on the server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, say
+from midwatch.cli.framework import Invocation, command, say
 from midwatch.home import default_home, write_private
 from midwatch.model.errors import Conflict, Damaged
 from midwatch.model.units import rough_size
@@ -34,7 +34,7 @@ def backup(cli: Invocation, folder: _Folder) -> None:
         cli.show(copied, lambda _: [f"{folder} holds {_amount(copied)}."])
         for warning in copied["warnings"]:
             say(warning)
-        say(f"The master key is not in it; keep a copy of {ctx.settings.master_key_path} apart.")
+        say(f"The master key is not in it; back up {ctx.settings.master_key_path} separately.")
 
 
 @command(app, example="midwatch restore /mnt/backups/midwatch --master-key ./master.key")
@@ -72,27 +72,27 @@ def rotate_key(cli: Invocation) -> None:
     with _ctx() as ctx:
         count, path = rotate_master_key(ctx), ctx.settings.master_key_path
     cli.show({"keys": count}, lambda _: [f"{count} keys are now wrapped by the new one in {path}."])
-    say("Copy it to every other host, and to safety. Earlier backups need the old key.")
+    say("Copy it to every other host, and back it up. Earlier backups need the old key.")
 
 
 @contextmanager
 def _ctx(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Context]":
-    """`master_key` is put in place only once it has been seen to be the right one."""
+    """Open the store. `master_key` is installed only after the command has succeeded with it."""
     from midwatch.service.context import open_context
     from midwatch.stack import lifecycle, state
 
     if down and state.supervisor_pid(default_home()):
         raise Conflict("The stack is up; stop it with `midwatch down` first.")
     with lifecycle.store_only() as settings:
-        place = settings.master_key_path
-        if master_key and place.exists() and place.read_bytes() != master_key.read_bytes():
-            raise Conflict(f"There is another master key in {place}; move that one away first.")
+        key_path = settings.master_key_path
+        if master_key and key_path.exists() and key_path.read_bytes() != master_key.read_bytes():
+            raise Conflict(f"There is another master key in {key_path}; move that one away first.")
         with open_context(
-            settings.model_copy(update={"master_key_file": master_key or place})
+            settings.model_copy(update={"master_key_file": master_key or key_path})
         ) as ctx:
             yield ctx
-        if master_key and not place.exists():
-            write_private(place, master_key.read_bytes())
+        if master_key and not key_path.exists():
+            write_private(key_path, master_key.read_bytes())
 
 
 def _amount(copied: "Copied") -> str:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, listing, say, table
-from midwatch.cli.review import offer
+from midwatch.cli.framework import Invocation, command, listing, say, table
+from midwatch.cli.review import prompt_approval
 from midwatch.model.runs.run import TaskView
 
 app = typer.Typer()
@@ -26,7 +26,7 @@ def apply(
             say(f"{task['name']}: {warning}")
     for task in applied:
         waits = task["digest"] != task["approved_digest"]
-        if waits and not (cli.interactive and offer(cli, task["name"])):
+        if waits and not (cli.interactive and prompt_approval(cli, task["name"])):
             say(f"{task['name']} waits for approval: midwatch approve {task['name']}")
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.access import Role
 from midwatch.model.errors import Forbidden, Invalid
 
@@ -65,7 +65,7 @@ def set_billing_id(
         str, typer.Argument(metavar="ID", help=f'{_BILLING_ID_HELP} "" is none.')
     ],
 ) -> None:
-    """Say whom a tenant's usage is billed to from now on."""
+    """Set the customer id that a tenant's usage is billed to from now on."""
     cli.show(cli.client.tenants.set_billing_id(name, billing_id or None), _tenant_lines)
 
 
@@ -87,7 +87,7 @@ def remove(
     name: _Name,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
 ) -> None:
-    """Erase a tenant's files, tasks, runs, secrets and keys for good. Its usage stays."""
+    """Permanently erase a tenant's files, tasks, runs, secrets and keys. Its usage stays."""
     if cli.interactive and not yes:
         question = f"Erase {name!r} with all its files? This cannot be undone."
         typer.confirm(question, abort=True, err=True)
@@ -99,10 +99,10 @@ def create_key(
     cli: Invocation,
     role: Annotated[Role, typer.Option(help="Operator and billing keys span all tenants.")],
     label: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Names the key in the audit trail.")
+        str | None, typer.Option(metavar="TEXT", help="Names the key in the audit log.")
     ] = None,
 ) -> None:
-    """Make an API key. It is shown this once."""
+    """Make an API key. It is shown only once."""
     if role.spans_tenants and cli.tenant:
         raise Invalid(
             f"A key with the role {role} spans all tenants; leave out --tenant, or choose the "
@@ -111,7 +111,7 @@ def create_key(
     new = cli.client.keys.create(role, label)
     if not cli.json:
         scope = f"the tenant {new['tenant']}" if new["tenant"] else "all tenants"
-        say(f"Key {new['id']} has the role {role} for {scope}. It is shown only this once:")
+        say(f"Key {new['id']} has the role {role} for {scope}. It is shown only once:")
     cli.show(new, lambda new: [new["key"]])
 
 
@@ -127,7 +127,7 @@ def list_keys(cli: Invocation) -> None:
 
 @command(key, example="midwatch key revoke 3f9a1c0b72de")
 def revoke(cli: Invocation, key_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """End a key at once."""
+    """Revoke a key immediately."""
     cli.show(cli.client.keys.revoke(key_id), _key_lines)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from midwatch.cli.plumbing import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 
 if TYPE_CHECKING:
     from midwatch.model.billing.usage import PushStatus, SetAside, UsageRow
@@ -32,7 +32,7 @@ def usage(
     if csv and cli.json:
         raise typer.BadParameter("--csv and --json are two formats; choose one.")
     if all_tenants and cli.tenant:
-        raise typer.BadParameter("--all-tenants and --tenant rule each other out; choose one.")
+        raise typer.BadParameter("--all-tenants and --tenant cannot be combined; choose one.")
     rows = cli.client.usage.list(month, by=by, all_tenants=all_tenants)
     if csv:
         from midwatch.model.billing.usage_csv import usage_csv
@@ -51,8 +51,8 @@ billing = group(app, "billing", "The push to a billing system.", example="midwat
 @command(billing, example="midwatch billing status")
 def status(cli: Invocation) -> None:
     """Show how far usage has been pushed, and what was set aside."""
-    push, parcels = cli.client.usage.push_status(), cli.client.usage.set_aside()
-    cli.show({**push, "parcels": parcels}, lambda _: _push_lines(push, parcels))
+    push, set_aside = cli.client.usage.push_status(), cli.client.usage.set_aside()
+    cli.show({**push, "parcels": set_aside}, lambda _: _push_lines(push, set_aside))
 
 
 @command(billing, example="midwatch billing retry")
@@ -61,14 +61,14 @@ def retry(cli: Invocation) -> None:
     cli.show(cli.client.usage.retry_set_aside(), lambda push: _push_lines(push, []))
 
 
-def _push_lines(push: "PushStatus", parcels: "list[SetAside]") -> Iterable[str]:
+def _push_lines(push: "PushStatus", set_aside: "list[SetAside]") -> Iterable[str]:
     if push["format"] is None:
         yield "Nothing is pushed; set MIDWATCH_BILLING_URL on the server to name a billing system."
         return
     yield "{format}: {sent} sent, {waiting} waiting, {set_aside} set aside".format_map(push)
     if push["trouble"]:
-        yield f"The last try stopped short: {push['trouble']}"
-    rows = ((p["id"], p["tenant"], local_time(p["time"]), p["why"]) for p in parcels)
+        yield f"The last push did not finish: {push['trouble']}"
+    rows = ((p["id"], p["tenant"], local_time(p["time"]), p["why"]) for p in set_aside)
     yield from table(("set aside", "tenant", "time", "why"), rows)
 
 

@@ -20,15 +20,15 @@ class Audit(Namespace):
         after: int | None = None,
     ) -> Iterator[Entry]:
         """Oldest first, fetched as they are needed. `after` is the `seq` of the last one seen."""
-        chosen = {"run": run, "kind": kind, "since": since and format_time(since)}
+        filters = {"run": run, "kind": kind, "since": since and format_time(since)}
         cursor: int | str | None = after
         while True:
-            params = {**chosen, "after": cursor, "limit": MAX_PAGE_SIZE}
+            params = {**filters, "after": cursor, "limit": MAX_PAGE_SIZE}
             page = self._call("GET", "audit", params=params)
             yield from page["items"]
             if (cursor := page["next"]) is None:
                 return
 
     def verify(self, head: str | None = None) -> Verification:
-        """Check the whole trail, and that it still holds the `head` of an earlier check."""
+        """Check the whole audit log, and that it still contains the `head` of an earlier check."""
         return cast(Verification, self._call("POST", "audit", "verify", params={"head": head}))

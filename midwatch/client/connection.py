@@ -17,11 +17,11 @@ _ERRORS = {
     for kind in vars(errors).values()
     if isinstance(kind, type) and issubclass(kind, MidwatchError)
 }
-_TRIES_WHEN_LIMITED = 30
+_MAX_RATE_LIMIT_RETRIES = 30
 
 
 def segment(name: str) -> str:
-    """One step of a URL's path, whatever the name holds."""
+    """Quote a name as one segment of a URL's path."""
     if name in ("", ".", ".."):
         raise Invalid(f"{name!r} is not a name or an id; give one.")
     return quote(name, safe="", errors="replace")
@@ -45,9 +45,9 @@ class Connection:
             trust_env=not url.startswith(("http://127.", "http://localhost", "http://[::1]")),
         )
 
-    def path(self, *steps: str) -> str:
-        """The path of one of the tenant's things."""
-        return "/v1/tenants/" + "/".join(segment(step) for step in (self.tenant, *steps))
+    def path(self, *segments: str) -> str:
+        """The URL path of one of the tenant's resources."""
+        return "/v1/tenants/" + "/".join(segment(name) for name in (self.tenant, *segments))
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         """The JSON of the reply. Options are httpx's; a parameter that is None is left out."""
@@ -92,8 +92,8 @@ class Connection:
             )
         except UnicodeEncodeError:
             raise Invalid("An argument is not valid UTF-8; check the terminal's locale.") from None
-        repeatable = isinstance(options.get("content", b""), bytes)
-        for _ in range(_TRIES_WHEN_LIMITED if repeatable else 0):
+        retryable = isinstance(options.get("content", b""), bytes)
+        for _ in range(_MAX_RATE_LIMIT_RETRIES if retryable else 0):
             response = self.http.send(request, stream=True)
             if response.status_code != 429:
                 return response
@@ -108,7 +108,7 @@ class Connection:
         except (ValueError, KeyError, TypeError):
             return Unavailable(
                 f"{self.url} answered {response.status_code}, and not as Midwatch does; "
-                "check the URL and any proxy before it."
+                "check the URL and any proxy in front of it."
             )
 
 
@@ -118,6 +118,6 @@ class Namespace:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def _call(self, method: str, *steps: str, **options: Any) -> Any:
-        """Call a route of the tenant's."""
-        return self._connection.call(method, self._connection.path(*steps), **options)
+    def _call(self, method: str, *segments: str, **options: Any) -> Any:
+        """Call a route under the tenant's path."""
+        return self._connection.call(method, self._connection.path(*segments), **options)

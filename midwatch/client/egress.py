@@ -1,4 +1,4 @@
-"""What the gateway refused."""
+"""`client.egress`: the requests that the gateway denied."""
 
 from typing import TYPE_CHECKING
 

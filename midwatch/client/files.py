@@ -56,7 +56,7 @@ class Files(Namespace):
         run: str | None = None,
         progress: Progress | None = None,
     ) -> Pulled:
-        """Bring a local folder to the head, a version, or what a run left. Its edits stay."""
+        """Bring a local folder to the head, a version, or a run's files. Local edits are kept."""
         from midwatch.client.folder.pull import Pull
 
         if run:
@@ -71,7 +71,7 @@ class Files(Namespace):
         workspace: str = DEFAULT_WORKSPACE,
         stop: threading.Event | None = None,
     ) -> Iterator[Synced]:
-        """Keep a local folder and the workspace in step for as long as this is iterated."""
+        """Keep a local folder and the workspace in sync for as long as this is iterated."""
         from midwatch.client.folder.watch import Watch
 
         return Watch(self._remote(workspace), _disk(folder), stop).run()
@@ -89,10 +89,12 @@ class Files(Namespace):
         recursive: bool = True,
     ) -> list[FileInfo]:
         """Every file and link below a path; or, if not `recursive`, what that one folder holds."""
-        which: dict[str, Any] = {"path": _text(path), "version": version, "run": run}
+        selector: dict[str, Any] = {"path": _text(path), "version": version, "run": run}
         if not recursive:
-            return list(self._connection.pages(self._path(workspace, "files"), limit=1000, **which))
-        entries = self._remote(workspace).manifest(**which)[1].values()
+            return list(
+                self._connection.pages(self._path(workspace, "files"), limit=1000, **selector)
+            )
+        entries = self._remote(workspace).manifest(**selector)[1].values()
         return [file_info(entry) for entry in entries if entry.kind is not Kind.FOLDER]
 
     def stream(
@@ -124,7 +126,7 @@ class Files(Namespace):
     def write(
         self, path: str, content: bytes | Iterable[bytes], *, workspace: str = DEFAULT_WORKSPACE
     ) -> Pushed:
-        """Commit one file, in place of any that has its name."""
+        """Commit one file, replacing any file at that path."""
         request = {"params": {"path": _text(path)}, "content": content}
         return cast(
             Pushed, self._connection.call("PUT", self._path(workspace, "content"), **request)
@@ -158,18 +160,18 @@ class Files(Namespace):
 
     def verify(self, *, workspace: str | None = None) -> Verified:
         """Read back the versions of one workspace, or of all."""
-        return cast(Verified, self._care("verify", workspace=workspace))
+        return cast(Verified, self._maintenance("verify", workspace=workspace))
 
     def prune(self, keep: str, *, workspace: str | None = DEFAULT_WORKSPACE) -> Pruned:
-        """Remove for good the versions older than `keep`, such as "30d". None is all workspaces."""
-        return cast(Pruned, self._care("prune", keep=keep, workspace=workspace))
+        """Permanently remove versions older than `keep`, such as "30d". None is all workspaces."""
+        return cast(Pruned, self._maintenance("prune", keep=keep, workspace=workspace))
 
-    def _care(self, action: str, **params: str | None) -> Any:
+    def _maintenance(self, action: str, **params: str | None) -> Any:
         route = self._connection.path("storage", action)
         return self._connection.call("POST", route, params=params, timeout=None)
 
-    def _path(self, workspace: str, step: str) -> str:
-        return self._connection.path("workspaces", check_name("workspace", workspace), step)
+    def _path(self, workspace: str, segment: str) -> str:
+        return self._connection.path("workspaces", check_name("workspace", workspace), segment)
 
     def _remote(self, workspace: str) -> "Remote":
         from midwatch.client.folder.remote import Remote
@@ -184,5 +186,5 @@ def _disk(folder: Folder) -> "Disk":
 
 
 def _text(path: str) -> str:
-    """Python hands over an argument that is not UTF-8 in a form that no URL can carry."""
+    """Escape the surrogates that Python makes of a non-UTF-8 argument: a URL cannot hold them."""
     return paths.to_text(paths.from_text(path))

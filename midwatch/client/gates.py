@@ -14,7 +14,7 @@ class Gates(Namespace):
         return self._decide(gate, "deny")
 
     def list(self) -> list[GateView]:
-        """What waits for a person, oldest first."""
+        """The gates that wait for a decision, oldest first."""
         return [*self._connection.pages(self._connection.path("gates"))]
 
     def _decide(self, gate: str, decision: str) -> GateView:

@@ -45,14 +45,14 @@ class Runs(Namespace):
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             wait = max(0, min(_LONG_POLL_SECONDS, deadline - time.monotonic()))
-            record: Record = self._patiently(run, wait=wait)
+            record: Record = self._long_poll(run, wait=wait)
             if record["status"] not in OPEN or time.monotonic() >= deadline:
                 return record
 
     def output(self, run: str, *, follow: bool = False, offset: int = 0) -> Iterator[Output]:
         """What the job printed, from a byte offset, which counts from the end if negative."""
         while True:
-            page: LogPage = self._patiently(
+            page: LogPage = self._long_poll(
                 run, "log", offset=offset, wait=_LONG_POLL_SECONDS * follow
             )
             for chunk in page["chunks"]:
@@ -82,7 +82,7 @@ class Runs(Namespace):
         revoke: Iterable[str] = (),
         budget: Decimal | str | None = None,
     ) -> Restriction:
-        """Narrow a live run. Once this returns, no later request uses what was withdrawn."""
+        """Restrict a live run. Once this returns, no later request uses what was withdrawn."""
         body = {
             "deny": [*deny],
             "revoke": [*revoke],
@@ -108,11 +108,11 @@ class Runs(Namespace):
         )
         return [*islice(records, limit)]
 
-    def _patiently(self, *steps: str, wait: float, **params: int) -> Any:
+    def _long_poll(self, *segments: str, wait: float, **params: int) -> Any:
         deadline = None
         while True:
             try:
-                return self._call("GET", "runs", *steps, params={"wait": wait, **params})
+                return self._call("GET", "runs", *segments, params={"wait": wait, **params})
             except Unavailable:
                 deadline = deadline or time.monotonic() + _OUTAGE_SECONDS
                 if not (wait and self._connection.has_answered) or time.monotonic() > deadline:

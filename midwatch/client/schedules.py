@@ -1,4 +1,4 @@
-"""`client.schedules`: pausing schedules, and what came of the night."""
+"""`client.schedules`: pausing schedules, and the overnight report."""
 
 from datetime import datetime
 from typing import cast

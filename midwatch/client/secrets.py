@@ -26,7 +26,7 @@ class Secrets(Namespace):
         shared: bool = False,
         any_route: bool = False,
     ) -> SecretInfo:
-        """Set or replace a secret. What is left out stays, or follows from the name and value."""
+        """Set or replace a secret. Omitted options are kept, or inferred from name and value."""
         secret = {
             "value": value,
             "hosts": list(hosts),
@@ -53,7 +53,7 @@ class Secrets(Namespace):
     def import_file(
         self, path: str | os.PathLike[str], *, hosts: Iterable[str] = (), only: Iterable[str] = ()
     ) -> Imported:
-        """Set the secrets of a `.env`, all or none. `hosts` is for those that know no host."""
+        """Set the secrets of a `.env`, all or none. `hosts` is for those with no default host."""
         name = os.fsencode(path).decode(errors="replace")
         text = decode_file(Path(path).read_bytes(), name)
         file = {"name": name, "text": text, "hosts": [*hosts], "only": [*only]}

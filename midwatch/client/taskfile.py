@@ -14,8 +14,8 @@ from midwatch.model.skill import SkillFile, check_skill, check_skill_size
 from midwatch.model.taskfile.parse import parse_task_file
 from midwatch.model.text.escape import decode_file
 
-# Litter that would change the digest, and so ask for a new approval, with no change to the code.
-_LITTER = (".git", "__pycache__/", ".DS_Store", "Thumbs.db", ".*.sw?", "*~")
+# These files would change the digest, and so require a new approval, with no change to the code.
+_ALWAYS_IGNORED = (".git", "__pycache__/", ".DS_Store", "Thumbs.db", ".*.sw?", "*~")
 
 
 def read_task_file(path: Path) -> dict[str, Any]:
@@ -40,13 +40,17 @@ def read_task_file(path: Path) -> dict[str, Any]:
 def read_skill(folder: Path) -> list[dict[str, Any]]:
     if not folder.is_dir():
         raise Invalid(
-            f"the skill {folder} is no folder; give its path from the task file's folder."
+            f"the skill {folder} is not a folder; give its path from the task file's folder."
         )
-    own = folder / ".midwatchignore"
-    lines = decode_file(own.read_bytes(), str(own)).splitlines() if own.is_file() else []
+    ignore_file = folder / ".midwatchignore"
+    lines = (
+        decode_file(ignore_file.read_bytes(), str(ignore_file)).splitlines()
+        if ignore_file.is_file()
+        else []
+    )
     files: list[SkillFile] = []
     size = 0
-    for path in _walk(folder, folder, GitIgnoreSpec.from_lines([*_LITTER, *lines])):
+    for path in _walk(folder, folder, GitIgnoreSpec.from_lines([*_ALWAYS_IGNORED, *lines])):
         status = path.stat()
         size += status.st_size
         check_skill_size(len(files) + 1, size)

@@ -35,7 +35,7 @@ class Tenants(Namespace):
         return self._change("POST", name, "/resume")
 
     def remove(self, name: str) -> TenantInfo:
-        """Cancel its runs, then erase for good everything but its usage."""
+        """Cancel its runs, then permanently erase everything but its usage."""
         return self._change("DELETE", name, "")
 
     def _change(self, method: str, name: str, rest: str, body: object = None) -> TenantInfo:

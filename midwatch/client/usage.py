@@ -23,12 +23,12 @@ class Usage(Namespace):
         return [*self._connection.pages(path, month=month, by=by)]
 
     def allowance(self) -> Allowance:
-        """The tenant's tier, and how much of it is taken now."""
+        """The tenant's tier, and how much of it is in use."""
         path = self._connection.path("usage", "allowance")
         return cast(Allowance, self._connection.call("GET", path))
 
     def events(self, after: str | None = None, limit: int | None = None) -> EventPage:
-        """The next events. Keep `next` with what you make of them, and pass it as `after`."""
+        """The next events. Store `next` together with your results, and pass it as `after`."""
         params = {"after": after, "limit": limit}
         return cast(EventPage, self._connection.call("GET", "/v1/usage/events", params=params))
 
@@ -37,7 +37,7 @@ class Usage(Namespace):
         return cast(PushStatus, self._connection.call("GET", "/v1/billing"))
 
     def set_aside(self) -> builtins.list[SetAside]:
-        """What the billing system refused, or may have taken without saying so."""
+        """Usage that the billing system rejected, or may have accepted without confirming."""
         return [*self._connection.pages("/v1/billing/set-aside")]
 
     def retry_set_aside(self) -> PushStatus:

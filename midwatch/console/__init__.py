@@ -1,4 +1,4 @@
-"""The web console: pages rendered on the server, over the use cases that the API calls too."""
+"""The web console: server-rendered pages that call the same services as the API."""
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
@@ -15,13 +15,13 @@ from midwatch.console.pages import (
     usage,
 )
 from midwatch.console.rendering import STATIC
-from midwatch.console.request_context import Premises
+from midwatch.console.request_context import ConsoleState
 from midwatch.model.rate_limit import Rates
 from midwatch.service.context import Context
 
 
 def install(app: FastAPI, ctx: Context) -> None:
-    app.state.console = Premises(ctx, Rates(ctx.settings.rate_limit))
+    app.state.console = ConsoleState(ctx, Rates(ctx.settings.rate_limit))
     app.mount("/static", StaticFiles(directory=STATIC))
-    for area in (sign_in, overnight, tasks, runs, gates, files, usage, audit, tenants):
-        app.include_router(area.router)
+    for module in (sign_in, overnight, tasks, runs, gates, files, usage, audit, tenants):
+        app.include_router(module.router)

@@ -1,4 +1,4 @@
-"""The files that differ between two states of a workspace, the first few with their differences."""
+"""The files that differ between two states of a workspace, the first few with their diffs."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from midwatch.model.files.types import FileChange
 from midwatch.model.text.hidden_chars import lines_of
 from midwatch.service.workspaces import history
 
-_LISTED = 100
-_UNFOLDED, _UNFOLDED_ROWS = 8, 60  # Where there are several. One file alone is shown whole.
+_PAGE_SIZE = 100
+_MAX_DIFFS, _MAX_DIFF_ROWS = 8, 60  # For lists. A single file's diff is shown in full.
 
 
 class Changed(NamedTuple):
@@ -25,7 +25,7 @@ class Changes(NamedTuple):
 
 
 def changes_between(
-    visit: RequestContext,
+    req: RequestContext,
     workspace: str,
     old: int | None = None,
     new: int | None = None,
@@ -33,18 +33,18 @@ def changes_between(
     run: str | None = None,
     after: str | None = None,
 ) -> Changes:
-    sides = (*visit.asking, workspace, old, new)
-    page = history.changes(*sides, path, run=run, after=after, limit=_LISTED)
+    sides = (*req.service_args, workspace, old, new)
+    page = history.changes(*sides, path, run=run, after=after, limit=_PAGE_SIZE)
     found = []
-    for file in page["items"][:_UNFOLDED]:
+    for file in page["items"][:_MAX_DIFFS]:
         text = history.patch(*sides, file["path"], run=run)["text"]
         if not text:
             why = "Not text, or too large to compare." if text is None else "No line differs."
             found.append(Changed(file, [], False, why))
             continue
-        # The two titles hold the file's name, which may hold newlines.
-        titles = 2 + file["path"].count("\n") * (bool(file["before"]) + bool(file["after"]))
-        rows = list(diff_rows(lines_of(text.replace("\r\n", "\n"))[titles:]))
-        shown = rows if file["path"] == path else rows[:_UNFOLDED_ROWS]
+        # The diff's two header lines hold the file's name, which may hold newlines.
+        header_lines = 2 + file["path"].count("\n") * (bool(file["before"]) + bool(file["after"]))
+        rows = list(diff_rows(lines_of(text.replace("\r\n", "\n"))[header_lines:]))
+        shown = rows if file["path"] == path else rows[:_MAX_DIFF_ROWS]
         found.append(Changed(file, shown, len(shown) < len(rows)))
-    return Changes(found + [Changed(f, [], True) for f in page["items"][_UNFOLDED:]], page["next"])
+    return Changes(found + [Changed(f, [], True) for f in page["items"][_MAX_DIFFS:]], page["next"])

@@ -1,4 +1,4 @@
-"""Where things go in a chart, in percent, so that an SVG fits any width without a script."""
+"""Chart positions, in percent, so that an SVG fits any width without a script."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
-from midwatch.console.wording import span, tone
+from midwatch.console.formatting import duration, tone
 from midwatch.model.runs.run import Record
 from midwatch.service.reports.details import StepTiming
 
@@ -18,7 +18,7 @@ _MIDWATCH = timedelta(hours=4)  # At sea, the watch from midnight to four.
 _ROUND_SECONDS = (60, 120, 240, 600, 1200, 1800, 3600)
 
 
-class Stretch(NamedTuple):
+class Interval(NamedTuple):
     start: float
     end: float
 
@@ -29,7 +29,7 @@ class Tick(NamedTuple):
 
 
 class Mark(NamedTuple):
-    place: Stretch
+    interval: Interval
     run: Record
     blocked: bool
 
@@ -40,15 +40,15 @@ class Axis:
     end: datetime
 
     def at(self, moment: datetime) -> float:
-        # By timestamps: two times of one zone subtract as if its clocks never changed.
+        # Use timestamps: subtracting two datetimes of one zone ignores daylight saving changes.
         first, last = self.start.timestamp(), self.end.timestamp()
         return share(moment.timestamp() - first, last - first)
 
-    def between(self, start: datetime, end: datetime | None) -> Stretch:
-        return Stretch(self.at(start), self.at(end or self.end))
+    def between(self, start: datetime, end: datetime | None) -> Interval:
+        return Interval(self.at(start), self.at(end or self.end))
 
     def ticks(self) -> list[Tick]:
-        """Round hours on the clock of the axis's own zone."""
+        """Ticks at whole hours in the axis's time zone."""
         hours = (self.end - self.start) / timedelta(hours=1)
         step = next((n for n in _HOURS_PER_TICK if hours / n <= _MAX_TICKS), 24)
         moments = (day.replace(hour=h) for day in self._midnights() for h in range(0, 24, step))
@@ -58,9 +58,9 @@ class Axis:
             if self.start <= moment and self.at(moment) < 94
         ]
 
-    def midwatches(self) -> list[Stretch]:
-        stretches = (self.between(day, day + _MIDWATCH) for day in self._midnights())
-        return [stretch for stretch in stretches if stretch.end > stretch.start]
+    def midwatches(self) -> list[Interval]:
+        intervals = (self.between(day, day + _MIDWATCH) for day in self._midnights())
+        return [interval for interval in intervals if interval.end > interval.start]
 
     def _midnights(self) -> Iterator[datetime]:
         first = datetime.combine(self.start.date(), time(), self.start.tzinfo)
@@ -81,28 +81,28 @@ def marks(axis: Axis, runs: Iterable[Record]) -> list[Mark]:
         if start > axis.end:
             continue
         end = datetime.fromisoformat(run["finished_at"]) if run["finished_at"] else None
-        place = axis.between(start, end if run["started_at"] else start)
-        slot = round(place.start * _SLOTS / 100)
+        interval = axis.between(start, end if run["started_at"] else start)
+        slot = round(interval.start * _SLOTS / 100)
         before = slots.pop(slot, None)
         slots[slot] = Mark(
-            place, run, run["egress"]["denied"] > 0 or bool(before and before.blocked)
+            interval, run, run["egress"]["denied"] > 0 or bool(before and before.blocked)
         )
     return list(slots.values())
 
 
-def step_chart(steps: Sequence[StepTiming], now: datetime) -> tuple[list[Stretch], list[Tick]]:
+def step_chart(steps: Sequence[StepTiming], now: datetime) -> tuple[list[Interval], list[Tick]]:
     if not steps:
         return [], []
     start = steps[0].start.astimezone(UTC)
     length = (max(step.end or now for step in steps) - start).total_seconds()
     top = ceiling(length, seconds=True)
     axis = Axis(start, start + timedelta(seconds=top))
-    ticks = [Tick(100 * part, span(top * part)) for part in (0, 0.5, 1)]
+    ticks = [Tick(100 * part, duration(top * part)) for part in (0, 0.5, 1)]
     return [axis.between(step.start, step.end or now) for step in steps], ticks
 
 
 def ceiling(largest: float, *, seconds: bool = False) -> float:
-    """A round top for a scale, whose half is round too."""
+    """A round maximum for an axis, whose half is a round number too."""
     if seconds and largest > 40:
         return next((n for n in _ROUND_SECONDS if n >= largest), math.ceil(largest / 7200) * 7200)
     if largest <= 0:

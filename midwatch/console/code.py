@@ -1,4 +1,4 @@
-"""Source and differences as rows of HTML."""
+"""Source code and diffs as rows of HTML."""
 
 import re
 import time
@@ -23,7 +23,7 @@ _LANGUAGES = {
         name: name for name in ("ts", "json", "toml", "md", "sql", "html", "css", "go", "rb", "xml")
     },
 }
-_LARGEST, _LONGEST_LINE, _PATIENCE = 100_000, 1000, 2.0
+_MAX_CHARS, _MAX_LINE_CHARS, _TIMEOUT_SECONDS = 100_000, 1000, 2.0
 _CLASSES = {
     token.Comment: "c",
     token.Keyword: "k",
@@ -52,12 +52,12 @@ class Highlighter:
     """For one page, whose files share the deadline. After it, they are shown without colour."""
 
     def __init__(self) -> None:
-        self._deadline = time.monotonic() + _PATIENCE
+        self._deadline = time.monotonic() + _TIMEOUT_SECONDS
 
     def lines(self, name: str, lines: Sequence[str]) -> list[Markup]:
         text, lexer = "\n".join(lines) + "\n", _lexer(name, lines)
         tokens = self._tokens(lexer, text) if lexer else []
-        # Colour is never worth a changed character, or a spelled one cut in two and left unmarked.
+        # Drop the colours if the lexer changed the text, or could split a <U+XXXX> marker.
         if "".join(value for _, value in tokens) != text:
             return [_marked(line) for line in lines]
         rows: list[list[Markup]] = [[]]
@@ -88,7 +88,7 @@ class Highlighter:
 
 
 def diff_rows(hunks: Iterable[str]) -> Iterator[DiffRow]:
-    """From the lines of a unified diff, after its two titles."""
+    """From the lines of a unified diff, after its two header lines."""
     old = new = 0
     for index, line in enumerate(hunks):
         if head := _HUNK.match(line):
@@ -104,7 +104,7 @@ def diff_rows(hunks: Iterable[str]) -> Iterator[DiffRow]:
 
 
 def _lexer(name: str, lines: Sequence[str]) -> Lexer | None:
-    if not lines or sum(map(len, lines)) > _LARGEST or max(map(len, lines)) > _LONGEST_LINE:
+    if not lines or sum(map(len, lines)) > _MAX_CHARS or max(map(len, lines)) > _MAX_LINE_CHARS:
         return None
     interpreter = _INTERPRETER.match(lines[0])
     hint = interpreter[1] if interpreter else PurePosixPath(name).suffix[1:].lower() or name

@@ -1,4 +1,4 @@
-"""Handing out bytes that a job wrote, so that a browser saves them and never runs them."""
+"""Serves bytes that a job wrote, so that a browser saves them and never runs them."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from fastapi.responses import StreamingResponse
 
 from midwatch.model.text.escape import visible
 
-# By content and not by name, and never SVG, which can hold a script.
-_PICTURES = {
+# Images are detected by content, not by name. SVG is left out, as it can hold a script.
+_IMAGE_MAGIC = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
@@ -24,7 +24,7 @@ def attachment(
     media_type: str = "application/octet-stream",
     size: int | None = None,
 ) -> StreamingResponse:
-    first = next(content, b"")  # While an error can still be a page.
+    first = next(content, b"")  # Before the headers go out, so an error gets its page.
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(visible(name), safe='')}",
         "Content-Security-Policy": "default-src 'none'; sandbox",
@@ -33,5 +33,5 @@ def attachment(
     return StreamingResponse(chain([first], content), headers=headers, media_type=media_type)
 
 
-def picture_type(start: bytes) -> str | None:
-    return next((kind for kind, magic in _PICTURES.items() if re.match(magic, start)), None)
+def image_type(start: bytes) -> str | None:
+    return next((kind for kind, magic in _IMAGE_MAGIC.items() if re.match(magic, start)), None)

@@ -17,7 +17,7 @@ _COLOURS_AND_ERASING = re.compile(r"\x1b\[[0-9;?]{0,40}[mKGhl]")
 
 
 class Piece(TypedDict):
-    stream: str  # stdout, stderr, or `note` for a line of ours.
+    stream: str  # stdout, stderr, or `note` for a line that Midwatch adds.
     text: str
 
 
@@ -33,23 +33,23 @@ class Window(TypedDict):
 def window(page: LogPage, attempt: int = 0) -> Window:
     """`attempt` is that of the output before this page, if any is shown."""
     pieces: list[Piece] = []
-    room, unfinished = WINDOW, 0
+    remaining, unfinished = WINDOW, 0
     for (number, stream), chunks in groupby(page["chunks"], lambda c: (c["attempt"], c["stream"])):
-        if not room:
+        if not remaining:
             break
         if number != attempt and number > 1:
             pieces.append({"stream": "note", "text": f"Attempt {number}"})
-        data, attempt = b"".join(b64decode(chunk["data"]) for chunk in chunks)[:room], number
-        room -= len(data)
-        text, whole = codecs.utf_8_decode(data, "surrogateescape", False)
-        unfinished = len(data) - whole
+        data, attempt = b"".join(b64decode(chunk["data"]) for chunk in chunks)[:remaining], number
+        remaining -= len(data)
+        text, consumed = codecs.utf_8_decode(data, "surrogateescape", False)
+        unfinished = len(data) - consumed
         pieces.append({"stream": stream, "text": _readable(text)})
-    end = page["start"] + WINDOW - room
+    end = page["start"] + WINDOW - remaining
     finished = page["finished"] and end == page["end"]
     return {
         "pieces": pieces,
         "start": page["start"],
-        "end": end if finished else end - unfinished,  # Half a character is read again, whole.
+        "end": end if finished else end - unfinished,  # A split character is read again next time.
         "size": page["size"],
         "attempt": attempt,
         "finished": finished,

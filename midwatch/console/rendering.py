@@ -1,4 +1,4 @@
-"""Templates. Whatever they print is escaped, and its unseen characters are spelled out."""
+"""Templates. Whatever they print is escaped, and invisible characters are shown as code points."""
 
 from pathlib import Path
 from secrets import token_hex
@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from midwatch.console import charts, wording
+from midwatch.console import charts, formatting
 from midwatch.model.reports import audit_text
 from midwatch.model.runs.run import OPEN, WANTS
 from midwatch.model.taskfile.validate import short
@@ -36,16 +36,16 @@ _templates.filters.update(
     name=reveal_line,
     short=short,
     share=charts.share,
-    tell=audit_text.tell,
-    **{each.__name__: each for each in wording.FILTERS},
+    describe=audit_text.tell,
+    **{each.__name__: each for each in formatting.FILTERS},
 )
 _templates.tests.update(alarming=audit_text.is_alarming, open=lambda run: run["status"] in OPEN)
 _templates.globals.update(
     WANTS=WANTS,
-    DONE=wording.DONE,
+    DONE=formatting.DONE,
     nonce=lambda: token_hex(8),
     # In the address of each script and style sheet, so that an upgrade empties browsers' caches.
-    edition=int(max(path.stat().st_mtime for path in STATIC.iterdir())),
+    static_version=int(max(path.stat().st_mtime for path in STATIC.iterdir())),
 )
 
 

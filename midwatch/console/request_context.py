@@ -1,4 +1,4 @@
-"""Who is asking for a page, for which tenant, and whether a form that they sent is ours."""
+"""A console request's session, caller and tenant, and the CSRF check of its form."""
 
 import hashlib
 import hmac
@@ -28,13 +28,13 @@ from midwatch.service.tenants import sessions
 After = Annotated[str | None, Query(max_length=8192, pattern=r"^[^\x00]*$")]
 
 
-class Premises(NamedTuple):
+class ConsoleState(NamedTuple):
     ctx: Context
     rates: Rates
 
 
 class Browser:
-    """One cookie does two jobs: it is the session once signed in, and the root of forms' tokens."""
+    """The browser's cookie: the session token once signed in, and the source of the CSRF token."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -47,7 +47,7 @@ class Browser:
     def csrf(self) -> str:
         return hashlib.sha256(f"csrf {self.token}".encode()).hexdigest()
 
-    def remember(self, response: Response) -> Response:
+    def set_cookie(self, response: Response) -> Response:
         secure = self.request.url.scheme == "https" or self.ctx.settings.link_base.startswith(
             "https:"
         )
@@ -71,8 +71,8 @@ class RequestContext:
         return self.browser.ctx
 
     @property
-    def asking(self) -> tuple[Context, Caller, str]:
-        """The first arguments of every use case."""
+    def service_args(self) -> tuple[Context, Caller, str]:
+        """The first arguments of every service function."""
         return self.ctx, self.caller, self.tenant
 
     @property
@@ -82,18 +82,22 @@ class RequestContext:
     def may(self, right: str) -> bool:
         return self.caller.may(Right[right.upper()])
 
-    def url(self, *steps: str, **query: object) -> str:
+    def url(self, *segments: str, **query: object) -> str:
         """The tenant goes in each link and not in the session, so that tabs cannot mix them up."""
         if self.tenant != (self.caller.tenant or DEFAULT_TENANT):
             query = {"tenant": self.tenant, **query}
         given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return "/" + "/".join(quote(step, safe="") for step in steps) + (given and f"?{given}")
+        return (
+            "/"
+            + "/".join(quote(segment, safe="") for segment in segments)
+            + (given and f"?{given}")
+        )
 
     def page(self, template: str, /, **values: Any) -> HTMLResponse:
-        return render(template, self.browser.request, visit=self, url=self.url, **values)
+        return render(template, self.browser.request, req=self, url=self.url, **values)
 
-    def go(self, *steps: str, **query: object) -> RedirectResponse:
-        return RedirectResponse(self.url(*steps, **query), 303)
+    def redirect(self, *segments: str, **query: object) -> RedirectResponse:
+        return RedirectResponse(self.url(*segments, **query), 303)
 
 
 class Form:
@@ -101,8 +105,8 @@ class Form:
         self._data = data
 
     @property
-    def once(self) -> str | None:
-        """A request key for this showing of the form, so that a double click starts one run."""
+    def idempotency_key(self) -> str | None:
+        """Unique to each rendering of the form, so that a double click starts one run."""
         nonce = self.text("once")
         return f"console-{nonce[:32]}" if nonce.isascii() and nonce.isalnum() else None
 
@@ -115,7 +119,7 @@ class Form:
     def files(self, name: str) -> list[UploadFile]:
         return [value for value in self._data.getlist(name) if isinstance(value, UploadFile)]
 
-    def below(self, prefix: str) -> dict[str, str]:
+    def with_prefix(self, prefix: str) -> dict[str, str]:
         return {n.removeprefix(prefix): self.text(n) for n in self._data if n.startswith(prefix)}
 
 
@@ -129,16 +133,16 @@ def signed_in(request: Request, browser: BrowserDep, tenant: str | None = None) 
     zone: tzinfo = UTC
     with suppress(Invalid):
         zone = ZoneInfo(read_timezone(request.cookies.get("midwatch_zone", "UTC")))
-    visit = request.state.visit = RequestContext(
+    req = request.state.req = RequestContext(
         browser, caller, tenant or caller.tenant or DEFAULT_TENANT, zone
     )
-    return visit
+    return req
 
 
-VisitDep = Annotated[RequestContext, Depends(signed_in)]
+RequestDep = Annotated[RequestContext, Depends(signed_in)]
 
 
-async def own_form(request: Request, browser: BrowserDep) -> AsyncIterator[Form]:
+async def checked_form(request: Request, browser: BrowserDep) -> AsyncIterator[Form]:
     refusal = Forbidden("That form is out of date or came from another site; reload the page.")
     # Another port of this host can set our cookie, so the token alone would not be proof.
     if request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
@@ -152,4 +156,4 @@ async def own_form(request: Request, browser: BrowserDep) -> AsyncIterator[Form]
         yield form
 
 
-FormDep = Annotated[Form, Depends(own_form)]
+FormDep = Annotated[Form, Depends(checked_form)]

@@ -1,4 +1,4 @@
-"""What holds for every route of the console: its guards, its headers, and errors as pages."""
+"""What all console routes share: session and CSRF checks, security headers and error pages."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from midwatch.console.rendering import render
-from midwatch.console.request_context import own_form, signed_in
+from midwatch.console.request_context import checked_form, signed_in
 from midwatch.model.errors import MidwatchError, NotFound, Unauthenticated
 
 _log = structlog.get_logger()
@@ -27,16 +27,16 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_TROUBLES = {
+_ERRORS = {
     "forbidden": (403, "Not allowed"),
     "over_limit": (403, "Over a limit"),
     "not_found": (404, "Not found"),
     "conflict": (409, "Nothing was changed"),
     "invalid": (422, "That did not work"),
     "rate_limited": (429, "Too fast"),
-    "unavailable": (503, "A part is down"),
+    "unavailable": (503, "A service is down"),
 }
-_FAULT = (500, "Something broke")
+_INTERNAL_ERROR = (500, "Something broke")
 
 
 class _Route(APIRoute):
@@ -49,8 +49,8 @@ class _Route(APIRoute):
             except Unauthenticated:
                 response = _to_sign_in(request)
             except Exception as error:
-                response = _explained(request, error)
-            return _hardened(response)
+                response = _error_page(request, error)
+            return _with_security_headers(response)
 
         return guarded
 
@@ -60,15 +60,17 @@ class Pages(APIRouter):
         super().__init__(route_class=_Route, include_in_schema=False)
 
     def form(self, path: str, **options: Any) -> Callable[[Callable[..., Response]], object]:
-        """A POST. The session is checked before its body is read, and its token before it acts."""
-        return self.post(path, dependencies=[Depends(signed_in), Depends(own_form)], **options)
+        """A POST. The session is checked before its body is read, and the CSRF token after."""
+        return self.post(path, dependencies=[Depends(signed_in), Depends(checked_form)], **options)
 
 
 def no_such_page(request: Request) -> Response:
-    return _hardened(_explained(request, NotFound("There is no page here; check the link.")))
+    return _with_security_headers(
+        _error_page(request, NotFound("There is no page here; check the link."))
+    )
 
 
-def _hardened(response: Response) -> Response:
+def _with_security_headers(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
@@ -80,20 +82,20 @@ def _to_sign_in(request: Request) -> Response:
     return RedirectResponse("/sign-in" + returning * f"?{urlencode({'next': wanted})}", 303)
 
 
-def _explained(request: Request, error: Exception) -> Response:
+def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, MidwatchError):
-        (status, title), message = _TROUBLES.get(error.code, _FAULT), str(error)
+        (status, title), message = _ERRORS.get(error.code, _INTERNAL_ERROR), str(error)
     elif isinstance(error, RequestValidationError):
-        status, title = _TROUBLES["invalid"]
+        status, title = _ERRORS["invalid"]
         message = f"The address has a wrong `{error.errors()[0]['loc'][-1]}`; check the link."
     elif isinstance(error, HTTPException):
-        status, title, message = error.status_code, _TROUBLES["invalid"][1], error.detail
+        status, title, message = error.status_code, _ERRORS["invalid"][1], error.detail
     else:
         _log.error("page_failed", route=request.scope["route"].path, exc_info=error)
         (status, title), message = (
-            _FAULT,
-            "The server met a fault of its own; its log has the details.",
+            _INTERNAL_ERROR,
+            "Internal server error; the server's log has the details.",
         )
-    visit = getattr(request.state, "visit", None)
-    values = {"visit": visit, "url": visit and visit.url, "title": title, "message": message}
+    req = getattr(request.state, "req", None)
+    values = {"req": req, "url": req and req.url, "title": title, "message": message}
     return render("error.html", request, status, **values)

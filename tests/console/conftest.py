@@ -4,7 +4,7 @@ import pytest
 
 from midwatch.model.access import Role
 from midwatch.service.tenants import api_keys
-from tests.console.visitor import Visitor
+from tests.console.visitor import ConsoleClient
 from tests.support.browser import browser
 from tests.support.served import owner, url
 
@@ -12,16 +12,16 @@ __all__ = ["browser", "owner", "url"]
 
 
 @pytest.fixture
-def visitor(ctx, operator, tenant, url):
-    """`visitor("developer")` is signed in with a new key of that role; `visitor(None)` is not."""
-    with ExitStack() as visitors:
+def console(ctx, operator, tenant, url):
+    """`console("developer")` is signed in with a new key of that role; `console(None)` is not."""
+    with ExitStack() as clients:
 
-        def arrive(role="owner", tenant_name=tenant.name):
-            new = visitors.enter_context(Visitor(url))
+        def connect(role="owner", tenant_name=tenant.name):
+            new = clients.enter_context(ConsoleClient(url))
             if role:
                 home = None if Role(role).spans_tenants else tenant_name
                 new.key = api_keys.create(ctx, operator, home, Role(role))
                 assert new.submit("/sign-in", key=new.key["key"]).status_code == 303
             return new
 
-        yield arrive
+        yield connect

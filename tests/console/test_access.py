@@ -16,7 +16,7 @@ VERBS = {"tasks": "pause", "runs": "cancel", "gates": "allow"}
 
 @pytest.fixture
 def routes(ctx, tenant, owner):
-    """Every route of the console, aimed at things of `tenant`'s, so that none can go unguarded."""
+    """Every route of the console, aimed at `tenant`'s resources, so that none can go unguarded."""
     owner.client.tasks.apply({"nightly": {"command": "true"}})
     owner.client.files.write("a.txt", b"private")
     run = add_run(ctx, tenant, "nightly")
@@ -32,17 +32,19 @@ def routes(ctx, tenant, owner):
     return found
 
 
-def ask(visitor, method, address):
+def ask(console, method, address):
     if method == "GET":
-        return visitor.get(address)
-    return visitor.submit(address, files={"file": ("b.txt", b"new")})
+        return console.get(address)
+    return console.submit(address, files={"file": ("b.txt", b"new")})
 
 
-def test_no_route_serves_a_stranger_a_forged_form_or_another_tenant(ctx, operator, visitor, routes):
+def test_no_route_serves_an_anonymous_user_a_forged_form_or_another_tenant(
+    ctx, operator, console, routes
+):
     accounts.create(ctx, operator, "rival", "free")
-    stranger, owner, rival = visitor(None), visitor(), visitor("owner", "rival")
+    anonymous, owner, rival = console(None), console(), console("owner", "rival")
     for method, address in routes:
-        assert ask(stranger, method, address).headers["Location"].startswith("/sign-in"), address
+        assert ask(anonymous, method, address).headers["Location"].startswith("/sign-in"), address
         if not address.startswith("/sign-out"):
             assert ask(rival, method, address).status_code == 403, address
         if method == "POST":
@@ -53,13 +55,13 @@ def test_no_route_serves_a_stranger_a_forged_form_or_another_tenant(ctx, operato
                 assert (reply.status_code, "another site" in reply.text) == (403, True), address
 
 
-def test_roles_are_those_of_the_api(visitor, routes):
+def test_roles_are_those_of_the_api(console, routes):
     def refused(role):
-        someone = visitor(role)
+        user = console(role)
         return {
             re.sub(r"\?.*", "", address)
             for method, address in routes
-            if "sign-out" not in address and ask(someone, method, address).status_code == 403
+            if "sign-out" not in address and ask(user, method, address).status_code == 403
         }
 
     everything = {re.sub(r"\?.*", "", address) for _, address in routes}
@@ -76,8 +78,8 @@ def test_roles_are_those_of_the_api(visitor, routes):
     assert refused("operator") == set()
 
 
-def test_every_page_has_a_strict_policy_and_none_is_in_the_openapi_document(visitor, routes):
-    owner = visitor()
+def test_every_page_has_a_strict_policy_and_none_is_in_the_openapi_document(console, routes):
+    owner = console()
     for address in (address for method, address in routes if method == "GET"):
         reply = owner.get(address)
         assert reply.status_code < 500, address
@@ -88,9 +90,9 @@ def test_every_page_has_a_strict_policy_and_none_is_in_the_openapi_document(visi
     assert not [path for path in owner.get("/openapi.json").json()["paths"] if "sign-in" in path]
 
 
-def test_a_link_signs_in_once_and_only_for_ten_minutes(ctx, owner, visitor):
+def test_a_link_signs_in_once_and_only_for_ten_minutes(ctx, owner, console):
     link, late = owner("console", json=True)["url"], owner("console").stdout.strip()
-    first, second = visitor(None), visitor(None)
+    first, second = console(None), console(None)
     arrival = first.get(link)
     assert re.search("HttpOnly.*SameSite=lax", arrival.headers["Set-Cookie"])
     assert "midwatch init" in first.page("/").text
@@ -102,16 +104,16 @@ def test_a_link_signs_in_once_and_only_for_ten_minutes(ctx, owner, visitor):
     assert first.get("/").status_code == 303
 
 
-def test_a_link_that_another_site_opens_asks_before_it_signs_in(owner, visitor):
-    link, someone = owner("console").stdout.strip(), visitor(None)
-    assert "Use it only if" in someone.get(link, headers={"Sec-Fetch-Site": "cross-site"}).text
-    assert (someone.post(link).status_code, someone.get("/").status_code) == (403, 303)
-    someone.submit(link)
-    assert someone.get("/").status_code == 200
+def test_a_link_that_another_site_opens_asks_before_it_signs_in(owner, console):
+    link, user = owner("console").stdout.strip(), console(None)
+    assert "Use it only if" in user.get(link, headers={"Sec-Fetch-Site": "cross-site"}).text
+    assert (user.post(link).status_code, user.get("/").status_code) == (403, 303)
+    user.submit(link)
+    assert user.get("/").status_code == 200
 
 
-def test_a_session_ends_with_its_key_or_on_signing_out(ctx, operator, visitor, url):
-    revoked, leaving = visitor(), visitor()
+def test_a_session_ends_with_its_key_or_on_signing_out(ctx, operator, console, url):
+    revoked, leaving = console(), console()
     cookies = dict(leaving.cookies)
     api_keys.revoke(ctx, operator, revoked.key["id"])
     leaving.submit("/sign-out")
@@ -120,8 +122,8 @@ def test_a_session_ends_with_its_key_or_on_signing_out(ctx, operator, visitor, u
     assert "unknown or was revoked" in revoked.submit("/sign-in", key=revoked.key["key"]).text
 
 
-def test_sign_in_leads_back_only_to_this_site(visitor):
-    someone = visitor()
+def test_sign_in_leads_back_only_to_this_site(console):
+    user = console()
     for wanted in (
         "//evil.test",
         "/\\evil.test",
@@ -130,26 +132,26 @@ def test_sign_in_leads_back_only_to_this_site(visitor):
         "/runs?a=1",
     ):
         address = httpx.URL("/sign-in", params={"next": wanted})
-        landing = someone.submit(address, key=someone.key["key"]).headers["Location"]
+        landing = user.submit(address, key=user.key["key"]).headers["Location"]
         assert landing == (wanted if wanted.startswith("/runs") else "/")
 
 
 def test_an_operator_opens_any_run_but_a_link_for_one_tenant_opens_no_other(
-    ctx, operator, tenant, owner, visitor, url
+    ctx, operator, tenant, owner, console, url
 ):
     accounts.create(ctx, operator, "rival", "free")
     owner.client.tasks.apply({"nightly": {"command": "true"}})
-    run, chief, guest = add_run(ctx, tenant, "nightly"), visitor("operator"), visitor(None)
-    assert "/tasks/nightly?tenant=acme" in chief.page(f"/runs/{run.id}").links
-    with Client(url, chief.key["key"], tenant="rival") as client:
+    run, admin, guest = add_run(ctx, tenant, "nightly"), console("operator"), console(None)
+    assert "/tasks/nightly?tenant=acme" in admin.page(f"/runs/{run.id}").links
+    with Client(url, admin.key["key"], tenant="rival") as client:
         guest.get(client.console.link())
     assert "rival" in guest.page("/").text
     assert guest.get(f"/runs/{run.id}").status_code == 404
     assert guest.get("/usage/all").status_code == 403
 
 
-def test_a_wrong_address_gets_a_page_that_says_why(visitor):
-    someone = visitor()
+def test_a_wrong_address_gets_a_page_that_says_why(console):
+    user = console()
     for address, status, words in (
         ("/runs/none", 404, "There is no run"),
         ("/runs?status=odd", 422, "wrong status"),
@@ -159,5 +161,5 @@ def test_a_wrong_address_gets_a_page_that_says_why(visitor):
         ("/usage?month=0000-01", 422, "month"),
         ("/audit?after=x", 422, "entry's number"),
     ):
-        reply = someone.get(address)
+        reply = user.get(address)
         assert (reply.status_code, words in Page(reply.text).text) == (status, True), address

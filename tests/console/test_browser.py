@@ -15,16 +15,16 @@ PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
 @pytest.fixture
 def open_page(browser, midwatch):
     """A test fails if a page has a script error, breaks its policy or asks another host."""
-    contexts, complaints, base = [], [], midwatch.env["MIDWATCH_URL"]
+    contexts, errors, base = [], [], midwatch.env["MIDWATCH_URL"]
 
     def open_page(signed_in=True, **options):
         contexts.append(browser.new_context(base_url=base, **{"timezone_id": "UTC"} | options))
         page = contexts[-1].new_page()
         page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", complaints.append)
-        page.on("dialog", complaints.append)
-        page.on("console", lambda said: "Policy" in said.text and complaints.append(said.text))
-        page.on("request", lambda r: r.url.startswith(base) or complaints.append(r.url))
+        page.on("pageerror", errors.append)
+        page.on("dialog", errors.append)
+        page.on("console", lambda log: "Policy" in log.text and errors.append(log.text))
+        page.on("request", lambda r: r.url.startswith(base) or errors.append(r.url))
         if signed_in:
             page.goto(midwatch.client.console.link())
         return page
@@ -32,7 +32,7 @@ def open_page(browser, midwatch):
     yield open_page
     for context in contexts:
         context.close()
-    assert complaints == []
+    assert errors == []
 
 
 def press(page, name):
@@ -84,7 +84,7 @@ def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midw
     )
     expect(page.locator(".diff ins")).to_have_text("two")
     expect(page.locator("#effects")).to_contain_text("add unlisted.test to allow")
-    expect(page.locator(".story")).to_contain_text("had approved it")
+    expect(page.locator(".audit-log")).to_contain_text("had approved it")
     temporal = page.get_by_role("link", name="Open in Temporal")
     expect(temporal).to_have_attribute("href", re.compile("/namespaces/default/workflows/.*digest"))
 
@@ -95,7 +95,7 @@ def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midw
     expect(page.locator("#output")).to_contain_text("ada")
     page.goto("/")
     expect(page.get_by_text("1 request blocked")).to_be_visible()
-    page.locator(".lane .mark").last.click()
+    page.locator(".timeline-row .mark").last.click()
     expect(page).to_have_url(re.compile("/runs/"))
     page.goto("/tasks/digest")
     expect(page.locator(".columns .good rect")).to_have_count(2)
@@ -108,10 +108,10 @@ def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midw
     assert (row["tenant"], row["runs"]) == (midwatch.tenant, "2")
     page.goto("/audit")
     press(page, "Verify")
-    expect(page.get_by_role("status")).to_contain_text("The trail is whole")
+    expect(page.get_by_role("status")).to_contain_text("The audit log is intact")
 
 
-def test_a_phone_follows_a_link_to_a_gate_and_steers_the_live_run(midwatch, open_page):
+def test_a_phone_follows_a_link_to_a_gate_and_controls_the_live_run(midwatch, open_page):
     task = midwatch.task(
         command="echo before; curl --version > /dev/null; echo after; sleep 600",
         gates={"commands": {"curl --version*": "ask"}},

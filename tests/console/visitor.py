@@ -6,12 +6,11 @@ from html.parser import HTMLParser
 import httpx
 
 from midwatch.model.runs.run import Status, Trigger
-from midwatch.records import attempts
-from midwatch.records import runs as rows
+from midwatch.records import attempts, runs
 from midwatch.service.runs import requests
 
 
-class Visitor(httpx.Client):
+class ConsoleClient(httpx.Client):
     def __init__(self, url):
         super().__init__(base_url=url, trust_env=False, timeout=120)
 
@@ -46,6 +45,6 @@ def add_run(ctx, tenant, task, **columns):
     """A run's row, as a worker would have it. Nothing runs."""
     with ctx.db.write(tenant.id) as tx:
         run = requests.enqueue(ctx, tx, tenant.id, task, Trigger.API, "key:test")
-        run = rows.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)
+        run = runs.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)
         attempts.insert(tx, run.current, "host", ctx.now())
         return run

@@ -1,4 +1,4 @@
-"""A tool loop over any OpenAI-compatible server. The model's last word becomes the digest."""
+"""A tool loop over any OpenAI-compatible server. The model's final answer becomes the digest."""
 
 import json
 import os
@@ -36,7 +36,7 @@ def is_hidden(path):
     return any(part.startswith(".") for part in path.parts)
 
 
-def described(name):
+def tool_schema(name):
     tool, arguments = TOOLS[name]
     properties = {argument: {"type": "string"} for argument in arguments}
     parameters = {"type": "object", "properties": properties, "required": arguments}
@@ -48,10 +48,10 @@ def ask(messages):
     body = {
         "model": os.environ["MODEL"],
         "messages": messages,
-        "tools": [described(name) for name in TOOLS],
+        "tools": [tool_schema(name) for name in TOOLS],
         "max_tokens": int(os.environ.get("MAX_TOKENS", "1500")),
     }
-    # This is a placeholder. The real key is put in on the way out.
+    # This is a placeholder. The gateway replaces it with the real key.
     key = os.environ["OPENAI_API_KEY"]
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
@@ -62,8 +62,8 @@ def ask(messages):
         sys.exit(f"The model call failed with {error.code}: {error.read().decode()}")
 
 
-def use(call):
-    """A mistake goes back to the model, which can then try something else."""
+def call_tool(call):
+    """An error goes back to the model, which can then try something else."""
     name, arguments = call["function"]["name"], call["function"]["arguments"]
     print(name, arguments, flush=True)
     try:
@@ -78,7 +78,7 @@ def main():
     for _ in range(MAX_TURNS):
         answer = ask(messages)
         if calls := answer.get("tool_calls"):
-            messages += [answer, *map(use, calls)]
+            messages += [answer, *map(call_tool, calls)]
         elif digest := (answer.get("content") or "").strip():
             DIGEST.write_text(digest + "\n")
             print(f"Updated {DIGEST}.")

@@ -1,1 +1,1 @@
-"""Keeping a folder on the client's own disk in step with a workspace."""
+"""Keeping a folder on the client's own disk in sync with a workspace."""

@@ -1,4 +1,4 @@
-"""The SHA-256 of local files: always from their content, as size and time can outlast an edit."""
+"""The SHA-256 of local files: always from content, since an edit can keep size and mtime."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ _LARGE = 4 * MiB
 
 
 class Digest:
-    """Hashes what passes through it."""
+    """Hashes a stream of blocks while passing them on."""
 
     def __init__(self, known: dict[bytes, bytes]) -> None:
         self._known = known
@@ -23,24 +23,24 @@ class Digest:
     def value(self) -> bytes:
         return self._sha256.digest()
 
-    def passing(self, blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    def hash_blocks(self, blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
         if size < _LARGE:
             for block in blocks:
                 self._sha256.update(block)
                 yield block
             return
-        quick = blake3()
-        with ThreadPoolExecutor(1, "digest") as beside:
+        fast_hash = blake3()
+        with ThreadPoolExecutor(1, "digest") as pool:
             for block in blocks:
-                hashing = beside.submit(self._sha256.update, block)
-                quick.update(block)
+                hashing = pool.submit(self._sha256.update, block)
+                fast_hash.update(block)
                 yield block
                 hashing.result()
-        self._known[quick.digest()] = self.value
+        self._known[fast_hash.digest()] = self.value
 
 
 class Digests:
-    """A large file that was hashed before is known again by its BLAKE3, many times sooner."""
+    """Caches the SHA-256 of large files by their BLAKE3, which is many times faster to compute."""
 
     def __init__(self) -> None:
         self.known: dict[bytes, bytes] = {}  # The SHA-256 that goes with each BLAKE3.
@@ -55,12 +55,12 @@ class Digests:
                 whole.update(block)
             return whole.digest()
         if self.known:
-            quick = blake3()
+            fast_hash = blake3()
             for block in read():
-                quick.update(block)
+                fast_hash.update(block)
             with suppress(KeyError):
-                return self.known[quick.digest()]
+                return self.known[fast_hash.digest()]
         digest = self.new()
-        for _ in digest.passing(read(), size):
+        for _ in digest.hash_blocks(read(), size):
             pass
         return digest.value

@@ -1,4 +1,4 @@
-"""A local folder, in the workspace's terms. No link below it is ever followed."""
+"""Reads and writes a local folder as workspace entries. It never follows a symlink inside it."""
 
 import hashlib
 import os
@@ -21,17 +21,17 @@ _WINDOWS = os.name == "nt"
 _NOT_ON_WINDOWS = re.compile(
     rb'[\\:*?"<>|\x00-\x1f]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)|~\d(/|$)', re.I
 )
-_DRAFT = b".midwatch-draft-"
+_TEMP_PREFIX = b".midwatch-draft-"
 _READ = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-_OPEN_FILES = "/proc/self/fd"
+_FD_FOLDER = "/proc/self/fd"
 _NAMELESS = (
-    os.O_WRONLY | os.O_TMPFILE if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES) else 0
+    os.O_WRONLY | os.O_TMPFILE if hasattr(os, "O_TMPFILE") and os.path.isdir(_FD_FOLDER) else 0
 )
 
 
 def fits(path: bytes, *, windows: bool = _WINDOWS) -> bool:
-    """Whether this system takes the path as it is. On Windows, `..\\x` would leave the folder."""
+    """Whether the path is safe on this system. On Windows, `..\\x` would leave the folder."""
     return not (windows and _NOT_ON_WINDOWS.search(path))
 
 
@@ -40,10 +40,10 @@ class Disk:
         self.folder = folder
         self.digests = Digests()
         self._root = os.fsencode(folder) + b"/"
-        self._drafts: set[bytes] = set()
+        self._temp_files: set[bytes] = set()
 
     def ignore(self) -> Ignore | None:
-        entry = self.look(IGNORE_FILE)
+        entry = self.lstat(IGNORE_FILE)
         if entry is None or entry.kind is not Kind.FILE:
             return None
         with open(self.open(IGNORE_FILE), "rb") as file:
@@ -53,17 +53,17 @@ class Disk:
         """Each path in `paths.order`, without its hash. None is a FIFO, socket or device."""
         for name in sorted(os.listdir(self._root + at)):
             path = paths.join(at, name)
-            with suppress(FileNotFoundError):  # It went since the folder was listed.
+            with suppress(FileNotFoundError):  # It was deleted after the folder was listed.
                 entry = self._entry(path, os.lstat(self._root + path))
                 folder = entry is not None and entry.kind is Kind.FOLDER
-                if name.startswith(_DRAFT) or ignore.covers(path, folder=folder):
+                if name.startswith(_TEMP_PREFIX) or ignore.covers(path, folder=folder):
                     continue
                 yield paths.check(path), entry
                 if folder:
                     yield from self.scan(ignore, path)
 
-    def look(self, path: bytes) -> Entry | None:
-        """What is there, without its hash. What cannot be stored looks like a link to nothing."""
+    def lstat(self, path: bytes) -> Entry | None:
+        """The entry at a path, without its hash. A special file appears as an empty link."""
         try:
             return self._entry(path, os.lstat(self._root + path)) or Entry(path, Kind.LINK, 0, 0)
         except (FileNotFoundError, NotADirectoryError, UnicodeError):
@@ -86,30 +86,30 @@ class Disk:
             os.close(descriptor)
 
     def write(self, entry: Entry, content: Iterable[bytes]) -> Entry:
-        """Write a file or a link whole, over nothing, and give it as this disk keeps it.
+        """Write a file or a link atomically, overwriting nothing, and return it as stored.
 
-        Its path is then its own, or else a passing name beside that, for the caller to settle.
+        The result has the entry's path, or a temporary name beside it that the caller must rename.
         """
         if entry.kind is Kind.FILE and (descriptor := self._open_nameless(entry)) is not None:
             return self._write_nameless(descriptor, entry, content)
-        draft = self._passing_name(entry)
+        temp = self._temp_name(entry)
         try:
             if entry.kind is Kind.LINK:
-                os.symlink(entry.target, self._root + draft)
+                os.symlink(entry.target, self._root + temp)
             else:
-                descriptor = os.open(self._root + draft, _CREATE, 0o600)
+                descriptor = os.open(self._root + temp, _CREATE, 0o600)
                 try:
                     self._fill(descriptor, entry, content)
                 finally:
                     os.close(descriptor)
-            self.stamp(draft, entry)
+            self.set_metadata(temp, entry)
         except BaseException:
             with suppress(OSError):
-                os.unlink(self._root + draft)
+                os.unlink(self._root + temp)
             raise
-        return self.look(draft) or replace(entry, path=draft)
+        return self.lstat(temp) or replace(entry, path=temp)
 
-    def stamp(self, path: bytes, entry: Entry) -> None:
+    def set_metadata(self, path: bytes, entry: Entry) -> None:
         """Set mode and time."""
         times = (entry.mtime_ns, entry.mtime_ns)
         if entry.kind is not Kind.LINK:
@@ -120,13 +120,13 @@ class Disk:
 
     def rename(self, path: bytes, to: bytes) -> None:
         os.replace(self._root + path, self._root + to)
-        self._drafts.discard(path)
+        self._temp_files.discard(path)
 
-    def remove_drafts(self) -> None:
-        """Those that were not settled, even one that another thread is still writing."""
-        while self._drafts:
+    def remove_temp_files(self) -> None:
+        """Remove the files that were not renamed, even one that another thread is still writing."""
+        while self._temp_files:
             with suppress(OSError):
-                os.unlink(self._root + self._drafts.pop())
+                os.unlink(self._root + self._temp_files.pop())
 
     def make_folder(self, path: bytes) -> None:
         os.mkdir(self._root + path)
@@ -134,34 +134,34 @@ class Disk:
     def remove(self, entry: Entry) -> None:
         (os.rmdir if entry.kind is Kind.FOLDER else os.unlink)(self._root + entry.path)
 
-    def _passing_name(self, entry: Entry) -> bytes:
-        draft = paths.join(paths.split(entry.path)[0], _DRAFT + os.urandom(6).hex().encode())
-        self._drafts.add(draft)
-        return draft
+    def _temp_name(self, entry: Entry) -> bytes:
+        temp = paths.join(paths.split(entry.path)[0], _TEMP_PREFIX + os.urandom(6).hex().encode())
+        self._temp_files.add(temp)
+        return temp
 
     def _open_nameless(self, entry: Entry) -> int | None:
-        """A file that gets its name last saves a rename, and a killed pull leaves none of it."""
+        """O_TMPFILE saves a rename, and leaves no partial file if the pull is killed."""
         folder = self._root + paths.split(entry.path)[0]
         try:
             return os.open(folder, _NAMELESS, _readable_mode(entry)) if _NAMELESS else None
         except OSError:
-            return None  # Not every file system has them.
+            return None  # Not every file system supports it.
 
     def _write_nameless(self, descriptor: int, entry: Entry, content: Iterable[bytes]) -> Entry:
         try:
             self._fill(descriptor, entry, content)
             os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
-            kept, path = os.fstat(descriptor), entry.path
-            if kept.st_mode & 0o777 != (mode := _readable_mode(entry)):  # The umask took some.
+            stored, path = os.fstat(descriptor), entry.path
+            if stored.st_mode & 0o777 != (mode := _readable_mode(entry)):  # The umask cleared bits.
                 os.chmod(descriptor, mode)
-                kept = os.fstat(descriptor)
+                stored = os.fstat(descriptor)
             try:
-                _name(descriptor, self._root + path)
+                _link(descriptor, self._root + path)
             except FileExistsError:
-                _name(descriptor, self._root + (path := self._passing_name(entry)))
+                _link(descriptor, self._root + (path := self._temp_name(entry)))
         finally:
             os.close(descriptor)
-        return Entry(path, Kind.FILE, kept.st_mode & 0o777, kept.st_mtime_ns, kept.st_size)
+        return Entry(path, Kind.FILE, stored.st_mode & 0o777, stored.st_mtime_ns, stored.st_size)
 
     def _fill(self, descriptor: int, entry: Entry, content: Iterable[bytes]) -> None:
         digest = hashlib.sha256()
@@ -194,6 +194,6 @@ def _readable_mode(entry: Entry) -> int:
     return entry.mode & 0o777 | least
 
 
-def _name(descriptor: int, path: bytes) -> None:
-    # As open(2) has it. Python before 3.13 follows the link only if it is given a `src_dir_fd`.
-    os.link(f"{_OPEN_FILES}/{descriptor}", path, src_dir_fd=descriptor)
+def _link(descriptor: int, path: bytes) -> None:
+    # As open(2) describes. Python before 3.13 follows the link only if it is given a `src_dir_fd`.
+    os.link(f"{_FD_FOLDER}/{descriptor}", path, src_dir_fd=descriptor)

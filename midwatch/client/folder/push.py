@@ -1,4 +1,4 @@
-"""Sends what has changed in a folder since it last met the workspace."""
+"""Sends what has changed in a folder since its last push or pull."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,11 +16,11 @@ from midwatch.model.files.transfer import Item, Items
 from midwatch.model.files.tree import alike, is_folder, same_content
 from midwatch.model.files.types import Progress, Pushed
 
-_TRIES = 3
+_MAX_TRIES = 3
 
 
 class Push:
-    """`suspect` says which files that look unchanged are still to be hashed."""
+    """`must_hash` selects the files to hash even though their size and mtime are unchanged."""
 
     def __init__(
         self,
@@ -29,13 +29,13 @@ class Push:
         *,
         delete: bool,
         progress: Progress | None = None,
-        suspect: Callable[[bytes], bool] = lambda _: True,
+        must_hash: Callable[[bytes], bool] = lambda _: True,
     ) -> None:
         if not disk.folder.is_dir():
             raise Invalid(f"{disk.folder} is not a folder; name the folder that holds the files.")
         self._remote, self._disk = remote, disk
         self._progress = progress or (lambda done, total: None)
-        self._suspect = suspect
+        self._must_hash = must_hash
         self._warnings: list[str] = []
         self._sent: dict[bytes, Entry] = {}
         self._done = self._total = 0
@@ -52,9 +52,9 @@ class Push:
             "conflicts": [],
             "warnings": [],
         }
-        changed = self.removed or not all(map(_is_a_folders_time, self.written))
+        changed = self.removed or not all(map(_is_folder_mtime_change, self.written))
         if changed:
-            pushed = self._send_until_taken()
+            pushed = self._send_with_retries()
             for entry in self.removed:
                 del self.state.entries[entry.path]
             self.state.entries |= self._sent
@@ -73,7 +73,7 @@ class Push:
         return pushed
 
     def _compare(self, delete: bool) -> tuple[list[Item], list[Entry]]:
-        ignore, local = self._disk.ignore() or self._workspaces_ignore(), {}
+        ignore, local = self._disk.ignore() or self._remote_ignore(), {}
         for path, entry in self._disk.scan(ignore):
             local[path] = entry
             paths.check_count(len(local))
@@ -84,35 +84,36 @@ class Push:
             else:
                 paths.check_size(path, entry.size)
 
-        def in_the_way(path: bytes) -> bytes | None:
-            """What is no folder here, and has the name of a folder above this path."""
+        def blocking_parent(path: bytes) -> bytes | None:
+            """The ancestor of this path, if any, that exists locally and is not a folder."""
             above = (p for p in paths.parents(path) if p in local and not is_folder(local[p]))
             return next(above, None)
 
         if not self.state.known and self.state.head:
-            # A folder with no past says what the workspace is to hold.
+            # A folder that was never synced has no base, so its files override the head's.
             _, head = self._remote.manifest(version=self.state.head)
             self.state.entries = {
-                p: e for p, e in head.items() if delete or p in local or in_the_way(p)
+                p: e for p, e in head.items() if delete or p in local or blocking_parent(p)
             }
         base, removed = self.state.entries, []
         for path, entry in base.items():
             if path in local or ignore.covers(path, folder=is_folder(entry)):
                 continue
-            if (rival := in_the_way(path)) and local[rival] is None:
+            if (blocker := blocking_parent(path)) and local[blocker] is None:
                 continue  # It is left out, so what is stored under its name stays.
             if delete:
                 removed.append(entry)
-            elif rival:
+            elif blocker:
                 raise Invalid(
-                    f"{paths.to_text(rival)} is a folder in the workspace and not here, so nothing "
-                    "was pushed; rename yours, or push with --delete to remove what that holds."
+                    f"{paths.to_text(blocker)} is a folder in the workspace and not here, so "
+                    "nothing was pushed; rename yours, or push with --delete to remove what that "
+                    "holds."
                 )
         items = (self._item(entry, base.get(path)) for path, entry in local.items() if entry)
         return [item for item in items if item], removed
 
-    def _workspaces_ignore(self) -> Ignore:
-        """The rules hold for a folder that has never had a copy of them, too."""
+    def _remote_ignore(self) -> Ignore:
+        """The workspace's ignore rules also apply to a folder that has never pulled them."""
         if self.state.head and IGNORE_FILE not in self.state.entries:
             with suppress(NotFound):
                 for _, content in self._remote.download([IGNORE_FILE]):
@@ -121,16 +122,16 @@ class Push:
 
     def _item(self, entry: Entry, before: Entry | None) -> Item | None:
         if before and entry.kind is before.kind is Kind.FILE and entry.size == before.size:
-            if entry.mtime_ns == before.mtime_ns and not self._suspect(entry.path):
+            if entry.mtime_ns == before.mtime_ns and not self._must_hash(entry.path):
                 entry = replace(entry, sha256=before.sha256)
             else:
                 with suppress(FileNotFoundError):
                     entry = self._disk.hashed(entry)
         return None if alike(before, entry) else Item(entry, before)
 
-    def _send_until_taken(self) -> Pushed:
-        """A push can be repeated: changes that are there already change nothing."""
-        for _ in range(_TRIES - 1):
+    def _send_with_retries(self) -> Pushed:
+        """Retrying is safe, because a push is idempotent."""
+        for _ in range(_MAX_TRIES - 1):
             with suppress(Unavailable, RateLimited):
                 return self._remote.push(self._items())
         return self._remote.push(self._items())
@@ -145,12 +146,12 @@ class Push:
                 self._sent[item.after.path] = item.after
                 yield item, ()
                 continue
-            with suppress(FileNotFoundError):  # It went since the folder was scanned.
+            with suppress(FileNotFoundError):  # It was deleted after the folder was scanned.
                 yield item, self._content(item.after, self._disk.open(item.after.path))
 
     def _content(self, entry: Entry, descriptor: int) -> Iterator[bytes]:
         digest, size = self._disk.digests.new(), 0
-        for block in digest.passing(self._disk.read(descriptor), entry.size):
+        for block in digest.hash_blocks(self._disk.read(descriptor), entry.size):
             size += len(block)
             self._progress(self._done + size, self._total)
             yield block
@@ -158,7 +159,7 @@ class Push:
         self._sent[entry.path] = replace(entry, size=size, sha256=digest.value)
 
 
-def _is_a_folders_time(item: Item) -> bool:
+def _is_folder_mtime_change(item: Item) -> bool:
     before, after = item.before, item.after
     if before is None or after is None:
         return False

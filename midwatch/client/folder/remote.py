@@ -10,7 +10,7 @@ from midwatch.model.files import paths, transfer
 from midwatch.model.files.entry import Entry
 from midwatch.model.files.types import Pushed, WorkspaceInfo
 
-_PATHS_AT_ONCE, _PATH_BYTES_AT_ONCE = 20_000, 2_000_000
+_MAX_BATCH_PATHS, _MAX_BATCH_BYTES = 20_000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -22,50 +22,50 @@ class Remote:
         found: WorkspaceInfo = self.connection.call("GET", self._path())
         return found
 
-    def manifest(self, **which: int | str | None) -> tuple[int | None, dict[bytes, Entry]]:
+    def manifest(self, **selector: int | str | None) -> tuple[int | None, dict[bytes, Entry]]:
         """The version's number, and its entries with each folder before its contents."""
-        with self.connection.stream("GET", self._path("manifest"), params=which) as response:
+        with self.connection.stream("GET", self._path("manifest"), params=selector) as response:
             body = transfer.Decoder(response.iter_bytes())
             return body.version, {item.after.path: item.after for item, _ in body if item.after}
 
     def committed_by(self, run: str) -> dict[bytes, Entry]:
-        """What a run was given, with those of its changes that reached the workspace."""
+        """The files that a run started with, plus the changes that it committed."""
         with self.connection.stream("GET", self._path("manifest"), params={"run": run}) as response:
             body = transfer.Decoder(response.iter_bytes())
             return {item.before.path: item.before for item, _ in body if item.before}
 
     def time_of(self, version: int) -> str | None:
-        """When a version was made, unless it is not there."""
+        """When a version was made, or None if it does not exist."""
         newest = {"after": version + 1, "limit": 1}
         page = self.connection.call("GET", self._path("versions"), params=newest)
         return next((v["time"] for v in page["items"] if v["version"] == version), None)
 
     def download(
-        self, wanted: list[bytes], **which: int | str | None
+        self, wanted: list[bytes], **selector: int | str | None
     ) -> Iterator[tuple[Entry, Iterator[bytes]]]:
         for batch in _batches(wanted):
-            request = {"params": which, "json": {"paths": batch}}
+            request = {"params": selector, "json": {"paths": batch}}
             with self.connection.stream("POST", self._path("download"), **request) as response:
                 for item, content in transfer.Decoder(response.iter_bytes()):
                     if item.after:
                         yield item.after, content
 
-    def content(self, file: Entry, **which: int | str | None) -> Generator[bytes, None, None]:
-        """One file, in a request of its own. With no frames to copy it into, it costs less."""
-        params, given = {"path": paths.to_text(file.path), **which}, 0
+    def content(self, file: Entry, **selector: int | str | None) -> Generator[bytes, None, None]:
+        """One file, in a request of its own. That is cheaper than the framed transfer format."""
+        params, received = {"path": paths.to_text(file.path), **selector}, 0
         with (
             suppress(Unavailable),
             self.connection.stream("GET", self._path("content"), params=params) as response,
         ):
             for block in response.iter_bytes():
-                given += len(block)
+                received += len(block)
                 yield block
-        if given < file.size:
-            # Such a body cannot say why it broke off. A transfer brings the rest, or the reason.
-            for _, blocks in self.download([file.path], **which):
+        if received < file.size:
+            # A raw body cannot carry an error. The transfer format gives the rest, or the error.
+            for _, blocks in self.download([file.path], **selector):
                 for block in blocks:
-                    yield block[given:]
-                    given = max(0, given - len(block))
+                    yield block[received:]
+                    received = max(0, received - len(block))
 
     def push(self, items: transfer.Items) -> Pushed:
         pushed: Pushed = self.connection.call(
@@ -76,8 +76,8 @@ class Remote:
         )
         return pushed
 
-    def _path(self, *steps: str) -> str:
-        return self.connection.path("workspaces", self.workspace, *steps)
+    def _path(self, *segments: str) -> str:
+        return self.connection.path("workspaces", self.workspace, *segments)
 
 
 def _batches(wanted: list[bytes]) -> Iterator[list[str]]:
@@ -85,7 +85,7 @@ def _batches(wanted: list[bytes]) -> Iterator[list[str]]:
     size = 0
     for path in wanted:
         batch.append(paths.to_text(path))
-        if (size := size + len(path)) > _PATH_BYTES_AT_ONCE or len(batch) == _PATHS_AT_ONCE:
+        if (size := size + len(path)) > _MAX_BATCH_BYTES or len(batch) == _MAX_BATCH_PATHS:
             yield batch
             batch, size = [], 0
     if batch:

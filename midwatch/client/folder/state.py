@@ -19,7 +19,7 @@ class _Saved(msgspec.Struct):
     format: int
     head: int
     entries: list[Entry]
-    time: str | None = None  # The head's. After a restore from a backup, numbers are used again.
+    time: str | None = None  # Of the head. Version numbers are reused after a backup is restored.
     digests: dict[bytes, bytes] = {}
 
 
@@ -34,8 +34,8 @@ class State:
         self._digests = disk.digests.known
         self._saved_digests = saved.digests if saved else {}
         self._digests |= self._saved_digests
-        # What a restored workspace lacks was not deleted by anyone. With nothing in common, push
-        # and pull keep both sides of every difference.
+        # Files missing from a workspace restored from backup were not deleted by a user. With
+        # an empty base, push and pull keep both sides of every difference.
         common = saved.entries if saved and self._descends_from(saved) else []
         self.entries = {entry.path: entry for entry in common}
 
@@ -57,7 +57,9 @@ class State:
 
     def _digests_in_use(self) -> dict[bytes, bytes]:
         present = {entry.sha256 for entry in self.entries.values()}
-        return {quick: sha256 for quick, sha256 in self._digests.items() if sha256 in present}
+        return {
+            fast_hash: sha256 for fast_hash, sha256 in self._digests.items() if sha256 in present
+        }
 
     def _descends_from(self, saved: _Saved) -> bool:
         if saved.head > self.head:
@@ -84,5 +86,5 @@ class State:
 
 def _safe(workspace_id: str) -> str:
     if not workspace_id.isalnum():
-        raise Invalid("The server named the workspace oddly; check that it is a Midwatch server.")
+        raise Invalid("The workspace's id is not valid; check that it is a Midwatch server.")
     return workspace_id

@@ -1,4 +1,4 @@
-"""Keeps a folder and a workspace in step, both ways."""
+"""Keeps a folder and a workspace in sync, both ways."""
 
 import os
 import threading
@@ -33,24 +33,24 @@ class Watch:
     def run(self) -> Iterator[Synced]:
         self._disk.folder.mkdir(parents=True, exist_ok=True)
         if not State(self._disk, self._remote).known:
-            # First, so that files on both sides end as a conflict and neither is overwritten.
+            # Pull first, so that files on both sides end as a conflict and neither is overwritten.
             yield from self._pull()
-        said, due = "", 0.0
-        for _ in self._turns():
-            if time.monotonic() < due:
+        last_error, retry_at = "", 0.0
+        for _ in self._wakeups():
+            if time.monotonic() < retry_at:
                 continue
             try:
                 yield from self._push()
                 if self._remote.info()["version"] != self._pulled:
                     yield from self._pull()
-                said = ""
+                last_error = ""
             except (Invalid, OverLimit, Unavailable, OSError) as error:
-                due = time.monotonic() + _RETRY_SECONDS
-                if said != (said := str(error)):
-                    yield Synced("wait", None, said)
+                retry_at = time.monotonic() + _RETRY_SECONDS
+                if last_error != (last_error := str(error)):
+                    yield Synced("wait", None, last_error)
 
-    def _turns(self) -> Iterator[None]:
-        """A turn after each burst of changes here, and at each poll."""
+    def _wakeups(self) -> Iterator[None]:
+        """Yields after each burst of local changes, and at each poll interval."""
         root = os.fsencode(self._disk.folder.resolve())
         while not (self._stop and self._stop.is_set()):
             try:
@@ -67,14 +67,14 @@ class Watch:
                     self._touched.update(path for path in relative if not is_reserved(path))
                     yield
             except WatchfilesRustInternalError:
-                # It gives up on a name that is not UTF-8, and what else changed is not known.
+                # watchfiles fails on a name that is not UTF-8, and loses the other changes.
                 self._all_touched = True
 
     def _push(self) -> Iterator[Synced]:
         if not (self._all_touched or self._touched):
             return
-        suspect = (lambda _: True) if self._all_touched else self._touched.__contains__
-        push = Push(self._remote, self._disk, delete=True, suspect=suspect)
+        must_hash = (lambda _: True) if self._all_touched else self._touched.__contains__
+        push = Push(self._remote, self._disk, delete=True, must_hash=must_hash)
         removed = sum(not is_folder(entry) for entry in push.removed)
         files = sum(not is_folder(entry) for entry in push.state.entries.values())
         if not push.state.known or is_bulk_delete(removed, files):
@@ -84,14 +84,14 @@ class Watch:
             )
         pushed = push.send()
         self._touched, self._all_touched = set(), False
-        yield from _news("push", pushed)
+        yield from _events("push", pushed)
 
     def _pull(self) -> Iterator[Synced]:
-        pulled = Pull(self._remote, self._disk, refill=False).run()
+        pulled = Pull(self._remote, self._disk, restore_deleted=False).run()
         self._pulled = pulled["version"]
-        yield from _news("pull", pulled)
+        yield from _events("pull", pulled)
 
 
-def _news(direction: str, result: Pushed | Pulled) -> Iterator[Synced]:
+def _events(direction: str, result: Pushed | Pulled) -> Iterator[Synced]:
     if result["added"] or result["changed"] or result["deleted"] or result["conflicts"]:
         yield Synced(direction, result)

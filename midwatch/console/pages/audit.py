@@ -1,8 +1,8 @@
-"""The audit trail."""
+"""The audit log."""
 
 from fastapi import Response
 
-from midwatch.console.request_context import After, VisitDep
+from midwatch.console.request_context import After, RequestDep
 from midwatch.console.routing import Pages
 from midwatch.service.audit import audit_entries, verification
 
@@ -10,19 +10,19 @@ router = Pages()
 
 
 @router.get("/audit")
-def show_trail(
-    visit: VisitDep, run: str | None = None, kind: str | None = None, after: After = None
+def show_audit_log(
+    req: RequestDep, run: str | None = None, kind: str | None = None, after: After = None
 ) -> Response:
     found = audit_entries.listing(
-        *visit.asking, run=run, kind=kind, newest_first=not run, after=after
+        *req.service_args, run=run, kind=kind, newest_first=not run, after=after
     )
-    return visit.page("audit.html", found=found, run=run, kind=kind, verdict=None)
+    return req.page("audit.html", found=found, run=run, kind=kind, result=None)
 
 
 @router.form("/audit/verify")
-def verify(visit: VisitDep) -> Response:
-    found, verdict = (
-        audit_entries.listing(*visit.asking, newest_first=True),
-        verification.verify(*visit.asking),
+def verify(req: RequestDep) -> Response:
+    found, result = (
+        audit_entries.listing(*req.service_args, newest_first=True),
+        verification.verify(*req.service_args),
     )
-    return visit.page("audit.html", found=found, run=None, kind=None, verdict=verdict)
+    return req.page("audit.html", found=found, run=None, kind=None, result=result)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from fastapi import Response
 
 from midwatch.console import charts
-from midwatch.console.request_context import VisitDep
+from midwatch.console.request_context import RequestDep
 from midwatch.console.routing import Pages
 from midwatch.model.names import ONE_OFF_PREFIX
 from midwatch.model.page import MAX_PAGE_SIZE
@@ -20,11 +20,11 @@ from midwatch.service.tasks import revisions
 router = Pages()
 
 _MAX_DRAWN = 5000
-_MAX_LANES = 60
+_MAX_ROWS = 60
 _MAX_GATES = 20
 
 
-class Lane(NamedTuple):
+class TimelineRow(NamedTuple):
     task: TaskView | None  # None for one-off runs, and for a task that was removed.
     name: str
     runs: int
@@ -32,33 +32,35 @@ class Lane(NamedTuple):
 
 
 @router.get("/")
-def home(visit: VisitDep, period: Literal["night", "week"] = "night") -> Response:
-    if not visit.may("read"):
-        return visit.go("usage")
-    now = visit.now
+def home(req: RequestDep, period: Literal["night", "week"] = "night") -> Response:
+    if not req.may("read"):
+        return req.redirect("usage")
+    now = req.now
     since = yesterday_evening(now - timedelta(days=6 if period == "week" else 0))
-    night = overnight(*visit.asking, since)
-    drawn = requests.listing(*visit.asking, since=since, limit=_MAX_DRAWN)
-    known = revisions.listing(*visit.asking, None, MAX_PAGE_SIZE)["items"]
-    if not known and not requests.listing(*visit.asking, limit=1)["items"]:
-        return visit.page("welcome.html")
+    night = overnight(*req.service_args, since)
+    drawn = requests.listing(*req.service_args, since=since, limit=_MAX_DRAWN)
+    known = revisions.listing(*req.service_args, None, MAX_PAGE_SIZE)["items"]
+    if not known and not requests.listing(*req.service_args, limit=1)["items"]:
+        return req.page("welcome.html")
     axis = charts.Axis(since, now)
     everything = {run["id"]: run for run in [*drawn["items"], *night["trouble"], *night["held"]]}
-    lanes = _lanes(axis, known, list(everything.values()))
-    return visit.page(
+    rows = _timeline_rows(axis, known, list(everything.values()))
+    return req.page(
         "overnight.html",
         period=period,
         night=night,
-        gates=gates.waiting(*visit.asking, None, _MAX_GATES)["items"],
+        gates=gates.waiting(*req.service_args, None, _MAX_GATES)["items"],
         paused=[run for run in night["held"] if run["status"] == "paused"],
-        troubles=_by_cause(night["trouble"]),
+        problems=_by_cause(night["trouble"]),
         axis=axis,
-        lanes=lanes[:_MAX_LANES],
-        partial=drawn["next"] is not None or len(lanes) > _MAX_LANES,
+        rows=rows[:_MAX_ROWS],
+        partial=drawn["next"] is not None or len(rows) > _MAX_ROWS,
     )
 
 
-def _lanes(axis: charts.Axis, known: list[TaskView], found: list[Record]) -> list[Lane]:
+def _timeline_rows(
+    axis: charts.Axis, known: list[TaskView], found: list[Record]
+) -> list[TimelineRow]:
     """By when each first ran, so that the night reads from top left to bottom right."""
     views = {task["name"]: task for task in known}
     by_task: dict[str, list[Record]] = defaultdict(list)
@@ -67,7 +69,7 @@ def _lanes(axis: charts.Axis, known: list[TaskView], found: list[Record]) -> lis
             run
         )
     return [
-        Lane(views.get(name), name, len(by_task[name]), charts.marks(axis, by_task[name]))
+        TimelineRow(views.get(name), name, len(by_task[name]), charts.marks(axis, by_task[name]))
         for name in dict.fromkeys([*by_task, *views])
     ]
 

@@ -21,22 +21,22 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 @router.get("/sign-in")
 def ask_for_key(browser: BrowserDep, wanted: _Next = "/") -> Response:
-    return _door(browser, wanted)
+    return _sign_in_page(browser, wanted)
 
 
 @router.post("/sign-in")
 def with_key(browser: BrowserDep, form: FormDep, wanted: _Next = "/") -> Response:
     try:
-        return _enter(browser, sessions.with_key(browser.ctx, form.text("key")), wanted)
+        return _start_session(browser, sessions.with_key(browser.ctx, form.text("key")), wanted)
     except Unauthenticated:
-        return _door(browser, wanted, "That key is unknown or was revoked; check it.")
+        return _sign_in_page(browser, wanted, "That key is unknown or was revoked; check it.")
 
 
 @router.get("/sign-in/{token}")
 def follow_link(browser: BrowserDep, token: str) -> Response:
-    # Or any site could swap a visitor's session for one of its own choosing.
+    # Ask first, or any site could replace the user's session with its own (login CSRF).
     if browser.request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
-        return _door(browser, "/", link=token)
+        return _sign_in_page(browser, "/", link=token)
     return _with_link(browser, token)
 
 
@@ -47,9 +47,9 @@ def confirm_link(browser: BrowserDep, _checked: FormDep, token: str) -> Response
 
 def _with_link(browser: Browser, token: str) -> Response:
     try:
-        return _enter(browser, sessions.with_link(browser.ctx, token), "/")
+        return _start_session(browser, sessions.with_link(browser.ctx, token), "/")
     except Unauthenticated as error:
-        return _door(browser, "/", str(error))
+        return _sign_in_page(browser, "/", str(error))
 
 
 @router.form("/sign-out")
@@ -58,20 +58,22 @@ def sign_out(browser: BrowserDep) -> Response:
     return RedirectResponse("/sign-in", 303)
 
 
-def _door(browser: Browser, wanted: str, refusal: str | None = None, link: str = "") -> Response:
+def _sign_in_page(
+    browser: Browser, wanted: str, refusal: str | None = None, link: str = ""
+) -> Response:
     values = {
         "link": link,
-        "visit": None,
+        "req": None,
         "csrf": browser.csrf,
         "wanted": wanted,
         "refusal": refusal,
     }
-    return browser.remember(
+    return browser.set_cookie(
         render("sign_in.html", browser.request, 401 if refusal else 200, **values)
     )
 
 
-def _enter(browser: Browser, token: str, wanted: str) -> Response:
+def _start_session(browser: Browser, token: str, wanted: str) -> Response:
     sessions.sign_out(browser.ctx, browser.token)
     browser.token = token
-    return browser.remember(RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303))
+    return browser.set_cookie(RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303))

@@ -7,7 +7,7 @@ from fastapi import Response
 
 from midwatch.console import charts
 from midwatch.console.code import Highlighter, diff_rows
-from midwatch.console.request_context import After, FormDep, RequestContext, VisitDep
+from midwatch.console.request_context import After, FormDep, RequestContext, RequestDep
 from midwatch.console.routing import Pages
 from midwatch.model.page import PAGE_SIZE
 from midwatch.model.review.types import standing
@@ -25,26 +25,26 @@ _TIMES_AHEAD = 5
 
 
 @router.get("/tasks")
-def list_tasks(visit: VisitDep, after: After = None) -> Response:
-    found = revisions.listing(*visit.asking, after, PAGE_SIZE)
+def list_tasks(req: RequestDep, after: After = None) -> Response:
+    found = revisions.listing(*req.service_args, after, PAGE_SIZE)
     latest = {
-        task["name"]: requests.listing(*visit.asking, task=task["name"], limit=1)["items"]
+        task["name"]: requests.listing(*req.service_args, task=task["name"], limit=1)["items"]
         for task in found["items"]
     }
-    return visit.page("tasks.html", found=found, latest=latest)
+    return req.page("tasks.html", found=found, latest=latest)
 
 
 @router.get("/tasks/{name}")
-def show_task(visit: VisitDep, name: str) -> Response:
-    return visit.page("task.html", **_about(visit, name))
+def show_task(req: RequestDep, name: str) -> Response:
+    return req.page("task.html", **_task_values(req, name))
 
 
 @router.get("/tasks/{name}/review")
-def show_review(visit: VisitDep, name: str) -> Response:
-    found, highlighter = review(*visit.asking, name), Highlighter()
-    return visit.page(
+def show_review(req: RequestDep, name: str) -> Response:
+    found, highlighter = review(*req.service_args, name), Highlighter()
+    return req.page(
         "review.html",
-        **_about(visit, name),
+        **_task_values(req, name),
         review=found,
         standing=standing(found),
         highlight=highlighter.lines,
@@ -53,35 +53,35 @@ def show_review(visit: VisitDep, name: str) -> Response:
 
 
 @router.form("/tasks/{name}/approve")
-def approve(visit: VisitDep, form: FormDep, name: str) -> Response:
-    revisions.approve(*visit.asking, name, form.text("digest"))
-    return visit.go("tasks", name, done="approved")
+def approve(req: RequestDep, form: FormDep, name: str) -> Response:
+    revisions.approve(*req.service_args, name, form.text("digest"))
+    return req.redirect("tasks", name, done="approved")
 
 
 @router.form("/tasks/{name}/revoke")
-def revoke(visit: VisitDep, name: str) -> Response:
-    revisions.revoke(*visit.asking, name)
-    return visit.go("tasks", name, done="revoked")
+def revoke(req: RequestDep, name: str) -> Response:
+    revisions.revoke(*req.service_args, name)
+    return req.redirect("tasks", name, done="revoked")
 
 
 @router.form("/tasks/{name}/run")
-def run_now(visit: VisitDep, form: FormDep, name: str) -> Response:
-    params = {param: value for param, value in form.below("param.").items() if value}
-    record = requests.start(*visit.asking, name, params, key=form.once)
-    return visit.go("runs", record["id"])
+def run_now(req: RequestDep, form: FormDep, name: str) -> Response:
+    params = {param: value for param, value in form.with_prefix("param.").items() if value}
+    record = requests.start(*req.service_args, name, params, key=form.idempotency_key)
+    return req.redirect("runs", record["id"])
 
 
 @router.form("/tasks/{name}/schedule/{verb}")
-def steer_schedule(visit: VisitDep, name: str, verb: Literal["pause", "resume"]) -> Response:
-    schedule_state.set_paused(*visit.asking, name, verb == "pause")
-    return visit.go("tasks", name, done=f"{verb}d")
+def control_schedule(req: RequestDep, name: str, verb: Literal["pause", "resume"]) -> Response:
+    schedule_state.set_paused(*req.service_args, name, verb == "pause")
+    return req.redirect("tasks", name, done=f"{verb}d")
 
 
-def _about(visit: RequestContext, name: str) -> dict[str, Any]:
-    detail = details.task(*visit.asking, name)
-    recent = requests.listing(*visit.asking, task=name, limit=_CHARTED)["items"]
+def _task_values(req: RequestContext, name: str) -> dict[str, Any]:
+    detail = details.task(*req.service_args, name)
+    recent = requests.listing(*req.service_args, task=name, limit=_CHARTED)["items"]
     schedule = Schedule.of(detail.spec)
-    ahead = islice(schedule.times_after(visit.now), _TIMES_AHEAD) if schedule else ()
+    ahead = islice(schedule.times_after(req.now), _TIMES_AHEAD) if schedule else ()
     longest = max((float(run["usage"]["sandbox_seconds"]) for run in recent), default=0)
     return {
         "task": detail.view,

@@ -1,8 +1,8 @@
-"""The tenants, for an operator to step into."""
+"""The tenants, for an operator to switch between."""
 
 from fastapi import Response
 
-from midwatch.console.request_context import After, VisitDep
+from midwatch.console.request_context import After, RequestDep
 from midwatch.console.routing import Pages
 from midwatch.service.tenants import accounts
 
@@ -10,5 +10,5 @@ router = Pages()
 
 
 @router.get("/tenants")
-def list_tenants(visit: VisitDep, after: After = None) -> Response:
-    return visit.page("tenants.html", found=accounts.page(visit.ctx, visit.caller, after))
+def list_tenants(req: RequestDep, after: After = None) -> Response:
+    return req.page("tenants.html", found=accounts.page(req.ctx, req.caller, after))

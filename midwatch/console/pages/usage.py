@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from fastapi import Response
 
-from midwatch.console import charts, wording
+from midwatch.console import charts, formatting
 from midwatch.console.downloads import attachment
-from midwatch.console.request_context import After, RequestContext, VisitDep
+from midwatch.console.request_context import After, RequestContext, RequestDep
 from midwatch.console.routing import Pages
 from midwatch.model.billing.months import check_month, day_of, end_of, month_of, start_of
 from midwatch.model.billing.usage import Allowance, Grouping, UsageRow
@@ -22,10 +22,10 @@ router = Pages()
 
 _Measure = Literal["runs", "sandbox_seconds", "model_cost_usd", "egress_bytes"]
 _MEASURES: dict[_Measure, tuple[str, Callable[[Any], str]]] = {
-    "runs": ("Runs", wording.number),
-    "sandbox_seconds": ("Sandbox time", wording.span),
-    "model_cost_usd": ("Model cost", wording.money),
-    "egress_bytes": ("Traffic", wording.size),
+    "runs": ("Runs", formatting.number),
+    "sandbox_seconds": ("Sandbox time", formatting.duration),
+    "model_cost_usd": ("Model cost", formatting.money),
+    "egress_bytes": ("Traffic", formatting.size),
 }
 Sums = dict[_Measure, Decimal]
 
@@ -38,23 +38,26 @@ class Gauge(NamedTuple):
 
 
 @router.get("/usage")
-def show_usage(visit: VisitDep, month: str | None = None, measure: _Measure = "runs") -> Response:
-    if not visit.may("read") and "tenant" not in visit.browser.request.query_params:
-        return visit.go("usage", "all", month=month)
-    months = _months(visit, month)
+def show_usage(req: RequestDep, month: str | None = None, measure: _Measure = "runs") -> Response:
+    if not req.may("read") and "tenant" not in req.browser.request.query_params:
+        return req.redirect("usage", "all", month=month)
+    months = _months(req, month)
     month = months["month"]
     start = start_of(month)
     days = [day_of(start + timedelta(days=n)) for n in range((end_of(month) - start).days)]
-    by_day = _summed(usage.rows(*visit.asking, month, "day"), "day")
-    by_task = _summed(usage.rows(*visit.asking, month, "task"), "task")
-    rows, allowance = usage.rows(*visit.asking, month), storage_meter.allowance(*visit.asking)
+    by_day = _summed(usage.rows(*req.service_args, month, "day"), "day")
+    by_task = _summed(usage.rows(*req.service_args, month, "task"), "task")
+    rows, allowance = (
+        usage.rows(*req.service_args, month),
+        storage_meter.allowance(*req.service_args),
+    )
     current = month == allowance["month"]
     values = [float(by_day[day][measure]) for day in days]
     limits = [allowance["tier"]["runs_per_month"]] if current else [r["runs_limit"] for r in rows]
     pace = (limits[0] or 0) / len(days) if measure == "runs" and len(limits) == 1 else 0
-    # A limit that is far off would flatten the chart, so then it is only named.
+    # A limit that is far off would flatten the chart, so it is then given only as text.
     highest = max(*values, pace if pace <= 5 * max(values) else 0, 2 if measure == "runs" else 0)
-    return visit.page(
+    return req.page(
         "usage.html",
         **months,
         measure=measure,
@@ -70,24 +73,24 @@ def show_usage(visit: VisitDep, month: str | None = None, measure: _Measure = "r
 
 
 @router.get("/usage/all")
-def show_all(visit: VisitDep, month: str | None = None, after: After = None) -> Response:
-    months = _months(visit, month)
-    found = usage.page(visit.ctx, visit.caller, None, months["month"], after=after)
-    return visit.page("usage_all.html", **months, found=found)
+def show_all(req: RequestDep, month: str | None = None, after: After = None) -> Response:
+    months = _months(req, month)
+    found = usage.page(req.ctx, req.caller, None, months["month"], after=after)
+    return req.page("usage_all.html", **months, found=found)
 
 
 @router.get("/usage.csv")
 def download_csv(
-    visit: VisitDep, month: str | None = None, by: Grouping = "month", everyone: bool = False
+    req: RequestDep, month: str | None = None, by: Grouping = "month", everyone: bool = False
 ) -> Response:
-    month, tenant = _months(visit, month)["month"], None if everyone else visit.tenant
-    text = usage_csv(usage.rows(visit.ctx, visit.caller, tenant, month, by), by)
+    month, tenant = _months(req, month)["month"], None if everyone else req.tenant
+    text = usage_csv(usage.rows(req.ctx, req.caller, tenant, month, by), by)
     name = f"usage-{tenant or 'all'}-{month}{f'-by-{by}' * (by != 'month')}.csv"
     return attachment(name, iter([text.encode()]), "text/csv; charset=utf-8")
 
 
-def _months(visit: RequestContext, wanted: str | None) -> dict[str, str]:
-    current = month_of(visit.ctx.now())
+def _months(req: RequestContext, wanted: str | None) -> dict[str, str]:
+    current = month_of(req.ctx.now())
     month = check_month(wanted or current)
     return {
         "month": month,
@@ -107,15 +110,17 @@ def _summed(rows: Iterable[UsageRow], key: Grouping) -> dict[str, Sums]:
 
 
 def _gauges(allowance: Allowance) -> list[Gauge]:
-    def gauge(title: str, used: Any, limit: Any, words: Callable[[Any], str]) -> Gauge:
+    def gauge(title: str, used: Any, limit: Any, formatter: Callable[[Any], str]) -> Gauge:
         if limit is None:
-            return Gauge(title, words(used), None, 0)
-        return Gauge(title, words(used), words(limit), charts.share(float(used), float(limit)))
+            return Gauge(title, formatter(used), None, 0)
+        return Gauge(
+            title, formatter(used), formatter(limit), charts.share(float(used), float(limit))
+        )
 
     tier, spent = allowance["tier"], allowance["shared_model_cost_usd"]
     storage = parse_size(tier["storage"]) if tier["storage"] else None
     return [
-        gauge("Runs", allowance["runs"], tier["runs_per_month"], wording.number),
-        gauge("Storage", allowance["storage_bytes"], storage, wording.size),
-        gauge("Spend on shared keys", spent, tier["shared_spend_per_month"], wording.money),
+        gauge("Runs", allowance["runs"], tier["runs_per_month"], formatting.number),
+        gauge("Storage", allowance["storage_bytes"], storage, formatting.size),
+        gauge("Spend on shared keys", spent, tier["shared_spend_per_month"], formatting.money),
     ]

@@ -1,6 +1,6 @@
-// Small comforts. Every page works without them.
+// Progressive enhancements. Every page works without them.
 
-// The server tells the time on this browser's clock, which it learns from a cookie.
+// The server formats times in this browser's time zone, which it reads from a cookie.
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const knowsZone = () => document.cookie.split("; ").includes(`midwatch_zone=${zone}`);
 if (zone && !knowsZone()) {
@@ -9,7 +9,7 @@ if (zone && !knowsZone()) {
   if (used && used !== zone && knowsZone()) location.reload();
 }
 
-// What a form did is said once, and not again on a reload.
+// Show a form's flash message once, and not again on a reload.
 const address = new URL(location.href);
 if (address.searchParams.has("done")) {
   address.searchParams.delete("done");

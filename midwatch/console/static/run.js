@@ -5,7 +5,7 @@ const REDRAW_MS = 5000;
 const MAX_CHARACTERS = 500_000;
 
 const output = document.getElementById("output");
-const stamp = () => document.getElementById("summary").dataset.stamp;
+const stateKey = () => document.getElementById("summary").dataset.stateKey;
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 function append(pieces) {
@@ -30,7 +30,7 @@ async function get(address) {
 
 async function redraw(changed) {
   const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
-  // A button must not move or lose the focus under someone's hand, unless the run has moved on.
+  // A button must not move or lose the focus while in use, unless the run's state has changed.
   const gates = (root) => [...root.querySelectorAll(".gate form")].map((form) => form.getAttribute("action")).join();
   changed ||= gates(page) !== gates(document);
   for (const part of document.querySelectorAll("[data-live]")) {
@@ -46,18 +46,18 @@ async function follow() {
   let drawn = Date.now();
   for (;;) {
     try {
-      const address = new URL(output.dataset.news, location.href);
+      const address = new URL(output.dataset.pollUrl, location.href);
       address.searchParams.set("offset", end);
       address.searchParams.set("attempt", attempt);
-      const news = await (await get(address)).json();
-      const skipped = news.start > end ? [{ stream: "note", text: "Some output is only in the download." }] : [];
-      append([...skipped, ...news.pieces]);
-      ({ end, attempt } = news);
-      if (news.stamp !== stamp() || Date.now() - drawn > REDRAW_MS) {
-        await redraw(news.stamp !== stamp());
+      const update = await (await get(address)).json();
+      const skipped = update.start > end ? [{ stream: "note", text: "Some output is only in the download." }] : [];
+      append([...skipped, ...update.pieces]);
+      ({ end, attempt } = update);
+      if (update.state_key !== stateKey() || Date.now() - drawn > REDRAW_MS) {
+        await redraw(update.state_key !== stateKey());
         drawn = Date.now();
       }
-      if (news.finished && news.stamp === stamp()) return;
+      if (update.finished && update.state_key === stateKey()) return;
     } catch {
       await pause(REDRAW_MS); // The server may be restarting.
     }
@@ -67,4 +67,4 @@ async function follow() {
 }
 
 if ("tail" in output.dataset) output.scrollTop = output.scrollHeight;
-if (output.dataset.news) follow();
+if (output.dataset.pollUrl) follow();

@@ -1,12 +1,12 @@
-"""A run's record, in words."""
+"""Formats a run's record for a terminal."""
 
 import json
 from collections.abc import Iterator
 
-from midwatch.cli.plumbing import Invocation, local_time, table
+from midwatch.cli.framework import Invocation, local_time, table
 from midwatch.model.runs.run import Reason, Record, Status
 
-FAILURE = 125  # Midwatch refused or failed, as against the job.
+FAILURE = 125  # Midwatch itself refused or failed, not the job.
 _TIMEOUT = 124
 _SHOWN_PATHS = 10
 
@@ -32,10 +32,10 @@ def changes(record: Record) -> str | None:
         ("changed", files["changed"]),
         ("deleted", files["deleted"]),
     )
-    said = ", ".join(f"{count} {word}" for word, count in counts if count)
+    text = ", ".join(f"{count} {label}" for label, count in counts if count)
     if record["version"]:
-        return f"version {record['version']} of {record['workspace']}" + (said and f": {said}")
-    return f"{said}, but not committed" if said else None
+        return f"version {record['version']} of {record['workspace']}" + (text and f": {text}")
+    return f"{text}, but not committed" if text else None
 
 
 def summary(cli: Invocation, record: Record) -> Iterator[str]:
@@ -54,7 +54,7 @@ def details(cli: Invocation, record: Record) -> Iterator[str]:
         f"{usage['input_tokens']} tokens in, {usage['output_tokens']} out, "
         f"${usage['model_cost_usd']}"
     )
-    facts = {
+    fields = {
         "run": record["id"],
         "task": record["task"],
         "status": state(record),
@@ -73,7 +73,7 @@ def details(cli: Invocation, record: Record) -> Iterator[str]:
         "model": tokens if usage["input_tokens"] or usage["output_tokens"] else None,
         "workflow": record["workflow_id"],
     }
-    yield from table((), (fact for fact in facts.items() if fact[1] is not None))
+    yield from table((), (field for field in fields.items() if field[1] is not None))
     yield from _notes(cli, record)
 
 

@@ -51,7 +51,7 @@ class Invocation:
 
         from midwatch.client import Client
 
-        # httpx has no setting for this, and its 64 KiB double what a fast download costs it.
+        # httpx has no setting for the read size. At its 64 KiB, a large pull uses more CPU.
         httpcore.HTTP11Connection.READ_NUM_BYTES = 256 * 1024
         return self._exits.enter_context(Client(tenant=self.tenant))
 
@@ -92,7 +92,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def local_time(time: str | None) -> str | None:
-    """A time of the API's, on the user's own clock."""
+    """Format an API timestamp in the user's time zone."""
     return time and f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
@@ -110,7 +110,7 @@ def command(
 
     def register(function: Command) -> Command:
         title = name or function.__name__
-        app.command(title, epilog=_epilog(example), **options)(_entry(function, failure))
+        app.command(title, epilog=_epilog(example), **options)(_callback(function, failure))
         return function
 
     return register
@@ -123,7 +123,7 @@ def listing(
 
     def register(function: Callable[..., None]) -> typer.Typer:
         app = typer.Typer(epilog=_epilog(example))
-        app.callback(invoke_without_command=True)(_entry(function, 1))
+        app.callback(invoke_without_command=True)(_callback(function, 1))
         parent.add_typer(app, name=name)
         return app
 
@@ -131,12 +131,14 @@ def listing(
 
 
 def _epilog(example: str) -> str | None:
-    # The backspace keeps the help from wrapping the lines anew.
+    # Click does not rewrap a paragraph that starts with a backspace.
     return "\b\nExample:\n  " + example.replace("\n", "\n  ") if example else None
 
 
-def _entry(function: Callable[..., None], failure: int) -> Callable[..., None]:
-    def enter(context: typer.Context, as_json: bool, as_tenant: str | None, **given: Any) -> None:
+def _callback(function: Callable[..., None], failure: int) -> Callable[..., None]:
+    def callback(
+        context: typer.Context, as_json: bool, as_tenant: str | None, **given: Any
+    ) -> None:
         if context.invoked_subcommand:
             return
         outer = context.parent.params if context.parent else {}
@@ -151,22 +153,22 @@ def _entry(function: Callable[..., None], failure: int) -> Callable[..., None]:
                 function(cli, **given)
                 sys.stdout.flush()
             except BrokenPipeError:
-                # The reader has had enough, as `head` does. Python would complain again at exit.
+                # The reader, such as `head`, closed the pipe. The flush at exit would fail too.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 raise typer.Exit(141) from None
             except (MidwatchError, OSError) as error:
-                cli.fail(error if isinstance(error, MidwatchError) else _explained(error))
+                cli.fail(error if isinstance(error, MidwatchError) else _from_os_error(error))
                 raise typer.Exit(failure) from None
 
     own = list(inspect.signature(function).parameters.values())[1:]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter("context", kind, annotation=typer.Context), *own, *_SHARED]
-    enter.__dict__["__signature__"] = inspect.Signature(parameters)
-    enter.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    enter.__doc__ = function.__doc__
-    return enter
+    callback.__dict__["__signature__"] = inspect.Signature(parameters)
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    callback.__doc__ = function.__doc__
+    return callback
 
 
-def _explained(error: OSError) -> MidwatchError:
+def _from_os_error(error: OSError) -> MidwatchError:
     place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-    return MidwatchError(f"{place}{error.strerror or error}; mend that and try again.")
+    return MidwatchError(f"{place}{error.strerror or error}; fix that and try again.")

@@ -7,19 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from midwatch.cli.plumbing import Invocation, local_time, say
+from midwatch.cli.framework import Invocation, local_time, say
 from midwatch.model.errors import MidwatchError
 from midwatch.model.runs.run import WANTS, Status
 
-# All controls but tab, newline, return, backspace and colours. The rest can retitle a window,
-# write to the clipboard, or paint over what Midwatch itself has said.
-_DRIVING = re.compile(r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
-_STYLED = "\x1b["
-_LOOK_SECONDS = 2
+# Control characters other than tab, newline, return, backspace and colours. They can retitle a
+# window, write to the clipboard, or overwrite Midwatch's own messages.
+_UNSAFE_CONTROLS = re.compile(
+    r"\x1b(?!\[[0-9;]*[mK])|[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]"
+)
+_CSI = "\x1b["
+_POLL_SECONDS = 2
 
 
 class Terminal:
-    """A job's output: byte for byte into a file or a pipe, and made harmless for a screen."""
+    """Writes a job's output: unchanged to a file or pipe, and with controls escaped to a TTY."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -27,38 +29,40 @@ class Terminal:
 
     def write(self, data: bytes) -> None:
         if self._stream.isatty():
-            text = _DRIVING.sub(lambda match: ascii(match[0])[1:-1], self._decoder.decode(data))
-            self._stream.write(text + "\x1b[m" * (_STYLED in text))
+            text = _UNSAFE_CONTROLS.sub(
+                lambda match: ascii(match[0])[1:-1], self._decoder.decode(data)
+            )
+            self._stream.write(text + "\x1b[m" * (_CSI in text))
         else:
             self._stream.buffer.write(data)
         self._stream.flush()
 
 
 @contextmanager
-def narrating(cli: Invocation, run: str) -> Iterator[None]:
+def reporting_waits(cli: Invocation, run: str) -> Iterator[None]:
     """Say why nothing is being printed, whenever the run is held up."""
-    over = threading.Event()
+    done = threading.Event()
 
-    def narrate() -> None:
-        said: list[str] = []
-        while not over.wait(_LOOK_SECONDS):
+    def report() -> None:
+        reported: list[str] = []
+        while not done.wait(_POLL_SECONDS):
             with suppress(MidwatchError):
-                reasons = _hold_ups(cli, run)
+                reasons = _wait_reasons(cli, run)
                 for reason in reasons:
-                    if reason not in said:
+                    if reason not in reported:
                         say(reason)
-                said = reasons
+                reported = reasons
 
-    narrator = threading.Thread(target=narrate, daemon=True)
-    narrator.start()
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
     try:
         yield
     finally:
-        over.set()
-        narrator.join(_LOOK_SECONDS)
+        done.set()
+        reporter.join(_POLL_SECONDS)
 
 
-def _hold_ups(cli: Invocation, run: str) -> list[str]:
+def _wait_reasons(cli: Invocation, run: str) -> list[str]:
     record = cli.client.runs.get(run)
     if record["status"] == Status.WAITING:
         return [
@@ -69,7 +73,7 @@ def _hold_ups(cli: Invocation, run: str) -> list[str]:
             if gate["run"] == run
         ]
     if record["status"] == Status.PAUSED:
-        return [f"Run {run} is paused; `midwatch resume {run}` lets it go on."]
+        return [f"Run {run} is paused; `midwatch resume {run}` resumes it."]
     if record["status"] != Status.QUEUED:
         return []
     if record["attempts"]:

@@ -1,4 +1,4 @@
-"""Times, amounts and outcomes as a person would say them."""
+"""Template filters that format times, amounts and outcomes."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -9,11 +9,11 @@ from midwatch.model.runs.run import Record
 from midwatch.model.text.hidden_chars import reveal
 from midwatch.model.units import rough_size
 
-# What a page says after a form. The address carries only the key, so nobody else can write here.
+# Flash messages after a form. The URL carries only the key, so a link cannot inject text.
 DONE = {
     "approved": "Approved. This revision runs from now on.",
     "revoked": "Approval withdrawn. Nothing of this task runs.",
-    "allowed": "Allowed. The job goes on.",
+    "allowed": "Allowed. The job continues.",
     "denied": "Denied.",
     "cancelled": "The run was told to stop.",
     "paused": "Paused.",
@@ -51,7 +51,7 @@ def clock(time: str | datetime, now: datetime) -> str:
     return f"{local(time, now):%H:%M:%S}"
 
 
-def span(amount: float | str) -> str:
+def duration(amount: float | str) -> str:
     """A number of seconds."""
     seconds = float(amount)
     if seconds < 1:
@@ -74,13 +74,13 @@ def number(amount: float) -> str:
     return f"{amount:,.1f}".removesuffix(".0")
 
 
-def some(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def spelled(words: str) -> str:
+def spell_count(text: str) -> str:
     """For the start of a sentence: `2 runs` becomes `Two runs`."""
-    count, _, rest = words.partition(" ")
+    count, _, rest = text.partition(" ")
     return f"{_NUMBERS.get(count, count)} {rest}"
 
 
@@ -100,10 +100,23 @@ def tone(run: Record) -> str:
     return (tones | {"waiting": "held", "paused": "held"}).get(run["status"], "idle")
 
 
-def ticked(message: str) -> Markup:
-    """One of our messages, with what it has in backticks set as code."""
+def inline_code(message: str) -> Markup:
+    """Render a message as HTML, with the text in backticks as <code>."""
     parts = enumerate(reveal(message).split("`"))
     return Markup("").join(Markup("<code>%s</code>") % p if n % 2 else escape(p) for n, p in parts)
 
 
-FILTERS = (local, when, clock, span, money, number, some, spelled, size, outcome, tone, ticked)
+FILTERS = (
+    local,
+    when,
+    clock,
+    duration,
+    money,
+    number,
+    plural,
+    spell_count,
+    size,
+    outcome,
+    tone,
+    inline_code,
+)
