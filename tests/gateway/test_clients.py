@@ -7,6 +7,10 @@ import time
 from contextlib import ExitStack, closing
 from functools import cache
 
+import pytest
+
+from midwatch.gateway.session import Limits
+from midwatch.service.runs import gates
 from tests.gateway.guest import PATIENCE, read_all
 from tests.gateway.servers import echoing_websocket, git_server, package_index
 from tests.support import eventually
@@ -156,10 +160,14 @@ def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midw
             yield b"data: %d\n" % number
             heard.get(timeout=PATIENCE)
 
-    api = upstreams.host().serve(lambda request: events() if request.method == "GET" else "gone\n")
+    def answer(request):
+        return events() if request.method == "GET" else heard.get(timeout=PATIENCE)
+
+    api = upstreams.host().serve(answer)
     script = f"""
         curl -sSN {api.url}/events
-        curl -sS --max-time 2 --retry 3 --retry-delay 1 -X DELETE {api.url}/items/7
+        curl -s --max-time 2 -X DELETE {api.url}/items/7 || echo "curl exited with $?"
+        curl -sS -X DELETE {api.url}/items/7
     """
     task = midwatch.task(command=script, allow=[api.name], ask=[f"DELETE {api.url}/**"])
     with midwatch.start("run", task) as run, ExitStack() as exits:
@@ -168,11 +176,27 @@ def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midw
             assert run.stdout.readline() == f"data: {number}\n"
             heard.put(number)
         [gate] = eventually(lambda: midwatch("gates", json=True))
-        time.sleep(2)  # The client's timeout, which nothing outside the sandbox can observe.
         midwatch("gates", "allow", gate["id"])
+        assert run.stdout.readline() == "curl exited with 28\n"
+        heard.put("gone\n")  # The server replies only after the client has timed out.
         output, errors = run.communicate(timeout=PATIENCE)
     assert (run.returncode, output) == (0, "gone\n"), errors
     assert [request.method for request in api.requests] == ["GET", "DELETE"]
+
+
+@pytest.mark.parametrize("limits", [Limits(waking_seconds=3600)])
+def test_a_reply_is_kept_for_a_client_that_gives_up_just_after_its_gate(
+    ctx, operator, tenant, job, api
+):
+    api.serve(lambda _: "paid")
+    guest = job(ask=[f"POST {api.url}/pay"])
+    with closing(guest.connect(api.url)) as client:
+        client.request("POST", "/pay", b"500")
+        [gate] = eventually(lambda: gates.waiting(ctx, operator, tenant.name, None, 1)["items"])
+        gates.decide(ctx, operator, tenant.name, gate["id"], allow=True)
+        eventually(lambda: api.requests)
+    assert guest.post(f"{api.url}/pay", b"500").text == "paid"
+    assert len(api.requests) == 1
 
 
 def test_a_flood_does_not_keep_the_worker_from_its_heartbeats(midwatch, stack, upstreams):
