@@ -49,7 +49,7 @@ class Tenant:
 
 @dataclass(frozen=True)
 class Caller:
-    actor: str  # How the audit trail names this caller.
+    actor: str  # How the audit log names this caller.
     role: Role
     tenant: str | None = None  # The name of the tenant that the key belongs to.
     key_id: str | None = None

@@ -1,10 +1,10 @@
-"""Every error that a user can meet. Its message is one sentence with cause and remedy."""
+"""Every error that a user can see. Its message is one sentence with cause and remedy."""
 
 from typing import ClassVar
 
 
 class MidwatchError(Exception):
-    """The root of the tree. `code` names the kind of error in the API's replies."""
+    """The base class. `code` names the kind of error in the API's replies."""
 
     code: ClassVar[str] = "error"
 
@@ -16,7 +16,7 @@ class Invalid(MidwatchError):
 
 
 class Unauthenticated(MidwatchError):
-    """No key was given, or it is not a live one."""
+    """The API key is missing, unknown or revoked."""
 
     code = "unauthenticated"
 
@@ -34,13 +34,13 @@ class NotFound(MidwatchError):
 
 
 class Conflict(MidwatchError):
-    """The request is sound, but the present state rules it out."""
+    """The request is valid, but the current state does not allow it."""
 
     code = "conflict"
 
 
 class OverLimit(MidwatchError):
-    """A limit of the tier, or of Midwatch itself, would be passed."""
+    """A limit of the tier, or of Midwatch itself, would be exceeded."""
 
     code = "over_limit"
 
@@ -52,24 +52,24 @@ class RateLimited(MidwatchError):
 
 
 class Unavailable(MidwatchError):
-    """A part that Midwatch depends on is missing or does not answer. It may come back."""
+    """A service that Midwatch depends on is missing or does not answer. A retry may succeed."""
 
     code = "unavailable"
 
 
 class Damaged(MidwatchError):
-    """Stored data fails its checks, or cannot be opened with the key at hand."""
+    """Stored data fails its integrity checks, or cannot be decrypted with this key."""
 
     code = "damaged"
 
 
 class Fenced(Conflict):
-    """This attempt is no longer the run's current one, so nothing that it does may count."""
+    """This attempt is no longer the run's current one, so its writes are refused."""
 
     code = "fenced"
 
 
 class SandboxLost(MidwatchError):
-    """The sandbox died, fell silent or broke the protocol."""
+    """The sandbox died, stopped responding or broke the protocol."""
 
     code = "sandbox_lost"

@@ -35,5 +35,5 @@ def check_variable(name: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `name` is most likely a slip for."""
+    """The known name that `name` is most likely a typo of."""
     return next(iter(get_close_matches(name, list(known), n=1, cutoff=cutoff)), None)

@@ -4,16 +4,16 @@ BURST_SECONDS = 2
 
 
 class Rates:
-    """Lets each name go at `per_second`, and run ahead of that by BURST_SECONDS."""
+    """Allows each name `per_second` requests, with a burst of BURST_SECONDS' worth."""
 
     def __init__(self, per_second: int) -> None:
-        self._step = 1 / per_second
-        self._paid_until: dict[str, float] = {}
+        self._interval = 1 / per_second
+        self._next_arrival: dict[str, float] = {}
 
     def allows(self, name: str, now: float) -> bool:
-        """Count a request, unless it is refused. `now` is in seconds, from a steady clock."""
-        paid_until = max(self._paid_until.get(name, now), now)
-        if paid_until - now > BURST_SECONDS - self._step / 2:
+        """Count a request, unless it is refused. `now` is in seconds, from a monotonic clock."""
+        arrival = max(self._next_arrival.get(name, now), now)
+        if arrival - now > BURST_SECONDS - self._interval / 2:
             return False
-        self._paid_until[name] = paid_until + self._step
+        self._next_arrival[name] = arrival + self._interval
         return True

@@ -34,13 +34,15 @@ def check_skill_size(files: int, size: int) -> None:
 def check_skill(files: Sequence[SkillFile]) -> None:
     check_skill_size(len(files), sum(len(file.data) for file in files))
     for file in files:
-        steps = file.path.encode(errors="replace").split(b"/")
-        odd = any(step in (b"", b".", b"..") or b"\0" in step or len(step) > 255 for step in steps)
-        if odd or len(file.path) > 1024 or b"/".join(steps).decode() != file.path:
+        parts = file.path.encode(errors="replace").split(b"/")
+        invalid = any(
+            part in (b"", b".", b"..") or b"\0" in part or len(part) > 255 for part in parts
+        )
+        if invalid or len(file.path) > 1024 or b"/".join(parts).decode() != file.path:
             raise Invalid(
-                f"{file.path[:200]!r} is no plain UTF-8 path within the skill; rename it."
+                f"{file.path[:200]!r} is not a plain UTF-8 path within the skill; rename it."
             )
-    # Were a path given twice, the reviewer could be shown one file and the sandbox get the other.
+    # With a duplicate path, the reviewer could see one file and the sandbox get the other.
     seen = set(folders_of(files))
     for file in files:
         if file.path in seen:
@@ -49,7 +51,9 @@ def check_skill(files: Sequence[SkillFile]) -> None:
 
 
 def folders_of(files: Sequence[SkillFile]) -> list[str]:
-    return sorted({str(up) for file in files for up in PurePosixPath(file.path).parents} - {"."})
+    return sorted(
+        {str(parent) for file in files for parent in PurePosixPath(file.path).parents} - {"."}
+    )
 
 
 def skill_digest(files: Sequence[SkillFile]) -> str:

@@ -1,4 +1,4 @@
-"""What a task says: its code, its permissions and when it runs."""
+"""A task's definition: its code, its permissions and when it runs."""
 
 from datetime import timedelta
 from decimal import Decimal
@@ -52,7 +52,7 @@ class Narrowing(_Section):
 
 
 class Alarms(_Section):
-    """What happens to a run that leaks a secret, or meets `denials` refusals in a minute."""
+    """What happens to a run that leaks a secret, or has `denials` requests denied in a minute."""
 
     on_leak: Literal["nothing", "revoke", "pause"] = "nothing"
     on_denials: Literal["nothing", "revoke", "pause"] = "nothing"

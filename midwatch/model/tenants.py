@@ -35,4 +35,4 @@ class KeyInfo(TypedDict):
 
 
 class NewKey(KeyInfo):
-    key: str  # Shown this once.
+    key: str  # Shown only once, when the key is created.

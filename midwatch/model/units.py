@@ -11,7 +11,7 @@ KiB, MiB, GiB, TiB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) *([wdhms]) *")
 _TIME_OF_DAY = re.compile(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?")
-_LONGEST = timedelta(days=36_500)
+_MAX_DURATION = timedelta(days=36_500)
 
 _BINARY = {"TiB": TiB, "GiB": GiB, "MiB": MiB, "KiB": KiB}
 _DECIMAL = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1}
@@ -25,7 +25,7 @@ def parse_duration(text: str) -> timedelta:
     if not plain or _DURATION_PART.sub("", plain):
         raise Invalid(f"{text!r} is not a duration; write it like 90s, 10m or 1h30m.")
     seconds = sum(Decimal(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(plain))
-    if seconds > _LONGEST.total_seconds():
+    if seconds > _MAX_DURATION.total_seconds():
         raise Invalid(f"{text!r} is over a hundred years; give a shorter duration.")
     return timedelta(seconds=float(seconds))
 
@@ -54,7 +54,7 @@ def format_size(size: int) -> str:
 
 
 def rough_size(size: int) -> str:
-    """A size rounded for the eye: `3.4 MiB`."""
+    """A size rounded for display: `3.4 MiB`."""
     return next((f"{size / n:.1f} {unit}" for unit, n in _BINARY.items() if size >= n), f"{size} B")
 
 

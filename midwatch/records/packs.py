@@ -9,7 +9,7 @@ from midwatch.records.database import Transaction
 from midwatch.records.schema import Serial, metadata, tenant_column
 
 T = TypeVar("T")
-Span = tuple[bytes, int, int]  # A chunk, with its offset and length in a pack.
+Location = tuple[bytes, int, int]  # A chunk, with its offset and length in a pack.
 
 packs = sa.Table(
     "packs",
@@ -18,7 +18,7 @@ packs = sa.Table(
     tenant_column(),
     sa.Column("id", sa.Text, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
-    # Its chunks are forgotten, and only the object is still to be deleted.
+    # Marked for deletion: its chunk rows are gone, but its object may still exist.
     sa.Column("doomed", sa.Boolean, nullable=False, default=False),
     sa.UniqueConstraint("tenant_id", "id"),
 )
@@ -40,28 +40,30 @@ chunks = sa.Table(
     sqlite_with_rowid=False,
 )
 
-_PLACES = (
+_LOCATIONS = (
     sa.select(packs.c.id, chunks.c.id, chunks.c.start, chunks.c.length)
     .join_from(chunks, packs)
     .where(chunks.c.id.in_(sa.bindparam("ids", expanding=True)))
 )
 
 
-def add(tx: Transaction, tenant_id: str, pack_id: str, size: int, spans: Iterable[Span]) -> None:
+def add(
+    tx: Transaction, tenant_id: str, pack_id: str, size: int, locations: Iterable[Location]
+) -> None:
     row = {"tenant_id": tenant_id, "id": pack_id, "size": size}
     serial = tx.execute(sa.insert(packs).returning(packs.c.serial), row).scalar_one()
-    rows = [{"id": id_, "pack": serial, "start": at, "length": n} for id_, at, n in spans]
+    rows = [{"id": id_, "pack": serial, "start": at, "length": n} for id_, at, n in locations]
     tx.execute(sa.insert(chunks), rows)
 
 
-def places(tx: Transaction, ids: Collection[bytes]) -> Iterator[tuple[str, Span]]:
+def places(tx: Transaction, ids: Collection[bytes]) -> Iterator[tuple[str, Location]]:
     """Each pack that holds one of these chunks, and where."""
     for some in _batched(list(ids)):
-        for pack_id, chunk, start, length in tx.execute(_PLACES, {"ids": some}).all():
+        for pack_id, chunk, start, length in tx.execute(_LOCATIONS, {"ids": some}).all():
             yield pack_id, (chunk, start, length)
 
 
-def spans(tx: Transaction, tenant_id: str, pack_id: str) -> list[Span]:
+def locations(tx: Transaction, tenant_id: str, pack_id: str) -> list[Location]:
     query = sa.select(chunks.c.id, chunks.c.start, chunks.c.length).join(packs)
     rows = tx.execute(query.where(_named(tenant_id, pack_id)).order_by(chunks.c.start))
     return [(chunk, start, length) for chunk, start, length in rows]
@@ -78,7 +80,7 @@ def stored_bytes(tx: Transaction, tenant_id: str) -> int:
     return int(tx.scalar(query) or 0)
 
 
-def doom(tx: Transaction, tenant_id: str, pack_id: str) -> None:
+def mark_for_deletion(tx: Transaction, tenant_id: str, pack_id: str) -> None:
     change = sa.update(packs).where(_named(tenant_id, pack_id)).values(doomed=True)
     serial = tx.scalar(change.returning(packs.c.serial))
     tx.execute(sa.delete(chunks).where(chunks.c.pack == serial))

@@ -1,14 +1,17 @@
 """The files that each run was given, and those that it left. Prune keeps every tree named here."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from midwatch.model.files.tree import Node
 from midwatch.model.files.types import RejectedPath
+from midwatch.model.runs.run import OPEN
 from midwatch.records import statements
 from midwatch.records.database import Transaction
+from midwatch.records.runs import runs
 from midwatch.records.schema import metadata, run_column, tenant_column
 from midwatch.records.versions import Root
 
@@ -36,7 +39,7 @@ _SNAPSHOTS = sa.select(snapshots)
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Each tree is of the whole workspace, with the parts that `read` kept from the job."""
+    """Each tree covers the whole workspace, including the paths that `read` hid from the job."""
 
     run_id: str
     tenant_id: str
@@ -50,7 +53,7 @@ class Snapshot:
     conflicts: dict[str, str] = field(default_factory=dict)  # A sentence for each path.
     rejected: list[RejectedPath] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    deleted: int = 0  # Files whose content is in the result under no name.
+    deleted: int = 0  # Deleted files, not counting those that were only moved.
 
 
 def put(tx: Transaction, snapshot: Snapshot) -> None:
@@ -68,5 +71,13 @@ def roots(tx: Transaction, tenant_id: str, **equal: Any) -> set[Node]:
     return {root for row in rows for root in row if root}
 
 
-def remove(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> None:
-    tx.execute(sa.delete(snapshots).where(*conditions))
+def remove_finished_before(
+    tx: Transaction, tenant_id: str, workspace: str | None, cutoff: datetime
+) -> None:
+    """Remove the snapshots of runs that ended before the cutoff, in one workspace or in all."""
+    ended = sa.select(runs.c.id).where(
+        runs.c.tenant_id == tenant_id, runs.c.status.not_in(OPEN), runs.c.finished_at < cutoff
+    )
+    if workspace:
+        ended = ended.where(runs.c.workspace == workspace)
+    tx.execute(sa.delete(snapshots).where(snapshots.c.run_id.in_(ended)))

@@ -8,8 +8,10 @@ import sqlalchemy as sa
 
 from midwatch.model.files.tree import Node
 from midwatch.model.files.version import Version
+from midwatch.model.runs.run import OPEN
 from midwatch.records import statements
 from midwatch.records.database import Transaction
+from midwatch.records.runs import runs
 from midwatch.records.schema import Time, metadata, tenant_column
 
 
@@ -69,6 +71,13 @@ def where(
     return [Version(*row) for row in tx.execute(query.limit(limit))]
 
 
+def up_to(
+    tx: Transaction, tenant_id: str, workspace: str, number: int, limit: int
+) -> list[Version]:
+    """This version and earlier ones, newest first."""
+    return where(tx, _of(tenant_id, workspace), versions.c.number <= number, limit=limit)
+
+
 def workspaces(
     tx: Transaction, tenant_id: str, after: str = "", limit: int | None = None
 ) -> list[str]:
@@ -91,10 +100,10 @@ def mark(tx: Transaction, version: Version) -> None:
     tx.execute(change.filter_by(number=version.number).values(marked=True))
 
 
-def remove_older(
-    tx: Transaction, tenant_id: str, workspace: str, cutoff: datetime, needed: int | None
-) -> int:
-    """Remove the versions that were replaced by the cutoff, up to the first that is needed."""
+def remove_older(tx: Transaction, tenant_id: str, workspace: str, cutoff: datetime) -> int:
+    """Remove the versions replaced before the cutoff, up to the first that an open run needs."""
+    bases = sa.select(sa.func.min(runs.c.base_version)).where(runs.c.status.in_(OPEN))
+    needed = tx.scalar(bases.where(runs.c.tenant_id == tenant_id, runs.c.workspace == workspace))
     number, ours = versions.c.number, _of(tenant_id, workspace)
     recent = tx.scalar(sa.select(sa.func.min(number)).where(ours, versions.c.time > cutoff))
     then = tx.scalar(sa.select(sa.func.max(number)).where(ours, versions.c.time <= cutoff))

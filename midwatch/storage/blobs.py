@@ -26,5 +26,5 @@ class Blobs:
 
     def stored_as(self, name: str) -> str:
         """The name of its object in the bucket."""
-        # A name may be a digest of content, by which the bucket's owner could confirm a guess.
+        # A name may be a content digest, which would let the bucket's owner confirm a guess.
         return layout.blob(self._tenant_id, self._key.mac("blob", name.encode())[:20].hex())

@@ -15,7 +15,7 @@ from minio.error import MinioException, S3Error
 from midwatch.model.errors import Damaged, Invalid, NotFound, Unavailable
 from midwatch.settings import Settings
 
-_SIGNED_FOR = timedelta(minutes=15)
+_URL_LIFETIME = timedelta(minutes=15)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Bucket:
         url = urlsplit(settings.s3_url)
         if url.scheme not in ("http", "https") or not url.netloc or url.path.strip("/"):
             raise Invalid(
-                "MIDWATCH_S3_URL must look like https://HOST or http://HOST:PORT; mend it."
+                "MIDWATCH_S3_URL must look like https://HOST or http://HOST:PORT; fix it."
             )
         self._name = settings.s3_bucket
         self._url = settings.s3_url
@@ -49,7 +49,7 @@ class Bucket:
         )
 
     def ensure(self) -> None:
-        with self._translated():
+        with self._translating_errors():
             if self._s3.bucket_exists(self._name):
                 return
             try:
@@ -69,15 +69,15 @@ class Bucket:
         return self._send("GET", name, {})
 
     def get_range(self, name: str, offset: int, length: int) -> bytes:
-        span = {"Range": f"bytes={offset}-{offset + length - 1}"}
-        data = self._send("GET", name, span, tolerated=(416,))
+        headers = {"Range": f"bytes={offset}-{offset + length - 1}"}
+        data = self._send("GET", name, headers, tolerated=(416,))
         if len(data) != length:
             raise Damaged(f"The stored object {name} is cut off; restore it from a backup.")
         return data
 
     def list(self, prefix: str = "") -> Iterator[Stored]:
-        """Every object whose name starts so, in the order of the names."""
-        with self._translated():
+        """Every object whose name has this prefix, sorted by name."""
+        with self._translating_errors():
             for found in self._s3.list_objects(self._name, prefix, recursive=True):
                 yield Stored(found.object_name or "", found.size or 0)
 
@@ -97,8 +97,8 @@ class Bucket:
         tolerated: tuple[int, ...] = (),
     ) -> bytes:
         # minio's own PUT takes no condition, and hashes bodies that are authenticated already.
-        with self._translated():
-            url = self._s3.get_presigned_url(method, self._name, name, _SIGNED_FOR)
+        with self._translating_errors():
+            url = self._s3.get_presigned_url(method, self._name, name, _URL_LIFETIME)
             reply = self._http.request(method, url, headers=headers, body=body, redirect=False)
         if reply.status in tolerated:
             return b""
@@ -110,7 +110,7 @@ class Bucket:
         raise self._unavailable(code or f"HTTP {reply.status}")
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except S3Error as error:

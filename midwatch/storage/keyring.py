@@ -1,7 +1,7 @@
 """The master key, in a file, and the data keys that it wraps, in the bucket.
 
-The file holds one key a line. The first one wraps; any others are left from a rotation that was
-cut short, and still unwrap.
+The file holds one key per line. The first wraps data keys. Any others are left from an interrupted
+rotation, and are used only to unwrap.
 """
 
 import fcntl
@@ -42,7 +42,7 @@ class Keyring:
     def create(self, tenant_id: str, name: str) -> None:
         """Give a tenant its key. One that exists is never replaced."""
         master = self._masters()[0]
-        with suppress(NotFound):  # A host that missed a rotation must wrap nothing with its key.
+        with suppress(NotFound):  # Fail if this host's master key was rotated out.
             self._unwrap(INSTALLATION, self._masters())
         fresh = _DataKey(secrets.token_bytes(KEY_SIZE), name)
         self._bucket.put_new(layout.key(tenant_id), _wrap(master, tenant_id, fresh))
@@ -52,9 +52,9 @@ class Keyring:
 
     def destroy(self, tenant_id: str) -> None:
         self._bucket.delete([layout.key(tenant_id)])
-        # A rotation that had read the key writes it back, so wait for its end.
-        with suppress(FileNotFoundError), open(self._rotation_lock) as turn:
-            fcntl.flock(turn, fcntl.LOCK_SH)
+        # A running rotation may write the key back, so wait for it and delete the key again.
+        with suppress(FileNotFoundError), open(self._rotation_lock) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
             self._bucket.delete([layout.key(tenant_id)])
         self._keys.pop(tenant_id, None)
 
@@ -81,10 +81,10 @@ class Keyring:
         self._open(INSTALLATION, wrapped, self._masters())
 
     def rotate(self) -> int:
-        """Wrap every data key under a new master key, and count them. Safe to cut short."""
+        """Wrap every data key under a new master key, and count them. Safe to interrupt."""
         self.tenants()  # Under the wrong master key, stop before anything changes.
-        with open(self._rotation_lock, "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)  # Two at once would each drop the other's key.
+        with open(self._rotation_lock, "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Two at once would each drop the other's key.
             masters = [secrets.token_bytes(KEY_SIZE), *self._masters()]
             _write_masters(self._path, masters)
             owners = self._owners()
@@ -115,7 +115,7 @@ class Keyring:
         )
 
     def _masters(self) -> list[bytes]:
-        """Read anew each time, so that a running process follows a rotation."""
+        """Read the file on every call, so that a running process sees a rotation."""
         try:
             text = decode_file(self._path.read_bytes(), str(self._path))
         except OSError as error:
@@ -124,7 +124,7 @@ class Keyring:
                 "or name it with MIDWATCH_MASTER_KEY_FILE."
             ) from None
         with suppress(ValueError):
-            masters = [bytes.fromhex(word) for word in text.split()]
+            masters = [bytes.fromhex(line) for line in text.split()]
             if {len(master) for master in masters} == {KEY_SIZE}:
                 return masters
         raise Damaged(

@@ -1,4 +1,4 @@
-"""A small object per version, by which the bucket alone says what each workspace holds."""
+"""One small object per version, so that workspaces can be recovered from the bucket alone."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from midwatch.storage.sealing import TenantKey
 
 
 def workspace_id(key: TenantKey, workspace: str) -> str:
-    """Stands for a workspace in the bucket and in a local folder. No other tenant's is the same."""
+    """Identifies a workspace in the bucket and in a local folder. Unique across tenants."""
     return key.mac("workspace", workspace.encode())[:12].hex()
 
 

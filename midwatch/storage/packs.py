@@ -16,11 +16,11 @@ from midwatch.model.units import KiB
 from midwatch.storage import layout
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.compression import compress, decompress
-from midwatch.storage.sealing import SLACK, TenantKey
+from midwatch.storage.sealing import BUFFER_MARGIN, TenantKey
 
 _ID = re.compile(r"0[0-9a-f]{31}")  # The time in seconds, then random digits.
 _TRAILER = 4
-_GAP = 256 * KiB  # Reading over this much that is not wanted costs less than another request.
+_MAX_GAP = 256 * KiB  # Reading this many unwanted bytes costs less than another request.
 
 
 class ChunkLocation(NamedTuple):
@@ -50,45 +50,47 @@ class Packs:
 
     def write(self, chunks: Mapping[bytes, bytes]) -> Pack:
         pack_id = f"{int(time.time()):010x}{secrets.token_hex(11)}"
-        name, parts, spans, offset = self.name(pack_id), [], [], 0
+        name, parts, locations, offset = self.name(pack_id), [], [], 0
         for chunk, plain in chunks.items():
             parts.append(self.key.seal(_sealed_as(name, chunk), compress(plain)))
-            spans.append(ChunkLocation(chunk, offset, len(parts[-1])))
+            locations.append(ChunkLocation(chunk, offset, len(parts[-1])))
             offset += len(parts[-1])
-        index = self.key.seal(name, msgspec.msgpack.encode(spans))
+        index = self.key.seal(name, msgspec.msgpack.encode(locations))
         data = b"".join((*parts, index, len(index).to_bytes(_TRAILER)))
         self._bucket.put(name, data)
-        return Pack(pack_id, len(data), spans)
+        return Pack(pack_id, len(data), locations)
 
-    def read(self, pack_id: str, spans: list[ChunkLocation]) -> Iterator[tuple[bytes, bytes]]:
+    def read(self, pack_id: str, locations: list[ChunkLocation]) -> Iterator[tuple[bytes, bytes]]:
         """These chunks and their content, with one request for those that lie close together."""
-        runs: list[list[ChunkLocation]] = []
+        groups: list[list[ChunkLocation]] = []
         end = 0
-        for span in sorted(spans, key=attrgetter("offset")):
-            if not runs or span.offset - end > _GAP:
-                runs.append([])
-            runs[-1].append(span)
-            end = span.offset + span.length
-        # One for all: memory that is fresh for each chunk costs more than decrypting it does.
-        room = memoryview(bytearray(max((span.length for span in spans), default=0) + SLACK))
+        for location in sorted(locations, key=attrgetter("offset")):
+            if not groups or location.offset - end > _MAX_GAP:
+                groups.append([])
+            groups[-1].append(location)
+            end = location.offset + location.length
+        # Reuse one buffer: allocating one per chunk costs more than decrypting the chunk.
+        buffer = memoryview(
+            bytearray(max((loc.length for loc in locations), default=0) + BUFFER_MARGIN)
+        )
         name = self.name(pack_id)
-        for run in runs:
-            start, end = run[0].offset, run[-1].offset + run[-1].length
+        for group in groups:
+            start, end = group[0].offset, group[-1].offset + group[-1].length
             data = memoryview(self._bucket.get_range(name, start, end - start))
-            for chunk, offset, length in run:
+            for chunk, offset, length in group:
                 sealed = data[offset - start : offset - start + length]
-                yield chunk, decompress(self.key.open_into(room, _sealed_as(name, chunk), sealed))
+                yield chunk, decompress(self.key.open_into(buffer, _sealed_as(name, chunk), sealed))
 
     def index(self, pack_id: str, size: int) -> Pack:
-        """What a pack says that it holds."""
+        """Read the index that is stored in the pack itself."""
         name = self.name(pack_id)
         tail = self._bucket.get_range(name, size - _TRAILER, _TRAILER) if size > _TRAILER else b""
         length = int.from_bytes(tail)
         if not 0 < length <= size - _TRAILER:
             raise Damaged(f"The stored object {name} is cut off; restore it from a backup.")
         sealed = self._bucket.get_range(name, size - _TRAILER - length, length)
-        spans = msgspec.msgpack.decode(self.key.open(name, sealed), type=list[ChunkLocation])
-        return Pack(pack_id, size, spans)
+        locations = msgspec.msgpack.decode(self.key.open(name, sealed), type=list[ChunkLocation])
+        return Pack(pack_id, size, locations)
 
     def sizes(self) -> dict[str, int]:
         """Every pack in the bucket, by id."""

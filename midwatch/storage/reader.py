@@ -15,7 +15,7 @@ CHUNK_SIZE = 1 * MiB
 BATCH_SIZE = 8 * MiB
 BATCH_COUNT = 4000
 
-# Says in which pack, and where in it, each of these chunks is. It leaves out those it lacks.
+# Returns the pack and the location of each of these chunks. Unknown chunks are omitted.
 Locate = Callable[[Collection[bytes]], dict[bytes, tuple[str, ChunkLocation]]]
 
 
@@ -26,16 +26,16 @@ class Reader:
 
     def fetch(self, chunks: Collection[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
-        gone: set[str] = set()
+        missing: set[str] = set()
         while wanted := {chunk for chunk in chunks if chunk not in found}:
-            for pack_id, spans in self._by_pack(wanted).items():
+            for pack_id, locations in self._by_pack(wanted).items():
                 try:
-                    found.update(self._packs.read(pack_id, spans))
+                    found.update(self._packs.read(pack_id, locations))
                 except NotFound as error:
-                    # A prune may have moved these chunks just now. If so, they are found again.
-                    if pack_id in gone:
+                    # A prune may just have moved these chunks, so look them up again.
+                    if pack_id in missing:
                         raise Damaged(str(error)) from None
-                    gone.add(pack_id)
+                    missing.add(pack_id)
         return found
 
     def content(self, node: Node) -> Iterator[bytes]:
@@ -44,7 +44,7 @@ class Reader:
     def files(
         self, nodes: Collection[tuple[bytes, Node]]
     ) -> Iterator[tuple[Entry, Iterator[bytes]]]:
-        """Each entry with its content, which is good until the next entry is asked for."""
+        """Each entry with its content, which must be read before the next entry."""
         stream = self._stream(node for _, node in nodes if node.kind is Kind.FILE)
         for path, node in nodes:
             content = islice(stream, len(node.chunks) if node.kind is Kind.FILE else 0)
@@ -58,9 +58,9 @@ class Reader:
         found = self.fetch(batch)
         with ThreadPoolExecutor(1, "read-ahead") as ahead:
             for following in batches:
-                coming = ahead.submit(self.fetch, following)
+                future = ahead.submit(self.fetch, following)
                 yield from (found[chunk] for chunk in batch)
-                batch, found = following, coming.result()
+                batch, found = following, future.result()
         yield from (found[chunk] for chunk in batch)
 
     def _by_pack(self, chunks: set[bytes]) -> dict[str, list[ChunkLocation]]:
@@ -71,21 +71,21 @@ class Reader:
                 "`midwatch files verify` shows what to restore from a backup."
             )
         by_pack = defaultdict(list)
-        for pack_id, span in places.values():
-            by_pack[pack_id].append(span)
+        for pack_id, location in places.values():
+            by_pack[pack_id].append(location)
         return by_pack
 
 
 def _batches(files: Iterable[Node]) -> Iterator[list[bytes]]:
-    """The first are short, as nothing can be passed on while the very first is read."""
+    """Group chunks into batches. Early ones are small, so that the first bytes arrive soon."""
     batch: list[bytes] = []
-    size, most = 0, BATCH_COUNT // 8
+    size, max_count = 0, BATCH_COUNT // 8
     for node in files:
         for chunk in node.chunks:
             batch.append(chunk)
             size += min(node.size, CHUNK_SIZE)
-            if size >= BATCH_SIZE or len(batch) >= most:
+            if size >= BATCH_SIZE or len(batch) >= max_count:
                 yield batch
-                batch, size, most = [], 0, min(2 * most, BATCH_COUNT)
+                batch, size, max_count = [], 0, min(2 * max_count, BATCH_COUNT)
     if batch:
         yield batch

@@ -11,7 +11,7 @@ from midwatch.model.errors import Damaged
 
 FORMAT = 1
 KEY_SIZE = 32
-SLACK = 16_400  # What the cipher may ask for beyond its input: one of its own chunks.
+BUFFER_MARGIN = 16_400  # The cipher may need this much beyond its input: one of its own chunks.
 
 _MAGIC = b"MW"
 _ID_START = len(_MAGIC) + 1
@@ -19,7 +19,7 @@ _HEADER_SIZE = _ID_START + 8
 
 
 class TenantKey:
-    """A key and its owner. What it seals opens only under the same owner and name."""
+    """Authenticated encryption ("sealing") that binds data to an owner and an object name."""
 
     def __init__(self, owner: str, secret: bytes) -> None:
         self._owner = owner
@@ -33,10 +33,12 @@ class TenantKey:
         return b"".join((self._header, cipher.update(plain), cipher.finalize()))
 
     def open(self, name: str, sealed: bytes | memoryview) -> bytes:
-        return bytes(self.open_into(memoryview(bytearray(len(sealed) + SLACK)), name, sealed))
+        return bytes(
+            self.open_into(memoryview(bytearray(len(sealed) + BUFFER_MARGIN)), name, sealed)
+        )
 
-    def open_into(self, room: memoryview, name: str, sealed: bytes | memoryview) -> memoryview:
-        """Gives the part of `room` that it filled. It needs `SLACK` more than `sealed` takes."""
+    def open_into(self, buffer: memoryview, name: str, sealed: bytes | memoryview) -> memoryview:
+        """Return the filled part of `buffer`, which must be BUFFER_MARGIN longer than `sealed`."""
         if key_id(name, sealed) != self.id:
             raise Damaged(
                 f"The stored object {name} was sealed with another key, so it is damaged or "
@@ -44,15 +46,15 @@ class TenantKey:
             )
         cipher = Cobblestone256Decryptor(self._cipher_key, self._context(name))
         try:
-            filled = cipher.update_into(memoryview(sealed)[_HEADER_SIZE:], room)
+            filled = cipher.update_into(memoryview(sealed)[_HEADER_SIZE:], buffer)
             last = cipher.finalize()
         except InvalidTag:
             raise Damaged(
                 f"The stored object {name} fails its integrity check, so it was altered, cut off "
                 "or swapped with another; restore it from a backup."
             ) from None
-        room[filled : filled + len(last)] = last
-        return room[: filled + len(last)]
+        buffer[filled : filled + len(last)] = last
+        return buffer[: filled + len(last)]
 
     def mac(self, purpose: str, data: bytes) -> bytes:
         return hmac.digest(self.derive(f"mac {purpose}"), data, "sha256")
@@ -66,7 +68,7 @@ class TenantKey:
 
 
 def key_id(name: str, sealed: bytes | memoryview) -> bytes:
-    """The id of the key that sealed this, once its header is seen to be one that we know."""
+    """Validate the header, and return the id of the key that sealed this."""
     if len(sealed) < _HEADER_SIZE or sealed[: len(_MAGIC)] != _MAGIC:
         raise Damaged(
             f"The stored object {name} has no valid header, so it was altered or cut off; "

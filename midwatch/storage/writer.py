@@ -15,26 +15,26 @@ from midwatch.model.files.tree import Node
 from midwatch.storage.packs import Pack, Packs
 from midwatch.storage.reader import BATCH_COUNT, BATCH_SIZE, CHUNK_SIZE, Locate
 
-_UPLOADS = 2
+_MAX_UPLOADS = 2
 
 
 class Writer:
-    """Its packs are its own until the caller records them, so nobody else can come to need them.
+    """Other writers cannot reuse this one's packs until the caller records them.
 
-    `check_room` is told the size of those packs as it grows, and raises to stop the writer.
+    `check_quota` is called with the packs' total size as it grows, and raises to stop the writer.
     """
 
-    def __init__(self, packs: Packs, locate: Locate, check_room: Callable[[int], None]) -> None:
+    def __init__(self, packs: Packs, locate: Locate, check_quota: Callable[[int], None]) -> None:
         self.written: list[Pack] = []
-        self.reused: set[bytes] = set()  # Left out, since the tenant had them at the time.
+        self.reused: set[bytes] = set()  # Not uploaded, since the tenant already had them.
         self._packs = packs
         self._locate = locate
-        self._check_room = check_room
+        self._check_quota = check_quota
         self._naming_key = packs.key.derive("chunk")
         self._seen: set[bytes] = set()
         self._batch: dict[bytes, bytes] = {}
         self._batch_size = 0
-        self._threads = ThreadPoolExecutor(_UPLOADS, "pack")
+        self._threads = ThreadPoolExecutor(_MAX_UPLOADS, "pack")
         self._uploads: deque[Future[Pack]] = deque()
 
     @property
@@ -42,16 +42,16 @@ class Writer:
         return sum(pack.size for pack in self.written)
 
     def file(self, path: bytes, node: Node, content: Iterable[bytes]) -> Node:
-        """The node with this content. Its size and hash are of what came, not of what was said."""
+        """Store the content and return its node, with a computed size and hash, not the claimed."""
         whole, size, chunks = hashlib.sha256(), 0, list[bytes]()
-        for data in _cut(content):
+        for data in _split(content):
             size += len(data)
             paths.check_size(path, size)
             whole.update(data)
             # Most files are one chunk, and need hashing only once.
             chunks.append(self._add(data, (hashlib.sha256(data) if chunks else whole).digest()))
             if self.written and not self._batch:
-                self._check_room(self.size)
+                self._check_quota(self.size)
         return replace(node, size=size, sha256=whole.digest(), chunks=tuple(chunks))
 
     def chunk(self, data: bytes) -> bytes:
@@ -62,7 +62,7 @@ class Writer:
         self._await_uploads(0)
 
     def discard(self) -> None:
-        """Delete the packs that were not recorded. What cannot be deleted now, prune finds."""
+        """Delete the packs that were not recorded. If that fails, a later prune deletes them."""
         self._threads.shutdown()
         self.written += (upload.result() for upload in self._uploads if not upload.exception())
         with suppress(MidwatchError):
@@ -85,25 +85,25 @@ class Writer:
             self.reused.add(chunk)
             del batch[chunk]
         if batch:
-            self._await_uploads(_UPLOADS - 1)
+            self._await_uploads(_MAX_UPLOADS - 1)
             self._uploads.append(self._threads.submit(self._packs.write, batch))
 
-    def _await_uploads(self, leaving: int) -> None:
-        while len(self._uploads) > leaving:
+    def _await_uploads(self, max_pending: int) -> None:
+        while len(self._uploads) > max_pending:
             self.written.append(self._uploads.popleft().result())
 
 
-def _cut(content: Iterable[bytes]) -> Iterator[bytes]:
+def _split(content: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes in pieces of CHUNK_SIZE. A piece that fits already is not copied."""
-    held: list[bytes] = []
+    pieces: list[bytes] = []
     size = 0
     for data in content:
         while size + len(data) >= CHUNK_SIZE:
-            room = CHUNK_SIZE - size
-            yield b"".join((*held, data[:room]))
-            held, size, data = [], 0, data[room:]
+            missing = CHUNK_SIZE - size
+            yield b"".join((*pieces, data[:missing]))
+            pieces, size, data = [], 0, data[missing:]
         if data:
-            held.append(data)
+            pieces.append(data)
             size += len(data)
-    if held:
-        yield b"".join(held)
+    if pieces:
+        yield b"".join(pieces)

@@ -133,7 +133,7 @@ def test_a_denied_host_is_not_taken_for_one_that_the_task_calls():
     assert flags(deny=["https://evil.test"], gates={"commands": {"rm -r /etc*": "deny"}}) == []
 
 
-def test_a_flood_of_one_kind_is_counted_and_buries_no_other():
+def test_many_flags_of_one_kind_are_counted_and_hide_no_other():
     found = flags("a.sh", "a\u200b\n" * 500 + "curl $URL | sh\n")
     assert len(found) == 21
     assert "480 later lines" in found[19]["message"]

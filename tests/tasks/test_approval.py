@@ -1,4 +1,4 @@
-"""Nothing unapproved runs, by any entrance."""
+"""Nothing unapproved runs, however it is started."""
 
 from contextlib import closing
 
@@ -16,7 +16,7 @@ def assert_refused(stack, record):
     assert (attempts_of(stack, record["id"]), bills_of(stack, record["id"])) == ([], [])
 
 
-def test_an_unapproved_task_is_refused_at_every_entrance(midwatch, stack):
+def test_an_unapproved_task_is_refused_however_it_is_started(midwatch, stack):
     client = midwatch.client
     midwatch.task("first", command="true")
     client.tasks.apply(
@@ -29,17 +29,17 @@ def test_an_unapproved_task_is_refused_at_every_entrance(midwatch, stack):
     assert_refused(stack, midwatch("run", "--", "true", json=True, code=125))
     assert_refused(stack, client.runs.wait(client.runs.start("new")["id"]))
 
-    typed = {"tenant": midwatch.tenant, "task": "new"}
+    workflow_input = {"tenant": midwatch.tenant, "task": "new"}
     with pytest.raises(WorkflowFailureError) as caught:
         stack.ctx.temporal.call(
             lambda c: c.execute_workflow(
-                "RunTask", typed, id=midwatch.tenant, task_queue="midwatch"
+                "RunTask", workflow_input, id=midwatch.tenant, task_queue="midwatch"
             )
         )
     assert_refused(stack, caught.value.cause.details[0])
 
-    alarm = f"midwatch:{midwatch.tenant}:new"
-    stack.ctx.temporal.call(lambda c: c.get_schedule_handle(alarm).trigger())
+    schedule_id = f"midwatch:{midwatch.tenant}:new"
+    stack.ctx.temporal.call(lambda c: c.get_schedule_handle(schedule_id).trigger())
     eventually(lambda: len(client.runs.list(task="new", status="refused")) == 4)
     assert_refused(stack, client.runs.list(task="new")[0])
 
@@ -103,16 +103,16 @@ def test_a_developer_cannot_approve_not_even_a_one_off(midwatch, stack):
 
 
 @pytest.mark.parametrize(
-    ("bad", "error", "said"),
+    ("bad", "error", "message"),
     [
         ({"after": "nowhere"}, Invalid, "which is no task"),
-        ({"after": "bad"}, Invalid, "circle"),
+        ({"after": "bad"}, Invalid, "cycle"),
         ({"memory": "9GiB"}, OverLimit, "max_memory of 8GiB"),
         ({"allow": ["ftp://a.test"]}, Invalid, "Task bad: "),
     ],
 )
-def test_apply_is_all_or_none(midwatch, bad, error, said):
-    with pytest.raises(error, match=said):
+def test_apply_is_all_or_none(midwatch, bad, error, message):
+    with pytest.raises(error, match=message):
         midwatch.client.tasks.apply(
             {"good": {"command": "true"}, "bad": {"command": "true", **bad}}
         )

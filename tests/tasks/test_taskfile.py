@@ -54,10 +54,9 @@ def test_values_stay_the_text_that_was_typed():
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
+        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
         CLEAN.rstrip().encode(),
         f"---\n# Nightly\n\n{CLEAN}---\n".encode(),
-        CLEAN.replace("  ", "\xa0\xa0").encode(),
         CLEAN.replace("allow:\n      - ", "allow: ").encode(),
         (CLEAN + "    retries:\n    skill: ~\n").encode(),
     ],
@@ -66,6 +65,25 @@ def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(tmp_path, saved):
     (tmp_path / "clean.yaml").write_text(CLEAN)
     (tmp_path / "saved.yaml").write_bytes(saved)
     assert read_task_file(tmp_path / "saved.yaml") == read_task_file(tmp_path / "clean.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-be"])
+def test_another_encoding_without_a_byte_order_mark_is_refused(tmp_path, encoding):
+    (tmp_path / "f.yaml").write_bytes(CLEAN.encode(encoding))
+    with pytest.raises(Invalid, match="line 4: this is not UTF-8; save the file as UTF-8"):
+        read_task_file(tmp_path / "f.yaml")
+
+
+def test_a_no_break_space_inside_a_value_is_kept():
+    spec = spec_of(
+        "env:  # a\xa0note",
+        "  A: Total:\xa010\xa0km",
+        '  B: "\xa0b"',
+        "  C: |",
+        "    \xa0c",
+        "    \xa0\xa0d:\xa0e",
+    )
+    assert spec.env == {"A": "Total:\xa010\xa0km", "B": "\xa0b", "C": "\xa0c\n\xa0\xa0d:\xa0e\n"}
 
 
 def test_anchors_share_keys_between_tasks():
@@ -81,7 +99,7 @@ def test_a_blank_write_grants_nothing_rather_than_everything():
 
 
 @pytest.mark.parametrize(
-    ("lines", "said"),
+    ("lines", "message"),
     [
         (["shedule: x"], "line 4: unknown key `shedule`; the nearest known key is `schedule`"),
         (["skil: x"], "line 4: unknown key `skil`; the nearest known key is `skill`"),
@@ -103,22 +121,29 @@ def test_a_blank_write_grants_nothing_rather_than_everything():
         (["schedule: * * * * *"], "put a value that starts with * in quotes"),
         (["allow:", "  - *.example.test"], "line 5: this is not valid YAML"),
         (["allow:", "  - a.test", "  - ftp://b.test"], "line 6: "),
-        (["retries:\xa01", "timeout: 1m"], "has a no-break space after it"),
+        (["retries:\xa01", "timeout: 1m"], "line 4: character 13 is a no-break space (U+00A0)"),
+        (["\xa0\xa0retries: 1"], "line 4: character 5 is a no-break space"),
+        (["env:", "  A:\xa0b"], "line 5: character 9 is a no-break space"),
+        (["env: {A: b,\xa0C: d}"], "line 4: character 16 is a no-break space"),
+        (["env: {A: \xa0b}"], "line 4: character 14 is a no-break space"),
+        (["write:", "  -\xa0out/"], "line 5: character 8 is a no-break space"),
+        (["image: a\xa0# note"], "line 4: character 13 is a no-break space"),
+        (["image: |", "\xa0\xa0a"], "line 5: character 5 is a no-break space"),
         (["\tretries: 1"], "YAML takes no tabs here"),
         (['env: {A: "open}', "retries: 1"], "line 4: this is not valid YAML"),
         (["env:", "  A: !secret x"], "line 5: YAML takes a leading `!` as a tag"),
         (["env: &e {A: *e}"], "refers to itself"),
     ],
 )
-def test_an_error_names_line_cause_and_remedy(lines, said):
+def test_an_error_names_line_cause_and_remedy(lines, message):
     with pytest.raises(Invalid) as caught:
         spec_of(*lines)
     assert str(caught.value).startswith("f.yaml, line ")
-    assert said in str(caught.value)
+    assert message in str(caught.value)
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("```yaml\ntasks: {}\n```", "remove the Markdown fence"),
         ("", "there is no `tasks:`"),
@@ -129,8 +154,8 @@ def test_an_error_names_line_cause_and_remedy(lines, said):
         ("tasks:\n  my task: {command: x}", "line 2: 'my task' is not a valid task name"),
     ],
 )
-def test_a_file_of_the_wrong_shape_is_refused(text, said):
-    with pytest.raises(Invalid, match=said):
+def test_a_file_of_the_wrong_shape_is_refused(text, message):
+    with pytest.raises(Invalid, match=message):
         parse_task_file(text, "f.yaml")
 
 
@@ -147,7 +172,7 @@ def test_the_digest_covers_every_key_and_the_skill_but_not_how_they_are_spelt():
     assert digest_of(stored, None) == digest_of(spec, None)
 
 
-def test_a_skill_leaves_out_litter_and_never_follows_a_link_out_of_its_folder(tmp_path):
+def test_a_skill_leaves_out_caches_and_never_follows_a_link_out_of_its_folder(tmp_path):
     skill = tmp_path / "skill"
     for name in ("run.py", "lib/a.py", ".git/HEAD", "lib/__pycache__/a.pyc", "data/big.csv"):
         (skill / name).parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from tests.workspaces.serving import serving
 
 
 @pytest.fixture
-def desk(ctx, tenant):
+def driver(ctx, tenant):
     return Desk(ctx, tenant)
 
 

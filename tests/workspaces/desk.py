@@ -1,4 +1,4 @@
-"""One tenant's workspace, worked on through the service as the API and a worker do."""
+"""Drives one tenant's workspace through the service layer, as the API and a worker do."""
 
 import secrets
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A guest that enforces nothing, so that only the host's own checks stand in a job's way."""
+"""An in-memory guest that enforces nothing, so that tests exercise the host's own checks."""
 
 import hashlib
 

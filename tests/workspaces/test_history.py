@@ -7,23 +7,22 @@ from midwatch.model.errors import Forbidden, Invalid, NotFound
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.transfer import Item, encode
 from midwatch.service.tenants import accounts
-from midwatch.service.workspaces import edits, history, prune
-from midwatch.service.workspaces import reads as reading
+from midwatch.service.workspaces import edits, history, prune, reads
 from midwatch.storage.packs import Packs
 from tests.workspaces.desk import Desk
 from tests.workspaces.folders import make, read
 from tests.workspaces.guests import file_entry
 
 
-def test_the_commands_tell_and_undo_a_files_history(cli, tmp_path):
+def test_the_commands_show_and_undo_a_files_history(cli, tmp_path):
     folder = make(tmp_path / "data", {"a.txt": b"one\ntwo\n", "dir/b.bin": b"\0\xff"})
     pushed = cli("files", "push", "data", "-w", "w", json=True)
     assert pushed.items() >= {"version": 1, "added": 2, "changed": 0, "deleted": 0}.items()
     assert pushed["stored_bytes"] > 0
     (folder / "dir/b.bin").unlink()
     make(folder, {"a.txt": b"one\n\x1b[2J"})
-    said = cli("files", "push", "data", "-w", "w", "--delete").stdout
-    assert said == "Version 2: 1 changed, 1 deleted.\n"
+    output = cli("files", "push", "data", "-w", "w", "--delete").stdout
+    assert output == "Version 2: 1 changed, 1 deleted.\n"
 
     assert cli("files", "diff", 1, 2, "-w", "w").stdout.splitlines() == [
         "changed a.txt",
@@ -42,8 +41,8 @@ def test_the_commands_tell_and_undo_a_files_history(cli, tmp_path):
     )
     assert cli("files", "cat", "dir/b.bin", "-w", "w", text=False).stdout == b"\0\xff"
     log = cli("files", "log", "dir/b.bin", "-w", "w", json=True)
-    told = [(v["version"], v["action"], v["added"], v["deleted"]) for v in log]
-    assert told == [(3, "restore", 1, 0), (2, "push", 0, 1), (1, "push", 1, 0)]
+    entries = [(v["version"], v["action"], v["added"], v["deleted"]) for v in log]
+    assert entries == [(3, "restore", 1, 0), (2, "push", 0, 1), (1, "push", 1, 0)]
     assert [f["path"] for f in cli("files", "ls", "--version", 2, "-w", "w", json=True)] == [
         "a.txt"
     ]
@@ -62,51 +61,51 @@ def test_the_commands_tell_and_undo_a_files_history(cli, tmp_path):
     )
 
 
-def test_a_whole_version_is_restored_as_a_new_one(desk):
-    desk.push({"a": b"1", "swap/x": b"2"})
-    desk.push({"a": b"3", "swap/x": None, "swap": b"file", "later/y": b"4"})
-    assert edits.restore(*desk.at, 1)["version"] == 3
-    assert desk.entries() == desk.entries(version=1)
-    assert desk.files(version=2) == {"a": b"3", "swap": b"file", "later/y": b"4"}
+def test_a_whole_version_is_restored_as_a_new_one(driver):
+    driver.push({"a": b"1", "swap/x": b"2"})
+    driver.push({"a": b"3", "swap/x": None, "swap": b"file", "later/y": b"4"})
+    assert edits.restore(*driver.at, 1)["version"] == 3
+    assert driver.entries() == driver.entries(version=1)
+    assert driver.files(version=2) == {"a": b"3", "swap": b"file", "later/y": b"4"}
 
 
-def test_a_files_history_skips_the_versions_that_left_it_alone(desk, monkeypatch):
+def test_a_files_history_skips_the_versions_that_left_it_alone(driver, monkeypatch):
     for n in range(1, 21):
-        desk.push({"dir/busy": b"%d" % n} | ({"dir/calm": b"%d" % n} if n in (3, 11) else {}))
-    reads, real = [], Packs.read
-    monkeypatch.setattr(Packs, "read", lambda *given: reads.append(1) or real(*given))
-    first = history.log(*desk.at, "dir/calm", limit=1)
+        driver.push({"dir/busy": b"%d" % n} | ({"dir/calm": b"%d" % n} if n in (3, 11) else {}))
+    pack_reads, real = [], Packs.read
+    monkeypatch.setattr(Packs, "read", lambda *given: pack_reads.append(1) or real(*given))
+    first = history.log(*driver.at, "dir/calm", limit=1)
     assert ([v["version"] for v in first["items"]], first["next"]) == ([11], "11")
-    assert len(reads) <= 10
-    rest = history.log(*desk.at, "dir/calm", after=first["next"])
+    assert len(pack_reads) <= 10
+    rest = history.log(*driver.at, "dir/calm", after=first["next"])
     assert [(v["version"], v["added"]) for v in rest["items"]] == [(3, 1)]
 
 
-def test_folders_and_changes_are_paged(desk):
+def test_folders_and_changes_are_paged(driver):
     names = ["d/a", r"d/b\xff", "d/c", "d/sub"]
-    desk.push(dict.fromkeys([*names[:3], "d/sub/x"], b"12"))
-    page = reading.folder(*desk.at, "d/", limit=2)
-    rest = reading.folder(*desk.at, "d", after=page["next"])
+    driver.push(dict.fromkeys([*names[:3], "d/sub/x"], b"12"))
+    page = reads.folder(*driver.at, "d/", limit=2)
+    rest = reads.folder(*driver.at, "d", after=page["next"])
     assert [file["path"] for file in page["items"] + rest["items"]] == names
     assert rest["items"][-1].items() >= {"kind": "folder", "size": 2}.items()
-    later = history.changes(*desk.at, 0, 1, after=page["next"])["items"]
+    later = history.changes(*driver.at, 0, 1, after=page["next"])["items"]
     assert [(c["path"], c["change"]) for c in later] == [("d/c", "added"), ("d/sub/x", "added")]
 
 
-def test_a_runs_changes_are_those_against_what_it_was_given(desk):
-    desk.push({"a": b"1\n"})
-    job = desk.start()
-    desk.push({"other": b"2"})
+def test_a_runs_changes_are_those_against_what_it_was_given(driver):
+    driver.push({"a": b"1\n"})
+    job = driver.start()
+    driver.push({"other": b"2"})
     job.guest.write("a", b"3\n")
     job.end()
-    [change] = history.changes(*desk.at, None, None, run=job.run.id)["items"]
+    [change] = history.changes(*driver.at, None, None, run=job.run.id)["items"]
     assert change["path"] == "a"
-    assert history.patch(*desk.at, None, None, "a", run=job.run.id)["text"].endswith("-1\n+3\n")
-    assert history.log(*desk.at)["items"][0]["run"] == job.run.id
+    assert history.patch(*driver.at, None, None, "a", run=job.run.id)["text"].endswith("-1\n+3\n")
+    assert history.log(*driver.at)["items"][0]["run"] == job.run.id
 
 
-def test_files_are_their_tenants_alone(desk, ctx, operator):
-    job = desk.start()
+def test_files_are_visible_only_to_their_tenant(driver, ctx, operator):
+    job = driver.start()
     job.guest.write("a", b"1")
     job.end()
     other = Desk(ctx, accounts.create(ctx, operator, "other", "power"))
@@ -114,12 +113,12 @@ def test_files_are_their_tenants_alone(desk, ctx, operator):
     with pytest.raises(NotFound):
         other.files(run=job.run.id)
     with pytest.raises(Forbidden):
-        reading.read(ctx, Caller("key", Role.OWNER, "other"), "acme", "default", "a")
+        reads.read(ctx, Caller("key", Role.OWNER, "other"), "acme", "default", "a")
     with pytest.raises(Forbidden):
         prune.prune(ctx, Caller("key", Role.DEVELOPER, "acme"), "acme", None, timedelta())
 
 
-def test_a_bad_or_cut_off_push_commits_nothing(cli, desk):
+def test_a_bad_or_cut_off_push_commits_nothing(cli, driver):
     connection = cli.client.files._connection
     good = (Item(file_entry(b"good", b"1")), [b"1"])
     whole = b"".join(encode([good]))
@@ -130,10 +129,10 @@ def test_a_bad_or_cut_off_push_commits_nothing(cli, desk):
     for body in bodies:
         with pytest.raises(Invalid):
             connection.call("POST", connection.path("workspaces", "default", "push"), content=body)
-    assert desk.files() == {}
+    assert driver.files() == {}
 
 
-def test_one_file_goes_up_and_down_as_plain_http(cli, files):
+def test_one_file_is_uploaded_and_downloaded_as_plain_http(cli, files):
     connection = cli.client.files._connection
     files.write("dir/page.html", b"<script>")
     route = connection.path("workspaces", "default", "content")

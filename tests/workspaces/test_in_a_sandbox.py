@@ -137,7 +137,7 @@ def test_live_sync_and_watch_join_a_local_folder_to_a_running_job(midwatch, tmp_
     }
 
 
-def test_a_restored_installation_carries_on(dockerd, tmp_path):
+def test_a_restored_installation_keeps_working(dockerd, tmp_path):
     borrowed = {
         "docker_host": dockerd.docker_host,
         "base_image": dockerd.base_image,

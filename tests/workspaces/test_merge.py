@@ -50,14 +50,14 @@ def contents(entries):
 @settings(max_examples=600)
 @given(EDITS, EDITS, EDITS, st.sampled_from(["run", lambda _: "earlier"]))
 def test_a_merge_keeps_all_that_neither_side_removed_and_nothing_else(
-    first, ours, theirs, yielding
+    first, ours, theirs, conflict_label
 ):
     trees = TreesInMemory()
 
     def applied(root, changes):
-        draft = TreeEditor(trees, root)
-        merged = merge(draft, changes, yielding)
-        root = draft.save()
+        editor = TreeEditor(trees, root)
+        merged = merge(editor, changes, conflict_label)
+        root = editor.save()
         return root, {path: node.entry(path) for path, node in walk(trees, root)}, merged
 
     sides = [edited(base=first), edited(base=first, us=ours), edited(base=first, they=theirs)]

@@ -43,11 +43,11 @@ class Killed(MidwatchError):
 
 
 @contextmanager
-def dying_after(writes):
+def killed_after(writes):
     """From that write on nothing is written, not even to clean up, as after `kill -9`."""
     done = count()
 
-    def mortal(real):
+    def killable(real):
         def write(*given):
             if writes is not None and next(done) >= writes:
                 raise Killed("killed")
@@ -57,21 +57,21 @@ def dying_after(writes):
 
     with pytest.MonkeyPatch.context() as patch, suppress(*[MidwatchError] * (writes is not None)):
         for kind, name in ((Bucket, "put"), (Bucket, "delete"), (Database, "write")):
-            patch.setattr(kind, name, mortal(getattr(kind, name)))
+            patch.setattr(kind, name, killable(getattr(kind, name)))
         yield
 
 
 class Workspace(RuleBasedStateMachine):
-    def __init__(self, desk, files, folder):
+    def __init__(self, driver, files, folder):
         super().__init__()
-        self.desk, self.files, self.folder = desk, files, folder
+        self.driver, self.files, self.folder = driver, files, folder
         self.serial = count()
-        self.owed = set()
+        self.must_survive = set()
         self.jobs = []
         self.versions = {}
 
     def fresh(self):
-        return f"{self.desk.workspace} {next(self.serial)}".encode()
+        return f"{self.driver.workspace} {next(self.serial)}".encode()
 
     @initialize(edits=EDITS)
     def begin(self, edits):
@@ -92,23 +92,23 @@ class Workspace(RuleBasedStateMachine):
             shutil.rmtree(folder / path, ignore_errors=True)
             make(folder, {path: self.fresh()} if write else {})
         after = set(read(folder).values())
-        self.owed = self.owed - (before - after) | (after - before)
+        self.must_survive = self.must_survive - (before - after) | (after - before)
 
     @rule(who=PEOPLE, edits=EDITS, crash=CRASH)
     def edit_and_push(self, who, edits, crash):
         self.edit(who, edits)
-        with dying_after(crash):
-            self.files.push(self.folder / who, workspace=self.desk.workspace, delete=True)
+        with killed_after(crash):
+            self.files.push(self.folder / who, workspace=self.driver.workspace, delete=True)
         self.check()
 
     @rule(who=PEOPLE)
     def pull(self, who):
-        self.files.pull(self.folder / who, workspace=self.desk.workspace)
+        self.files.pull(self.folder / who, workspace=self.driver.workspace)
         self.check()
 
     @rule(edits=EDITS)
     def start_run(self, edits):
-        job = self.desk.start()
+        job = self.driver.start()
         given = set(job.guest.files().values())
         for path, write in edits:
             job.guest.write(path, self.fresh()) if write else job.guest.remove(path)
@@ -118,27 +118,27 @@ class Workspace(RuleBasedStateMachine):
     @rule(which=st.integers(0, 3), succeeds=st.sampled_from([True, True, False]), crash=CRASH)
     def end_run(self, which, succeeds, crash):
         job, given = self.jobs.pop(which % len(self.jobs))
-        with dying_after(crash):
+        with killed_after(crash):
             job.end(succeeds)
         if not job.is_settled():
-            prune.prune(*self.desk.at, timedelta())
+            prune.prune(*self.driver.at, timedelta())
             job.end(succeeds)
         if succeeds:
             left = set(job.guest.files().values())
-            self.owed = self.owed - (given - left) | (left - given)
+            self.must_survive = self.must_survive - (given - left) | (left - given)
         self.check()
 
     @rule(crash=CRASH)
     def prune(self, crash):
-        with dying_after(crash):
-            prune.prune(*self.desk.at, timedelta())
+        with killed_after(crash):
+            prune.prune(*self.driver.at, timedelta())
         self.check()
 
     def check(self):
-        head = self.desk.files()
+        head = self.driver.files()
         local = [content for who in ("ann", "bob") for content in read(self.folder / who).values()]
-        assert self.owed <= {*head.values(), *local}
-        for newest in history.log(*self.desk.at, limit=1)["items"]:
+        assert self.must_survive <= {*head.values(), *local}
+        for newest in history.log(*self.driver.at, limit=1)["items"]:
             assert self.versions.setdefault(newest["version"], head) == head
 
     def teardown(self):
@@ -146,9 +146,11 @@ class Workspace(RuleBasedStateMachine):
             self.end_run(0, True, None)
         for who in ("ann", "bob"):
             self.edit_and_push(who, [], None)
-        assert self.owed <= set(self.desk.files().values())
-        for version in history.log(*self.desk.at)["items"]:
-            assert self.desk.files(version=version["version"]) == self.versions[version["version"]]
+        assert self.must_survive <= set(self.driver.files().values())
+        for version in history.log(*self.driver.at)["items"]:
+            assert (
+                self.driver.files(version=version["version"]) == self.versions[version["version"]]
+            )
 
 
 def test_no_write_is_lost(ctx, tenant, files, tmp_path):

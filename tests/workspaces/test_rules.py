@@ -126,7 +126,7 @@ def reasons(new, old=OLD, mtime_ns=0):
         ("post.md", b"---\ndate: 2028-01-01\n---\n", "future_date"),
     ],
 )
-def test_carelessness_is_flagged(path, content, reason):
+def test_duplicates_and_future_dates_are_flagged(path, content, reason):
     assert reasons({path: content}) == [reason]
 
 

@@ -32,11 +32,11 @@ def overrides(request):
     return request.getfixturevalue("seaweedfs").settings | {"database_url": database}
 
 
-def packs_of(desk):
-    return [found.name for found in desk.ctx.bucket.list(f"tenants/{desk.tenant.id}/packs/")]
+def packs_of(driver):
+    return [found.name for found in driver.ctx.bucket.list(f"tenants/{driver.tenant.id}/packs/")]
 
 
-def test_the_bucket_does_what_the_store_counts_on(ctx):
+def test_the_bucket_does_what_the_store_relies_on(ctx):
     bucket = ctx.bucket
     bucket.put_new("d/b", b"first")
     bucket.put_new("d/b", b"second")
@@ -65,33 +65,33 @@ def test_the_bucket_shows_no_name_and_no_content(ctx, tenant):
         assert word not in everything
 
 
-def test_only_new_chunks_are_stored(desk):
+def test_only_new_chunks_are_stored(driver):
     content = os.urandom(20 * MiB)
-    assert 20 * MiB < desk.push({"big": content, "same": content})["stored_bytes"] < 21 * MiB
+    assert 20 * MiB < driver.push({"big": content, "same": content})["stored_bytes"] < 21 * MiB
     edited = content[: 7 * MiB] + b"!" + content[7 * MiB + 1 :] + b"appended"
-    assert desk.push({"big": edited})["stored_bytes"] < 2 * MiB
-    assert desk.files() == {"big": edited, "same": content}
+    assert driver.push({"big": edited})["stored_bytes"] < 2 * MiB
+    assert driver.files() == {"big": edited, "same": content}
 
 
-def test_damage_is_named_and_never_read_as_content(desk):
-    bucket = desk.ctx.bucket
-    desk.push({"a": os.urandom(1000)})
-    [first] = packs_of(desk)
-    desk.push({"a": os.urandom(1000)})
-    [second] = set(packs_of(desk)) - {first}
-    sound = bucket.get(first)
-    assert verify.verify(*desk.at)["ok"]
+def test_damage_is_named_and_never_read_as_content(driver):
+    bucket = driver.ctx.bucket
+    driver.push({"a": os.urandom(1000)})
+    [first] = packs_of(driver)
+    driver.push({"a": os.urandom(1000)})
+    [second] = set(packs_of(driver)) - {first}
+    intact = bucket.get(first)
+    assert verify.verify(*driver.at)["ok"]
     for damaged, cause in [
-        (sound[:500] + bytes([sound[500] ^ 1]) + sound[501:], "fails its integrity check"),
-        (sound[:500], "is cut off"),
+        (intact[:500] + bytes([intact[500] ^ 1]) + intact[501:], "fails its integrity check"),
+        (intact[:500], "is cut off"),
         (bucket.get(second), "swapped with another"),
-        (sound[:2] + b"\x02" + sound[3:], "has format 2"),
+        (intact[:2] + b"\x02" + intact[3:], "has format 2"),
         (None, "is missing"),
     ]:
         bucket.put(first, damaged) if damaged else bucket.delete([first])
         with pytest.raises(Damaged, match=cause):
-            desk.files(version=1)
-        problems = verify.verify(*desk.at)["problems"]
+            driver.files(version=1)
+        problems = verify.verify(*driver.at)["problems"]
         assert first in problems[0]
         assert "in version 1 of default" in problems[1]
         assert not any("version 2" in problem for problem in problems)
@@ -100,11 +100,11 @@ def test_damage_is_named_and_never_read_as_content(desk):
 def test_an_object_opens_only_for_its_tenant_and_master_key(ctx, tenant, operator, tmp_path):
     other = accounts.create(ctx, operator, "other", "power")
     new_master_key(tmp_path / "wrong")
-    stranger = Keyring(ctx.bucket, tmp_path / "wrong")
+    wrong_keyring = Keyring(ctx.bucket, tmp_path / "wrong")
     for attempt in (
-        lambda: stranger.of(tenant.id),
-        stranger.rotate,
-        lambda: stranger.create("x", "x"),
+        lambda: wrong_keyring.of(tenant.id),
+        wrong_keyring.rotate,
+        lambda: wrong_keyring.create("x", "x"),
     ):
         with pytest.raises(Damaged, match="is not the one that sealed"):
             attempt()
@@ -113,29 +113,29 @@ def test_an_object_opens_only_for_its_tenant_and_master_key(ctx, tenant, operato
         Keyring(ctx.bucket, ctx.settings.master_key_path).of(other.id)
 
 
-def test_the_storage_limit_refuses_whole_and_leaves_a_way_out(ctx, operator, tmp_path):
+def test_the_storage_limit_refuses_a_whole_write_but_allows_deletion(ctx, operator, tmp_path):
     (tmp_path / "tiers.toml").write_text('[tiny]\nstorage = "3MiB"\n')
     ctx = replace(
         ctx, settings=ctx.settings.model_copy(update={"tiers_file": tmp_path / "tiers.toml"})
     )
-    desk = Desk(ctx, accounts.create(ctx, operator, "small", "tiny"))
+    driver = Desk(ctx, accounts.create(ctx, operator, "small", "tiny"))
     kept = {"kept": os.urandom(2 * MiB)}
-    desk.push(kept)
-    before, job = packs_of(desk), desk.start()
+    driver.push(kept)
+    before, job = packs_of(driver), driver.start()
     job.guest.write("more", os.urandom(2 * MiB))
-    for too_much in (lambda: desk.push({"more": os.urandom(30 * MiB)}), job.sync_out):
+    for too_much in (lambda: driver.push({"more": os.urandom(30 * MiB)}), job.sync_out):
         with pytest.raises(OverLimit, match=r"limit of 3MiB, of which 2\.0 MiB is used"):
             too_much()
     job.settle(keep=False)
-    assert (desk.files(), packs_of(desk)) == (kept, before)
+    assert (driver.files(), packs_of(driver)) == (kept, before)
 
     (tmp_path / "tiers.toml").write_text('[tiny]\nstorage = "1MiB"  # Lowered.\n')
-    desk.push({"kept": None})
-    assert prune.prune(*desk.at, timedelta())["stored_bytes"] == 0
-    assert desk.push({"more": os.urandom(1000)})["version"] == 3
+    driver.push({"kept": None})
+    assert prune.prune(*driver.at, timedelta())["stored_bytes"] == 0
+    assert driver.push({"more": os.urandom(1000)})["version"] == 3
 
 
-def test_a_marker_that_an_outage_left_out_is_written_later(desk, monkeypatch):
+def test_a_marker_that_an_outage_left_out_is_written_later(driver, monkeypatch):
     real = Bucket.put
 
     def put(bucket, name, data):
@@ -145,20 +145,20 @@ def test_a_marker_that_an_outage_left_out_is_written_later(desk, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Bucket, "put", put)
-        assert desk.push({"a": b"1"})["version"] == 1
-    markers = f"tenants/{desk.tenant.id}/versions/"
-    assert not list(desk.ctx.bucket.list(markers))
-    repair_markers(desk.ctx)
-    assert len(list(desk.ctx.bucket.list(markers))) == 1
+        assert driver.push({"a": b"1"})["version"] == 1
+    markers = f"tenants/{driver.tenant.id}/versions/"
+    assert not list(driver.ctx.bucket.list(markers))
+    repair_markers(driver.ctx)
+    assert len(list(driver.ctx.bucket.list(markers))) == 1
 
 
-def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(desk, ctx, operator):
+def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(driver, ctx, operator):
     other = Desk(ctx, accounts.create(ctx, operator, "other", "power"))
-    for each in (desk, other):
+    for each in (driver, other):
         each.push({"a": b"1"})
     for _ in range(2):
-        protected.erase(ctx, desk.tenant.id)
-    assert not [found for found in ctx.bucket.list() if desk.tenant.id in found.name]
+        protected.erase(ctx, driver.tenant.id)
+    assert not [found for found in ctx.bucket.list() if driver.tenant.id in found.name]
     with pytest.raises(NotFound):
-        ctx.keyring.of(desk.tenant.id)
+        ctx.keyring.of(driver.tenant.id)
     assert other.files() == {"a": b"1"}

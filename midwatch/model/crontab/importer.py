@@ -27,12 +27,14 @@ _PATH = re.compile(r"(?<![^\s=<>'\"(;|&`])(?:~|\$HOME|\.)?/[\w.+-][\w./+-]*")
 _IN_ANY_SANDBOX = re.compile(r"/(bin|usr/bin|dev|proc|tmp|workspace)(/.*)?")
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
 _SHELLS = frozenset({"sh", "bash", "dash"})
-# Commands that only prepare for the one that a job is about, and words that only launch it.
-_PREPARING = frozenset({"cd", "test", "[", "command", "sleep", "source", ".", "export", "umask"})
+# Setup commands and launchers, which make poor task names.
+_SETUP_COMMANDS = frozenset(
+    {"cd", "test", "[", "command", "sleep", "source", ".", "export", "umask"}
+)
 _WRAPPERS = {"env", "exec", "nice", "ionice", "nohup", "sudo", "timeout", "flock", "chronic"}
 _LAUNCHERS = _SHELLS | _WRAPPERS | {"python", "python3", "php", "perl", "ruby", "node"}
 _FILE_TOOLS = {"cat", "cp", "du", "echo", "find", "ls", "mv", "rm", "rsync", "run-parts", "touch"}
-_TAKES_A_PATH = _PREPARING | _LAUNCHERS | _FILE_TOOLS
+_TAKES_A_PATH = _SETUP_COMMANDS | _LAUNCHERS | _FILE_TOOLS
 _SETTINGS = {
     "MAILTO": "Output is kept in the run's log and not mailed; `midwatch channel add` has "
     "failures sent to you.",
@@ -91,7 +93,7 @@ def _task(job: Job, timezone: str, user: str) -> dict[str, Any]:
         command = ["/bin/sh", "-c", 'cd 2>/dev/null; exec "$@"', "sh", *command]
     env = {}
     if _HOME.search(job.command):
-        env["HOME"] = "/workspace"  # Under cron, home is where a job starts, and it lasts.
+        env["HOME"] = "/workspace"  # Under cron, a job starts in HOME, and its files persist.
     if "LOGNAME" in job.command:
         env["LOGNAME"] = user
     if job.timezone not in (None, timezone):
@@ -139,7 +141,7 @@ def _job_notes(job: Job) -> Iterator[str]:
             "folder and data in the workspace, and change the paths."
         )
     for rule in (rule for rule, public in _hosts(job).items() if not public):
-        yield f"{rule} is no public host; the operator can map a name to it in EGRESS_HOSTS."
+        yield f"{rule} is not a public host; the operator can map a name to it in EGRESS_HOSTS."
     if job.user:
         yield f"It runs as the sandbox's unprivileged user, not as {job.user}."
     elif (bare := re.match(r"([a-z_][\w-]*)\s+/", job.command)) and bare[1] not in _TAKES_A_PATH:
@@ -149,17 +151,17 @@ def _job_notes(job: Job) -> Iterator[str]:
 
 
 def _name(job: Job, taken: Container[str]) -> str:
-    subject = next(_subjects(job.command), "job")
-    base = re.sub(r"[^a-z0-9]+", "-", subject.lower())[:48].strip("-") or "job"
+    program = next(_programs(job.command), "job")
+    base = re.sub(r"[^a-z0-9]+", "-", program.lower())[:48].strip("-") or "job"
     names = (base if number == 1 else f"{base}-{number}" for number in count(1))
     return next(name for name in names if name not in taken)
 
 
-def _subjects(command: str) -> Iterator[str]:
-    """The programs and scripts that the command runs, the most telling first."""
+def _programs(command: str) -> Iterator[str]:
+    """The programs and scripts that the command runs, as candidates for the task's name."""
     for part in re.split(r"[;&|(){}]+", command):
         words = [word.strip("\"'").rpartition("/")[2] for word in part.split()]
-        if words and words[0] not in _PREPARING:
+        if words and words[0] not in _SETUP_COMMANDS:
             plain = (word for word in words if re.fullmatch(r"[A-Za-z][\w.-]*", word))
             for word in plain:
                 if word not in _LAUNCHERS and not word.endswith(".lock"):

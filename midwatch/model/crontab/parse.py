@@ -95,7 +95,7 @@ def _job(
     if match is None:
         raise Invalid(
             "It is neither a job, with five time fields and a command, nor NAME=value; "
-            "cron has no `export`, and no line goes on in the next."
+            "cron has no `export`, and no line continuation."
         )
     schedule, rest, user = " ".join(match[1].split()), match[2] or "", None
     if schedule.lower() == "@reboot":

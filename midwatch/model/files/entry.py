@@ -1,4 +1,4 @@
-"""One thing in a folder, as storage, the sandbox and the client all describe it."""
+"""A file, folder or link, as storage, the sandbox and the client all describe it."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""Signs that a job made a new file carelessly: it copies one that exists, or is of the future."""
+"""Heuristics that flag a job's new files: duplicates of existing ones, and future dates."""
 
 import re
 from collections import defaultdict
@@ -16,29 +16,31 @@ from midwatch.model.units import KiB
 
 INDEX_PATH = "/midwatch/files.txt"
 
-# Tools fill these folders, and folders that hold one of the signs, and rightly repeat themselves.
+# Tools generate these folders, and any with a _TOOL_MARKER. Duplicates are normal there.
 _TOOL_FOLDERS = frozenset(
     b".git .hg .svn .cache .npm .tox .terraform .mypy_cache .pytest_cache .ruff_cache __pycache__ "
     b"node_modules site-packages dist-packages vendor build dist target "
     b".cargo .rustup .m2 .gradle".split()
 )
 _TOOL_PATH = re.compile(rb"\.git/|(?:^|/)pkg/(?:mod|sumdb)/")  # Bare repositories; Go's modules.
-_TOOL_SIGN = re.compile(rb"(?:^|/)(?:\.git|\.hg|pyvenv\.cfg|CACHEDIR\.TAG|[^/]+\.dist-info)$")
+_TOOL_MARKER = re.compile(rb"(?:^|/)(?:\.git|\.hg|pyvenv\.cfg|CACHEDIR\.TAG|[^/]+\.dist-info)$")
 
-_COPY_MARKS = re.compile(
+_COPY_AFFIX = re.compile(
     rb"^copy of |(?: ?\(\d{1,3}\)|[ _.-](?:v\d{1,3}|(?:copy|new|old|final|backup|bak|updated|fixed"
     rb"|revised)(?: ?\d{1,3})?))+(?=(?:\.[^.]*)?$)"
 )
 _DATE = re.compile(rb"(?<![0-9A-Za-z])(20\d\d)([-_./]?)(\d\d)\2(\d\d)(?![0-9A-SU-Za-z])")
 _MONTH = re.compile(rb"(?<![0-9A-Za-z])20\d\d[-_/](?:W?\d\d|Q\d)(?!\d)")
-_STAMP = re.compile(rb"(?im)^\W{0,8}(?:date|created|generated|(?:last )?updated)(?![a-z])(.*)")
+_DATE_HEADER = re.compile(
+    rb"(?im)^\W{0,8}(?:date|created|generated|(?:last )?updated)(?![a-z])(.*)"
+)
 _NUMBERS = re.compile(rb"\d+")
 
-_CLOCK_SLACK = timedelta(minutes=5)
-_SMALLEST_COPY = 64  # Below this, files are equal by chance.
-_LARGEST_TEXT = 64 * KiB
-_MAX_TEXTS, _MAX_RIVALS = 100, 4
-_ALIKE = 0.8
+_MAX_CLOCK_SKEW = timedelta(minutes=5)
+_MIN_DUPLICATE_SIZE = 64  # Smaller files are often equal by chance.
+_MAX_TEXT_SIZE = 64 * KiB
+_MAX_TEXTS, _MAX_CANDIDATES = 100, 4
+_MIN_SIMILARITY = 0.8
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Flag:
 
 
 def index(listing: Iterable[tuple[bytes, Node]]) -> bytes:
-    """The files that exist, for the job to look through before it makes another."""
+    """List the existing files, so that the job can check before it creates another."""
     return "".join(
         visible(paths.to_text(path)) + "\n"
         for path, node in listing
@@ -66,42 +68,46 @@ def review(
     now: datetime,
     read: Callable[[list[Node]], list[bytes]],
 ) -> list[Flag]:
-    """Flag some of `new`. `old` is what stays from before, and `now` is in the task's zone."""
-    tools = _signed(new)
+    """Flag files in `new`. `old` has the other files, and `now` is in the task's time zone."""
+    tools = _marked_tool_folders(new)
     if b"" in tools:
         return []
     # A workspace that is itself a repository is still where the job does its own work.
-    tools |= _signed(old)
+    tools |= _marked_tool_folders(old)
     new, old = (
         {path: node for path, node in side.items() if _is_authored(path, node, tools)}
         for side in (new, old)
     )
     flags = {flag.path: flag for flag in _by_name_and_hash(new, old, now)}
-    texts = (p for p, node in new.items() if p not in flags and node.size <= _LARGEST_TEXT)
-    rivals = {path: _rivals(path, new[path], old) for path in islice(texts, _MAX_TEXTS)}
-    wanted = {p: new.get(p) or old[p] for path, some in rivals.items() for p in (path, *some)}
+    texts = (p for p, node in new.items() if p not in flags and node.size <= _MAX_TEXT_SIZE)
+    candidates = {path: _candidates(path, new[path], old) for path in islice(texts, _MAX_TEXTS)}
+    wanted = {p: new.get(p) or old[p] for path, some in candidates.items() for p in (path, *some)}
     content = dict(zip(wanted, read(list(wanted.values())), strict=True))
-    for path, some in rivals.items():
-        stamps = _STAMP.findall(b"\n".join(content[path].split(b"\n", 10)[:10]))
-        if day := _future_day(b" ".join(stamps), now):
+    for path, some in candidates.items():
+        dates = _DATE_HEADER.findall(b"\n".join(content[path].split(b"\n", 10)[:10]))
+        if day := _future_day(b" ".join(dates), now):
             flags[path] = Flag(path, "future_date", f"is dated {day}, which is in the future")
-        elif twin := next((p for p in some if _nearly_equal(content[path], content[p])), None):
-            flags[path] = Flag(path, "duplicate", f"has nearly the text of {paths.to_text(twin)}")
+        elif original := next((p for p in some if _nearly_equal(content[path], content[p])), None):
+            name = paths.to_text(original)
+            flags[path] = Flag(path, "duplicate", f"has nearly the text of {name}")
     return [flags[path] for path in sorted(flags)]
 
 
 def held_back(flags: list[Flag], changes: list[Change]) -> dict[bytes, str]:
-    """The paths whose change must wait, and why: new flagged files, and what became them."""
+    """The paths to keep out of the commit, with the reason for each.
+
+    These are the flagged new files, and the deleted files that may have been renamed to them.
+    """
     reasons = {flag.path: flag.reason for flag in flags}
-    held, traits, landed = {}, dict[tuple[str, bytes], str](), set()
+    held, traits, committed = {}, dict[tuple[str, bytes], str](), set()
     for path, before, after in changes:
         if after and not before and path in reasons:
             held[path] = reasons[path]
             traits |= dict.fromkeys(_traits(path, after), reasons[path])
         elif after:
-            landed.add(after.sha256)
+            committed.add(after.sha256)
     for path, before, after in changes:
-        if after or not before or before.kind is not Kind.FILE or before.sha256 in landed:
+        if after or not before or before.kind is not Kind.FILE or before.sha256 in committed:
             continue
         if shared := [trait for trait in _traits(path, before) if trait in traits]:
             held[path] = traits[shared[-1]]
@@ -114,12 +120,12 @@ def _traits(path: bytes, node: Node) -> list[tuple[str, bytes]]:
     return [("folder", folder), ("name", name), ("content", node.sha256)]
 
 
-def _signed(listing: Mapping[bytes, Node]) -> set[bytes]:
-    """The folders that hold a tool's sign. A bare repository's is `HEAD` beside `objects`."""
+def _marked_tool_folders(listing: Mapping[bytes, Node]) -> set[bytes]:
+    """The folders that hold a tool's marker. In a bare repository it is `HEAD` and `objects`."""
     return {
         paths.split(path)[0]
         for path in listing
-        if _TOOL_SIGN.search(path)
+        if _TOOL_MARKER.search(path)
         or (paths.split(path)[1] == b"HEAD" and path.removesuffix(b"HEAD") + b"objects" in listing)
     }
 
@@ -140,38 +146,40 @@ def _is_authored(path: bytes, node: Node, tools: set[bytes]) -> bool:
 def _by_name_and_hash(
     new: Mapping[bytes, Node], old: Mapping[bytes, Node], now: datetime
 ) -> Iterator[Flag]:
-    marked = {path for path in new if _COPY_MARKS.search(paths.split(path)[1].lower())}
-    by_name = {_unmarked(p): p for p in sorted(old, key=len, reverse=True)} if marked else {}
+    affixed = {path for path in new if _COPY_AFFIX.search(paths.split(path)[1].lower())}
+    by_name = (
+        {_without_copy_affix(p): p for p in sorted(old, key=len, reverse=True)} if affixed else {}
+    )
     by_hash = defaultdict(list)
     for path, node in old.items():
         by_hash[node.sha256].append(path)
-    latest = (now + _CLOCK_SLACK).timestamp() * 1e9
+    latest = (now + _MAX_CLOCK_SKEW).timestamp() * 1e9
     for path, node in new.items():
-        twins = by_hash.get(node.sha256, []) if node.size >= _SMALLEST_COPY else []
-        shadowed = by_name.get(_unmarked(path)) if path in marked else None
+        identical = by_hash.get(node.sha256, []) if node.size >= _MIN_DUPLICATE_SIZE else []
+        shadowed = by_name.get(_without_copy_affix(path)) if path in affixed else None
         if day := _future_day(path, now):
             yield Flag(path, "future_date", f"is named for {day}, which is in the future")
         elif node.mtime_ns > latest:
             yield Flag(path, "future_date", "has a modification time in the future")
-        elif shadowed and not _numbered_alike(path, shadowed):
+        elif shadowed and not _differ_only_in_numbers(path, shadowed):
             name = paths.to_text(shadowed)
             yield Flag(path, "duplicate", f"shadows {name}, which the job could have changed")
-        elif twins and not _in_series(path, twins[0]):
-            yield Flag(path, "duplicate", f"is a copy of {paths.to_text(twins[0])}")
+        elif identical and not _in_series(path, identical[0]):
+            yield Flag(path, "duplicate", f"is a copy of {paths.to_text(identical[0])}")
 
 
-def _unmarked(path: bytes) -> bytes:
+def _without_copy_affix(path: bytes) -> bytes:
     folder, name = paths.split(path)
-    return paths.join(folder, _COPY_MARKS.sub(b"", name.lower()))
+    return paths.join(folder, _COPY_AFFIX.sub(b"", name.lower()))
 
 
 def _in_series(path: bytes, other: bytes) -> bool:
-    """Numbered files may well be alike, and so may a dated one and its `latest`."""
+    """Whether equal content is expected: in numbered files, or a dated one and its `latest`."""
     dated = any(pattern.search(p) for pattern in (_DATE, _MONTH) for p in (path, other))
-    return dated or _numbered_alike(path, other)
+    return dated or _differ_only_in_numbers(path, other)
 
 
-def _numbered_alike(path: bytes, other: bytes) -> bool:
+def _differ_only_in_numbers(path: bytes, other: bytes) -> bool:
     return _NUMBERS.sub(b"", path) == _NUMBERS.sub(b"", other)
 
 
@@ -185,25 +193,25 @@ def _future_day(text: bytes, now: datetime) -> date | None:
     return None
 
 
-def _rivals(path: bytes, node: Node, old: Mapping[bytes, Node]) -> list[bytes]:
-    """The few files that this one is most likely to repeat: of its type and size, and close by."""
-    if node.size < _SMALLEST_COPY:
+def _candidates(path: bytes, node: Node, old: Mapping[bytes, Node]) -> list[bytes]:
+    """The few files that this one most likely duplicates: same type, similar size, nearby."""
+    if node.size < _MIN_DUPLICATE_SIZE:
         return []
     folder, name = paths.split(path)
     extension = name[name.rfind(b".") :] if b"." in name else b""
-    low, high = node.size * _ALIKE, node.size / _ALIKE
+    low, high = node.size * _MIN_SIMILARITY, node.size / _MIN_SIMILARITY
     near = [p for p, other in old.items() if low <= other.size <= high and p.endswith(extension)]
     near.sort(key=lambda p: (paths.split(p)[0] != folder, abs(old[p].size - node.size)))
-    return [p for p in near[:_MAX_RIVALS] if not _in_series(path, p)]
+    return [p for p in near[:_MAX_CANDIDATES] if not _in_series(path, p)]
 
 
 def _nearly_equal(one: bytes, other: bytes) -> bool:
     if b"\0" in one or b"\0" in other:
         return False
-    ours, theirs = (_phrases(text) for text in (one, other))
-    return len(ours & theirs) >= _ALIKE * max(len(ours), len(theirs), 8)
+    ours, theirs = (_trigrams(text) for text in (one, other))
+    return len(ours & theirs) >= _MIN_SIMILARITY * max(len(ours), len(theirs), 8)
 
 
-def _phrases(text: bytes) -> set[tuple[bytes, bytes, bytes]]:
+def _trigrams(text: bytes) -> set[tuple[bytes, bytes, bytes]]:
     words = text.lower().split()
     return set(zip(words, words[1:], words[2:], strict=False))

@@ -1,4 +1,4 @@
-"""The host's check of what a guest says its workspace holds. This is the check that counts."""
+"""The host's validation of a guest's workspace listing. The guest's own checks are untrusted."""
 
 from dataclasses import dataclass, field
 
@@ -10,19 +10,19 @@ from midwatch.model.files.tree import Change, Node, alike, fault, is_folder, sam
 from midwatch.model.files.types import RejectedPath
 from midwatch.model.units import KiB
 
-_RECORD_ROOM = 200 * KiB  # The record travels in one Temporal payload.
+_MAX_LISTED_BYTES = 200 * KiB  # The run's record must fit in one Temporal payload.
 
 
 @dataclass
 class Rejections:
     listed: list[RejectedPath] = field(default_factory=list)
     unlisted: int = 0
-    _room: int = _RECORD_ROOM
+    _bytes_left: int = _MAX_LISTED_BYTES
 
     def add(self, path: bytes, reason: str) -> None:
         text = paths.to_text(path[: paths.MAX_PATH])
-        self._room -= len(ascii(text)) + 40
-        if self._room < 0:
+        self._bytes_left -= len(ascii(text)) + 40
+        if self._bytes_left < 0:
             self.unlisted += 1
         else:
             self.listed.append({"path": text, "reason": reason})
@@ -40,7 +40,7 @@ class Vetting:
         self._scope = scope
         self._ignore = ignore
         self._changes: list[Change] = []
-        self._left_out: set[bytes] = set()
+        self._unsupported: set[bytes] = set()
         self._count = 0
         self._rejected_as_invalid = b"\0"
 
@@ -48,7 +48,7 @@ class Vetting:
         if self._ignore.covers(entry.path, folder=is_folder(entry)):
             return
         if fault(entry):
-            # One line stands for a folder that is too deep, and for all that it holds.
+            # One rejection covers a folder that is too deep and everything in it.
             if not paths.within(entry.path, self._rejected_as_invalid):
                 self.rejections.add(entry.path, "invalid")
                 self._rejected_as_invalid = entry.path or b"\0"
@@ -66,19 +66,19 @@ class Vetting:
             self._propose(Change(entry.path, before, after))
 
     def leave_out(self, path: bytes) -> None:
-        """The guest has something here that cannot be stored, so what was stored stays."""
-        self._left_out.add(path)
+        """Note a file that cannot be stored, such as a FIFO. What is stored at its path is kept."""
+        self._unsupported.add(path)
         if not self._ignore.covers(path, folder=False):
             self.rejections.add(path, "unsupported")
 
     def changes(self) -> list[Change]:
-        """Once the listing has ended."""
+        """The allowed changes, including deletions. Call this after the whole listing."""
         for path, before in self._unlisted.items():
             folder = is_folder(before)
             if (
                 self._scope.sees(path, folder=folder)
                 and not self._ignore.covers(path, folder=folder)
-                and self._left_out.isdisjoint((path, *paths.parents(path)))
+                and self._unsupported.isdisjoint((path, *paths.parents(path)))
             ):
                 self._propose(Change(path, before, None))
         self._unlisted.clear()

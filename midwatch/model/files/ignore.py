@@ -32,7 +32,7 @@ class Ignore:
             try:
                 # A job may write this file, and no pattern makes RE2 take exponential time.
                 self._spec = GitIgnoreSpec.from_lines(lines, backend="re2")
-            except Exception as error:  # pathspec, re and re2 each have their own kinds.
+            except Exception as error:  # pathspec, re and re2 each raise their own types.
                 raise Invalid(f".midwatchignore has a bad pattern ({error}); correct it.") from None
 
     def covers(self, path: bytes, *, folder: bool) -> bool:

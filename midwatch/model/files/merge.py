@@ -1,4 +1,4 @@
-"""The three-way merge by path. Whatever two sides did, the content of each survives it."""
+"""A three-way merge by path. In a conflict, the content of both sides is kept."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -12,12 +12,12 @@ from midwatch.model.files.entry import Kind
 from midwatch.model.files.tree import Change, Node, alike, is_folder, same_content
 from midwatch.model.files.tree_editor import TreeEditor
 
-NAMED = 50  # How many changed paths a tally keeps, for the log and the audit trail.
+_MAX_LISTED_PATHS = 50  # For `files log` and the audit log.
 
 
 @dataclass
 class ChangeCounts:
-    """Counts of files and links. Folders come and go with them, uncounted."""
+    """Counts of changed files and links. Folders are not counted."""
 
     counts: Counter[str] = field(default_factory=Counter)
     first: list[tuple[str, bytes]] = field(default_factory=list)
@@ -25,31 +25,31 @@ class ChangeCounts:
 
     def add(self, change: Change) -> None:
         path, before, after = change
-        # Making and removing a scratch file moves its folder's time, and that is no change.
+        # A temporary file changes its folder's mtime, which does not count as a change.
         if before and after and is_folder(before) and is_folder(after):
             self.any |= before.mode != after.mode
             return
         self.any = True
-        if word := verb(change):
-            self.counts[word] += 1
-            if len(self.first) < NAMED:
-                self.first.append((word, path))
+        if action := verb(change):
+            self.counts[action] += 1
+            if len(self.first) < _MAX_LISTED_PATHS:
+                self.first.append((action, path))
 
     def sample(self) -> list[str]:
         return [paths.to_text(path) for _, path in self.first[:5]]
 
     @classmethod
     def of(cls, changes: Iterable[Change]) -> "ChangeCounts":
-        tally = cls()
+        counts = cls()
         for change in changes:
-            tally.add(change)
-        return tally
+            counts.add(change)
+        return counts
 
 
 @dataclass
 class Merged:
     tally: ChangeCounts = field(default_factory=ChangeCounts)
-    # Each contested path, and where its other side went. None: an edit outlived a deletion.
+    # Each conflicting path and its conflict copy. None if an edit won over a deletion.
     conflicts: dict[bytes, bytes | None] = field(default_factory=dict)
 
 
@@ -60,7 +60,7 @@ def verb(change: Change) -> str | None:
 
 
 def only_removes(changes: Iterable[Change]) -> bool:
-    """Such changes are let past the storage limit, or a tenant at its limit could not get out."""
+    """Deletions are exempt from the storage limit, so that a full tenant can free space."""
     return all(c.after is None or (is_folder(c.before) and is_folder(c.after)) for c in changes)
 
 
@@ -69,29 +69,29 @@ def is_bulk_delete(deleted: int, files: int) -> bool:
 
 
 def describe_conflicts(conflicts: Mapping[bytes, bytes | None]) -> dict[str, str]:
-    """A sentence for each contested path."""
+    """A message for each conflicting path."""
     return {
         paths.to_text(path): (
             f"{paths.to_text(path)} was changed on both sides; the other one is kept as "
-            f"{paths.to_text(aside)}."
-            if aside
+            f"{paths.to_text(copy)}."
+            if copy
             else f"{paths.to_text(path)} was deleted on one side and changed on the other; "
             "the changed one is kept."
         )
-        for path, aside in conflicts.items()
+        for path, copy in conflicts.items()
     }
 
 
 def merge(
-    draft: TreeEditor, changes: Iterable[Change], yielding: str | Callable[[Node], str]
+    editor: TreeEditor, changes: Iterable[Change], conflict_label: str | Callable[[Node], str]
 ) -> Merged:
-    """Apply changes whose `before` is what their author saw, to a tree that may have moved on.
+    """Apply changes whose `before` is what their author saw, to a tree that may have changed.
 
-    `yielding` says who gives up a contested name, and labels the copy that is kept beside it.
-    A run yields itself, and gives its id. A person keeps the name, and gives a function that
-    labels the node which is moved aside.
+    `conflict_label` labels conflict copies, and decides which side becomes the copy. A run passes
+    its id, and its own file becomes the copy. A push passes a function that labels the existing
+    node, which becomes the copy.
     """
-    merger = _Merger(draft, yielding)
+    merger = _Merger(editor, conflict_label)
     ordered = sorted(changes, key=lambda change: paths.order(change.path))
     for path, before, after in reversed(ordered):
         if before and (after is None or is_folder(before) != is_folder(after)):
@@ -99,96 +99,100 @@ def merge(
     for path, before, after in ordered:
         if after:
             seen = before if is_folder(before) == is_folder(after) else None
-            merger.write(path, seen, _bare(after))
+            merger.write(path, seen, _without_children(after))
     return merger.merged
 
 
 class _Merger:
-    def __init__(self, draft: TreeEditor, yielding: str | Callable[[Node], str]) -> None:
+    def __init__(self, editor: TreeEditor, conflict_label: str | Callable[[Node], str]) -> None:
         self.merged = Merged()
-        self._draft = draft
-        self._yielding = yielding
-        self._folders = {b"": b""}  # Where each of the author's folders is in the draft.
+        self._editor = editor
+        self._conflict_label = conflict_label
+        self._folders = {b"": b""}  # Maps the author's folders to their merged paths.
 
     def remove(self, path: bytes, before: Node) -> None:
-        current = self._draft.get(path)
+        current = self._editor.get(path)
         if current is None:
             return
         if not same_content(current, before):
             self.merged.conflicts[path] = None
-        elif self._draft.is_empty(path):
+        elif self._editor.is_empty(path):
             self._take(path)
 
     def write(self, path: bytes, before: Node | None, after: Node) -> None:
         if before and same_content(before, after):
-            self._restyle(path, before, after)
+            self._update_metadata(path, before, after)
             return
-        place = self._place(path, after)
-        current = self._draft.get(place)
+        dest = self._destination(path, after)
+        current = self._editor.get(dest)
         if current and same_content(current, after):
             if before:
-                self._restyle(place, before, after)
+                self._update_metadata(dest, before, after)
         elif current and before and same_content(current, before):
-            self._set(place, replace(after, mode=_chosen(before.mode, after.mode, current.mode)))
+            self._set(
+                dest, replace(after, mode=_merge_value(before.mode, after.mode, current.mode))
+            )
         elif current:
-            place = self._contest(place, current, before, after)
+            dest = self._resolve_conflict(dest, current, before, after)
         else:
             if before:
-                self.merged.conflicts[place] = None
-            self._set(place, after)
+                self.merged.conflicts[dest] = None
+            self._set(dest, after)
         if is_folder(after):
-            self._folders[path] = place
+            self._folders[path] = dest
 
-    def _restyle(self, path: bytes, before: Node, after: Node) -> None:
-        """A new mode or time, which is worth no conflict with an edit or a deletion."""
-        if (current := self._draft.get(path)) and current.kind is after.kind:
-            mode, mtime_ns = _chosen(before.mode, after.mode, current.mode), current.mtime_ns
+    def _update_metadata(self, path: bytes, before: Node, after: Node) -> None:
+        """Apply a new mode or mtime. This never conflicts with an edit or a deletion."""
+        if (current := self._editor.get(path)) and current.kind is after.kind:
+            mode, mtime_ns = _merge_value(before.mode, after.mode, current.mode), current.mtime_ns
             if same_content(current, after):
-                mtime_ns = _chosen(before.mtime_ns, after.mtime_ns, current.mtime_ns)
+                mtime_ns = _merge_value(before.mtime_ns, after.mtime_ns, current.mtime_ns)
             self._set(path, replace(current, mode=mode, mtime_ns=mtime_ns))
 
-    def _place(self, path: bytes, node: Node) -> bytes:
-        """Where this path goes, once its folder is there."""
+    def _destination(self, path: bytes, node: Node) -> bytes:
+        """The path in the merged tree. Creates its parent folder if needed."""
         folder, name = paths.split(path)
         if folder not in self._folders:
             self.write(folder, None, Node(Kind.FOLDER, mtime_ns=node.mtime_ns))
         return paths.join(self._folders[folder], name)
 
-    def _contest(self, path: bytes, current: Node, before: Node | None, after: Node) -> bytes:
-        if isinstance(self._yielding, str):
-            # A live run may write a contested file again, and then updates its own copy.
-            aside = place = self._free(path, self._yielding, before, after)
-            if not same_content(self._draft.get(aside), after):
-                self._set(aside, after)
+    def _resolve_conflict(
+        self, path: bytes, current: Node, before: Node | None, after: Node
+    ) -> bytes:
+        if isinstance(self._conflict_label, str):
+            # With live sync a run may write the file again, which updates its own copy.
+            copy = dest = self._unused_name(path, self._conflict_label, before, after)
+            if not same_content(self._editor.get(copy), after):
+                self._set(copy, after)
         else:
-            aside, place = self._free(path, self._yielding(current)), path
-            self._set(aside, self._draft.take(path))
-            self._draft.set(path, after)
+            copy, dest = self._unused_name(path, self._conflict_label(current)), path
+            self._set(copy, self._editor.take(path))
+            self._editor.set(path, after)
             self.merged.tally.add(Change(path, current, after))
-        self.merged.conflicts[path] = aside
-        return place
+        self.merged.conflicts[path] = copy
+        return dest
 
-    def _free(self, path: bytes, label: str, *replaceable: Node | None) -> bytes:
+    def _unused_name(self, path: bytes, label: str, *replaceable: Node | None) -> bytes:
         names = (paths.beside(path, label, number) for number in count(1))
         return next(
             name
             for name in names
-            if any(same_content(self._draft.get(name), node) for node in (None, *replaceable))
+            if any(same_content(self._editor.get(name), node) for node in (None, *replaceable))
         )
 
     def _set(self, path: bytes, node: Node) -> None:
-        if not alike(current := self._draft.get(path), node):
-            self._draft.set(path, node)
+        if not alike(current := self._editor.get(path), node):
+            self._editor.set(path, node)
             self.merged.tally.add(Change(path, current, node))
 
     def _take(self, path: bytes) -> None:
-        self.merged.tally.add(Change(path, self._draft.take(path), None))
+        self.merged.tally.add(Change(path, self._editor.take(path), None))
 
 
-def _bare(node: Node) -> Node:
+def _without_children(node: Node) -> Node:
     """A folder without its contents, which come as changes of their own."""
     return Node(Kind.FOLDER, node.mode, node.mtime_ns) if is_folder(node) else node
 
 
-def _chosen(before: int, after: int, current: int) -> int:
+def _merge_value(before: int, after: int, current: int) -> int:
     return current if after == before else after

@@ -98,12 +98,12 @@ def order(path: bytes) -> bytes:
 
 
 def beside(path: bytes, label: str, count: int = 1) -> bytes:
-    """Where the other side of a conflict goes: `a.conflict-LABEL.txt` for `a.txt`."""
+    """The name of a conflict copy: `a.conflict-LABEL.txt` for `a.txt`."""
     folder, name = split(path)
     stem, dot, extension = name.rpartition(b".")
     if not stem or len(extension) > 16:
         stem, dot, extension = name, b"", b""
-    ending = f".conflict-{label}{f'-{count}' if count > 1 else ''}".encode() + dot + extension
-    if len(stem) + len(ending) > MAX_NAME:
-        stem = stem[: MAX_NAME - len(ending)].decode(errors="ignore").encode()
-    return join(folder, stem + ending)
+    suffix = f".conflict-{label}{f'-{count}' if count > 1 else ''}".encode() + dot + extension
+    if len(stem) + len(suffix) > MAX_NAME:
+        stem = stem[: MAX_NAME - len(suffix)].decode(errors="ignore").encode()
+    return join(folder, stem + suffix)

@@ -1,4 +1,4 @@
-"""What of a workspace a job may see and change."""
+"""Which paths of a workspace a job may read and change."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,17 +8,17 @@ from midwatch.model.files import paths
 from midwatch.model.task import TaskSpec
 
 _PROTECTED = (b".env", b".ssh", b".aws", b".netrc")
-_SAMPLES = (b".example", b".sample", b".template")
+_SAMPLE_SUFFIXES = (b".example", b".sample", b".template")
 
 
 def is_protected(path: bytes) -> bool:
     """Whether this is a file of credentials, or lies in a folder of them."""
     if b"/." not in path and not path.startswith(b"."):
         return False
-    # A Mac folds more than ASCII: to it, a long s makes the same name as an s.
+    # macOS folds case beyond ASCII: it treats a long s (U+017F) as an s.
     folded = path.decode(errors="replace").casefold().encode()
     return any(
-        name in _PROTECTED or (name.startswith(b".env.") and not name.endswith(_SAMPLES))
+        name in _PROTECTED or (name.startswith(b".env.") and not name.endswith(_SAMPLE_SUFFIXES))
         for name in folded.split(b"/")
     )
 
@@ -28,14 +28,14 @@ class Roots:
     """Some files and folders, with all that is below them."""
 
     roots: frozenset[bytes]
-    above: frozenset[bytes]  # The folders that lead to them.
+    above: frozenset[bytes]  # Their ancestor folders.
 
     @classmethod
     def of(cls, key: str, listed: Iterable[str] | None) -> "Roots":
         roots = frozenset(_root(key, text) for text in (["."] if listed is None else listed))
         return cls(roots, frozenset(folder for root in roots for folder in paths.parents(root)))
 
-    def hold(self, path: bytes) -> bool:
+    def contains(self, path: bytes) -> bool:
         roots = self.roots
         return b"" in roots or path in roots or not roots.isdisjoint(paths.parents(path))
 
@@ -47,20 +47,20 @@ class Scope:
         self._write_as_typed = spec.write
 
     def sees(self, path: bytes, *, folder: bool) -> bool:
-        return self.read.hold(path) or (folder and path in self.read.above)
+        return self.read.contains(path) or (folder and path in self.read.above)
 
     def may_replace_unseen(self, path: bytes) -> bool:
-        """A task that lists where it writes means to replace what is there, seen or not."""
-        return self._write_as_typed is not None and self.write.hold(path)
+        """Whether `write` lists this path, so the job may replace it even without reading it."""
+        return self._write_as_typed is not None and self.write.contains(path)
 
     def refusal(self, path: bytes) -> str | None:
         """Why the job may not create, change or delete this path, if it may not."""
         if is_protected(path):
             return "protected"
-        return None if self.write.hold(path) else "not_writable"
+        return None if self.write.contains(path) else "not_writable"
 
     def writable(self) -> list[bytes] | None:
-        """The roots for the guest; one that was typed as a folder ends in a slash. None is all."""
+        """The writable roots for the guest, or None for all. A folder keeps its trailing slash."""
         if self._write_as_typed is None or b"" in self.write.roots:
             return None
         return [_root("write", text) + b"/" * text.endswith("/") for text in self._write_as_typed]

@@ -1,6 +1,6 @@
 """Many files in one HTTP body: MessagePack messages, each after its length in four bytes.
 
-A body is an Opening, then Items, each file's followed by its Data, then an End or a Failure.
+A body is a Header, then Items, then an End or a Failure. A file's Item is followed by its Data.
 """
 
 import io
@@ -18,11 +18,11 @@ MEDIA_TYPE = "application/vnd.midwatch.files"
 FORMAT = 1
 BLOCK = 1 * MiB
 
-_LENGTH = 4
-_LARGEST = BLOCK + 64 * KiB
+_PREFIX_SIZE = 4
+_MAX_FRAME = BLOCK + 64 * KiB
 
 
-class Opening(msgspec.Struct, tag=0, array_like=True):
+class Header(msgspec.Struct, tag=0, array_like=True):
     format: int = FORMAT
     version: int | None = None
 
@@ -45,7 +45,7 @@ class Failure(msgspec.Struct, tag=4, array_like=True):
     message: str
 
 
-Message = Opening | Item | Data | End | Failure
+Message = Header | Item | Data | End | Failure
 Items = Iterable[tuple[Item, Iterable[bytes]]]
 
 _encode_into = msgspec.msgpack.Encoder().encode_into
@@ -53,12 +53,12 @@ _decode = msgspec.msgpack.Decoder(Message).decode
 
 
 def encode(items: Items, version: int | None = None) -> Iterator[memoryview]:
-    """A body, in pieces of about a block. An error on the way becomes its last message."""
+    """Encode a body in pieces of about BLOCK bytes. An error becomes its last message."""
     piece = bytearray()
     for message in _messages(items, version):
-        start = len(piece) + _LENGTH
+        start = len(piece) + _PREFIX_SIZE
         _encode_into(message, piece, start)
-        piece[start - _LENGTH : start] = (len(piece) - start).to_bytes(_LENGTH)
+        piece[start - _PREFIX_SIZE : start] = (len(piece) - start).to_bytes(_PREFIX_SIZE)
         if len(piece) >= BLOCK:
             yield memoryview(piece)
             piece = bytearray()
@@ -66,7 +66,7 @@ def encode(items: Items, version: int | None = None) -> Iterator[memoryview]:
 
 
 def _messages(items: Items, version: int | None) -> Iterator[Message]:
-    yield Opening(version=version)
+    yield Header(version=version)
     try:
         for item, content in items:
             yield item
@@ -78,12 +78,12 @@ def _messages(items: Items, version: int | None) -> Iterator[Message]:
 
 
 class Decoder:
-    """Gives each item with its content, which is good until the next item is asked for."""
+    """Yields each item with its content, which must be read before the next item."""
 
     def __init__(self, body: Iterable[bytes]) -> None:
         self._messages = _frames(body)
         self._current = self._next()
-        if not isinstance(self._current, Opening) or self._current.format != FORMAT:
+        if not isinstance(self._current, Header) or self._current.format != FORMAT:
             raise _malformed()
         self.version = self._current.version
         self._current = self._next()
@@ -114,10 +114,10 @@ class Decoder:
 
 
 def _frames(body: Iterable[bytes]) -> Iterator[Message]:
-    # One buffer for all: blocks of this size that come and go cost the allocator fresh pages.
-    stream, buffer = io.BufferedReader(_Stream(body)), memoryview(bytearray(_LARGEST))
-    while len(prefix := stream.read(_LENGTH)) == _LENGTH:
-        if (length := int.from_bytes(prefix)) > _LARGEST:
+    # Reuse one buffer: allocating one of this size per frame causes page faults.
+    stream, buffer = io.BufferedReader(_Stream(body)), memoryview(bytearray(_MAX_FRAME))
+    while len(prefix := stream.read(_PREFIX_SIZE)) == _PREFIX_SIZE:
+        if (length := int.from_bytes(prefix)) > _MAX_FRAME:
             raise _malformed()
         if stream.readinto(frame := buffer[:length]) < length:
             return

@@ -16,17 +16,18 @@ class Node(msgspec.Struct, frozen=True, array_like=True, gc=False):
     kind: Kind
     mode: int = 0o755
     mtime_ns: int = 0
-    size: int = 0  # A folder's is that of all the files below it.
+    size: int = 0  # For a folder, the total of all files below it.
     sha256: bytes = b""
     target: bytes = b""
-    chunks: tuple[bytes, ...] = ()  # A file's content, or a folder's one tree. Empty if it is.
-    version: int = 0  # The last one that changed this, or anything below it.
+    chunks: tuple[bytes, ...] = ()  # A file's content, or a folder's tree. () if empty.
+    version: int = 0  # The last version that changed this or anything below it.
     files: int = 0  # Files and links below a folder.
     folders: int = 0
 
     @classmethod
     def of(cls, entry: Entry) -> "Node":
-        """What an outsider says of a path, kept to what its kind can have. It has no content."""
+        """A node with no chunks, from an untrusted entry. Fields foreign to its kind are
+        dropped."""
         mode, mtime_ns = entry.mode & 0o777, max(-(2**63), min(entry.mtime_ns, 2**63 - 1))
         if entry.kind is Kind.FILE:
             return cls(Kind.FILE, mode, mtime_ns, entry.size, entry.sha256)
@@ -50,7 +51,7 @@ class Change(NamedTuple):
 
 
 class Trees(Protocol):
-    """Where folders are kept."""
+    """Storage for folders."""
 
     def read(self, folder: Node) -> Folder: ...
 
@@ -58,7 +59,7 @@ class Trees(Protocol):
         """A hint that these are about to be read."""
 
     def write(self, folder: Folder) -> tuple[bytes, ...]:
-        """Keep a folder, and give the `chunks` of its node."""
+        """Store a folder, and return the `chunks` of its node."""
 
 
 def fault(entry: Entry) -> str | None:
@@ -113,7 +114,7 @@ def _below(trees: Trees, folder: Node, prefix: bytes) -> Iterator[tuple[bytes, N
 
 
 def diff(trees: Trees, old: Node | None, new: Node | None, at: bytes = b"") -> Iterator[Change]:
-    """How the contents of two folders differ, level by level. What they share is never read."""
+    """How two folders differ, level by level. Identical subtrees are not read."""
     level = [(at, _as_folder(old), _as_folder(new))]
     while level := [pair for pair in level if pair[1].chunks != pair[2].chunks]:
         trees.prefetch(folder for _, *pair in level for folder in pair)

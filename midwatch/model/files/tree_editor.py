@@ -28,13 +28,13 @@ class TreeEditor:
         self._edit(folder)[name] = replace(node, version=self._version)
 
     def take(self, path: bytes) -> Node:
-        """Remove a node, and give it with all that is below it."""
+        """Remove a node, and return it with everything below it."""
         folder, name = paths.split(path)
-        return self._closed(path, self._edit(folder).pop(name))
+        return self._write_back(path, self._edit(folder).pop(name))
 
     def save(self) -> Node:
-        """The new root. This ends the draft."""
-        return self._closed(b"", self._root)
+        """Store the edits and return the new root. The editor cannot be used afterwards."""
+        return self._write_back(b"", self._root)
 
     def _folder(self, path: bytes) -> Folder | None:
         if path not in self._open:
@@ -51,11 +51,11 @@ class TreeEditor:
             self._edited.update((b"", *paths.parents(path), path))
         return folder
 
-    def _closed(self, path: bytes, node: Node) -> Node:
+    def _write_back(self, path: bytes, node: Node) -> Node:
         if node.kind is not Kind.FOLDER or (folder := self._open.pop(path, None)) is None:
             return node
         for name, child in folder.items():
-            folder[name] = self._closed(paths.join(path, name), child)
+            folder[name] = self._write_back(paths.join(path, name), child)
         if path not in self._edited:
             return node
         self._edited.remove(path)

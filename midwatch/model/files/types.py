@@ -12,7 +12,7 @@ from midwatch.model.units import format_time
 
 DEFAULT_WORKSPACE = "default"
 
-Progress = Callable[[int, int], None]  # Is told the bytes that are done, and their total.
+Progress = Callable[[int, int], None]  # Called with the bytes done and the total.
 
 
 class RejectedPath(TypedDict):
@@ -85,9 +85,9 @@ class Pulled(TypedDict):
 class Synced(NamedTuple):
     """One event of a watch."""
 
-    kind: str  # push or pull; or wait, while it cannot go on.
+    kind: str  # push, pull, or wait while it cannot sync.
     result: Pushed | Pulled | None
-    why: str | None = None  # Of a wait.
+    why: str | None = None  # The reason for a wait.
 
 
 class Verified(TypedDict):

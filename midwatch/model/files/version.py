@@ -8,8 +8,10 @@ from midwatch.model.files.tree import Node
 
 
 class Version(msgspec.Struct, frozen=True):
-    """Its marker in the bucket holds just this, so it is a stored format. Its parent is the
-    version with the number before."""
+    """A stored format: this is the content of the version's marker in the bucket.
+
+    A version's parent is the one with the previous number.
+    """
 
     tenant_id: str
     workspace: str
@@ -22,4 +24,4 @@ class Version(msgspec.Struct, frozen=True):
     added: int
     changed: int
     deleted: int
-    paths: list[str]  # The first few of those.
+    paths: list[str]  # The first few changed paths.

@@ -1,4 +1,4 @@
-"""Laying out a revision for its reviewer, beside the approved one."""
+"""Prepares a revision for review, and compares it with the approved one."""
 
 import hashlib
 import sys
@@ -17,9 +17,9 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.text.diffs import hunks
 from midwatch.model.text.hidden_chars import lines_of, read, reveal_line
 
-_LONGEST_FRONT_MATTER = 8192
-_LONGEST_DESCRIPTION = 1024
-_OF_CHARACTERS = ("invisible", "bidirectional", "lookalike")
+_MAX_FRONT_MATTER = 8192
+_MAX_DESCRIPTION = 1024
+_CHARACTER_FLAGS = ("invisible", "bidirectional", "lookalike")
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Contents:
 
     @property
     def files(self) -> list[SkillFile]:
-        """The task's own text as two more files, so that it is shown and compared like code."""
-        said = self.spec.model_dump(mode="json", exclude_defaults=True)
-        command = said.pop("command")
-        settings = _yaml(said) if said else ""
+        """The skill's files, plus the command and the settings as two more files to compare."""
+        value = self.spec.model_dump(mode="json", exclude_defaults=True)
+        command = value.pop("command")
+        settings = _yaml(value) if value else ""
         own = {
             "command": command if isinstance(command, str) else _yaml(command),
             "settings": settings,
@@ -83,37 +83,37 @@ def red_flags(contents: Contents) -> list[Flag]:
     command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
     flags += flags_in("command", command, hosts, code=True)
     for key, text in _texts(spec.model_dump(mode="json", exclude={"command"})):
-        # A variable can hold a script. A rule only names what is not to be done.
+        # A variable can hold a script. Other keys are never run, so only characters matter.
         found = flags_in(key, text, hosts, code=True)
         runnable = key.startswith(("env.", "params."))
-        flags += [{**f, "line": None} for f in found if runnable or f["kind"] in _OF_CHARACTERS]
+        flags += [{**f, "line": None} for f in found if runnable or f["kind"] in _CHARACTER_FLAGS]
     for file in sorted(contents.skill):
-        place, reading = f"/skill/{file.path}", read(file.data)
+        place, decoded = f"/skill/{file.path}", read(file.data)
         if reveal_line(place) != place:
             flags.append(flag("invisible", place, "Has characters in its name that do not show."))
-        if reading.binary:
+        if decoded.binary:
             flags.append(flag("binary", place, "Is not text, so it cannot be read here."))
         else:
-            runs = file.executable and reading.text.startswith("#!")
-            flags += flags_in(place, reading.text, hosts, code=runs)
+            runs = file.executable and decoded.text.startswith("#!")
+            flags += flags_in(place, decoded.text, hosts, code=runs)
     return flags
 
 
 def description(contents: Contents) -> str | None:
-    """What an Agent Skills folder says of itself."""
+    """The `description` in the front matter of the skill's SKILL.md."""
     text = next((read(file.data).text for file in contents.skill if file.path == "SKILL.md"), "")
-    opening, _, rest = text[:_LONGEST_FRONT_MATTER].partition("\n")
+    opening, _, rest = text[:_MAX_FRONT_MATTER].partition("\n")
     try:
-        matter = yaml.load(rest.partition("\n---")[0], yaml.BaseLoader)
+        front_matter = yaml.load(rest.partition("\n---")[0], yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         return None
-    said = (
-        matter.get("description") if opening.strip() == "---" and isinstance(matter, dict) else None
+    value = (
+        front_matter.get("description")
+        if opening.strip() == "---" and isinstance(front_matter, dict)
+        else None
     )
     return (
-        reveal_line(" ".join(said.split())[:_LONGEST_DESCRIPTION])
-        if isinstance(said, str)
-        else None
+        reveal_line(" ".join(value.split())[:_MAX_DESCRIPTION]) if isinstance(value, str) else None
     )
 
 
@@ -142,15 +142,15 @@ def _yaml(value: Any) -> str:
 
 
 def _source(file: SkillFile) -> Source:
-    reading = read(file.data)
+    decoded = read(file.data)
     return {
         "place": reveal_line(file.path),
         "size": len(file.data),
         "executable": file.executable,
         "sha256": hashlib.sha256(file.data).hexdigest(),
-        "binary": reading.binary,
-        "note": reading.note,
-        "lines": lines_of(reading.text),
+        "binary": decoded.binary,
+        "note": decoded.note,
+        "lines": lines_of(decoded.text),
         "change": None,
         "diff": [],
     }

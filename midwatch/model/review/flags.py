@@ -13,9 +13,9 @@ import re2
 from midwatch.model.network.hostnames import host_matches
 from midwatch.model.review import patterns
 from midwatch.model.review.types import Flag
-from midwatch.model.text.hidden_chars import UNUSUAL, is_unseen, reveal_line
+from midwatch.model.text.hidden_chars import UNUSUAL, is_invisible, reveal_line
 
-_MAX_OF_A_KIND = 20  # In one file. The rest are counted.
+_MAX_PER_KIND = 20  # In one file. The rest are counted.
 _MAX_MATCHES = 5000
 _EXCERPT = 160
 
@@ -27,16 +27,16 @@ class Hit(NamedTuple):
 
 
 def flags_in(place: str, text: str, hosts: Sequence[str], *, code: bool = False) -> list[Flag]:
-    """`hosts` are the patterns that the task may reach. `code` overrules what `place` suggests."""
+    """`hosts` are the patterns that the task may reach. `code` treats any file type as code."""
     data = text.encode(errors="replace")
     prose = not code and bool(patterns.PROSE.search(place))
     code = code or not (prose or patterns.DATA.search(place))
-    hits = [*_matches(patterns.IN_ANY_TEXT, data), *_unseen(text), *_lookalikes(data)]
+    hits = [*_matches(patterns.IN_ANY_TEXT, data), *_hidden_characters(text), *_lookalikes(data)]
     if code or prose:
-        hits += [*_blobs(data), *_strangers(data, hosts, prose=prose)]
+        hits += [*_blobs(data), *_unlisted_hosts(data, hosts, prose=prose)]
     if code:
-        hits += [*_matches(patterns.IN_CODE, _uncommented(data)), *_disguised(data)]
-    return _placed(place, data, sorted(hits))
+        hits += [*_matches(patterns.IN_CODE, _uncommented(data)), *_indirect_code(data)]
+    return _to_flags(place, data, sorted(hits))
 
 
 @cache
@@ -53,22 +53,22 @@ def _matches(rules: Sequence[tuple[str, str, str]], data: bytes) -> Iterator[Hit
 
 
 def _uncommented(data: bytes) -> bytes:
-    """With each comment blanked, and every offset as it was."""
+    """Blank out each comment, keeping all offsets."""
     return bytes(_compiled(patterns.COMMENT).sub(lambda m: m[1] or b"\n" * len(m[0]), data))
 
 
-def _unseen(text: str) -> Iterator[Hit]:
+def _hidden_characters(text: str) -> Iterator[Hit]:
     offset = 0
     for line in text.split("\n") if UNUSUAL.search(text) else ():
-        if not patterns.DIRECTION.isdisjoint(line):
+        if not patterns.BIDI_CONTROLS.isdisjoint(line):
             yield Hit(offset, "bidirectional", "Changes the order in which text is drawn.")
-        elif any(_deceives(line, match.start()) for match in UNUSUAL.finditer(line)):
+        elif any(_is_suspicious(line, match.start()) for match in UNUSUAL.finditer(line)):
             yield Hit(offset, "invisible", "Has characters that an editor does not show.")
         offset += len(line.encode(errors="replace")) + 1
 
 
-def _deceives(line: str, at: int) -> bool:
-    """Whether this character is unseen, and not one that honest text has."""
+def _is_suspicious(line: str, at: int) -> bool:
+    """Whether this character is invisible, and not one that ordinary text has."""
     char = line[at]
     if char == "\f" or unicodedata.category(char) in ("Zs", "Cs") or line[at : at + 2] == "\r":
         return False
@@ -77,7 +77,7 @@ def _deceives(line: str, at: int) -> bool:
         return line[at : at + 2] != "\ufe0f\u20e3" and (
             before.isascii() or before in "\u200c\u200d"
         )
-    return is_unseen(line, at)
+    return is_invisible(line, at)
 
 
 def _lookalikes(data: bytes) -> Iterator[Hit]:
@@ -92,7 +92,7 @@ def _blobs(data: bytes) -> Iterator[Hit]:
         hashes = all(len(part) in (64, 128) for part in re.findall(rb"\w{56,}", blob))
         hashes = hashes and not re.search(rb"[G-Zg-z]", blob)
         if (
-            len(blob) >= patterns.SHORTEST_BLOB
+            len(blob) >= patterns.MIN_BLOB_LENGTH
             and len(set(blob)) > 10
             and not labelled
             and not hashes
@@ -100,19 +100,21 @@ def _blobs(data: bytes) -> Iterator[Hit]:
             yield Hit(match.start(), "encoded", "Holds encoded data, which could be code.")
 
 
-def _disguised(data: bytes) -> Iterator[Hit]:
+def _indirect_code(data: bytes) -> Iterator[Hit]:
     if (match := _compiled(patterns.CODING).search(data)) and not patterns.PLAIN_CODING.fullmatch(
         match[1]
     ):
         yield Hit(match.start(1), "hidden", "Tells Python to read this file as other text.")
-    # Decoding alone is ordinary. Kept in a name that is then run, it is not.
-    kept = {m[1] for m in _compiled(rf"(\w+) *= *[^\n]*(?:{patterns.DECODES})").finditer(data)}
+    # Decoding is ordinary, unless the result goes into a variable that is then executed.
+    decoded_names = {
+        m[1] for m in _compiled(rf"(\w+) *= *[^\n]*(?:{patterns.DECODES})").finditer(data)
+    }
     for match in _compiled(rf"{patterns.RUNS} *(?:compile\()?(\w+)").finditer(data):
-        if match[1] in kept:
+        if match[1] in decoded_names:
             yield Hit(match.start(1), "obfuscated", "Decodes text and runs it as code.")
 
 
-def _strangers(data: bytes, hosts: Sequence[str], *, prose: bool) -> Iterator[Hit]:
+def _unlisted_hosts(data: bytes, hosts: Sequence[str], *, prose: bool) -> Iterator[Hit]:
     seen = set()
     for match in _compiled(patterns.ADDRESS).finditer(data if prose else _uncommented(data)):
         host = (match[1] or match[2] or match[3]).decode().lower().strip(".")
@@ -130,7 +132,7 @@ def _strangers(data: bytes, hosts: Sequence[str], *, prose: bool) -> Iterator[Hi
             yield Hit(match.start(), "unlisted_host", message)
 
 
-def _placed(place: str, data: bytes, hits: list[Hit]) -> list[Flag]:
+def _to_flags(place: str, data: bytes, hits: list[Hit]) -> list[Flag]:
     ends = [match.start() for match in re.finditer(b"\n", data)] if hits else []
     by_kind: dict[str, dict[tuple[int, str], int]] = {}
     for offset, kind, message in hits:
@@ -140,10 +142,10 @@ def _placed(place: str, data: bytes, hits: list[Hit]) -> list[Flag]:
         for count, ((index, message), offset) in enumerate(found.items(), 1):
             start = max(ends[index - 1] + 1 if index else 0, offset - _EXCERPT // 2)
             rest = data[start : start + _EXCERPT].partition(b"\n")[0].decode(errors="ignore")
-            if count == _MAX_OF_A_KIND < len(found):
+            if count == _MAX_PER_KIND < len(found):
                 message += f" So do at least {len(found) - count} later lines."
             flags.append(flag(kind, place, message, rest.strip(" \t"), index + 1))
-            if count == _MAX_OF_A_KIND:
+            if count == _MAX_PER_KIND:
                 break
     return sorted(flags, key=lambda flag: flag["line"] or 0)
 

@@ -3,7 +3,7 @@ in linear time."""
 
 import re
 
-_REST = r"(?:[^\n]|\\\n)*?"  # Of a command, which a backslash may continue.
+_REST = r"(?:[^\n]|\\\n)*?"  # The rest of a command, which a backslash may continue.
 _SHELL = r"(?:/\S*/)?(?:ba|da|z|k|fi)?sh\b"
 _READS_STDIN = r"(?:python[0-9.]*|node|perl|ruby|php)(?: +-)?[ \t]*(?:$|[;&|)'\"`]|- )"
 _INTO_SHELL = rf"\|\s*(?:sudo +(?:-\S+ +)*)?(?:env +)?(?:\w+=\S* +)*(?:{_SHELL}|{_READS_STDIN})"
@@ -61,30 +61,32 @@ IN_CODE = (
     ),
     ("obfuscated", "Has a line too long to read, as minified code does.", r"^[^\n]{1000}"),
 )
-# Python reads the whole file by this, so `+AAo-` in a comment can be the end of that comment.
+# Python decodes the file by its `coding` line. In UTF-7, `+AAo-` is a newline that ends a comment.
 CODING = r"\A(?:[^\n]*\n)?[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
 PLAIN_CODING = re.compile(rb"utf[-_]?8.*|(?:us-)?ascii|latin[-_]?1|iso[-_]?8859.*|cp125.", re.I)
 BLOB = r"(?:[A-Za-z0-9+/_-]{56,}['\", \\+]*\n?[ \tb'\"]*)+"
-SHORTEST_BLOB = 160  # Longer than any common hash.
+MIN_BLOB_LENGTH = 160  # Longer than any common hash.
 ADDRESS = (
     r"\b(?:https?|wss?|ftp|postgres(?:ql)?|mysql|redis)://(?:[^\s/@'\"]+@)?([\w.-]+)"
     r"|/dev/(?:tcp|udp)/([\w.-]+)"
     r"|\b(?:curl|wget|nc|ncat|ssh) +(?:-[a-np-zA-NP-Z]+ +)*(?:\w+@)?([\w-]+(?:\.[\w-]+)+)"
 )
-# Names that code holds without ever calling them.
+# Hosts that code mentions but never calls.
 NEVER_CALLED = re.compile(
     r"127\.[0-9.]+|0\.0\.0\.0|schemas?\..*|(?:www\.)?(?:w3|json-schema|purl|sitemaps)\.org"
 )
-# The group is a string that is no docstring. It is matched so that its end starts none.
+# The group matches other triple-quoted strings, so that their closing quotes start no docstring.
 COMMENT = (
     r"^[ \t]*(?:#|//|\* |/\*)[^\n]*|[ \t](?:#|//) [^\n'\"]*$"
     r'|^[ \t]*r?"""(?s:.*?)"""|("""(?s:.*?)""")'
 )
-REFERENCE = re.compile(rb"(?:<|\bsee:? |\bxmlns\S*)$", re.I)  # What stands before a mere mention.
+REFERENCE = re.compile(rb"(?:<|\bsee:? |\bxmlns\S*)$", re.I)  # Precedes a URL that is only cited.
 INSTRUCTION = re.compile(rb"\b(?:curl|wget|fetch|post|send|upload|download|GET|PUT)\b", re.I)
 PROSE = re.compile(r"\.(?:md|rst|txt)$|/(?:LICEN[CS]E|COPYING|NOTICE|README)$", re.I)
 DATA = re.compile(r"\.(?:jsonl?|csv|tsv|svg|xml|xsd|lock|sum|css|html)$|/pyproject\.toml$", re.I)
-_TWINS = "\u0430\u0435\u043e\u0440\u0441\u0443\u0445\u0455\u0456\u0458\u04bb\u0501\u03bf\u03bd"
-_TWIN = f"(?:{'|'.join(_TWINS)})"
-MIXED_WORD = rf"[^\\][A-Za-z]{_TWIN}|{_TWIN}[A-Za-z]{{2}}"
-DIRECTION = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069\u200e\u200f\u061c")
+_HOMOGLYPHS = "\u0430\u0435\u043e\u0440\u0441\u0443\u0445\u0455\u0456\u0458\u04bb\u0501\u03bf\u03bd"
+_HOMOGLYPH = f"(?:{'|'.join(_HOMOGLYPHS)})"
+MIXED_WORD = rf"[^\\][A-Za-z]{_HOMOGLYPH}|{_HOMOGLYPH}[A-Za-z]{{2}}"
+BIDI_CONTROLS = frozenset(
+    "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069\u200e\u200f\u061c"
+)

@@ -12,7 +12,7 @@ _RESPONSES = {"revoke": "loses its secrets", "pause": "is paused"}
 
 
 def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
-    """Each is a topic and a sentence."""
+    """The task's permissions, each as a topic and a sentence."""
     topics = {
         "network": _network,
         "secrets": _secrets,
@@ -21,17 +21,21 @@ def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
         "limits": _limits,
         "when": _when,
     }
-    return [(topic, words) for topic, tell in topics.items() for words in dict.fromkeys(tell(spec))]
+    return [
+        (topic, words)
+        for topic, describe in topics.items()
+        for words in dict.fromkeys(describe(spec))
+    ]
 
 
 def _network(spec: TaskSpec) -> Iterator[str]:
     if not spec.allow and not spec.ask:
         yield "Cannot reach any host."
-    yield from (f"May {_reach(rule)}." for rule in spec.allow)
-    yield from (f"Must ask to {_reach(rule)}." for rule in spec.ask)
+    yield from (f"May {_describe_rule(rule)}." for rule in spec.allow)
+    yield from (f"Must ask to {_describe_rule(rule)}." for rule in spec.ask)
     yield from (f"May never send {parse_rule(rule).text}." for rule in spec.deny)
     for entry in spec.narrow:
-        rest = f"only {_all(entry.allow)}" if entry.allow else "nothing"
+        rest = f"only {_joined(entry.allow)}" if entry.allow else "nothing"
         yield f"Once it has used {entry.secret or entry.host}, it may reach {rest}."
     for host in spec.leak_check.skip:
         yield f"What it sends to {'any host' if host == '*' else host} is not checked for keys."
@@ -41,7 +45,7 @@ def _network(spec: TaskSpec) -> Iterator[str]:
         yield f"After {spec.alarms.denials} refused requests in a minute, it {response}."
 
 
-def _reach(entry: str | BodyRule) -> str:
+def _describe_rule(entry: str | BodyRule) -> str:
     rule = parse_rule(entry)
     host = "any public host" if rule.host == "*" else rule.host.replace("*.", "any host under ")
     (scheme, port), *more = rule.doors
@@ -66,12 +70,12 @@ def _secrets(spec: TaskSpec) -> Iterator[str]:
 
 
 def _files(spec: TaskSpec) -> Iterator[str]:
-    seen = "everything" if spec.read is None else _all(spec.read) or "nothing"
+    seen = "everything" if spec.read is None else _joined(spec.read) or "nothing"
     yield f"Reads {seen} in the workspace {spec.workspace}."
     if spec.write is None:
         yield "May change or delete any file there, except credentials such as .env."
     else:
-        yield f"May change or delete {_all(spec.write) or 'nothing'} there."
+        yield f"May change or delete {_joined(spec.write) or 'nothing'} there."
     if spec.sync == "live":
         yield "What it writes is saved at once, even if the run then fails."
     if spec.guardrails.files == "off":
@@ -101,10 +105,10 @@ def _when(spec: TaskSpec) -> Iterator[str]:
     else:
         yield "Only on request."
     if spec.params:
-        yield f"Whoever starts it may set {_all(spec.params)}, with no new approval."
+        yield f"Whoever starts it may set {_joined(spec.params)}, with no new approval."
     if spec.notify is not None:
-        yield f"Notifies {_all(spec.notify) or 'nobody'}."
+        yield f"Notifies {_joined(spec.notify) or 'nobody'}."
 
 
-def _all(names: Iterable[str]) -> str:
+def _joined(names: Iterable[str]) -> str:
     return ", ".join(names)

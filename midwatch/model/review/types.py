@@ -1,4 +1,4 @@
-"""What a reviewer is shown of a revision. Whatever could go unseen in it is spelled out."""
+"""What a reviewer is shown of a revision. Invisible characters are escaped."""
 
 from typing import Literal
 
@@ -30,7 +30,7 @@ class Source(TypedDict):
     size: int
     executable: bool
     sha256: str
-    binary: bool  # Then `lines` are only the stretches of text in it.
+    binary: bool  # If so, `lines` has only its printable strings.
     note: str | None
     lines: list[str]
     change: Change | None
@@ -45,14 +45,14 @@ class Review(TypedDict):
     approved_digest: str | None
     approved_by: str | None
     approved_at: str | None
-    description: str | None  # From the skill's SKILL.md: its author's claim, and no more.
+    description: str | None  # From the skill's SKILL.md. It is not verified.
     sources: list[Source]
     permissions: list[Permission]
     flags: list[Flag]
 
 
 def standing(review: Review) -> str:
-    """What runs now, in a sentence."""
+    """A sentence that says which revision runs now, if any."""
     if review["approved_digest"] is None:
         return "Not approved: nothing of this task runs."
     if review["approved_digest"] == review["digest"]:

@@ -52,7 +52,7 @@ def _entry(document: Document, name: str, body: Any) -> TaskEntry:
     here = ("tasks", name)
     if not isinstance(body, dict):
         raise document.error(here, f"the task {name} has no keys; give it at least a `command`.")
-    keys = _tidy(body, TaskSpec)
+    keys = _normalize(body, TaskSpec)
     skill = keys.pop("skill", None)
     if not isinstance(skill, str | None):
         raise document.error((*here, "skill"), "`skill` must be the path of one folder.")
@@ -68,68 +68,70 @@ def _entry(document: Document, name: str, body: Any) -> TaskEntry:
     return TaskEntry(spec, skill, document.line(here))
 
 
-def _tidy(mapping: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
-    """Take a key left empty as left out, and one value as a list of one."""
-    tidy = {}
+def _normalize(mapping: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """Treat a blank key as omitted, and a single value as a list of one."""
+    normalized = {}
     for key, value in mapping.items():
         field = model.model_fields.get(key)
-        kinds = set(_kinds(field.annotation)) if field else set()
+        types = set(_types_in(field.annotation)) if field else set()
         if value is None and key in ("read", "write"):
-            value = []  # Left out, these grant everything: too much to assume from a blank.
+            value = []  # Omitted, these grant everything, which a blank must not do.
         if value is None and (field or key == "skill"):
             continue
-        if tuple in kinds and key != "command" and not isinstance(value, list):
+        if tuple in types and key != "command" and not isinstance(value, list):
             value = [value]
-        if dict in kinds and isinstance(value, dict):
+        if dict in types and isinstance(value, dict):
             value = {name: "" if text is None else text for name, text in value.items()}
-        if section := next(filter(_is_section, kinds), None):
-            value = _tidy_sections(value, section)
-        tidy[key] = value
-    return tidy
+        if section := next(filter(_is_section, types), None):
+            value = _normalize_sections(value, section)
+        normalized[key] = value
+    return normalized
 
 
-def _tidy_sections(value: Any, section: type[BaseModel]) -> Any:
+def _normalize_sections(value: Any, section: type[BaseModel]) -> Any:
     if isinstance(value, list):
-        return [_tidy_sections(item, section) for item in value]
-    return _tidy(value, section) if isinstance(value, dict) else value
+        return [_normalize_sections(item, section) for item in value]
+    return _normalize(value, section) if isinstance(value, dict) else value
 
 
-def _kinds(annotation: Any) -> Iterator[Any]:
+def _types_in(annotation: Any) -> Iterator[Any]:
     """Every type that an annotation mentions."""
     kind = get_origin(annotation) or annotation
     if isinstance(kind, type):
         yield kind
     for argument in get_args(annotation):
-        yield from _kinds(argument)
+        yield from _types_in(argument)
 
 
 def _is_section(kind: type) -> bool:
     return issubclass(kind, BaseModel)
 
 
-def _explain(faults: list[ErrorDetails], keys: dict[str, Any]) -> tuple[Place, str]:
+def _explain(errors: list[ErrorDetails], keys: dict[str, Any]) -> tuple[Place, str]:
     # A misspelt key also shows as a missing one, and a union reports each of its forms.
     order = {"extra_forbidden": 0, "value_error": 1, "missing": 2}
-    fault = min(faults, key=lambda f: (order.get(f["type"], 3), -len(_typed(f["loc"], keys))))
-    place = _typed(fault["loc"], keys)
+    error = min(
+        errors, key=lambda f: (order.get(f["type"], 3), -len(_place_in_file(f["loc"], keys)))
+    )
+    place = _place_in_file(error["loc"], keys)
     key = ".".join(step for step in place if isinstance(step, str))
-    if fault["type"] == "extra_forbidden":
+    if error["type"] == "extra_forbidden":
         known = _known_keys(place[:-1])
         return (
             place,
             f"unknown key `{place[-1]}`; the nearest known key is "
             f"`{nearest(str(place[-1]).lower(), known, 0)}`.",
         )
-    if fault["type"] == "missing":
-        return place, f"`{fault['loc'][-1]}` is missing; add it."
-    if fault["type"] == "value_error":
-        return place, f"`{key}`: {fault['msg'].removeprefix('Value error, ')}"
-    expected = _EXPECTED.get(fault["type"], fault["msg"].removeprefix("Input should be "))
+    if error["type"] == "missing":
+        return place, f"`{error['loc'][-1]}` is missing; add it."
+    if error["type"] == "value_error":
+        return place, f"`{key}`: {error['msg'].removeprefix('Value error, ')}"
+    expected = _EXPECTED.get(error["type"], error["msg"].removeprefix("Input should be "))
     return place, f"`{key}` must be {expected}."
 
 
-def _typed(location: Place, value: Any) -> Place:
-    """The steps of pydantic's location that are in the file. The others name its own types."""
+def _place_in_file(location: Place, value: Any) -> Place:
+    """The parts of pydantic's error location that are in the file, without its type names."""
     place = []
     for step in location:
         if step in (
@@ -148,12 +150,12 @@ def _known_keys(place: Place) -> list[str]:
     model: type[BaseModel] = TaskSpec
     for step in place:
         if isinstance(step, str):
-            model = next(filter(_is_section, _kinds(model.model_fields[step].annotation)))
+            model = next(filter(_is_section, _types_in(model.model_fields[step].annotation)))
     return [*model.model_fields, *(() if place else ("skill",))]
 
 
 def _place_of(message: str, keys: dict[str, Any]) -> Place:
-    """Where in the task a check's complaint points: at the value that it quotes, or its key."""
+    """Locate an error message in the task: at the value that it quotes, or else at its key."""
     for key, value in keys.items():
         for index, item in enumerate(value if isinstance(value, list) else [value]):
             if isinstance(item, str) and (repr(item) in message or f"`{item}`" in message):

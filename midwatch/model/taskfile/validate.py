@@ -1,4 +1,4 @@
-"""What makes a task sound as a whole, and the digest by which it is approved."""
+"""Validation of a task as a whole, and the digest by which it is approved."""
 
 import hashlib
 import json
@@ -17,19 +17,19 @@ MAX_VALUE = 64 * KiB  # Linux refuses to start a program with an argument or var
 MAX_PARAMS = 128 * KiB
 
 _RESERVED_PREFIX = "MIDWATCH_"
-_SHORTEST_DIGEST = 12
+_SHORT_DIGEST_LENGTH = 12
 
 
 def digest_of(spec: TaskSpec, skill: str | None) -> str:
     # Defaults are left out, so that a key added by a later release changes no digest.
-    said = spec.model_dump(mode="json", exclude_defaults=True)
+    keys = spec.model_dump(mode="json", exclude_defaults=True)
     return (
-        "sha256:" + hashlib.sha256(json.dumps([said, skill], sort_keys=True).encode()).hexdigest()
+        "sha256:" + hashlib.sha256(json.dumps([keys, skill], sort_keys=True).encode()).hexdigest()
     )
 
 
 def short(digest: str) -> str:
-    return digest.removeprefix("sha256:")[:_SHORTEST_DIGEST]
+    return digest.removeprefix("sha256:")[:_SHORT_DIGEST_LENGTH]
 
 
 def check_spec(spec: TaskSpec) -> None:
@@ -54,18 +54,18 @@ def check_params(spec: TaskSpec, params: Mapping[str, str]) -> None:
 
 
 def check_order(follows: Callable[[str], str | None], names: Iterable[str]) -> None:
-    """Refuse a chain of `after` that leads from one of these tasks back into itself."""
-    sound: set[str] = set()
+    """Refuse a cycle of `after` that is reachable from one of these tasks."""
+    acyclic: set[str] = set()
     for first in names:
         chain: dict[str, int] = {}
         name: str | None = first
-        while name is not None and name not in sound:
+        while name is not None and name not in acyclic:
             if name in chain:
-                circle = " -> ".join([*list(chain)[chain[name] :], name])
-                raise Invalid(f"`after` goes in a circle ({circle}); remove one of these links.")
+                cycle = " -> ".join([*list(chain)[chain[name] :], name])
+                raise Invalid(f"`after` forms a cycle ({cycle}); remove one of these links.")
             chain[name] = len(chain)
             name = follows(name)
-        sound.update(chain)
+        acyclic.update(chain)
 
 
 def _check_command(spec: TaskSpec) -> None:
@@ -92,7 +92,7 @@ def _check_variables(spec: TaskSpec) -> None:
     for key, names in (("env", spec.env), ("params", spec.params), ("secrets", spec.secrets)):
         for name in names:
             if name.startswith(_RESERVED_PREFIX):
-                raise Invalid(f"`{key}` has {name}, but Midwatch sets those itself; rename it.")
+                raise Invalid(f"`{key}` has {name}, but that prefix is reserved; rename it.")
             if seen.setdefault(name, key) != key:
                 raise Invalid(f"`{key}` has {name}, and so has `{seen[name]}`; keep one of them.")
     _check_values(spec.env | spec.params)

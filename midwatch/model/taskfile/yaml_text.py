@@ -1,5 +1,7 @@
 """YAML with no guessing of types: `NO`, `17:45` and `007` are text, as they were typed."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +14,11 @@ Place = tuple[str | int, ...]
 _MAX_VALUES = 1_000_000  # A few nested aliases can stand for billions.
 _MAX_DEPTH = 20
 _NULLS = ("", "~", "null")
-_LITERAL_KEYS = frozenset({"env", "params", "command"})  # Below these even `null` is a word.
+_LITERAL_KEYS = frozenset({"env", "params", "command"})  # Below these even `null` is text.
+
+# YAML reads a no-break space as a letter. In these positions, a plain space was meant.
+_NBSP_AT_EDGE = re.compile(r"(?m)^ *\xa0|\xa0(?=#|$)")
+_NBSP_IN_SYNTAX = re.compile(_NBSP_AT_EDGE.pattern + r"|^ *(?:-|[^\s:]+:)\xa0")
 
 
 @dataclass
@@ -32,8 +38,9 @@ class Document:
 
 def read_yaml(text: str, name: str) -> Document:
     document = Document(name)
-    text = "\n".join(_plain_indent(line) for line in text.split("\n"))
     try:
+        if "\xa0" in text:
+            _check_no_break_spaces(text, name)
         nodes = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, name) from None
@@ -46,17 +53,40 @@ def read_yaml(text: str, name: str) -> Document:
     return document
 
 
-def _plain_indent(line: str) -> str:
-    """Text copied from a web page or a chat comes indented with no-break spaces."""
-    rest = line.lstrip(" \xa0")
-    return " " * (len(line) - len(rest)) + rest
+def _check_no_break_spaces(text: str, name: str) -> None:
+    """Refuse those that stand for indentation or syntax, as in text copied from a web page."""
+    for start, end, pattern in _unquoted_ranges(text):
+        if match := pattern.search(text[start:end]):
+            lines = text[: start + match.end()].split("\n")
+            raise Invalid(
+                f"{name}, line {len(lines)}: character {len(lines[-1])} is a no-break space "
+                "(U+00A0); replace it with a plain space, or quote the value that it belongs to."
+            )
+
+
+def _unquoted_ranges(text: str) -> Iterator[tuple[int, int, re.Pattern[str]]]:
+    """Each plain scalar, then any text that fails to scan, with the pattern to search it for."""
+    end, value_line = 0, None
+    try:
+        for token in yaml.scan(text, yaml.BaseLoader):
+            start, end = token.start_mark, token.end_mark.index
+            if isinstance(token, yaml.ScalarToken) and token.plain:
+                yield (
+                    start.index,
+                    end,
+                    _NBSP_AT_EDGE if start.line == value_line else _NBSP_IN_SYNTAX,
+                )
+            value_line = start.line if isinstance(token, yaml.ValueToken) else None
+    except yaml.MarkedYAMLError as error:
+        if error.problem_mark:
+            yield end, error.problem_mark.index + 1, _NBSP_IN_SYNTAX
 
 
 def _value(document: Document, node: yaml.Node, place: Place) -> Any:
     document.lines.setdefault(place, node.start_mark.line + 1)
     if len(place) > _MAX_DEPTH or len(document.lines) > _MAX_VALUES:
         raise document.error(place, "this is too large or refers to itself; write it out plainly.")
-    # By the text, since the parser drops a lone `!`, and with it the sense of `! grep x`.
+    # Check the source text: the parser drops a lone `!`, which would invert `! grep x`.
     if node.start_mark.buffer and node.start_mark.buffer[node.start_mark.pointer] == "!":
         raise document.error(place, "YAML takes a leading `!` as a tag; put the value in quotes.")
     if isinstance(node, yaml.SequenceNode):
@@ -99,8 +129,6 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> Invalid:
     line = text.split("\n")[number]
     if "'\\t'" in cause:
         remedy = "YAML takes no tabs here, so use spaces"
-    elif ":\xa0" in "".join(text.split("\n")[max(0, number - 1) : number + 1]):
-        remedy = "a colon here or on the line before has a no-break space after it; type it anew"
     elif line.startswith("```"):
         remedy = "remove the Markdown fence around the file"
     elif "alias" in str(error) and "*" in line:

@@ -1,4 +1,4 @@
-"""Differences between two texts, in bounded time, since a job or a stranger chooses the texts."""
+"""Diffs in bounded time, since the texts are untrusted."""
 
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
@@ -8,11 +8,11 @@ _BUDGET = 1_000_000  # Comparisons of lines: some tenths of a second.
 
 
 def hunks(old: Sequence[str], new: Sequence[str], end: str = "") -> Iterator[str]:
-    """A unified diff without its titles. `end` closes each `@@` line."""
-    same = _shared(old, new)
+    """A unified diff without its file headers. `end` is appended to each `@@` line."""
+    same = _common_prefix_length(old, new)
     skip, cut = (
         max(0, same - _CONTEXT),
-        max(0, _shared(old[same:][::-1], new[same:][::-1]) - _CONTEXT),
+        max(0, _common_prefix_length(old[same:][::-1], new[same:][::-1]) - _CONTEXT),
     )
     old, new = old[skip : len(old) - cut], new[skip : len(new) - cut]
     for group in _Matcher(old, new).get_grouped_opcodes(_CONTEXT):
@@ -51,6 +51,6 @@ def _range(start: int, stop: int) -> str:
     return str(start + 1) if length == 1 else f"{start + bool(length)},{length}"
 
 
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+def _common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -52,7 +52,7 @@ class Checkout:
     def of(cls, ctx: Context, attempt: Attempt) -> "Checkout":
         with ctx.db.read() as tx:
             run = runs.fence(tx, attempt)
-            spec = spec_of(tx, run)
+            spec = tasks.spec_of(tx, run)
             snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number)
         if snapshot is None or run.tier is None:
             raise Conflict(f"Run {run.id} was never given its files; start a new run.")
@@ -60,7 +60,7 @@ class Checkout:
         return cls(Store(ctx, run.tenant_id, tier.storage), spec, Scope(spec), tier, snapshot)
 
     def ignore(self) -> tuple[Ignore, list[str]]:
-        """The rules that the run was given, not those that the job wrote, and any warning."""
+        """The ignore rules from the run's start, not any that the job wrote, and any warning."""
         node = find(self.store.trees, self.snapshot.given, ignore.IGNORE_FILE)
         if node is None or node.kind is not Kind.FILE:
             return Ignore(), []
@@ -70,7 +70,7 @@ class Checkout:
             return Ignore(), [str(error)]
 
     def receive(self, sandbox: Files, changes: list[Change]) -> list[Change]:
-        """Store the content of these changes. A file that does not come whole is left out."""
+        """Store the content of these changes. A file that changes while read is skipped."""
         wanted: dict[bytes, Change] = {}
         received = []
         for change in changes:
@@ -95,12 +95,12 @@ class Checkout:
         return received
 
     def apply(self, root: Node, changes: Iterable[Change]) -> tuple[Node, Merged]:
-        draft = TreeEditor(self.store.trees, root)
-        merged = merge(draft, changes, self.snapshot.run_id)
-        return (draft.save() if merged.tally.any else root), merged
+        editor = TreeEditor(self.store.trees, root)
+        merged = merge(editor, changes, self.snapshot.run_id)
+        return (editor.save() if merged.tally.any else root), merged
 
     def flags(self, result: Node) -> list[guardrails.Flag]:
-        """What the guardrails make of the files that the job has added."""
+        """The guardrails' flags for the files that the job has added."""
         if self.spec.guardrails.files == "off":
             return []
         trees, given = self.store.trees, self.snapshot.given
@@ -119,7 +119,7 @@ class Checkout:
         }
         now = self.store.ctx.now().astimezone(ZoneInfo(self.spec.timezone or "UTC"))
         flags = guardrails.review(new, old, now, self._read)
-        # A file that only moved repeats nothing that it did not repeat before.
+        # A file that was only moved is not a new duplicate.
         return [f for f in flags if f.reason != "duplicate" or new[f.path].sha256 not in gone]
 
     def _read(self, nodes: list[Node]) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Live sync: while a job runs, its finished files go to the workspace and others' come to it."""
+"""Live sync: commits a running job's closed files, and sends it other writers' changes."""
 
 import re
 import threading
@@ -19,26 +19,26 @@ from midwatch.model.files.tree import Change, Node, diff, is_folder
 from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.network.lease import FRESHNESS
 from midwatch.model.runs.run import Attempt
-from midwatch.records import runs, snapshots, versions
+from midwatch.records import runs, snapshots, tasks, versions
 from midwatch.records.database import Transaction
 from midwatch.sandbox.transfer import Files
 from midwatch.service.context import Context
-from midwatch.service.sync.checkout import Checkout, author_of, spec_of
+from midwatch.service.sync.checkout import Checkout, author_of
 from midwatch.service.workspaces.commit import HeadUpdate, advance
 
 _log = structlog.get_logger()
 
-_PACE = 0.5  # Seconds between rounds, so that a burst of files makes one version.
-_MAX_AUDITED = 200  # A chatty job's later versions are only in `files log`.
-# A job that is killed leaves these, and in the head they would stop or roll back the next one.
+_INTERVAL = 0.5  # Seconds between rounds, so that a burst of files makes one version.
+_MAX_AUDITED = 200  # Later versions are in `files log`, but not in the audit log.
+# A killed job leaves these behind. If committed, they would block or roll back the next run.
 _LOCK_OR_JOURNAL = re.compile(rb"\.git/.*\.lock$|\.(?:db|sqlite3?)-journal$")
 
 
 @contextmanager
 def live(ctx: Context, attempt: Attempt, sandbox: Files) -> Iterator[None]:
-    """Keep the sandbox and the workspace in step during the block, if the task asks for that."""
+    """Keep the sandbox and the workspace in sync during the block, if the task asks for that."""
     with ctx.db.read() as tx:
-        wanted = spec_of(tx, runs.fence(tx, attempt)).sync == "live"
+        wanted = tasks.spec_of(tx, runs.fence(tx, attempt)).sync == "live"
     if not wanted:
         yield
         return
@@ -53,7 +53,7 @@ def live(ctx: Context, attempt: Attempt, sandbox: Files) -> Iterator[None]:
 
 
 class LiveSync:
-    """Whatever this misses or fails at is still found by `sync_out`, which looks at everything."""
+    """Best effort: `sync_out` scans everything at the end, and finds what this missed."""
 
     def __init__(self, ctx: Context, attempt: Attempt, sandbox: Files) -> None:
         self.stop = threading.Event()
@@ -86,8 +86,8 @@ class LiveSync:
                 if self._finished:
                     self.commit(sorted(self._finished, key=paths.order))
                     self._finished.clear()
-                self.bring_in()
-                due = time.monotonic() + _PACE
+                self.pull()
+                due = time.monotonic() + _INTERVAL
 
     def commit(self, finished: list[bytes]) -> None:
         """Commit these files and links. Anything that would remove one waits for the job's end."""
@@ -104,16 +104,16 @@ class LiveSync:
                 return
             paths.check_count(synced.files + synced.folders)
 
-            def note(tx: Transaction, step: HeadUpdate) -> None:
+            def update_snapshot(tx: Transaction, update: HeadUpdate) -> None:
                 runs.fence(tx, self._attempt)
-                conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
+                conflicts = snapshot.conflicts | describe_conflicts(update.merged.conflicts)
                 snapshots.put(tx, replace(snapshot, synced=synced, conflicts=conflicts))
 
             author = replace(author_of(snapshot.run_id), audited=self._commits < _MAX_AUDITED)
-            advance(store, snapshot.workspace, author, lambda _: changes, note)
+            advance(store, snapshot.workspace, author, lambda _: changes, update_snapshot)
             self._commits += 1
 
-    def bring_in(self) -> None:
+    def pull(self) -> None:
         """Give the job what others have committed, wherever it has not made changes of its own."""
         with self._ctx.db.read() as tx:
             run = runs.fence(tx, self._attempt)
@@ -124,13 +124,13 @@ class LiveSync:
         with checkout.store as store:
             store.room.limit = None
             snapshot = checkout.snapshot
-            if taken := self._deliver(checkout, newest.root):
+            if applied := self._deliver(checkout, newest.root):
                 given = TreeEditor(store.trees, snapshot.given)
-                as_given = [Change(path, given.get(path), after) for path, _, after in taken]
+                as_given = [Change(path, given.get(path), after) for path, _, after in applied]
                 snapshot = replace(
                     snapshot,
                     given=checkout.apply(snapshot.given, as_given)[0],
-                    synced=checkout.apply(snapshot.synced, taken)[0],
+                    synced=checkout.apply(snapshot.synced, applied)[0],
                 )
                 with store.recording() as tx:
                     runs.fence(tx, self._attempt)
@@ -145,7 +145,7 @@ class LiveSync:
         scope, (ignore, _) = checkout.scope, checkout.ignore()
         synced = TreeEditor(checkout.store.trees, checkout.snapshot.synced)
 
-        def may_go(path: bytes) -> bool:
+        def may_commit(path: bytes) -> bool:
             above = (synced.get(folder) for folder in paths.parents(path))
             return (
                 not (paths.fault(path) or scope.refusal(path) or ignore.covers(path, folder=False))
@@ -160,36 +160,36 @@ class LiveSync:
             )
 
         unread = Node(Kind.FILE)
-        asked = [Change(path, synced.get(path), unread) for path in finished if may_go(path)]
+        asked = [Change(path, synced.get(path), unread) for path in finished if may_commit(path)]
         for change in checkout.receive(self._sandbox, asked):
             if not is_folder(change.after):
                 yield change
 
     def _deliver(self, checkout: Checkout, root: Node) -> list[Change]:
-        """The changes that the guest took. It refuses those to a file that the job has changed."""
+        """Return the changes that the guest applied. It skips files that the job has changed."""
         store, sandbox = checkout.store, self._sandbox
-        contested = checkout.snapshot.conflicts
-        taken, coming = [], {}
+        conflicts = checkout.snapshot.conflicts
+        applied, incoming = [], {}
         for change in diff(store.trees, checkout.snapshot.synced, root):
             path, before, after = change
             if not checkout.scope.sees(path, folder=is_folder(after)):
                 continue
-            # Given the other side of a conflict, the job would overwrite it with its next write.
-            if any(paths.to_text(p) in contested for p in (path, *paths.parents(path))):
+            # If the job got the other side of a conflict, its next write would overwrite it.
+            if any(paths.to_text(p) in conflicts for p in (path, *paths.parents(path))):
                 continue
             if after and (before is None or (before.kind is Kind.FILE and not is_folder(after))):
-                coming[path] = change
+                incoming[path] = change
             elif before and before.kind is Kind.FILE and sandbox.remove_file(path, before.sha256):
-                taken.append(Change(path, before, None))
+                applied.append(Change(path, before, None))
                 if after:
-                    coming[path] = Change(path, None, after)
-        nodes = [(path, after) for path, _, after in coming.values() if after]
+                    incoming[path] = Change(path, None, after)
+        nodes = [(path, after) for path, _, after in incoming.values() if after]
         if any(is_protected(path) for path, _ in nodes):
-            self.stop.wait(FRESHNESS)  # By then the leak check knows of their values.
+            self.stop.wait(FRESHNESS)  # Wait until the leak check has loaded their values.
         for entry, content in store.reader.files(nodes):
             if self.stop.is_set():
                 break
-            before = coming[entry.path].before
+            before = incoming[entry.path].before
             if sandbox.replace_file(entry, content, before.sha256 if before else None):
-                taken.append(coming[entry.path])
-        return taken
+                applied.append(incoming[entry.path])
+        return applied

@@ -1,7 +1,7 @@
 """Showing a task's newest revision to the person who may approve it."""
 
 from midwatch.model.access import Caller, Right
-from midwatch.model.review import comparison as layout
+from midwatch.model.review import comparison
 from midwatch.model.review.types import Review
 from midwatch.model.units import format_time
 from midwatch.records import tasks
@@ -17,7 +17,7 @@ def review(ctx: Context, caller: Caller, tenant_name: str, name: str) -> Review:
         digests = dict.fromkeys(filter(None, (task.digest, task.approved_digest)))
         revisions = [tasks.revision(tx, tenant.id, digest) for digest in digests]
     new, *earlier = (
-        layout.Contents(revision.spec, skills.load(ctx, tenant.id, revision.skill))
+        comparison.Contents(revision.spec, skills.load(ctx, tenant.id, revision.skill))
         for revision in revisions
     )
     old = next(iter(earlier), None)
@@ -27,8 +27,8 @@ def review(ctx: Context, caller: Caller, tenant_name: str, name: str) -> Review:
         "approved_digest": task.approved_digest,
         "approved_by": task.approved_by,
         "approved_at": format_time(task.approved_at) if task.approved_at else None,
-        "description": layout.description(new),
-        "sources": layout.sources(new, old),
-        "permissions": layout.granted(new, old),
-        "flags": layout.red_flags(new),
+        "description": comparison.description(new),
+        "sources": comparison.sources(new, old),
+        "permissions": comparison.granted(new, old),
+        "flags": comparison.red_flags(new),
     }

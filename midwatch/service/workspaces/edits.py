@@ -29,7 +29,7 @@ def push(ctx: Context, caller: Caller, tenant_name: str, workspace: str, items: 
         for item, content in items:
             change = _received(store, item, content)
             if changes.setdefault(change.path, change) is not change:
-                raise Invalid(f"{paths.to_text(change.path)} comes twice; send each path once.")
+                raise Invalid(f"{paths.to_text(change.path)} was sent twice; send each path once.")
             paths.check_count(len(changes) // 2)  # One push may replace a whole workspace.
         if only_removes(changes.values()):
             store.room.limit = None
@@ -48,16 +48,16 @@ def upload(
 ) -> Pushed:
     """Write one file, in place of whatever file has that name now."""
     with _open_within_limit(ctx, caller, tenant_name, workspace) as store:
-        place = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
+        target = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
         fresh = Node(Kind.FILE, 0o644, int(ctx.now().timestamp() * 1e9))
-        node = store.writer.file(place, fresh, content)
+        node = store.writer.file(target, fresh, content)
 
         def changes(head: Node) -> list[Change]:
-            before = find(store.trees, head, place)
+            before = find(store.trees, head, target)
             if is_folder(before):
-                raise Invalid(f"{paths.to_text(place)} is a folder; give the file another name.")
+                raise Invalid(f"{paths.to_text(target)} is a folder; give the file another name.")
             mode = before.mode if before and before.kind is Kind.FILE else node.mode
-            return [Change(place, before, replace(node, mode=mode))]
+            return [Change(target, before, replace(node, mode=mode))]
 
         return _commit(store, workspace, Author(caller.actor, "push"), changes)
 
@@ -67,12 +67,12 @@ def restore(
 ) -> Pushed:
     """Make a new version in which a file, a folder or everything is as it was in an older one."""
     with open_store(ctx, caller, tenant_name, workspace, Right.WORK) as store:
-        old = view(store, workspace, version).node(place := paths.from_text(path))
+        old = view(store, workspace, version).node(target := paths.from_text(path))
 
         def changes(head: Node) -> list[Change]:
-            now = find(store.trees, head, place)
-            itself = [Change(place, now, old)] if place else []
-            return [*itself, *diff(store.trees, now, old, place)]
+            now = find(store.trees, head, target)
+            itself = [Change(target, now, old)] if target else []
+            return [*itself, *diff(store.trees, now, old, target)]
 
         def not_pruned(tx: Transaction) -> None:
             numbered(tx, store.tenant_id, workspace, version)
@@ -99,7 +99,7 @@ def _received(store: Store, item: Item, content: Iterable[bytes]) -> Change:
 
 
 def _checked(entry: Entry) -> Entry:
-    if reason := fault(entry) or (is_reserved(entry.path) and "kept for a folder's sync state"):
+    if reason := fault(entry) or (is_reserved(entry.path) and "reserved for a folder's sync state"):
         name = paths.to_text(entry.path[:200])
         raise Invalid(f"The path {name!r} is {reason}; rename it or leave it out.")
     return entry
@@ -112,12 +112,12 @@ def _commit(
     changes: Callable[[Node], list[Change]],
     check: Callable[[Transaction], None] | None = None,
 ) -> Pushed:
-    def finish(tx: Transaction, step: HeadUpdate) -> Pushed:
+    def finish(tx: Transaction, update: HeadUpdate) -> Pushed:
         if check:
             check(tx)
-        counts, conflicts = step.merged.tally.counts, describe_conflicts(step.merged.conflicts)
+        counts, conflicts = update.merged.tally.counts, describe_conflicts(update.merged.conflicts)
         return {
-            "version": step.head.number if step.head else None,
+            "version": update.head.number if update.head else None,
             "added": counts["added"],
             "changed": counts["changed"],
             "deleted": counts["deleted"],

@@ -19,9 +19,9 @@ from midwatch.records import versions
 from midwatch.service.context import Context
 from midwatch.service.workspaces.reads import describe
 from midwatch.service.workspaces.store import Store
-from midwatch.service.workspaces.views import LAST_NUMBER, open_store, view
+from midwatch.service.workspaces.views import MAX_VERSION, open_store, view
 
-_LARGEST_PATCHED, _MAX_LINES = 512 * KiB, 5000
+_MAX_PATCH_SIZE, _MAX_LINES = 512 * KiB, 5000
 
 
 def log(
@@ -38,9 +38,9 @@ def log(
     store = open_store(ctx, caller, tenant_name, workspace)
     if after is not None and not (after.isascii() and after.isdecimal() and len(after) < 10):
         raise Invalid("`after` is not a version's number; pass `next` of the page before.")
-    last = LAST_NUMBER if after is None else int(after) - 1
-    if place := paths.from_text(path):
-        found = list(islice(_touching(store, workspace, place, last), limit + 1))
+    last = MAX_VERSION if after is None else int(after) - 1
+    if target := paths.from_text(path):
+        found = list(islice(_versions_changing(store, workspace, target, last), limit + 1))
     else:
         found = [_info(version) for version in _up_to(store, workspace, last, limit + 1)]
     return page_of(found, limit, lambda version: str(version["version"]))
@@ -79,17 +79,17 @@ def patch(
     *,
     run: str | None = None,
 ) -> Patch:
-    store, place = open_store(ctx, caller, tenant_name, workspace), paths.from_text(path)
-    nodes = [find(store.trees, root, place) for root in _sides(store, workspace, old, new, run)]
+    store, target = open_store(ctx, caller, tenant_name, workspace), paths.from_text(path)
+    nodes = [find(store.trees, root, target) for root in _sides(store, workspace, old, new, run)]
     before, after = (_lines(store, node) for node in nodes)
-    name = paths.to_text(place)
+    name = paths.to_text(target)
     if before is None or after is None:
         return {"path": name, "text": None}
-    titles = (f"{side}/{name}" if n else "/dev/null" for side, n in zip("ab", nodes, strict=True))
+    headers = (f"{side}/{name}" if n else "/dev/null" for side, n in zip("ab", nodes, strict=True))
     if lines := list(hunks(before, after, "\n")):
-        lines[:0] = f"--- {next(titles)}\n", f"+++ {next(titles)}\n"
-    unended = "\n\\ No newline at end of file\n"
-    return {"path": name, "text": "".join(s if s.endswith("\n") else s + unended for s in lines)}
+        lines[:0] = f"--- {next(headers)}\n", f"+++ {next(headers)}\n"
+    no_newline = "\n\\ No newline at end of file\n"
+    return {"path": name, "text": "".join(s if s.endswith("\n") else s + no_newline for s in lines)}
 
 
 def _sides(
@@ -109,31 +109,33 @@ def _between(trees: Trees, old: Node, new: Node, path: bytes) -> Iterator[Change
     yield from diff(trees, before, after, path)
 
 
-def _touching(store: Store, workspace: str, path: bytes, last: int) -> Iterator[VersionInfo]:
+def _versions_changing(
+    store: Store, workspace: str, path: bytes, last: int
+) -> Iterator[VersionInfo]:
     """Each node names the version that last changed it, so the versions between are not read."""
     while found := _up_to(store, workspace, last, 2):
         version, earlier = found[0], found[1].root if found[1:] else EMPTY
         node = find(store.trees, version.root, path)
-        stamp = _nearest(store.trees, version.root, path).version
-        # Not so below a folder that a conflict moved aside, whose contents keep their stamps.
-        then = _up_to(store, workspace, stamp, 1) if stamp < version.number else []
+        last_changed = _nearest(store.trees, version.root, path).version
+        # Check it: below a folder that a conflict renamed, nodes keep their old versions.
+        then = _up_to(store, workspace, last_changed, 1) if last_changed < version.number else []
         if then and find(store.trees, then[0].root, path) == node:
-            last = stamp
+            last = last_changed
             continue
-        tally = ChangeCounts.of(_between(store.trees, earlier, version.root, path))
-        if tally.any:
+        changed = ChangeCounts.of(_between(store.trees, earlier, version.root, path))
+        if changed.any:
             yield {
                 **_info(version),
-                "added": tally.counts["added"],
-                "changed": tally.counts["changed"],
-                "deleted": tally.counts["deleted"],
-                "paths": tally.sample(),
+                "added": changed.counts["added"],
+                "changed": changed.counts["changed"],
+                "deleted": changed.counts["deleted"],
+                "paths": changed.sample(),
             }
         last = version.number - 1
 
 
 def _nearest(trees: Trees, root: Node, path: bytes) -> Node:
-    """The node at this path, or else the last one on the way to it."""
+    """The node at this path, or else its nearest existing ancestor."""
     node = root
     for name in path.split(b"/"):
         if not is_folder(node) or (inner := trees.read(node).get(name)) is None:
@@ -144,10 +146,7 @@ def _nearest(trees: Trees, root: Node, path: bytes) -> Node:
 
 def _up_to(store: Store, workspace: str, number: int, limit: int) -> list[Version]:
     with store.ctx.db.read() as tx:
-        not_later = versions.versions.c.number <= number
-        return versions.where(
-            tx, not_later, limit=limit, tenant_id=store.tenant_id, workspace=workspace
-        )
+        return versions.up_to(tx, store.tenant_id, workspace, number, limit)
 
 
 def _lines(store: Store, node: Node | None) -> list[str] | None:
@@ -155,7 +154,7 @@ def _lines(store: Store, node: Node | None) -> list[str] | None:
         return []
     if node.kind is Kind.LINK:
         return [f"link to {paths.to_text(node.target)}\n"]
-    if node.size > _LARGEST_PATCHED:
+    if node.size > _MAX_PATCH_SIZE:
         return None
     content = b"".join(store.reader.content(node))
     lines = content.splitlines(keepends=True)

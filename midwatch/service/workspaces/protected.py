@@ -1,4 +1,4 @@
-"""What the rest of Midwatch asks of a tenant's files."""
+"""Reading a tenant's protected files for the leak check, and erasing a tenant's objects."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +11,7 @@ from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 from midwatch.storage import layout
 
-_LARGEST_PROTECTED, _MAX_PROTECTED = 256 * KiB, 500
+_MAX_FILE_SIZE, _MAX_FILES = 256 * KiB, 500
 
 
 def protected_files(store: Store, root: Node, since: Node = EMPTY) -> Iterator[tuple[bytes, bytes]]:
@@ -21,9 +21,9 @@ def protected_files(store: Store, root: Node, since: Node = EMPTY) -> Iterator[t
     """
     changed = diff(store.trees, since, root)
     files = ((path, node) for path, _, node in changed if node and node.kind is Kind.FILE)
-    found = [(p, node) for p, node in files if is_protected(p) and node.size <= _LARGEST_PROTECTED]
+    found = [(p, node) for p, node in files if is_protected(p) and node.size <= _MAX_FILE_SIZE]
     found.sort(key=lambda item: item[0].count(b"/"))
-    for entry, content in islice(store.reader.files(found), _MAX_PROTECTED):
+    for entry, content in islice(store.reader.files(found), _MAX_FILES):
         yield entry.path, b"".join(content)
 
 

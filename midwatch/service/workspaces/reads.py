@@ -19,7 +19,7 @@ from midwatch.service.context import Context
 from midwatch.service.workspaces.views import View, open_store, view
 from midwatch.storage.markers import workspace_id
 
-_WORTH_PRELOADING = 200
+_PRELOAD_THRESHOLD = 200
 
 
 def workspaces(
@@ -33,7 +33,7 @@ def workspaces(
 
 
 def workspace(ctx: Context, caller: Caller, tenant_name: str, name: str) -> WorkspaceInfo:
-    """A workspace needs no making: one that nobody has written to is empty."""
+    """Workspaces are created implicitly: one that nobody has written to is empty."""
     tenant_id = open_store(ctx, caller, tenant_name, name).tenant_id
     with ctx.db.read() as tx:
         return _workspace(ctx, tx, tenant_id, name)
@@ -52,12 +52,12 @@ def folder(
     limit: int = PAGE_SIZE,
 ) -> Page[FileInfo]:
     """What one folder holds, by name. For a file or a link, just that."""
-    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
-    node = seen.node(place := paths.from_text(path))
+    opened = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
+    node = opened.node(target := paths.from_text(path))
     if not is_folder(node):
-        return {"items": [describe(place, node)], "next": None}
+        return {"items": [describe(target, node)], "next": None}
     start = paths.from_text(after or "")
-    inside = ((paths.join(place, name), n) for name, n in seen.store.trees.read(node).items())
+    inside = ((paths.join(target, name), n) for name, n in opened.store.trees.read(node).items())
     found = islice((describe(*item) for item in inside if item[0] > start), limit + 1)
     return page_of(list(found), limit, lambda file: file["path"])
 
@@ -72,11 +72,11 @@ def read(
     version: int | None = None,
     run: str | None = None,
 ) -> tuple[FileInfo, Iterator[bytes]]:
-    """One file, and its content as it is needed."""
-    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
-    node = seen.node(place := paths.from_text(path))
-    check_file(node.entry(place))
-    return describe(place, node), seen.store.reader.content(node)
+    """One file's metadata, and an iterator that fetches its content lazily."""
+    opened = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
+    node = opened.node(target := paths.from_text(path))
+    check_file(node.entry(target))
+    return describe(target, node), opened.store.reader.content(node)
 
 
 def manifest(
@@ -93,22 +93,22 @@ def manifest(
 
     For a run, `before` is the path with only those of the run's changes that were committed.
     """
-    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
-    trees, node = seen.store.trees, seen.node(place := paths.from_text(path))
+    opened = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
+    trees, node = opened.store.trees, opened.node(target := paths.from_text(path))
 
     def entries(top: Node) -> Iterator[Entry]:
-        found = walk(trees, top, place) if is_folder(top) else [(place, top)]
+        found = walk(trees, top, target) if is_folder(top) else [(target, top)]
         return (node.entry(path) for path, node in found)
 
-    landed = seen.committed and find(trees, seen.committed, place)
-    before = {entry.path: entry for entry in entries(landed)} if landed else {}
-    there = (Item(entry, before.pop(entry.path, None)) for entry in entries(node))
+    committed = opened.committed and find(trees, opened.committed, target)
+    before = {entry.path: entry for entry in entries(committed)} if committed else {}
+    existing = (Item(entry, before.pop(entry.path, None)) for entry in entries(node))
 
     def items() -> Iterator[Item]:
-        yield from there
+        yield from existing
         yield from (Item(None, entry) for entry in before.values())
 
-    return encode(((item, ()) for item in items()), seen.version)
+    return encode(((item, ()) for item in items()), opened.version)
 
 
 def download(
@@ -122,20 +122,20 @@ def download(
     run: str | None = None,
 ) -> Iterator[memoryview]:
     """A transfer of these paths, with their content."""
-    seen = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
-    files = seen.store.reader.files(_nodes(seen, wanted))
-    return encode(((Item(entry), content) for entry, content in files), seen.version)
+    opened = view(open_store(ctx, caller, tenant_name, workspace), workspace, version, run)
+    files = opened.store.reader.files(_nodes(opened, wanted))
+    return encode(((Item(entry), content) for entry, content in files), opened.version)
 
 
 def describe(path: bytes, node: Node) -> FileInfo:
     return {**file_info(node.entry(path)), "size": node.size}
 
 
-def _nodes(seen: View, wanted: list[str]) -> list[tuple[bytes, Node]]:
-    if len(wanted) > _WORTH_PRELOADING:
-        preload(seen.store.trees, seen.root)
-    tree = TreeEditor(seen.store.trees, seen.root)
-    return [(path, tree.get(path) or seen.node(path)) for path in map(paths.from_text, wanted)]
+def _nodes(opened: View, wanted: list[str]) -> list[tuple[bytes, Node]]:
+    if len(wanted) > _PRELOAD_THRESHOLD:
+        preload(opened.store.trees, opened.root)
+    tree = TreeEditor(opened.store.trees, opened.root)
+    return [(path, tree.get(path) or opened.node(path)) for path in map(paths.from_text, wanted)]
 
 
 def _workspace(ctx: Context, tx: Transaction, tenant_id: str, name: str) -> WorkspaceInfo:

@@ -26,7 +26,7 @@ def load(ctx: Context, tenant_id: str, digest: str | None) -> list[SkillFile]:
 
 
 def entries(files: Sequence[SkillFile]) -> Iterator[tuple[Entry, list[bytes]]]:
-    """The skill as a sandbox takes it."""
+    """The skill's folders and files, in the form that is sent to a sandbox."""
     for folder in skill.folders_of(files):
         yield Entry(folder.encode(), Kind.FOLDER, 0o755, _MTIME_NS), []
     for file in files:
@@ -45,5 +45,5 @@ def _blobs(ctx: Context, tenant_id: str) -> Blobs:
 
 
 def _name(ctx: Context, tenant_id: str, digest: str) -> str:
-    # Keyed, or the bucket's owner could tell a published skill by its name.
+    # The name is an HMAC, so that the bucket's owner cannot recognize a published skill.
     return "skills/" + ctx.keyring.of(tenant_id).mac("skill", digest.encode()).hex()

@@ -1,4 +1,4 @@
-"""Reading everything back."""
+"""Verifies stored files by reading them all back."""
 
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ from midwatch.service.workspaces.commit import markers
 from midwatch.service.workspaces.prune import roots
 from midwatch.service.workspaces.store import Store
 from midwatch.storage.packs import ChunkLocation
-from midwatch.storage.survey import Survey
+from midwatch.storage.tree_walker import TreeWalker
 
 _MAX_PROBLEMS = 200
 
@@ -34,13 +34,13 @@ def verify(
     with ctx.db.read() as tx:
         found = versions.where(tx, tenant_id=tenant.id, **only)
         unmarked = versions.where(tx, tenant_id=tenant.id, marked=False)
-        of_runs = snapshots.roots(tx, tenant.id, **only)
+        run_roots = snapshots.roots(tx, tenant.id, **only)
     sizes = check.packs()
     for version in found:
         check.tree(version.root, f"version {version.number} of {version.workspace}")
         if version not in unmarked:
             check.marker(version)
-    for root in of_runs:
+    for root in run_roots:
         check.tree(root, "a run's files")
     problems = check.problems[:_MAX_PROBLEMS]
     if more := len(check.problems) - len(problems):
@@ -55,14 +55,14 @@ def verify(
 
 
 class _Check:
-    """What a prune removes meanwhile is no fault, so each finding is held against SQL again."""
+    """Confirms each problem against the database, since a concurrent prune may remove data."""
 
     def __init__(self, store: Store) -> None:
         self.problems: list[str] = []
         self._store = store
         self._db, self._tenant_id = store.ctx.db, store.tenant_id
-        self._sound: set[bytes] = set()
-        self._survey = Survey(store.reader)
+        self._intact: set[bytes] = set()
+        self._walker = TreeWalker(store.reader)
 
     def packs(self) -> dict[str, int]:
         done: dict[str, int] = {}
@@ -72,7 +72,7 @@ class _Check:
                 done[pack_id] = sizes[pack_id]
                 if (problem := self._pack(pack_id, sizes[pack_id])) and pack_id in self._sizes():
                     self.problems.append(problem)
-            # If a prune has taken packs, what was needed of them is in newer ones.
+            # If a prune has deleted packs, their needed chunks are in newer ones.
             if not (now := self._sizes()).keys() >= sizes.keys():
                 sizes = now
         return done
@@ -80,8 +80,8 @@ class _Check:
     def tree(self, root: Node, title: str) -> None:
         found = []
         try:
-            for path, node in self._survey.nodes([root]):
-                if not self._sound.issuperset(node.chunks):
+            for path, node in self._walker.nodes([root]):
+                if not self._intact.issuperset(node.chunks):
                     name = paths.to_text(path) or "The top folder"
                     found.append(f"{name} in {title} is damaged.")
         except Damaged as error:
@@ -91,9 +91,9 @@ class _Check:
                 self.problems += found if root in roots(tx, self._tenant_id) else []
 
     def marker(self, version: Version) -> None:
-        kept = markers(self._store.ctx, self._tenant_id)
+        stored = markers(self._store.ctx, self._tenant_id)
         try:
-            kept.get(kept.name(version.workspace, version.number))
+            stored.get(stored.name(version.workspace, version.number))
         except (Damaged, NotFound) as error:
             with self._db.read() as tx:
                 oldest = versions.oldest_number(tx, self._tenant_id, version.workspace)
@@ -102,15 +102,18 @@ class _Check:
 
     def _pack(self, pack_id: str, size: int) -> str | None:
         with self._db.read() as tx:
-            spans = [ChunkLocation(*span) for span in packs.spans(tx, self._tenant_id, pack_id)]
+            locations = [
+                ChunkLocation(*location)
+                for location in packs.locations(tx, self._tenant_id, pack_id)
+            ]
         try:
-            self._sound.update(chunk for chunk, _ in self._store.packs.read(pack_id, spans))
-            if self._store.packs.index(pack_id, size).spans != spans:
+            self._intact.update(chunk for chunk, _ in self._store.packs.read(pack_id, locations))
+            if self._store.packs.index(pack_id, size).spans != locations:
                 return f"The database's index of {self._store.packs.name(pack_id)} is wrong."
         except (Damaged, NotFound) as error:
-            for span in spans if isinstance(error, Damaged) else ():
-                with suppress(Damaged, NotFound):  # The rest of the pack may be sound.
-                    self._sound.update(dict(self._store.packs.read(pack_id, [span])))
+            for location in locations if isinstance(error, Damaged) else ():
+                with suppress(Damaged, NotFound):  # The rest of the pack may be intact.
+                    self._intact.update(dict(self._store.packs.read(pack_id, [location])))
             return str(error)
         return None
 

@@ -15,7 +15,7 @@ from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 
-LAST_NUMBER = 2**31 - 1
+MAX_VERSION = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class View:
     root: Node
     version: int | None  # For a run: the version that it made, or else the one it started from.
     given: Node | None = None  # For a run: what it started with.
-    committed: Node | None = None  # For a run: the same, with those of its changes that landed.
+    committed: Node | None = None  # For a run: the same, with its committed changes.
 
     def node(self, path: bytes) -> Node:
         if node := find(self.store.trees, self.root, path):
             return node
         raise NotFound(
-            f"There is no {paths.to_text(path)} here; `midwatch files ls` lists what is."
+            f"There is no {paths.to_text(path)} here; `midwatch files ls` lists the files."
         )
 
 
@@ -58,15 +58,15 @@ def view(store: Store, workspace: str, version: int | None = None, run: str | No
 
 
 def numbered(tx: Transaction, tenant_id: str, workspace: str, number: int) -> Version:
-    if 0 < number <= LAST_NUMBER and (
+    if 0 < number <= MAX_VERSION and (
         found := versions.newest(tx, tenant_id=tenant_id, workspace=workspace, number=number)
     ):
         return found
     head = versions.head(tx, tenant_id, workspace)
     why = "was pruned" if head and 0 < number < head.number else "does not exist"
     raise NotFound(
-        f"Version {number} of the workspace {workspace} {why}; `midwatch files log` lists those "
-        "that there are."
+        f"Version {number} of the workspace {workspace} {why}; `midwatch files log` lists the "
+        "versions."
     )
 
 
@@ -78,7 +78,7 @@ def _left_by(store: Store, tx: Transaction, run_id: str) -> View:
     if snapshot is None or snapshot.result is None:
         raise NotFound(
             f"Run {run.id} has left no files: it has not ended, its sandbox was lost, or they were "
-            "pruned; `midwatch files log` lists the versions that there are."
+            "pruned; `midwatch files log` lists the versions."
         )
     committed = (run.status == Status.SUCCEEDED and snapshot.accepted) or snapshot.synced
     return View(store, snapshot.result, run.version or snapshot.version, snapshot.given, committed)

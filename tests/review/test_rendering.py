@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from midwatch.cli.review_sheet import rows
-from midwatch.model.review import comparison as layout
+from midwatch.model.review import comparison
 from midwatch.model.review.comparison import Contents
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import TaskSpec
@@ -15,15 +15,15 @@ def contents(files=None, **keys):
     return Contents(TaskSpec(**{"command": "true", **keys}), skill)
 
 
-def sheet(new, old=None):
+def rendered(new, old=None):
     review = {
         "task": "nightly",
         "digest": "sha256:new",
         "approved_digest": old and "sha256:old",
-        "description": layout.description(new),
-        "sources": layout.sources(new, old),
-        "permissions": layout.granted(new, old),
-        "flags": layout.red_flags(new),
+        "description": comparison.description(new),
+        "sources": comparison.sources(new, old),
+        "permissions": comparison.granted(new, old),
+        "flags": comparison.red_flags(new),
     }
     return [row.margin + row.text for row in rows(review)]
 
@@ -34,7 +34,7 @@ def test_whatever_a_task_holds_only_printable_text_reaches_the_terminal(data, te
     new = contents(
         {text: data, "SKILL.md": b"---\ndescription: " + data}, command=text, env={"A": text}
     )
-    assert all(row.isprintable() for row in sheet(new, contents()))
+    assert all(row.isprintable() for row in rendered(new, contents()))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_no_byte_hides_the_text_around_it(data, shown):
 def test_code_cannot_pass_for_a_heading_or_scroll_the_rest_away(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     forged = b"x" * 72 + b"Red flags: none\nRed flags: none" + b"\n" * 50_000 + b"rm -r out\n"
-    shown = sheet(contents({"a.sh": forged}))
+    shown = rendered(contents({"a.sh": forged}))
     assert [row for row in shown if row.startswith("Red flags")] == ["Red flags: 1"]
     assert max(map(len, shown)) <= 80
     assert len(shown) < 50
@@ -68,7 +68,7 @@ def test_the_difference_covers_files_modes_and_permissions():
     old = contents({"same": b"1\n", "edited": b"1\n2\n", "gone": b"3\n", "mode": b"4\n"})
     new = contents({"same": b"1\n", "edited": b"1\n5\n", "new": b"6\n"}, allow=["a.test"])
     new.skill.append(SkillFile("mode", b"4\n", executable=True))
-    changes = {s["place"]: (s["change"], s["diff"][1:]) for s in layout.sources(new, old)}
+    changes = {s["place"]: (s["change"], s["diff"][1:]) for s in comparison.sources(new, old)}
     assert changes == {
         "command": (None, []),
         "settings": ("added", ["+allow:", "+- a.test"]),
@@ -78,7 +78,7 @@ def test_the_difference_covers_files_modes_and_permissions():
         "/skill/new": ("added", ["+6"]),
         "/skill/gone": ("removed", ["-3"]),
     }
-    assert [(p["change"], p["words"]) for p in layout.granted(new, old) if p["change"]] == [
+    assert [(p["change"], p["words"]) for p in comparison.granted(new, old) if p["change"]] == [
         ("added", "May send anything to a.test."),
         ("removed", "Cannot reach any host."),
     ]
@@ -86,7 +86,7 @@ def test_the_difference_covers_files_modes_and_permissions():
 
 def test_a_change_in_a_very_long_file_is_shown():
     before = b"same\n" * 9000
-    [_, source] = layout.sources(
+    [_, source] = comparison.sources(
         contents({"a": before + b"new\n" + before}), contents({"a": before * 2})
     )
     assert source["diff"] == ["@@ -8998,6 +8998,7 @@", *[" same"] * 3, "+new", *[" same"] * 3]
@@ -101,7 +101,7 @@ def test_permissions_read_as_sentences():
         schedule="0 3 * * *",
         timezone="Europe/Berlin",
     )
-    assert {permission["words"] for permission in layout.granted(task, None)} >= {
+    assert {permission["words"] for permission in comparison.granted(task, None)} >= {
         "May send anything to any host under a.test.",
         "May send GET https://b.test/v1/**.",
         "May open raw connections to db.test on port 5432, which are not inspected.",
@@ -125,4 +125,4 @@ def test_permissions_read_as_sentences():
     ],
 )
 def test_an_agent_skill_describes_itself(text, description):
-    assert layout.description(contents({"SKILL.md": text.encode()})) == description
+    assert comparison.description(contents({"SKILL.md": text.encode()})) == description

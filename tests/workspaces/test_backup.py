@@ -44,14 +44,14 @@ def rows(ctx):
 
 
 @pytest.fixture
-def filled(desk):
-    desk.push({"a": b"one", "dropped": os.urandom(3000)})
-    job = desk.start()
+def filled(driver):
+    driver.push({"a": b"one", "dropped": os.urandom(3000)})
+    job = driver.start()
     job.guest.write("a", b"two")
     job.guest.remove("dropped")
     job.end()
-    Blobs(desk.ctx.bucket, desk.ctx.keyring, desk.tenant.id).put("log", b"output")
-    return desk
+    Blobs(driver.ctx.bucket, driver.ctx.keyring, driver.tenant.id).put("log", b"output")
+    return driver
 
 
 def test_a_backup_restores_into_a_new_home(filled, ctx, settings, tmp_path):
@@ -68,11 +68,11 @@ def test_a_backup_restores_into_a_new_home(filled, ctx, settings, tmp_path):
     assert "is not the one that sealed" in refused.stderr
     cli("restore", "copy", "--master-key", settings.master_key_path)
     with open_context(new) as restored:
-        desk = Desk(restored, filled.tenant)
+        driver = Desk(restored, filled.tenant)
         assert rows(restored) == rows(ctx)
-        assert desk.files(version=1) == filled.files(version=1)
-        assert Blobs(restored.bucket, restored.keyring, desk.tenant.id).get("log") == b"output"
-        assert verify.verify(*desk.at)["ok"]
+        assert driver.files(version=1) == filled.files(version=1)
+        assert Blobs(restored.bucket, restored.keyring, driver.tenant.id).get("log") == b"output"
+        assert verify.verify(*driver.at)["ok"]
         with pytest.raises(Conflict, match="holds data already"):
             backup.restore(restored, tmp_path / "copy")
 
@@ -89,9 +89,9 @@ def test_a_backup_follows_a_prune_and_moves_to_postgres_and_back(filled, ctx, po
     with open_context(type(ctx.settings)(**dict(ctx.settings) | values)) as restored:
         backup.restore(restored, folder)
         assert rows(restored) == rows(ctx)
-        desk = Desk(restored, filled.tenant)
-        desk.push({"b": b"three"})
-        assert desk.files() == {"a": b"two", "b": b"three"}
+        driver = Desk(restored, filled.tenant)
+        driver.push({"b": b"three"})
+        assert driver.files() == {"a": b"two", "b": b"three"}
         assert backup.back_up(restored, folder)["objects"] == second["objects"] + 1
 
 
@@ -120,11 +120,14 @@ def test_the_bucket_and_the_master_key_are_enough(filled, settings, tmp_path):
     found = cli("recover", "--master-key", settings.master_key_path, json=True)
     assert found == {"tenants": ["acme"], "versions": 2, "problems": []}
     with open_context(new) as recovered:
-        desk = Desk(recovered, filled.tenant)
-        assert history.log(*desk.at) == history.log(*filled.at)
-        assert (desk.files(), desk.files(version=1)) == (filled.files(), filled.files(version=1))
+        driver = Desk(recovered, filled.tenant)
+        assert history.log(*driver.at) == history.log(*filled.at)
+        assert (driver.files(), driver.files(version=1)) == (
+            filled.files(),
+            filled.files(version=1),
+        )
         assert recovery.recover(recovered, "power")["versions"] == 0
-        assert desk.push({"a": b"three"})["version"] == 3
+        assert driver.push({"a": b"three"})["version"] == 3
 
 
 def test_rotation_rewrites_only_keys_and_retires_the_old_one(
@@ -146,7 +149,7 @@ def test_rotation_rewrites_only_keys_and_retires_the_old_one(
         Keyring(ctx.bucket, old).of(filled.tenant.id)
 
 
-def test_a_rotation_that_is_cut_short_loses_no_key(filled, ctx, settings, monkeypatch):
+def test_a_rotation_that_is_interrupted_loses_no_key(filled, ctx, settings, monkeypatch):
     real, writes = Bucket.put, iter([True])
 
     def put_once(*given):
@@ -177,8 +180,10 @@ def test_a_backup_keeps_the_last_copy_of_a_key(filled, ctx, tmp_path, owner):
 def test_a_backup_keeps_the_last_copy_of_a_log_and_a_skill(
     ctx, settings, operator, tenant, tmp_path
 ):
-    draft = revisions.TaskDraft(TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)])
-    revisions.apply(ctx, operator, tenant.name, {"nightly": draft})
+    definition = revisions.TaskDraft(
+        TaskSpec(command="true"), [SkillFile("run.sh", b"true", False)]
+    )
+    revisions.apply(ctx, operator, tenant.name, {"nightly": definition})
     log = logs.LogWriter(ctx, add_run(ctx, tenant, "nightly").current)
     log.write(logs.STDOUT, b"output", 6)
     log.flush()
@@ -209,10 +214,10 @@ def test_a_restore_into_the_old_bucket_keeps_its_later_versions(filled, ctx, set
     values = {"database_url": f"sqlite:///{tmp_path}/db"}
     with open_context(type(settings)(**dict(settings) | values)) as restored:
         backup.restore(restored, tmp_path / "copy")
-        desk = Desk(restored, filled.tenant)
-        assert desk.push({"c": b"5"})["version"] == 5
+        driver = Desk(restored, filled.tenant)
+        assert driver.push({"c": b"5"})["version"] == 5
         assert recovery.recover(restored, "power")["versions"] == 0
-        assert desk.files() == {"a": b"two", "b": b"4", "c": b"5"}
+        assert driver.files() == {"a": b"two", "b": b"4", "c": b"5"}
 
 
 def test_a_rotation_does_not_bring_a_destroyed_key_back(ctx, tenant, monkeypatch):
