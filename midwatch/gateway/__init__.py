@@ -1,1 +1,1 @@
-"""The only way out of a sandbox."""
+"""The egress proxy, which is a sandbox's only route to the network."""

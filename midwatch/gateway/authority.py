@@ -1,4 +1,4 @@
-"""The certificate authority that sandboxes trust, with which the gateway ends their TLS."""
+"""The certificate authority that sandboxes trust, which lets the gateway terminate TLS."""
 
 import os
 import ssl
@@ -31,33 +31,33 @@ _USES = (
 
 
 class Authority:
-    """Its key follows from the seed, so a restarted worker is trusted and nothing is stored."""
+    """The key is derived from the seed, so it needs no storage and survives a worker restart."""
 
     def __init__(self, seed: bytes) -> None:
         # 31 bytes are always less than the order of the curve.
         self._key = ec.derive_private_key(int.from_bytes(seed[:31]) + 1, ec.SECP256R1())
         self._leaf_key = ec.generate_private_key(ec.SECP256R1())
-        self._asked_for: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+        self._server_names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
         self._contexts = lru_cache(maxsize=512)(self._new_context)
         root = (
-            self._draft(_NAME, self._key, days=3650)
+            self._builder(_NAME, self._key, days=3650)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(_usage("key_cert_sign", "crl_sign"), critical=True)
         )
         self.pem = root.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
 
     def context(self, host: str) -> ssl.SSLContext:
-        """For a server that stands in for this host."""
+        """A server-side TLS context with a certificate for this host."""
         return self._contexts(host, datetime.now(UTC).date())
 
-    def asked_for(self, connection: object) -> str | None:
-        """The name that a client gave in its handshake."""
-        return self._asked_for.get(connection)
+    def server_name(self, connection: object) -> str | None:
+        """The SNI name that the client sent in its handshake."""
+        return self._server_names.get(connection)
 
     def _new_context(self, host: str, _day: object) -> ssl.SSLContext:
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         leaf = (
-            self._draft(_LEAF_NAME, self._leaf_key, days=30)
+            self._builder(_LEAF_NAME, self._leaf_key, days=30)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(_usage("digital_signature"), critical=True)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
@@ -70,14 +70,14 @@ class Authority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        context.sni_callback = self._on_name
-        # OpenSSL reads a key only from a path, and this one leads to no disk.
+        context.sni_callback = self._on_sni
+        # OpenSSL reads a key only from a path. A memfd has a path but never touches the disk.
         with open(os.memfd_create("leaf"), "wb", buffering=0) as file:
             file.write(key + leaf.public_bytes(_PEM))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context
 
-    def _on_name(
+    def _on_sni(
         self, connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _context: object
     ) -> int | None:
         """Even a wrong name gets its certificate, so that the client can read why it is refused."""
@@ -86,11 +86,11 @@ class Authority:
                 host = normal_host(name)
             except Invalid:
                 return ssl.ALERT_DESCRIPTION_UNRECOGNIZED_NAME
-            self._asked_for[connection] = host
+            self._server_names[connection] = host
             connection.context = self.context(host)
         return None
 
-    def _draft(
+    def _builder(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, days: int
     ) -> x509.CertificateBuilder:
         now = datetime.now(UTC)

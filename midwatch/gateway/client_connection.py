@@ -6,49 +6,49 @@ import time
 from collections.abc import Callable
 
 from midwatch.gateway.decision_log import Flow
-from midwatch.gateway.dialling import Streams
-from midwatch.gateway.messages import PIECE, Refusal
+from midwatch.gateway.dialer import Streams
+from midwatch.gateway.messages import PIECE_SIZE, Refusal
 from midwatch.gateway.session import AttemptSession
 
 
 class ClientConnection:
-    """The door looks at each of these in turn, and cuts those that are overdue or withdrawn."""
+    """The listener checks each one periodically, and cancels it if timed out or now denied."""
 
     def __init__(self) -> None:
         self.task: asyncio.Task[None] | None = None
         self.writer: asyncio.StreamWriter | None = None
-        self.flow: Flow | None = None  # Set while something that was allowed is under way.
-        self.streaming = False  # A reply is being passed on, for which the job may stop waiting.
+        self.flow: Flow | None = None  # Set while an allowed request or tunnel is in progress.
+        self.streaming = False  # A reply is being relayed, and the job may disconnect meanwhile.
         self.deadline = math.inf
-        self.cut_for: Refusal | None = None
+        self.cancel_reason: Refusal | None = None
 
-    def allow(self, seconds: float) -> None:
+    def set_timeout(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
 
-    def cut(self, why: Refusal | None = None) -> None:
+    def cancel(self, reason: Refusal | None = None) -> None:
         if self.task and not self.task.cancelling():
-            self.cut_for = why
+            self.cancel_reason = reason
             self.task.cancel()
 
 
 async def splice(
-    post: AttemptSession,
-    link: ClientConnection,
+    session: AttemptSession,
+    client: ClientConnection,
     job: Streams,
     server: Streams,
     scrub: Callable[[bytes], bytes] | None = None,
 ) -> None:
     """Copy both ways until both have ended, or either fails."""
-    flow = link.flow
+    flow = client.flow
     assert flow is not None
 
     async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         outward = writer is server[1]
-        while data := await reader.read(PIECE):
-            link.allow(post.limits.idle_seconds)
+        while data := await reader.read(PIECE_SIZE):
+            client.set_timeout(session.limits.idle_seconds)
             if outward:
-                await post.permit.confirm(flow)
-            post.journal.count(*((len(data), 0) if outward else (0, len(data))))
+                await session.live_policy.confirm(flow)
+            session.decisions.count(*((len(data), 0) if outward else (0, len(data))))
             write(writer, scrub(data) if scrub and not outward else data)
             await writer.drain()
         if writer.can_write_eof() and not writer.is_closing():

@@ -6,15 +6,15 @@ from functools import lru_cache
 from typing import Any
 
 from midwatch.gateway.messages import Refusal
-from midwatch.gateway.tokens import MARK
-from midwatch.model.network.egress_log import ENTRIES, MAX_KINDS, OTHERS, Batch, DenialKind
+from midwatch.gateway.tokens import MARKER
+from midwatch.model.network.egress_log import MAX_ENTRIES, MAX_KINDS, OTHERS, Batch, DenialKind
 from midwatch.model.network.policy import PolicyDecision
 from midwatch.model.network.rules import Call, Rule
 from midwatch.model.secrets.leaks import Detector
 from midwatch.model.text.escape import visible
 from midwatch.telemetry import metrics
 
-_LONGEST = 300
+_MAX_LENGTH = 300
 _WITHHELD = "[withheld]"
 
 
@@ -25,19 +25,21 @@ class Flow:
     call: Call
     secrets: set[str] = field(default_factory=set)
     in_body: tuple[Rule, ...] = ()
-    verdict: PolicyDecision | None = None
-    grounds: object = None  # What the verdict rests on. While that is the same, so is the verdict.
+    decision: PolicyDecision | None = None
+    decision_inputs: object = None  # The decision is reused until these change.
     gate: str | None = None  # The kind of gate that it passed.
-    remedy: str | None = None
-    left_at: float | None = None  # When it was cleared to go out, on the monotonic clock.
-    narrows: frozenset[int] = frozenset()  # The subsets that it set off, which do not stop it.
-    noted: bool = False
+    suggested_rule: str | None = None
+    sent_at: float | None = None  # When it was authorized to be sent (monotonic clock).
+    narrows: frozenset[int] = frozenset()  # `narrow` entries that it triggered and is exempt from.
+    recorded: bool = False
 
 
 class DecisionLog:
     def __init__(self, detector: Detector, entries: dict[str, int]) -> None:
-        """`entries` says how many of each outcome the run has in the audit trail already."""
-        self._taints = lru_cache(maxsize=256)(lambda text: MARK in text or detector.taints(text))
+        """`entries` counts the run's existing audit log entries, by outcome."""
+        self._is_sensitive = lru_cache(maxsize=256)(
+            lambda text: MARKER in text or detector.is_sensitive(text)
+        )
         self._entries = Counter(entries)
         self._batch = Batch()
 
@@ -49,17 +51,21 @@ class DecisionLog:
         self._batch.sent += sent
         self._batch.received += received
 
-    def note(self, flow: Flow, status: int | None, refusal: Refusal | None = None) -> None:
+    def record(self, flow: Flow, status: int | None, refusal: Refusal | None = None) -> None:
         """Record how a flow was decided, once."""
-        if flow.noted:
+        if flow.recorded:
             return
-        flow.noted = True
+        flow.recorded = True
         batch = self._batch
         if refusal and is_denial(refusal):
             outcome = "denied"
             batch.denied += 1
             metrics.DENIALS.labels(refusal.reason).inc()
-            allow = flow.remedy if flow.remedy and self.safe(flow.remedy) == flow.remedy else None
+            allow = (
+                flow.suggested_rule
+                if flow.suggested_rule and self.safe(flow.suggested_rule) == flow.suggested_rule
+                else None
+            )
             kind = DenialKind(self.label(flow.call), refusal.reason, allow)
             if kind not in batch.denials and len(batch.denials) >= MAX_KINDS:
                 kind = DenialKind(OTHERS, refusal.reason, None)
@@ -67,16 +73,16 @@ class DecisionLog:
         else:
             outcome = "allowed"
             batch.allowed += 1
-        if self._entries[outcome] < ENTRIES[outcome]:
+        if self._entries[outcome] < MAX_ENTRIES[outcome]:
             self._entries[outcome] += 1
             batch.entries.append(self._entry(flow, outcome, status, refusal))
             return
-        line = f"{outcome}: {self._origin(flow.call)}"
+        key = f"{outcome}: {self._origin(flow.call)}"
         if flow.secrets:
-            line += f" with {', '.join(sorted(flow.secrets))}"
-        if line not in batch.summary and len(batch.summary) >= MAX_KINDS:
-            line = f"{outcome}: {OTHERS}"
-        batch.summary[line] += 1
+            key += f" with {', '.join(sorted(flow.secrets))}"
+        if key not in batch.summary and len(batch.summary) >= MAX_KINDS:
+            key = f"{outcome}: {OTHERS}"
+        batch.summary[key] += 1
 
     def label(self, call: Call) -> str:
         """Method, host and path. Never the query, where keys and signatures tend to be."""
@@ -84,10 +90,10 @@ class DecisionLog:
         return self._origin(call) + self.safe(path)
 
     def safe(self, text: str) -> str:
-        """Text of the job's own, fit to be stored and shown."""
-        if self._taints(text[: 2 * _LONGEST]):
+        """Make text from the job safe to store and show: withhold, truncate and escape."""
+        if self._is_sensitive(text[: 2 * _MAX_LENGTH]):
             return ("/" if text.startswith("/") else "") + _WITHHELD
-        return visible(text if len(text) <= _LONGEST else f"{text[:_LONGEST]}...")
+        return visible(text if len(text) <= _MAX_LENGTH else f"{text[:_MAX_LENGTH]}...")
 
     def _origin(self, call: Call) -> str:
         return f"{','.join(sorted(call.methods))} {self.safe(str(call.destination))}".lstrip()
@@ -100,7 +106,7 @@ class DecisionLog:
             "decision": outcome,
             "status": status,
             "reason": refusal and refusal.reason,
-            "rule": flow.verdict and flow.verdict.rule,
+            "rule": flow.decision and flow.decision.rule,
             "gate": flow.gate,
             "secrets": sorted(flow.secrets),
         }
@@ -108,5 +114,5 @@ class DecisionLog:
 
 
 def is_denial(refusal: Refusal) -> bool:
-    """The others tell of a failure on the way, after the request was allowed."""
+    """A 5xx refusal is not a denial: it reports a failure after the request was allowed."""
     return refusal.status < 500

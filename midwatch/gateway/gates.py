@@ -2,41 +2,43 @@
 
 import asyncio
 import re
-import threading
 from collections.abc import Hashable
-from concurrent.futures import Future
+from functools import partial
 from typing import Literal
 
 from midwatch.gateway.decision_log import DecisionLog, Flow
-from midwatch.gateway.live_policy import GatewayStore, unrecorded
+from midwatch.gateway.live_policy import GatewayStore, refusal_for
 from midwatch.gateway.messages import Refusal, Response
 from midwatch.model.errors import MidwatchError
 from midwatch.model.task import Policy
+from midwatch.threads import in_thread
 
-_DELICATE = re.compile("sig|token|key|secret|pass|auth|code|cred", re.IGNORECASE)
+_SENSITIVE_NAME = re.compile("sig|token|key|secret|pass|auth|code|cred", re.IGNORECASE)
 _LONG_VALUE = 40
 
 
 def shown_query(query: str) -> str:
-    """The person must see `?id=7`, but a gate is stored, and so must not hold a signature."""
+    """Hide credentials in a query. The reviewer must see `?id=7`, but the gate is stored."""
     return "&".join(map(_shown_parameter, query.split("&")))
 
 
 def _shown_parameter(parameter: str) -> str:
     name, equals, value = parameter.partition("=")
     # A value may itself be an address with a query.
-    if equals and (len(value) >= _LONG_VALUE or _DELICATE.search(parameter.rpartition("=")[0])):
+    if equals and (
+        len(value) >= _LONG_VALUE or _SENSITIVE_NAME.search(parameter.rpartition("=")[0])
+    ):
         return f"{name}=..."
     return parameter
 
 
 class Gates:
-    def __init__(self, install: Policy, keeper: GatewayStore, journal: DecisionLog) -> None:
-        self.turn = asyncio.Lock()  # One question at a time.
-        self.kept: dict[Hashable, Response] = {}  # Replies for clients that stopped waiting.
+    def __init__(self, install: Policy, store: GatewayStore, decisions: DecisionLog) -> None:
+        self.lock = asyncio.Lock()  # One open gate at a time.
+        self.saved_replies: dict[Hashable, Response] = {}  # For the retry after a client timeout.
         self._install = install
-        self._keeper = keeper
-        self._journal = journal
+        self._store = store
+        self._decisions = decisions
 
     @property
     def watches_installs(self) -> bool:
@@ -45,9 +47,9 @@ class Gates:
     async def pass_install(self, flow: Flow) -> None:
         """One answer covers the attempt, as one install is hundreds of requests."""
         if self._install == "ask":
-            async with self.turn:
+            async with self.lock:
                 if self._install == "ask":
-                    allowed = await self._ask("install", self._journal.label(flow.call))
+                    allowed = await self._ask("install", self._decisions.label(flow.call))
                     self._install = "allow" if allowed else "deny"
         flow.gate = "install"
         if self._install == "deny":
@@ -59,29 +61,19 @@ class Gates:
             )
 
     async def pass_request(self, flow: Flow, query: bytes = b"") -> None:
-        """Call it while holding `turn`."""
-        detail = self._journal.label(flow.call)
+        """The caller must hold `lock`."""
+        detail = self._decisions.label(flow.call)
         if query:
-            detail += "?" + self._journal.safe(shown_query(query.decode("latin-1")))
+            detail += "?" + self._decisions.safe(shown_query(query.decode("latin-1")))
         if flow.in_body:
             detail += f", whose body matches {flow.in_body[0].body.pattern.decode()}"
         flow.gate = "request"
         if not await self._ask("request", detail):
-            raise Refusal(403, "gate_denied", "This request had to be approved, and was not.")
+            raise Refusal(403, "gate_denied", "This request needs approval, which was not given.")
 
     async def _ask(self, kind: Literal["request", "install"], detail: str) -> bool:
-        answer: Future[bool] = Future()
-        answer.set_running_or_notify_cancel()
-
-        def wait() -> None:
-            try:
-                answer.set_result(self._keeper.pass_gate(kind, detail))
-            except Exception as error:
-                answer.set_exception(error)
-
-        # Hours may pass. A thread from a pool would be missed there, and hold up the worker's exit.
-        threading.Thread(target=wait, name="gate", daemon=True).start()
+        answer = in_thread(partial(self._store.pass_gate, kind, detail))  # It may take hours.
         try:
             return await asyncio.wrap_future(answer)
         except MidwatchError as error:
-            raise unrecorded(error) from None
+            raise refusal_for(error) from None

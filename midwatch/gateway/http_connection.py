@@ -1,4 +1,4 @@
-"""HTTP with the job, request after request on one connection."""
+"""Serves the HTTP requests on one connection from the job."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from midwatch.gateway import wire
 from midwatch.gateway.client_connection import ClientConnection, splice, write
 from midwatch.gateway.decision_log import Flow
-from midwatch.gateway.dialling import Streams
+from midwatch.gateway.dialer import Streams
 from midwatch.gateway.messages import Body, Destination, Refusal, Response
 from midwatch.gateway.request_handler import RequestHandler
 from midwatch.gateway.requests import call_of, check_head, malformed, reply_to
@@ -22,79 +22,88 @@ _DRAIN_SECONDS = 30
 
 class HttpConnection:
     def __init__(
-        self, post: AttemptSession, link: ClientConnection, job: Streams, destination: Destination
+        self,
+        session: AttemptSession,
+        client: ClientConnection,
+        job: Streams,
+        destination: Destination,
     ) -> None:
-        self._post, self._link, self._destination = post, link, destination
+        self._session, self._client, self._destination = session, client, destination
         self._reader, self._writer = job
         self._incoming = wire.Incoming(self._reader, requests=True)
         tls = self._writer.get_extra_info("ssl_object")
-        self._tls_name = post.authority.asked_for(tls) if tls else None
+        self._tls_name = session.authority.server_name(tls) if tls else None
         self._awaits_continue = self._replied = False
 
     async def run(self, refusal: Refusal | None) -> None:
         """Serve requests until either side is done. With a refusal, that is the only answer."""
         while True:
-            self._link.allow(self._post.limits.head_seconds)
+            self._client.set_timeout(self._session.limits.head_seconds)
             if self._incoming.pending:
-                await asyncio.sleep(0)  # A pipeline of requests must not keep the loop to itself.
+                await asyncio.sleep(0)  # Pipelined requests must not starve the event loop.
             try:
                 head = await self._incoming.head()
             except wire.Malformed as error:
-                await self._post.refuse(Flow(Call(self._destination)), malformed(error))
+                await self._session.refuse(Flow(Call(self._destination)), malformed(error))
                 await self._reply(None, reply_to(malformed(error), None), keep=False)
                 return
             if not await self._serve(head, refusal):
                 return
 
     async def _serve(self, head: wire.Head, refused: Refusal | None) -> bool:
-        """Answer one request, and tell whether another may follow."""
-        post, link = self._post, self._link
+        """Answer one request, and return whether to keep the connection open."""
+        session, client = self._session, self._client
         flow = Flow(call_of(head, self._destination))
-        passage = RequestHandler(post, link, head, flow)
+        handler = RequestHandler(session, client, head, flow)
         self._awaits_continue = head.fields.get(b"expect", b"").lower() == b"100-continue"
         self._replied = False
-        link.allow(post.limits.idle_seconds)
+        client.set_timeout(session.limits.idle_seconds)
         try:
             if refused:
                 raise refused
-            await post.prepare()
+            await session.prepare()
             check_head(head, self._destination, self._tls_name)
-            await passage.admit()
-            response = await passage.travel(await self._body(head), self._gone)
+            await handler.check_policy()
+            response = await handler.forward(await self._body(head), self._disconnected)
             try:
-                post.journal.note(flow, response.status)
+                session.decisions.record(flow, response.status)
                 keep = await self._reply(head, response, keep=head.keep_alive)
-                if response.status == 101 and passage.line:
-                    await self._websocket(passage.line)
+                if response.status == 101 and handler.upstream:
+                    await self._websocket(handler.upstream)
             except BaseException:
-                self._writer.transport.abort()  # Now, as closing may wait for the meter.
+                self._writer.transport.abort()  # Abort first: `aclose` may wait for the meter.
                 raise
             finally:
-                link.flow, link.streaming = None, False
+                client.flow, client.streaming = None, False
                 await response.aclose()
         except Refusal as refusal:
-            link.flow = None
-            await post.refuse(flow, refusal)
+            client.flow = None
+            await session.refuse(flow, refusal)
             if self._replied:
                 raise ConnectionAbortedError from None
             keep = head.keep_alive and not refused and refusal.reason != "malformed"
             keep = await self._reply(head, reply_to(refusal, head), keep=keep)
         except asyncio.CancelledError:
-            if link.task and link.cut_for and not self._replied and not link.task.uncancel():
-                link.allow(1)
-                post.journal.note(flow, link.cut_for.status, link.cut_for)
-                await self._reply(head, reply_to(link.cut_for, head), keep=False)
+            if (
+                client.task
+                and client.cancel_reason
+                and not self._replied
+                and not client.task.uncancel()
+            ):
+                client.set_timeout(1)
+                session.decisions.record(flow, client.cancel_reason.status, client.cancel_reason)
+                await self._reply(head, reply_to(client.cancel_reason, head), keep=False)
                 return False
             raise
         finally:
-            link.flow = None
-            passage.close()
-            if flow.left_at:
-                post.journal.note(flow, None)
+            client.flow = None
+            handler.close()
+            if flow.sent_at:
+                session.decisions.record(flow, None)
         await self._drain()
         return keep
 
-    def _gone(self) -> bool:
+    def _disconnected(self) -> bool:
         return self._writer.is_closing() or self._reader.at_eof()
 
     async def _body(self, head: wire.Head) -> Body:
@@ -105,7 +114,7 @@ class HttpConnection:
         if whole is not None:
             return Body(whole)
         first = bytearray()
-        checked = self._post.permit.policy.checks_leaks(self._destination.host)
+        checked = self._session.live_policy.policy.checks_leaks(self._destination.host)
         if checked or (head.length is not None and head.length <= _READ_FIRST):
             while len(first) <= _READ_FIRST and (piece := await self._piece()):
                 first += piece
@@ -118,11 +127,11 @@ class HttpConnection:
         while piece:
             yield piece
             piece = await self._piece()
-            if flow := self._link.flow:
-                await self._post.permit.confirm(flow)
+            if flow := self._client.flow:
+                await self._session.live_policy.confirm(flow)
 
     async def _piece(self) -> bytes:
-        self._link.allow(self._post.limits.idle_seconds)
+        self._client.set_timeout(self._session.limits.idle_seconds)
         try:
             return await self._incoming.piece()
         except wire.Malformed as error:
@@ -136,29 +145,29 @@ class HttpConnection:
         chunked = not bare and body.length is None and not old
         if bare:
             stated = response.header(b"content-length")
-            own = b"Content-Length: %b\r\n" % stated if stated else b""
+            hop_headers = b"Content-Length: %b\r\n" % stated if stated else b""
         else:
-            own = wire.framing(body.length) if chunked or body.length is not None else b""
-        # After a refused handshake or an unanswered `Expect`, it is unclear what comes next.
+            hop_headers = wire.framing(body.length) if chunked or body.length is not None else b""
+        # After a refused handshake or an unanswered `Expect`, the next bytes are ambiguous.
         keep = keep and not (old or self._awaits_continue or (head and head.websocket))
         if response.status == 101:
-            own = UPGRADE
+            hop_headers = UPGRADE
         elif not keep:
-            own += b"Connection: close\r\n"
+            hop_headers += b"Connection: close\r\n"
         line = b"HTTP/1.1 %d %b" % (response.status, response.phrase)
-        start = wire.write_head(line, response.headers, own)
-        self._replied = self._link.streaming = True
+        start = wire.write_head(line, response.headers, hop_headers)
+        self._replied = self._client.streaming = True
         write(self._writer, start if bare else start + (body.whole or b""))
         if not bare and body.whole is None:
             await self._stream(body, chunked)
         await self._writer.drain()
-        self._link.streaming = False
+        self._client.streaming = False
         return keep
 
     async def _stream(self, body: Body, chunked: bool) -> None:
         async for piece in body:
             if piece:
-                self._link.allow(self._post.limits.idle_seconds)
+                self._client.set_timeout(self._session.limits.idle_seconds)
                 write(self._writer, wire.chunk(piece) if chunked else piece)
                 await self._writer.drain()
         if chunked:
@@ -167,17 +176,17 @@ class HttpConnection:
     async def _drain(self) -> None:
         """Read what is left of a body. Most clients see a reply only once they have sent it all."""
         if self._incoming.in_body and not self._awaits_continue:
-            self._link.allow(_DRAIN_SECONDS)
+            self._client.set_timeout(_DRAIN_SECONDS)
             try:
                 while await self._incoming.piece():
                     pass
             except wire.Malformed:
                 raise EOFError from None
 
-    async def _websocket(self, line: UpstreamConnection) -> None:
-        scrub = self._post.credentials.frame_filter(self._destination)
-        early = line.incoming.leftover
+    async def _websocket(self, upstream: UpstreamConnection) -> None:
+        scrub = self._session.credentials.frame_filter(self._destination)
+        early = upstream.incoming.leftover
         write(self._writer, scrub(early) if scrub else early)
-        write(line.writer, self._incoming.leftover)
-        job, server = (self._reader, self._writer), (line.reader, line.writer)
-        await splice(self._post, self._link, job, server, scrub)
+        write(upstream.writer, self._incoming.leftover)
+        job, server = (self._reader, self._writer), (upstream.reader, upstream.writer)
+        await splice(self._session, self._client, job, server, scrub)

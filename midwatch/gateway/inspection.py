@@ -1,4 +1,4 @@
-"""Looking into a request before it leaves: for leaks, and for the patterns of body rules."""
+"""Inspects a request before it is sent: for leaks, and for the patterns of body rules."""
 
 import asyncio
 from collections import deque
@@ -9,14 +9,20 @@ from typing import TypeVar
 from midwatch.gateway.credentials.decoding import decoded
 from midwatch.gateway.messages import Body, Refusal, Request
 from midwatch.model.network.rules import Rule
-from midwatch.model.secrets.leaks import FREE_TO_UNPACK, GREATEST_RATIO, Detector, Scan, spellings
+from midwatch.model.secrets.leaks import (
+    BASE_UNPACK_BYTES,
+    MAX_UNPACK_RATIO,
+    Detector,
+    Scan,
+    spellings,
+)
 from midwatch.model.units import KiB, MiB, format_size
 
 T = TypeVar("T")
 
-_QUICK = 16 * KiB  # More than this is looked at off the loop, which serves other sandboxes too.
+_MAX_INLINE_SCAN = 16 * KiB  # Larger data is scanned in a thread, off the shared event loop.
 _HELD_BACK = 64 * KiB
-_LARGEST_MATCHED = 8 * MiB
+_MAX_MATCHED_BODY = 8 * MiB
 
 
 class Inspector:
@@ -29,15 +35,13 @@ class Inspector:
         """Refuse a request that carries a secret. A streamed body is checked as it is sent."""
         body = request.body
         head = b"\0".join([request.target, *[value for _, value in request.headers]])
-        await self._look(b"%b\0%b" % (head, body.whole or b""))
+        await self._scan(b"%b\0%b" % (head, body.whole or b""))
         if layers:
-            most = FREE_TO_UNPACK + GREATEST_RATIO * await body.spool()
+            limit = BASE_UNPACK_BYTES + MAX_UNPACK_RATIO * await body.spool()
             try:
-                await self._feed_all(_unpacked(body, layers), most)
-            except _Unreadable:
-                await self._feed_all(
-                    aiter(body), most
-                )  # Snappy, say. Its literals are there to see.
+                await self._feed_all(_unpacked(body, layers), limit)
+            except _Unreadable:  # An unknown encoding, such as Snappy, may still have literals.
+                await self._feed_all(aiter(body), limit)
         elif body.whole is None:
             request.body = Body(self._checked(body), body.length)
             request.body.reserve = body.reserve
@@ -45,19 +49,19 @@ class Inspector:
     async def matching(
         self, body: Body, layers: list[bytes], rules: Sequence[Rule]
     ) -> tuple[Rule, ...]:
-        """Those of the rules whose pattern is in the body, however that is spelled."""
-        if (body.length or 0) > _LARGEST_MATCHED or await body.spool() > _LARGEST_MATCHED:
+        """The rules whose pattern occurs in the body, in any supported encoding."""
+        if (body.length or 0) > _MAX_MATCHED_BODY or await body.spool() > _MAX_MATCHED_BODY:
             raise _too_large(rules[0])
         async with self._matching:
             content = bytearray()
             async for piece in _unpacked(body, layers):
                 content += piece
-                if len(content) > _LARGEST_MATCHED:
+                if len(content) > _MAX_MATCHED_BODY:
                     raise _too_large(rules[0])
-            return await self._apart(lambda: _matching(bytes(content), rules))
+            return await self._in_pool(lambda: _matching(bytes(content), rules))
 
     async def _checked(self, body: Body) -> AsyncIterator[bytes]:
-        """Each piece goes on only when a secret that begins in it would have been seen."""
+        """Hold back each piece until a secret that starts in it would have been detected."""
         scan, size = Scan(self._detector), 0
         held: deque[bytes] = deque()
         async for piece in body:
@@ -69,27 +73,27 @@ class Inspector:
                 yield held.popleft()
         yield b"".join(held)
 
-    async def _look(self, data: bytes) -> None:
-        if len(data) <= _QUICK:
-            found, packed = self._detector.glance(data)
+    async def _scan(self, data: bytes) -> None:
+        if len(data) <= _MAX_INLINE_SCAN:
+            found, packed = self._detector.quick_scan(data)
             if found:
                 raise _leak(found)
             if not packed:
                 return
         await self._feed(Scan(self._detector), data)
 
-    async def _feed_all(self, pieces: AsyncIterator[bytes], most: int) -> None:
+    async def _feed_all(self, pieces: AsyncIterator[bytes], limit: int) -> None:
         scan = Scan(self._detector)
         async for piece in pieces:
             await self._feed(scan, piece)
-            if (most := most - len(piece)) < 0:
+            if (limit := limit - len(piece)) < 0:
                 return
 
     async def _feed(self, scan: Scan, piece: bytes) -> None:
-        if found := await self._apart(lambda: scan.feed(piece)):
+        if found := await self._in_pool(lambda: scan.feed(piece)):
             raise _leak(found)
 
-    async def _apart(self, work: Callable[[], T]) -> T:
+    async def _in_pool(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
@@ -118,7 +122,7 @@ def _too_large(rule: Rule) -> Refusal:
     return Refusal(
         403,
         "too_large",
-        f"A body over {format_size(_LARGEST_MATCHED)} cannot be checked against the rule "
+        f"A body over {format_size(_MAX_MATCHED_BODY)} cannot be checked against the rule "
         f"{rule.text}; send less at a time.",
     )
 

@@ -16,12 +16,12 @@ __all__ = ["Body", "Destination", "Headers", "Refusal", "Request", "Response", "
 # In the order and the case in which they were sent.
 Headers = list[tuple[bytes, bytes]]
 
-PIECE = 256 * KiB
-_LARGEST_SPOOL = 5 * GiB  # S3's own limit for one PUT.
+PIECE_SIZE = 256 * KiB
+_MAX_SPOOL_SIZE = 5 * GiB  # S3's own limit for one PUT.
 
 
 class Refusal(Exception):
-    """The gateway answers by itself. The job reads `message`, and the audit trail `reason`."""
+    """An error reply from the gateway itself. The job gets `message`; the audit log, `reason`."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
@@ -42,7 +42,7 @@ class Body:
     def __init__(self, source: bytes | AsyncIterator[bytes] = b"", length: int | None = None):
         self.whole = source if isinstance(source, bytes) else None  # Set if it is all in memory.
         self.length = len(source) if isinstance(source, bytes) else length
-        self.reserve: Callable[[int], None] | None = None  # Asked before each write to disk.
+        self.reserve: Callable[[int], None] | None = None  # Called before each disk write.
         self._source = None if isinstance(source, bytes) else source
         self._file: IO[bytes] | None = None
 
@@ -50,14 +50,14 @@ class Body:
         return self._source or self._replay()
 
     async def spool(self) -> int:
-        """Take all of it in, onto a nameless file if it is large, and tell its length."""
+        """Buffer the whole body, in a temporary file if it is large, and return its length."""
         if self._source is not None:
             held = bytearray()
             self.length = 0
             async for piece in self._source:
                 held += piece
                 self.length += len(piece)
-                if len(held) > PIECE:
+                if len(held) > PIECE_SIZE:
                     await self._spill(held)
             if self._file:
                 await self._spill(held)
@@ -77,8 +77,8 @@ class Body:
             self._file.close()
 
     async def _spill(self, held: bytearray) -> None:
-        if (self.length or 0) > _LARGEST_SPOOL:
-            limit = format_size(_LARGEST_SPOOL)
+        if (self.length or 0) > _MAX_SPOOL_SIZE:
+            limit = format_size(_MAX_SPOOL_SIZE)
             raise Refusal(413, "too_large", f"This body is over {limit}; send it in parts.")
         if self.reserve:
             self.reserve(len(held))
@@ -91,8 +91,8 @@ class Body:
         if self.whole:
             yield self.whole
         elif self._file:
-            for offset in range(0, self.length or 0, PIECE):
-                yield await asyncio.to_thread(os.pread, self._file.fileno(), PIECE, offset)
+            for offset in range(0, self.length or 0, PIECE_SIZE):
+                yield await asyncio.to_thread(os.pread, self._file.fileno(), PIECE_SIZE, offset)
 
 
 class _Message:
@@ -117,7 +117,7 @@ class Request(_Message):
     headers: Headers
     body: Body = field(default_factory=Body)
     path: str = "/"  # As the rules saw it: decoded, and without dot segments.
-    secrets_used: set[str] = field(default_factory=set)  # Names, for the audit trail.
+    secrets_used: set[str] = field(default_factory=set)  # Names, for the audit log.
 
 
 async def _nothing() -> None:
@@ -126,7 +126,7 @@ async def _nothing() -> None:
 
 @dataclass(slots=True)
 class Response(_Message):
-    """Whoever gets one calls `aclose`, however much of the body was read."""
+    """The receiver must call `aclose`, whether or not it read the body."""
 
     status: int
     headers: Headers

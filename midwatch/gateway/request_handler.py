@@ -1,4 +1,4 @@
-"""One request's way out: rules, leak check, gates, credentials, and at last the server."""
+"""Takes one request through the rules, leak check, gates and credentials to the server."""
 
 import asyncio
 import contextlib
@@ -18,34 +18,34 @@ from midwatch.gateway.wire import Head
 from midwatch.model.network.traffic import is_dns, is_install
 from midwatch.model.units import MiB
 
-_GLANCE = 0.05
-_LARGEST_KEPT = MiB
-_MAX_KEPT = 8
+_POLL_SECONDS = 0.05
+_MAX_SAVED_SIZE = MiB
+_MAX_SAVED_REPLIES = 8
 
 
 class RequestHandler:
     def __init__(
-        self, post: AttemptSession, link: ClientConnection, head: Head, flow: Flow
+        self, session: AttemptSession, client: ClientConnection, head: Head, flow: Flow
     ) -> None:
-        self.line: UpstreamConnection | None = None  # The connection on which the response came.
-        self._post, self._link, self._head, self._flow = post, link, head, flow
+        self.upstream: UpstreamConnection | None = None  # Set once a response arrives.
+        self._session, self._client, self._head, self._flow = session, client, head, flow
         self._query = head.text.partition(b"?")[2]
-        self._body_rules = post.permit.policy.body_rules(flow.call)
+        self._body_rules = session.live_policy.policy.body_rules(flow.call)
         self._bodies: list[Body] = []
         self._spooled = 0
 
-    async def admit(self) -> None:
-        """Refuse whatever can be refused on the head alone, before the body is asked for."""
-        permit, flow = self._post.permit, self._flow
-        await permit.refresh()
+    async def check_policy(self) -> None:
+        """Apply the checks that need only the request head, before the body is read."""
+        live_policy, flow = self._session.live_policy, self._flow
+        await live_policy.refresh()
         if is_dns(flow.call, self._query, self._head.fields):
             raise no_dns()
         # An `ask` rule with a body pattern may be all that allows it.
-        flow.in_body = tuple(rule for rule in self._body_rules if rule in permit.policy.ask)
-        permit.decide(flow)
+        flow.in_body = tuple(rule for rule in self._body_rules if rule in live_policy.policy.ask)
+        live_policy.decide(flow)
 
-    async def travel(self, body: Body, gone: Callable[[], bool]) -> Response:
-        post, head, flow = self._post, self._head, self._flow
+    async def forward(self, body: Body, disconnected: Callable[[], bool]) -> Response:
+        session, head, flow = self._session, self._head, self._flow
         destination = flow.call.destination
         headers = head.headers
         if b"host" not in head.fields:
@@ -53,94 +53,98 @@ class RequestHandler:
         path = str(flow.call.path)
         request = Request(destination, head.method, head.text, headers, body, path, flow.secrets)
         action = await self._inspect(request)
-        if post.gates.watches_installs and is_install(flow.call, head.fields):
-            self._link.deadline = math.inf
-            await post.gates.pass_install(flow)
+        if session.gates.watches_installs and is_install(flow.call, head.fields):
+            self._client.deadline = math.inf
+            await session.gates.pass_install(flow)
         if action == "ask":
-            return await self._ask(request, gone)
+            return await self._ask(request, disconnected)
         return await self._exchange(request)
 
     def close(self) -> None:
         for body in self._bodies:
             body.close()
-        self._post.spooled -= self._spooled
+        self._session.spooled -= self._spooled
 
     async def _inspect(self, request: Request) -> str:
-        post, flow = self._post, self._flow
+        session, flow = self._session, self._flow
         request.body.reserve = self._reserve
         self._bodies.append(request.body)
         layers = []
         if b"content-encoding" in self._head.fields:
             layers = [layer for layer in encodings(request.headers) if layer != b"aws-chunked"]
         if self._body_rules:
-            flow.in_body = await post.inspector.matching(request.body, layers, self._body_rules)
-        action = post.permit.decide(flow).action
-        if post.permit.policy.checks_leaks(request.destination.host):
-            await post.inspector.check(request, layers)
+            flow.in_body = await session.inspector.matching(request.body, layers, self._body_rules)
+        action = session.live_policy.decide(flow).action
+        if session.live_policy.policy.checks_leaks(request.destination.host):
+            await session.inspector.check(request, layers)
             self._bodies.append(request.body)
         return action
 
-    async def _ask(self, request: Request, gone: Callable[[], bool]) -> Response:
+    async def _ask(self, request: Request, disconnected: Callable[[], bool]) -> Response:
         """A client's timeout runs on while its sandbox is paused, so it may wake up and retry.
 
         What a person allowed is still sent, once, and the reply is kept for that retry.
         """
-        gates, whole = self._post.gates, request.body.whole
+        gates, whole = self._session.gates, request.body.whole
         key = (self._flow.call, request.target, hashlib.sha256(whole or b"").digest())
-        self._link.deadline = math.inf
-        async with gates.turn:
-            if whole is not None and key in gates.kept:
+        self._client.deadline = math.inf
+        async with gates.lock:
+            if whole is not None and key in gates.saved_replies:
                 self._flow.gate = "request"
-                return gates.kept.pop(key)
+                return gates.saved_replies.pop(key)
             await gates.pass_request(self._flow, self._query)
             if whole is not None and not self._head.websocket:
-                return await self._deliver_or_keep(request, key, gone)
+                return await self._deliver_or_save(request, key, disconnected)
         return await self._exchange(request)
 
-    async def _deliver_or_keep(
-        self, request: Request, key: Hashable, gone: Callable[[], bool]
+    async def _deliver_or_save(
+        self, request: Request, key: Hashable, disconnected: Callable[[], bool]
     ) -> Response:
-        post = self._post
-        await post.permit.refresh(0)
-        await post.permit.until_resumed()
-        awake_at = time.monotonic() + post.limits.waking_seconds
+        session = self._session
+        await session.live_policy.refresh(0)
+        await session.live_policy.until_resumed()
+        deliver_at = time.monotonic() + session.limits.resume_seconds
         response = await self._exchange(request)
         async with contextlib.AsyncExitStack() as undelivered:
             undelivered.push_async_callback(response.aclose)
-            while not gone():
-                if time.monotonic() >= awake_at:
+            while not disconnected():
+                if time.monotonic() >= deliver_at:
                     undelivered.pop_all()
                     return response
-                await asyncio.sleep(_GLANCE)
-            post.journal.note(self._flow, response.status)
-            content = await _at_most(response.body, _LARGEST_KEPT)
-        if content is not None and len(post.gates.kept) < _MAX_KEPT:
-            post.gates.kept[key] = Response(response.status, response.headers, Body(content))
+                await asyncio.sleep(_POLL_SECONDS)
+            session.decisions.record(self._flow, response.status)
+            content = await _at_most(response.body, _MAX_SAVED_SIZE)
+        if content is not None and len(session.gates.saved_replies) < _MAX_SAVED_REPLIES:
+            session.gates.saved_replies[key] = Response(
+                response.status, response.headers, Body(content)
+            )
         raise ConnectionResetError
 
     async def _exchange(self, request: Request) -> Response:
-        permit = self._post.permit
-        self._link.flow = self._flow
-        self._link.allow(self._post.limits.idle_seconds)
-        await permit.until_resumed()
-        return await self._post.credentials.exchange(
+        live_policy = self._session.live_policy
+        self._client.flow = self._flow
+        self._client.set_timeout(self._session.limits.idle_seconds)
+        await live_policy.until_resumed()
+        return await self._session.credentials.exchange(
             request,
             self._send,
-            revoked=permit.standing.revoked,
-            budget=permit.standing.budget,
-            is_token=permit.lease.is_token,
+            revoked=live_policy.state.revoked,
+            budget=live_policy.state.budget,
+            is_token=live_policy.lease.is_token,
         )
 
     async def _send(self, request: Request) -> Response:
-        await self._post.permit.clear(self._flow)
+        await self._session.live_policy.authorize(self._flow)
         upgrade = self._head.websocket
-        response, self.line = await self._post.upstreams.send(request, websocket=upgrade)
+        response, self.upstream = await self._session.upstreams.send(request, websocket=upgrade)
         return response
 
     def _reserve(self, size: int) -> None:
-        if self._post.spooled + size > self._post.limits.spool_bytes:
-            raise Refusal(413, "too_large", "Too much is being uploaded at once; send it in turn.")
-        self._post.spooled += size
+        if self._session.spooled + size > self._session.limits.spool_bytes:
+            raise Refusal(
+                413, "too_large", "Too much is being uploaded at once; send one at a time."
+            )
+        self._session.spooled += size
         self._spooled += size
 
 

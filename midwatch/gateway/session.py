@@ -1,4 +1,4 @@
-"""All that serves one attempt."""
+"""The gateway's state and components for one attempt."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from midwatch.gateway.authority import Authority
 from midwatch.gateway.credentials.broker import Credentials
 from midwatch.gateway.decision_log import DecisionLog, Flow
-from midwatch.gateway.dialling import Dialler
+from midwatch.gateway.dialer import Dialer
 from midwatch.gateway.gates import Gates
 from midwatch.gateway.inspection import Inspector
-from midwatch.gateway.live_policy import GatewayStore, LivePolicy, unrecorded
+from midwatch.gateway.live_policy import GatewayStore, LivePolicy, refusal_for
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import Lease
 from midwatch.gateway.upstream import Upstreams
@@ -27,18 +27,18 @@ from midwatch.model.units import GiB
 
 @dataclass(frozen=True)
 class Limits:
-    """What one sandbox may take of its host."""
+    """Resource limits for one sandbox."""
 
-    connections: int = 256  # More wait their turn.
-    head_seconds: float = 75  # For a whole request head, the wait for it included.
-    idle_seconds: float = 3600  # Of silence within a request, a response or a tunnel.
-    # After a gate, by when a client whose timeout passed in the pause has woken and hung up.
-    waking_seconds: float = 3
-    spool_bytes: int = 6 * GiB  # On disk at once, of bodies that must be read twice.
+    connections: int = 256  # Further connections wait.
+    head_seconds: float = 75  # To receive a request head, including the idle time before it.
+    idle_seconds: float = 3600  # Idle timeout within a request, a response or a tunnel.
+    # After a gate, the time for a client that timed out during the pause to disconnect.
+    resume_seconds: float = 3
+    spool_bytes: int = 6 * GiB  # Total disk space for bodies that must be read twice.
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedResources:
     """What the attempts on a host have in common."""
 
     authority: Authority
@@ -49,54 +49,56 @@ class Shared:
 class AttemptSession:
     def __init__(
         self,
-        shared: Shared,
+        shared: SharedResources,
         spec: TaskSpec,
         lease: Lease,
-        keeper: GatewayStore,
+        store: GatewayStore,
         credentials: Credentials,
         mapped: Mapping[Endpoint, Endpoint],
         entries: dict[str, int],
     ) -> None:
-        # Its own threads, so that one job's slow names and large bodies delay no other's.
+        # One pool per attempt, so that a job's slow DNS lookups and scans delay no other job.
         self._threads = ThreadPoolExecutor(4, "gateway")
-        self._keeper = keeper
+        self._store = store
         self._detector = Detector()
-        self._learning = asyncio.Lock()
-        self._learnt = -1  # Up to which version.
+        self._loading = asyncio.Lock()
+        self._loaded_version = -1  # The workspace version whose secrets are loaded.
         self.authority, self.limits = shared.authority, shared.limits
         self.credentials = credentials
-        self.permit = LivePolicy(spec, lease, keeper)
-        self.journal = DecisionLog(self._detector, entries)
-        self.dialler = Dialler(mapped, shared.upstream_tls, self._threads)
-        self.upstreams = Upstreams(self.dialler, self.journal.count)
+        self.live_policy = LivePolicy(spec, lease, store)
+        self.decisions = DecisionLog(self._detector, entries)
+        self.dialer = Dialer(mapped, shared.upstream_tls, self._threads)
+        self.upstreams = Upstreams(self.dialer, self.decisions.count)
         self.inspector = Inspector(self._detector, self._threads)
-        self.gates = Gates(spec.gates.install, keeper, self.journal)
+        self.gates = Gates(spec.gates.install, store, self.decisions)
         self.spooled = 0
 
     async def prepare(self) -> None:
-        """Learn the workspace's secrets. A job that never connects does not pay for this."""
-        await self.permit.refresh()
-        if self._learnt >= (version := self.permit.standing.version):
+        """Load the workspace's secrets for the leak check, on first use and after live sync."""
+        await self.live_policy.refresh()
+        if self._loaded_version >= (version := self.live_policy.state.version):
             return
-        async with self._learning:
-            if self._learnt < version:
+        async with self._loading:
+            if self._loaded_version < version:
                 try:
-                    await asyncio.get_running_loop().run_in_executor(self._threads, self._learn)
+                    await asyncio.get_running_loop().run_in_executor(
+                        self._threads, self._load_secrets
+                    )
                 except MidwatchError as error:
-                    raise unrecorded(error) from None
-                self._learnt = version
+                    raise refusal_for(error) from None
+                self._loaded_version = version
 
     async def refuse(self, flow: Flow, refusal: Refusal) -> None:
-        if not flow.noted:
-            self.journal.note(flow, refusal.status, refusal)
-            await self.permit.react(refusal)
+        if not flow.recorded:
+            self.decisions.record(flow, refusal.status, refusal)
+            await self.live_policy.check_alarms(refusal)
 
-    async def tidy(self) -> None:
+    async def drop_idle_upstreams(self) -> None:
         if self.upstreams.has_idle:
             with contextlib.suppress(Refusal):
-                await self.permit.refresh()
-            withdrawn = self.permit.policy.withdrawn
-            self.upstreams.drop_idle(lambda to: any(rule.touches(Call(to)) for rule in withdrawn))
+                await self.live_policy.refresh()
+            withdrawn = self.live_policy.policy.withdrawn
+            self.upstreams.drop_idle(lambda to: any(rule.may_match(Call(to)) for rule in withdrawn))
 
     async def close(self) -> None:
         try:
@@ -105,5 +107,5 @@ class AttemptSession:
             self.upstreams.close()
             self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _learn(self) -> None:
-        self._detector.learn(self._keeper.workspace_secrets())
+    def _load_secrets(self) -> None:
+        self._detector.set_values(self._store.workspace_secrets())

@@ -14,8 +14,8 @@ from midwatch.model.runs.run import Attempt
 
 _ISSUER, _AUDIENCE, _ALGORITHM = "midwatch", "midwatch-gateway", "HS256"
 _HEADER = {"kid": "midwatch-1"}
-# The first part of every token of ours, by which one is told from another service's.
-MARK = jwt.encode({}, bytes(32), _ALGORITHM, _HEADER).partition(".")[0]
+# The header segment of every token that we issue, which distinguishes it from other JWTs.
+MARKER = jwt.encode({}, bytes(32), _ALGORITHM, _HEADER).partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,16 @@ class Lease:
         return Token(token_id, text, datetime.fromtimestamp(now + ttl, UTC))
 
     def present(self, text: str) -> None:
-        """Take a token as proof of the holder, and as the lease if it is the newest yet.
+        """Verify that a token belongs to this attempt, and extend the lease to its expiry.
 
-        It may itself have expired: a sandbox that wakes from a pause has not yet read the last.
+        An expired token is accepted: a sandbox that resumes from a pause has not yet read the new
+        one.
         """
         self._until = max(self._until, self._expiry_of(text))
 
     def is_token(self, text: str) -> bool:
-        """Whether this is a live token of this attempt. Any other of ours is refused."""
-        if not text.startswith(MARK):
+        """Whether this is a live token of this attempt. Any other Midwatch token is refused."""
+        if not text.startswith(MARKER):
             return False
         if self._expiry_of(text) <= time.time():
             raise expired()
@@ -79,7 +80,7 @@ class Lease:
             claims = {}
         if any(claims.get(name) != value for name, value in self._holder.items()):
             raise Refusal(
-                403, "token", "This token is not this sandbox's; read $MIDWATCH_TOKEN_FILE."
+                403, "token", "This is not this sandbox's token; read $MIDWATCH_TOKEN_FILE."
             )
         return int(claims["exp"])
 

@@ -1,4 +1,4 @@
-"""Sending requests on, over connections that one attempt keeps and shares with no other."""
+"""Sends requests upstream, over a connection pool that belongs to one attempt."""
 
 import asyncio
 import time
@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Self
 
 from midwatch.gateway import wire
-from midwatch.gateway.dialling import Dialler, Reader, unreachable
+from midwatch.gateway.dialer import Dialer, Reader, unreachable
 from midwatch.gateway.messages import Body, Destination, Request, Response
 
 UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
-_REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
-_KEPT_FOR = 30.0
-# Many servers drop an idle connection after five seconds. What cannot be sent twice must not
-# be on its way just then.
-_SURELY_OPEN_FOR = 4.0
+_IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
+_IDLE_TIMEOUT = 30.0
+# Many servers drop an idle connection after five seconds. A request that cannot be retried reuses
+# only connections that have been idle for less.
+_SAFE_IDLE_SECONDS = 4.0
 _MAX_IDLE = 64
 
 Counter = Callable[[int, int], None]  # Takes bytes sent and bytes received.
@@ -31,15 +31,15 @@ class UpstreamConnection:
         self.idle_since = 0.0
 
     @property
-    def quiet(self) -> bool:
-        """Bytes that nobody asked for would pass for the reply to the next request."""
+    def reusable(self) -> bool:
+        """Open, with no unread bytes, which would be mistaken for the next request's reply."""
         unread = self.incoming.pending or self.reader.arrived != self.incoming.received
         return not (unread or self.reader.at_eof() or self.writer.is_closing())
 
 
 class Upstreams:
-    def __init__(self, dialler: Dialler, count: Counter) -> None:
-        self._dialler = dialler
+    def __init__(self, dialer: Dialer, count: Counter) -> None:
+        self._dialer = dialer
         self.count = count
         self._idle: list[UpstreamConnection] = []
         self._open: set[UpstreamConnection] = set()
@@ -48,86 +48,90 @@ class Upstreams:
         self, request: Request, *, websocket: bool = False
     ) -> tuple[Response, UpstreamConnection]:
         """The response, and its connection, which after a 101 is the caller's to use."""
-        repeatable = request.method in _REPEATABLE and request.body.whole is not None
-        line = self._reuse(request.destination, _KEPT_FOR if repeatable else _SURELY_OPEN_FOR)
+        idempotent = request.method in _IDEMPOTENT and request.body.whole is not None
+        connection = self._reuse(
+            request.destination, _IDLE_TIMEOUT if idempotent else _SAFE_IDLE_SECONDS
+        )
         while True:
-            may_retry = repeatable and line is not None
-            if line is None:
-                line = UpstreamConnection(
-                    request.destination, *await self._dialler.dial(request.destination)
+            may_retry = idempotent and connection is not None
+            if connection is None:
+                connection = UpstreamConnection(
+                    request.destination, *await self._dialer.dial(request.destination)
                 )
-                self._open.add(line)
-            trip = _Exchange(self, line)
+                self._open.add(connection)
+            exchange = _Exchange(self, connection)
             try:
-                return await trip.start(request, websocket), line
+                return await exchange.start(request, websocket), connection
             except BaseException as error:
-                await trip.aclose()
+                await exchange.aclose()
                 if not isinstance(error, OSError | EOFError | wire.Malformed):
                     raise
-                if not may_retry or trip.answered:
+                if not may_retry or exchange.answered:
                     raise unreachable(request.destination, error) from None
-            line = None
+            connection = None
 
-    def keep(self, line: UpstreamConnection) -> None:
-        line.idle_since = time.monotonic()
-        self._idle.append(line)
+    def keep(self, connection: UpstreamConnection) -> None:
+        connection.idle_since = time.monotonic()
+        self._idle.append(connection)
         if len(self._idle) > _MAX_IDLE:
             self.drop(self._idle.pop(0))
 
-    def drop(self, line: UpstreamConnection) -> None:
-        self._open.discard(line)
-        line.writer.transport.abort()
+    def drop(self, connection: UpstreamConnection) -> None:
+        self._open.discard(connection)
+        connection.writer.transport.abort()
 
     @property
     def has_idle(self) -> bool:
         return bool(self._idle)
 
     def drop_idle(self, withdrawn: Callable[[Destination], bool]) -> None:
-        """Those that were not used lately, and those that may not be used again."""
-        for line in list(self._idle):
-            if time.monotonic() - line.idle_since > _KEPT_FOR or withdrawn(line.destination):
-                self._idle.remove(line)
-                self.drop(line)
+        """Close pooled connections that have timed out or whose destination is now denied."""
+        for connection in list(self._idle):
+            if time.monotonic() - connection.idle_since > _IDLE_TIMEOUT or withdrawn(
+                connection.destination
+            ):
+                self._idle.remove(connection)
+                self.drop(connection)
 
     def close(self) -> None:
         self._idle.clear()
-        for line in list(self._open):
-            self.drop(line)
+        for connection in list(self._open):
+            self.drop(connection)
 
     def _reuse(self, destination: Destination, within: float) -> UpstreamConnection | None:
         for index in reversed(range(len(self._idle))):
             if self._idle[index].destination == destination:
-                line = self._idle.pop(index)
-                if line.quiet and time.monotonic() - line.idle_since < within:
-                    return line
-                self.drop(line)
+                connection = self._idle.pop(index)
+                if connection.reusable and time.monotonic() - connection.idle_since < within:
+                    return connection
+                self.drop(connection)
         return None
 
 
 class _Exchange:
     """One request and its response. Iterating it gives the body, and may be cancelled safely."""
 
-    def __init__(self, upstreams: Upstreams, line: UpstreamConnection) -> None:
+    def __init__(self, upstreams: Upstreams, connection: UpstreamConnection) -> None:
         self._upstreams = upstreams
-        self._line = line
-        self._before = self._counted = line.incoming.received
+        self._connection = connection
+        self._before = self._counted = connection.incoming.received
         self._upload: asyncio.Task[None] | None = None
         self._failure: Exception | None = None
         self._reusable = self._ends_at_close = self._closed = False
 
     @property
     def answered(self) -> bool:
-        return self._line.incoming.received > self._before
+        return self._connection.incoming.received > self._before
 
     async def start(self, request: Request, websocket: bool) -> Response:
-        body, incoming = request.body, self._line.incoming
-        own = UPGRADE if websocket else b""
+        body, incoming = request.body, self._connection.incoming
+        hop_headers = UPGRADE if websocket else b""
         if body.length != 0 or wire.is_framed(request.headers):
-            own += wire.framing(body.length)
+            hop_headers += wire.framing(body.length)
         line = b"%b %b HTTP/1.1" % (request.method.encode(), request.target)
-        self._write(wire.write_head(line, request.headers, own) + (body.whole or b""))
+        self._write(wire.write_head(line, request.headers, hop_headers) + (body.whole or b""))
         if body.whole is None:
-            # Alongside, as a server may refuse an upload before it has read it.
+            # Upload concurrently, because a server may reply before it has read the body.
             self._upload = asyncio.create_task(self._send_body(body))
         head = await self._final_head()
         if head.status == 101 and not (websocket and head.websocket):
@@ -151,10 +155,10 @@ class _Exchange:
         if self._closed:  # The connection may be another request's by now.
             raise StopAsyncIteration
         try:
-            piece = await self._line.incoming.piece()
+            piece = await self._connection.incoming.piece()
         except (OSError, EOFError, wire.Malformed) as error:
             if self._failure or not (self._ends_at_close and isinstance(error, EOFError)):
-                raise self._failure or unreachable(self._line.destination, error) from None
+                raise self._failure or unreachable(self._connection.destination, error) from None
             piece = b""
         self._count()
         if not piece:
@@ -167,15 +171,17 @@ class _Exchange:
         self._closed = True
         self._count()
         unfinished = self._upload is not None and self._upload.cancel()
-        if self._reusable and not (unfinished or self._failure or self._line.incoming.in_body):
-            self._upstreams.keep(self._line)
+        if self._reusable and not (
+            unfinished or self._failure or self._connection.incoming.in_body
+        ):
+            self._upstreams.keep(self._connection)
         else:
-            self._upstreams.drop(self._line)
+            self._upstreams.drop(self._connection)
         if self._upload and unfinished:
             await asyncio.wait([self._upload])
 
     async def _final_head(self) -> wire.Head:
-        incoming = self._line.incoming
+        incoming = self._connection.incoming
         try:
             while (head := await incoming.head()).status < 200 and head.status != 101:
                 incoming.whole_body()
@@ -185,7 +191,7 @@ class _Exchange:
         return head
 
     async def _send_body(self, body: Body) -> None:
-        writer = self._line.writer
+        writer = self._connection.writer
         try:
             async for piece in body:
                 if piece:
@@ -194,19 +200,19 @@ class _Exchange:
             if body.length is None:
                 self._write(wire.LAST_CHUNK)
         except OSError as error:
-            self._failure = unreachable(self._line.destination, error)
+            self._failure = unreachable(self._connection.destination, error)
         except Exception as error:
-            # The server must not take the part that it has for the whole.
+            # Abort, so that the server does not treat a partial body as complete.
             self._failure = error
             writer.transport.abort()
 
     def _write(self, data: bytes) -> None:
-        if self._line.writer.is_closing():
+        if self._connection.writer.is_closing():
             raise ConnectionResetError
-        self._line.writer.write(data)
+        self._connection.writer.write(data)
         self._upstreams.count(len(data), 0)
 
     def _count(self) -> None:
-        received = self._line.incoming.received
+        received = self._connection.incoming.received
         self._upstreams.count(0, received - self._counted)
         self._counted = received

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import httptools
 
-from midwatch.gateway.messages import PIECE, Headers
+from midwatch.gateway.messages import PIECE_SIZE, Headers
 from midwatch.model.units import KiB
 
-LARGEST_HEAD = 64 * KiB
+MAX_HEAD_SIZE = 64 * KiB
 LAST_CHUNK = b"0\r\n\r\n"
 
 _FRAMING = frozenset({b"content-length", b"transfer-encoding"})
-# These speak of one connection, and the gateway has two.
-_OF_ONE_HOP = _FRAMING | {
+# Hop-by-hop headers are not forwarded.
+_HOP_BY_HOP = _FRAMING | {
     b"connection",
     b"keep-alive",
     b"proxy-connection",
@@ -35,8 +35,8 @@ class Oversized(Malformed):
 
 
 class Head(NamedTuple):
-    method: str  # Of a request.
-    status: int  # Of a response.
+    method: str  # Requests only.
+    status: int  # Responses only.
     text: bytes  # A request's target, or a response's phrase.
     version: str
     headers: Headers
@@ -58,14 +58,14 @@ class Incoming:
         self._kind = httptools.HttpRequestParser if requests else httptools.HttpResponseParser
         self.received = 0
         self.in_body = False
-        self.leftover = b""  # What came after a change of protocol.
+        self.leftover = b""  # Bytes that followed a protocol upgrade.
         self.reset()
 
     def reset(self) -> None:
         """Expect a head next. The parser cannot know that a reply to HEAD has no body."""
         self._parser = self._kind(self)
         self._events: deque[Head | bytes | Malformed] = deque()
-        self._fruitless = 0
+        self._unparsed = 0
         self.in_body = False
         self.on_message_begin()
 
@@ -113,13 +113,13 @@ class Incoming:
         return b"".join(pieces)
 
     async def _fill(self) -> None:
-        data = await self._reader.read(PIECE if self.in_body else LARGEST_HEAD)
+        data = await self._reader.read(PIECE_SIZE if self.in_body else MAX_HEAD_SIZE)
         if not data:
             raise EOFError
         self.received += len(data)
         self._feed(data)
-        self._fruitless = 0 if self._events else self._fruitless + len(data)
-        if self._fruitless > LARGEST_HEAD:
+        self._unparsed = 0 if self._events else self._unparsed + len(data)
+        if self._unparsed > MAX_HEAD_SIZE:
             self._events.append(Oversized())
 
     def _feed(self, data: bytes) -> None:
@@ -130,7 +130,7 @@ class Incoming:
             except httptools.HttpParserUpgrade as upgrade:
                 data = self._after_upgrade(data[upgrade.args[0] :])
             except httptools.HttpParserError as error:
-                # The parser's own words never quote the input, but those about a URL would.
+                # The parser's messages do not quote the input, except those about a URL.
                 cause = "Invalid target" if "url" in str(error).lower() else str(error)
                 self._events.append(Malformed(cause))
                 return
@@ -168,7 +168,7 @@ class Incoming:
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
         self._headers = []  # Trailers end up here, and go no further.
-        if self._size + len(self._text) > LARGEST_HEAD:
+        if self._size + len(self._text) > MAX_HEAD_SIZE:
             self._events.append(Oversized())
             return
         fields = {name.lower(): value for name, value in headers}
@@ -195,11 +195,11 @@ class Incoming:
         self._events.append(_END)
 
 
-def write_head(line: bytes, headers: Headers, own: bytes) -> bytes:
+def write_head(line: bytes, headers: Headers, hop_headers: bytes) -> bytes:
     """A head with the end-to-end headers as they are, and then those of this hop."""
-    kept = [b"%b: %b\r\n" % pair for pair in headers if pair[0].lower() not in _OF_ONE_HOP]
-    head = b"%b\r\n%b%b\r\n" % (line, b"".join(kept), own)
-    if not head.count(b"\n") == head.count(b"\r") == len(kept) + own.count(b"\n") + 2:
+    kept = [b"%b: %b\r\n" % pair for pair in headers if pair[0].lower() not in _HOP_BY_HOP]
+    head = b"%b\r\n%b%b\r\n" % (line, b"".join(kept), hop_headers)
+    if not head.count(b"\n") == head.count(b"\r") == len(kept) + hop_headers.count(b"\n") + 2:
         raise Malformed("a line break within a header")  # A swapped value must not add a header.
     return head
 

@@ -1,4 +1,4 @@
-"""What the gateway keeps of each run: its denials, and what must outlast a worker."""
+"""The gateway's rows for each run: its denials, and state that must survive a worker restart."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -41,8 +41,8 @@ _EGRESS = sa.select(run_egress)
 class RunEgress:
     run_id: str
     narrowed: list[int] = field(default_factory=list)  # Entries of the task's `narrow` in force.
-    entries: dict[str, int] = field(default_factory=dict)  # In the audit trail, by outcome.
-    summary: dict[str, int] = field(default_factory=dict)  # Not in the audit trail yet.
+    entries: dict[str, int] = field(default_factory=dict)  # In the audit log, by outcome.
+    summary: dict[str, int] = field(default_factory=dict)  # Not in the audit log yet.
     sent: int = 0
     upload_told: bool = False
 
@@ -68,7 +68,7 @@ def sent_before(tx: Transaction, run: Run, limit: int = 10) -> list[int]:
 
 
 def add_denials(tx: Transaction, run_id: str, counts: Mapping[DenialKind, int]) -> None:
-    """Count them in. Once the run has its fill of kinds, new ones are counted by reason alone."""
+    """Add to the counts. After MAX_KINDS distinct denials, new ones are grouped by reason."""
     rows = tx.execute(sa.select(denials).where(denials.c.run_id == run_id))
     numbers = {DenialKind(row.request, row.reason, row.allow): row.number for row in rows}
     new = upsert(tx, denials)

@@ -19,7 +19,7 @@ secrets = sa.Table(
     metadata,
     sa.Column("owner", sa.Text, primary_key=True),
     sa.Column("name", sa.Text, primary_key=True),
-    # The owner again, unless that is SHARED, so that the row goes with its tenant.
+    # Same as `owner` unless that is SHARED, so that the row is deleted with its tenant.
     sa.Column("tenant_id", sa.Text, sa.ForeignKey("tenants.id", ondelete="CASCADE")),
     sa.Column("sealed", sa.LargeBinary, nullable=False),
     sa.Column("revision", sa.Text, nullable=False),
@@ -48,7 +48,7 @@ class SecretRow:
     revision: str
     set_at: datetime
     set_by: str
-    refreshing_until: datetime | None  # While one run is at the OAuth token endpoint.
+    refreshing_until: datetime | None  # A lock, held by the run that refreshes the OAuth token.
 
 
 def find(tx: Transaction, owner: str, name: str) -> SecretRow | None:

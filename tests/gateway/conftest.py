@@ -35,12 +35,7 @@ def other(authority):
 
 
 @pytest.fixture
-def more_settings():
-    return {}
-
-
-@pytest.fixture
-def overrides(authority, api, other, more_settings):
+def overrides(authority, api, other):
     mapped = {
         f"{host.name}:{port}": f"127.0.0.1:{listener.getsockname()[1]}"
         for host in (api, other)
@@ -48,12 +43,12 @@ def overrides(authority, api, other, more_settings):
     }
     # It leads to a server whose certificate is for another name.
     mapped["impostor.test:443"] = mapped["other.test:443"]
-    return {"egress_hosts": mapped, "egress_ca_file": authority.file} | more_settings
+    return {"egress_hosts": mapped, "egress_ca_file": authority.file}
 
 
 @pytest.fixture(autouse=True)
 def _no_real_lookups(monkeypatch):
-    """Even if a rule let the wrong name through, no question about it would leave this machine."""
+    """Even if a rule let the wrong name through, no DNS query would leave this machine."""
     resolve = socket.getaddrinfo
 
     def only_loopback(host, *rest, **more):
@@ -82,8 +77,8 @@ def push(ctx, tenant):
 
 
 @pytest.fixture
-def told(ctx, operator, tenant, other):
-    """`told(kind)` gives the notices that wait for the tenant's channel. Nothing delivers them."""
+def notifications_of(ctx, operator, tenant, other):
+    """`notifications_of(kind)` lists the pending notifications. Nothing delivers them."""
     channels.add(ctx, operator, tenant.name, "ops", f"jsons://{other.name}/")
 
     def waiting(kind):

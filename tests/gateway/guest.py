@@ -19,7 +19,7 @@ from midwatch.sandbox_image.network.greeting import Greeting
 from midwatch.service.sync import transfer
 from tests.workspaces.guests import LawlessGuest
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Guest:
 
     def dial(self, host, port=443, *, tls=None, name=None):
         sock = self._open.enter_context(socket.socket(socket.AF_UNIX))
-        sock.settimeout(PATIENCE)
+        sock.settimeout(TIMEOUT)
         sock.connect(str(self.path))
         sock.sendall(Greeting(host, port, self.token).encode())
         if port == 443 if tls is None else tls:
@@ -136,7 +136,7 @@ class Guest:
         with self.ctx.db.read() as tx:
             return egress.denials_of(tx, self.run_id)
 
-    def trail(self, kind="request"):
+    def audit_log(self, kind="request"):
         query = sa.select(audit.c.detail).filter_by(run_id=self.run_id, kind=kind)
         with self.ctx.db.read() as tx:
             return list(tx.scalars(query.order_by(audit.c.seq)))

@@ -11,7 +11,7 @@ import pytest
 
 from midwatch.gateway.session import Limits
 from midwatch.service.runs import gates
-from tests.gateway.guest import PATIENCE, read_all
+from tests.gateway.guest import TIMEOUT, read_all
 from tests.gateway.servers import echoing_websocket, git_server, package_index
 from tests.support import eventually
 from tests.support.runs import workflow
@@ -100,8 +100,8 @@ def test_the_usual_clients_work_unchanged(midwatch, upstreams):
 
 
 def test_git_clones_and_pushes_with_a_placeholder(midwatch, upstreams, tmp_path):
-    def git(*words):
-        argv = ["git", "-C", tmp_path / "notes.git", *words]
+    def git(*arguments):
+        argv = ["git", "-C", tmp_path / "notes.git", *arguments]
         return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
 
     (tmp_path / "notes.git").mkdir()
@@ -148,20 +148,20 @@ def test_what_is_not_allowed_is_refused_and_the_owner_learns_why(midwatch, upstr
     [record] = midwatch("runs", json=True)
     assert record["egress"] == {"allowed": 1, "denied": 5}
     shown = midwatch("show", record["id"])
-    for told in (done.stderr, shown.stdout + shown.stderr):
-        assert f"tcp://{elsewhere.name}:22" in told
+    for output in (done.stderr, shown.stdout + shown.stderr):
+        assert f"tcp://{elsewhere.name}:22" in output
 
 
 def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midwatch, upstreams):
-    heard = queue.Queue()
+    received = queue.Queue()
 
     def events():
         for number in range(2):
             yield b"data: %d\n" % number
-            heard.get(timeout=PATIENCE)
+            received.get(timeout=TIMEOUT)
 
     def answer(request):
-        return events() if request.method == "GET" else heard.get(timeout=PATIENCE)
+        return events() if request.method == "GET" else received.get(timeout=TIMEOUT)
 
     api = upstreams.host().serve(answer)
     script = f"""
@@ -174,17 +174,17 @@ def test_a_request_outlasts_its_clients_timeout_at_a_gate_and_events_stream(midw
         exits.callback(run.kill)
         for number in range(2):
             assert run.stdout.readline() == f"data: {number}\n"
-            heard.put(number)
+            received.put(number)
         [gate] = eventually(lambda: midwatch("gates", json=True))
         midwatch("gates", "allow", gate["id"])
         assert run.stdout.readline() == "curl exited with 28\n"
-        heard.put("gone\n")  # The server replies only after the client has timed out.
-        output, errors = run.communicate(timeout=PATIENCE)
+        received.put("gone\n")  # The server replies only after the client has timed out.
+        output, errors = run.communicate(timeout=TIMEOUT)
     assert (run.returncode, output) == (0, "gone\n"), errors
     assert [request.method for request in api.requests] == ["GET", "DELETE"]
 
 
-@pytest.mark.parametrize("limits", [Limits(waking_seconds=3600)])
+@pytest.mark.parametrize("limits", [Limits(resume_seconds=3600)])
 def test_a_reply_is_kept_for_a_client_that_gives_up_just_after_its_gate(
     ctx, operator, tenant, job, api
 ):

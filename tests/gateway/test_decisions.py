@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import zstandard
 
 from midwatch.model.errors import NotFound, Unavailable
-from midwatch.model.network.egress_log import ENTRIES, MAX_KINDS
+from midwatch.model.network.egress_log import MAX_ENTRIES, MAX_KINDS
 from midwatch.model.units import MiB
 from midwatch.records.schema import metadata
 from midwatch.service.reports import details
@@ -51,7 +51,7 @@ def test_a_denial_says_why_and_which_line_would_permit_it(ctx, operator, job, ap
         (f"POST {api.url}/v1/a", "not_allowed", 1, f"POST {api.url}/v1/a"),
         (f"GET {api.url}/v1/admin", "denied", 1, None),
     ]
-    assert guest.trail()[0] == {
+    assert guest.audit_log()[0] == {
         "request": f"GET {api.url}/v1/a",
         "decision": "allowed",
         "status": 200,
@@ -74,7 +74,7 @@ def test_a_request_cannot_pass_under_one_name_and_arrive_under_another(job, api,
     assert api.requests == other.requests == []
 
 
-def test_a_client_that_trusts_only_its_own_authorities_leaves_a_trace(job, api):
+def test_a_client_that_distrusts_the_gateways_ca_is_recorded_as_a_denial(job, api):
     guest = job(allow=[api.name])
     guest.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     with pytest.raises(ssl.SSLCertVerificationError):
@@ -83,7 +83,7 @@ def test_a_client_that_trusts_only_its_own_authorities_leaves_a_trace(job, api):
     assert (denial["request"], denial["reason"]) == (api.url, "client_tls")
 
 
-def test_dns_over_https_is_refused_on_an_allowed_host_and_under_a_star(job, api):
+def test_dns_over_https_is_refused_on_an_allowed_host_and_under_a_wildcard(job, api):
     api.serve()
     for allow in (api.name, "*"):
         guest = job(allow=[allow])
@@ -172,16 +172,16 @@ def test_a_chatty_job_leaves_a_bounded_record_and_exact_counts(job, api):
         guest.get(f"{url}/no/{number}/{'a' * 2000}", over=client)
     run = guest.finish()
     assert (run.egress_allowed, run.egress_denied) == (1200, 1200)
-    assert len(guest.trail()) == sum(ENTRIES.values())
-    assert max(len(json.dumps(entry)) for entry in guest.trail()) < 500
-    assert guest.trail("request.summary") == [
+    assert len(guest.audit_log()) == sum(MAX_ENTRIES.values())
+    assert max(len(json.dumps(entry)) for entry in guest.audit_log()) < 500
+    assert guest.audit_log("request.summary") == [
         {"counts": {f"denied: GET {url}": 700, f"allowed: GET {url}": 200}}
     ]
     assert len(guest.denials) == MAX_KINDS + 1
     assert sum(denial["count"] for denial in guest.denials) == 1200
 
 
-def test_decisions_are_kept_until_the_records_take_them(ctx, job, api, monkeypatch):
+def test_decisions_are_kept_until_the_database_accepts_them(ctx, job, api, monkeypatch):
     guest, failures = job(), []
 
     def fail(scope):
@@ -193,10 +193,10 @@ def test_decisions_are_kept_until_the_records_take_them(ctx, job, api, monkeypat
         guest.get(api.url)
         eventually(lambda: failures)
         guest.get(api.url)
-    assert guest.finish().egress_denied == len(guest.trail()) == 2
+    assert guest.finish().egress_denied == len(guest.audit_log()) == 2
 
 
-def test_an_upload_is_told_of_when_it_is_unusual_for_its_task(job, api, told):
+def test_an_upload_that_is_unusual_for_its_task_sends_a_notification(job, api, notifications_of):
     api.serve_tcp(lambda peer: peer.sendall(b"%d" % len(read_all(peer))), 5432)
     counts = []
     for size in (MiB, 40 * MiB, 41 * MiB):
@@ -206,9 +206,9 @@ def test_an_upload_is_told_of_when_it_is_unusual_for_its_task(job, api, told):
         sock.shutdown(1)
         assert read_all(sock) == b"%d" % size
         guest.finish()
-        counts.append(len(told("upload")))
+        counts.append(len(notifications_of("upload")))
     assert counts == [0, 1, 1]
-    assert told("upload")[0].title == "nightly is uploading unusually much"
+    assert notifications_of("upload")[0].title == "nightly is uploading an unusual amount"
 
 
 def test_the_leak_check_knows_the_files_that_the_job_has_whatever_the_head_holds(job, api, push):

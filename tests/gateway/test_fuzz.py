@@ -52,7 +52,7 @@ def test_any_text_is_a_rule_or_a_clear_error(text, body):
         rule = parse_rule(
             text if body is None else BodyRule.model_construct(request=text, body=body)
         )
-        assert rule.touches(get("/a")) or not rule.grants(get("/a"))
+        assert rule.may_match(get("/a")) or not rule.grants(get("/a"))
 
 
 @fuzz
@@ -69,13 +69,13 @@ def test_a_host_has_one_spelling(text):
 @given(paths)
 def test_no_server_takes_an_allowed_path_for_one_outside_the_rule(path):
     policy = Policy.of(TaskSpec(command="true", allow=["a.test/ok/**"]))
-    verdict = policy.decide(get(path))
-    if verdict.action == "allow":
+    decision = policy.decide(get(path))
+    if decision.action == "allow":
         for reading in (path, unquote(path), unquote(unquote(path)).replace("\\", "/")):
             for seen in (reading, "/".join(part.split(";")[0] for part in reading.split("/"))):
                 assert f"{posixpath.normpath(seen)}/".startswith("/ok/")
-    elif verdict.reason == "not_allowed":
-        assert parse_rule(policy.remedy(get(path))).grants(get(path))
+    elif decision.reason == "not_allowed":
+        assert parse_rule(policy.suggested_rule(get(path))).grants(get(path))
 
 
 @fuzz
@@ -113,6 +113,6 @@ def test_a_greeting_is_read_back_exactly_or_refused(fields):
 )
 def test_no_noise_hides_a_secret_that_follows_it(pieces):
     detector = Detector()
-    detector.learn({b"correct horse": "it"})
+    detector.set_values({b"correct horse": "it"})
     scan = Scan(detector)
     assert [scan.feed(piece) for piece in [*pieces, b"correct ", b"horse"]][-1] == "it"

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from midwatch.gateway.session import Limits
 from midwatch.model.units import MiB
-from tests.gateway.guest import PATIENCE, read_all
+from tests.gateway.guest import TIMEOUT, read_all
 from tests.gateway.servers import echoing_websocket
 from tests.support import eventually
 
@@ -29,14 +29,14 @@ def read_head(peer):
 def answering(*replies, heads=None):
     """A server that gives these replies on each connection, and then closes it."""
 
-    def converse(peer):
+    def handle(peer):
         for reply in replies:
             head = read_head(peer)
             if heads is not None:
                 heads.append(head)
             peer.sendall(reply)
 
-    return converse
+    return handle
 
 
 def test_the_server_gets_the_request_as_it_was_sent(job, api):
@@ -83,18 +83,18 @@ def test_pipelined_requests_are_each_decided_on(job, api):
 
 
 def test_each_event_arrives_before_the_server_sends_the_next(job, api):
-    heard = queue.Queue()
+    received = queue.Queue()
 
     def events():
         for number in range(3):
             yield b"data: %d\n" % number
-            heard.get(timeout=PATIENCE)
+            received.get(timeout=TIMEOUT)
 
     api.serve(lambda request: (200, {"Content-Type": "text/event-stream"}, events()))
     response = job(allow=[api.name]).begin("GET", api.url)
     for number in range(3):
         assert response.readline() == b"data: %d\n" % number
-        heard.put(number)
+        received.put(number)
     assert response.read() == b""
 
 
@@ -102,7 +102,7 @@ def test_large_bodies_pass_both_ways_in_bounded_memory(job, api):
     block, count = hashlib.shake_256(b"seed").digest(MiB), 64
     expected, uploaded = hashlib.sha256(), hashlib.sha256()
 
-    def converse(peer):
+    def handle(peer):
         read_head(peer)
         left = count * MiB
         while left:
@@ -114,7 +114,7 @@ def test_large_bodies_pass_both_ways_in_bounded_memory(job, api):
             expected.update(block)
         peer.recv(1)
 
-    api.serve_tcp(converse)
+    api.serve_tcp(handle)
     guest = job(allow=[api.name])
     tracemalloc.start()
     try:
@@ -194,20 +194,24 @@ def test_a_reply_that_breaks_off_never_looks_whole(job, api):
     assert not read_all(sock).endswith(b"0\r\n\r\n")
 
 
-def test_a_failure_on_the_way_says_what_failed_and_is_no_denial(job, api, other):
+def test_an_upstream_failure_says_what_failed_and_is_not_a_denial(job, api, other):
     other.serve()
     api.serve_tcp(
         answering(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n"), 80
     )
     guest = job(allow=["*"])
-    for url, words in {
+    for url, message in {
         "https://impostor.test/": "certificate of impostor.test is not trusted",
         api.url: "connection refused",
         f"http://{api.name}/": "Content-Length",
         "https://unknown.test/": "does not resolve",
     }.items():
         reply = guest.get(url)
-        assert (reply.status, words in reply.text, "127.0.0.1" in reply.text) == (502, True, False)
+        assert (reply.status, message in reply.text, "127.0.0.1" in reply.text) == (
+            502,
+            True,
+            False,
+        )
     assert other.requests == []
     assert guest.finish().egress_denied == 0
 
@@ -253,9 +257,9 @@ def test_a_websocket_works_with_a_placeholder_in_its_handshake(job, api, secret)
         echoing_websocket(api) as keys,
         connect(url, sock=sock, ssl=guest.tls, additional_headers=headers, proxy=None) as peer,
     ):
-        assert peer.recv(PATIENCE) == "hello"
+        assert peer.recv(TIMEOUT) == "hello"
         peer.send("x" * 300_000)
-        assert peer.recv(PATIENCE) == "x" * 300_000
+        assert peer.recv(TIMEOUT) == "x" * 300_000
     assert keys == [f"Bearer {real}"]
 
 
@@ -278,7 +282,7 @@ def test_raw_tcp_goes_only_where_it_is_allowed(job, api, other):
     assert 5432 in guest.network.ports
 
 
-def test_the_server_is_let_go_when_the_job_hangs_up(job, api):
+def test_the_upstream_connection_is_closed_when_the_job_disconnects(job, api):
     released = threading.Event()
 
     def stall(peer):
@@ -293,7 +297,7 @@ def test_the_server_is_let_go_when_the_job_hangs_up(job, api):
     read_head(sock)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     sock.close()
-    assert released.wait(PATIENCE)
+    assert released.wait(TIMEOUT)
 
 
 @pytest.mark.parametrize("limits", [Limits(connections=2)])
@@ -309,7 +313,7 @@ def test_a_sandbox_at_its_limit_of_connections_waits_and_no_other_does(job, api)
 
 
 @pytest.mark.parametrize("limits", [Limits(head_seconds=1, idle_seconds=1)])
-def test_silent_connections_are_closed(job, api):
+def test_idle_connections_are_closed(job, api):
     api.serve_tcp(read_all, 80)
     guest = job(allow=["*"])
     socks = [guest.dial(api.name, 80) for _ in range(3)]

@@ -16,7 +16,7 @@ KEY = "ghp_" + "Zq3xT9vLm2Kd8RwYb5Nc7HfJ1sPa4UeG6oXi"
 
 def found(data, piece=None):
     detector = Detector()
-    detector.learn({PASSWORD.encode(): "the password"})
+    detector.set_values({PASSWORD.encode(): "the password"})
     scan, piece = Scan(detector), piece or len(data)
     results = (scan.feed(data[at : at + piece]) for at in range(0, len(data), piece))
     return next(filter(None, results), None)
@@ -70,10 +70,10 @@ def test_a_secret_is_found_however_it_is_spelled_aligned_or_cut(spell):
     ],
     ids=range(7),
 )
-def test_ordinary_traffic_trips_nothing(text):
+def test_ordinary_traffic_is_not_flagged(text):
     assert found(text) is None
 
 
-def test_a_bomb_is_unpacked_only_so_far():
+def test_a_compression_bomb_is_unpacked_only_up_to_the_limit():
     member = gzip.compress(bytes(2**24))
     assert found(gzip.compress(member * 2000)) is None  # 32 GiB, were it all unpacked.

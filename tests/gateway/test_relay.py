@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from midwatch.sandbox_image.network.pipes import Poller, join
-from tests.gateway.guest import PATIENCE, read_all
+from tests.gateway.guest import TIMEOUT, read_all
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def ends():
         job, near, far, gateway = map(
             sockets.enter_context, socket.socketpair() + socket.socketpair()
         )
-        for sock, timeout in ((job, PATIENCE), (near, 0), (far, 0), (gateway, PATIENCE)):
+        for sock, timeout in ((job, TIMEOUT), (near, 0), (far, 0), (gateway, TIMEOUT)):
             sock.settimeout(timeout)
         join(poller, near, far, b"hello ")
         thread = threading.Thread(target=relay)

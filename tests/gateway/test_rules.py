@@ -149,7 +149,7 @@ def test_narrowing_and_restricting_never_widen():
     ],
 )
 def test_the_suggested_line_permits_the_request(allow, text, line):
-    assert policy(allow=allow).remedy(call(text)) == line
+    assert policy(allow=allow).suggested_rule(call(text)) == line
     assert policy(allow=[line]).decide(call(text)).action == "allow"
 
 
@@ -173,7 +173,7 @@ def test_patterns_match_in_linear_time():
         ({"allow": ["*example.test"]}, "first label"),
         ({"allow": ["FETCH a.test"]}, "unknown method FETCH"),
         ({"allow": ["a.test/x?y=1"]}, "query"),
-        ({"allow": ["a.test/x/../y"]}, "no single meaning"),
+        ({"allow": ["a.test/x/../y"]}, "is ambiguous"),
         ({"allow": ["192.0.2.7"]}, "MIDWATCH_EGRESS_HOSTS"),
         ({"allow": ["0x7f.1"]}, "not a host name"),
         ({"deny": [{"request": "a.test", "body": "(?=x)"}]}, "RE2"),
@@ -182,8 +182,8 @@ def test_patterns_match_in_linear_time():
         ({"leak_check": {"skip": ["a.test/backups"]}}, "whole hosts"),
     ],
 )
-def test_a_rule_without_a_meaning_is_refused_with_a_remedy(keys, words):
-    with pytest.raises(Invalid, match=words):
+def test_an_invalid_rule_is_refused_with_a_fix(keys, message):
+    with pytest.raises(Invalid, match=message):
         check_task(TaskSpec(command="true", **keys))
 
 
@@ -227,7 +227,7 @@ def test_a_mapped_host_can_be_for_some_tenants_only():
         ("https://a.test/org/model/resolve/main/config.json", b"", {}, False),
     ],
 )
-def test_dns_over_https_is_known_on_any_host(url, query, fields, expected):
+def test_dns_over_https_is_recognised_on_any_host(url, query, fields, expected):
     assert is_dns(call(url), query, fields) is expected
 
 
@@ -244,5 +244,5 @@ def test_dns_over_https_is_known_on_any_host(url, query, fields, expected):
         ("PUT https://a.test/f/left_pad-1.0-py3-none-any.whl", {}, False),
     ],
 )
-def test_a_package_download_is_known_on_any_host(text, fields, expected):
+def test_a_package_download_is_recognised_on_any_host(text, fields, expected):
     assert is_install(call(text), fields) is expected

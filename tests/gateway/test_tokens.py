@@ -2,10 +2,12 @@
 
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import jwt
 import pytest
 
+from midwatch.gateway import tokens
 from midwatch.model.errors import Fenced
 from midwatch.service.attempts.gateway_host import HostGateway
 from tests.gateway.guest import bearer, next_attempt, read_all
@@ -20,34 +22,36 @@ def test_a_token_names_its_holder_lasts_ten_minutes_and_works_as_the_key(job, ap
     api.serve()
     real = secret("API_KEY", api.name)
     guest = job(allow=[api.name], secrets=["API_KEY"])
-    said = claims(guest.token)
-    assert said["exp"] - said["iat"] == 600
-    assert (said["tenant"], said["run"]) == (guest.attempt.tenant_id, guest.run_id)
-    assert (said["sandbox"], said["secrets"]) == (guest.sandbox_id, ["API_KEY"])
+    payload = claims(guest.token)
+    assert payload["exp"] - payload["iat"] == 600
+    assert (payload["tenant"], payload["run"]) == (guest.attempt.tenant_id, guest.run_id)
+    assert (payload["sandbox"], payload["secrets"]) == (guest.sandbox_id, ["API_KEY"])
     for key in (guest.env["API_KEY"], guest.token):
         guest.get(api.url, bearer(key))
     assert [request.headers["Authorization"] for request in api.requests] == [f"Bearer {real}"] * 2
     guest.finish()
-    assert [entry["secrets"] for entry in guest.trail()] == [["API_KEY"]] * 2
+    assert [entry["secrets"] for entry in guest.audit_log()] == [["API_KEY"]] * 2
 
 
-@pytest.mark.parametrize("more_settings", [{"token_ttl": 3}])
-def test_a_connection_outlives_tokens_while_they_are_renewed_and_no_longer(job, api):
+def test_a_connection_outlives_tokens_while_they_are_renewed_and_no_longer(job, api, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(tokens, "time", SimpleNamespace(time=lambda: now))
     api.serve()
     api.serve_tcp(read_all, 5432)
     guest = job(allow=[api.name, f"tcp://{api.name}:5432"])
     first, client, tunnel = guest.token, guest.connect(api.url), guest.dial(api.name, 5432)
-    while time.time() < claims(first)["exp"] + 0.5:
+    while now < claims(first)["exp"]:
+        now += 200  # A third of a token's life, which is when the worker renews it.
         guest.renew()
         assert guest.get(api.url, over=client).status == 200
-        time.sleep(0.2)
     assert guest.get(api.url, bearer(first)).refusal == "token"
+    now = claims(guest.token)["exp"]
     eventually(lambda: guest.get(api.url, over=client).refusal == "token")
     assert read_all(tunnel) == b""
     assert guest.get(api.url).refusal == "token"
 
 
-def test_a_token_is_worth_nothing_in_another_sandbox_or_after_its_run(job, gateway, api, secret):
+def test_a_token_is_refused_in_another_sandbox_or_after_its_run(job, gateway, api, secret):
     api.serve()
     secret("API_KEY", api.name)
     owner, thief = (job(allow=[api.name], secrets=["API_KEY"]) for _ in range(2))
@@ -78,9 +82,7 @@ def test_an_attempt_that_was_replaced_loses_its_network(ctx, job, api):
         guest.renew()
 
 
-def test_a_job_goes_on_with_its_token_and_its_trust_after_the_worker_restarts(
-    ctx, job, gateway, api
-):
+def test_a_job_keeps_its_token_and_ca_after_the_worker_restarts(ctx, job, gateway, api):
     api.serve()
     guest = job(allow=[api.name])
     guest.get(api.url)

@@ -90,6 +90,17 @@ def test_each_kind_of_protected_file_gives_its_secrets():
         assert list(secret_values(path, text.encode()).values()) == values
 
 
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_a_protected_file_that_is_not_utf_8_still_gives_its_secrets(encoding):
+    content = "# café\nDB_PASSWORD=pässword-1\n".encode(encoding)
+    assert secret_values(b".env", content) == {"DB_PASSWORD": "pässword-1"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_protected_file_without_a_byte_order_mark_still_gives_its_secrets(encoding):
+    assert secret_values(b".env", f"API_KEY={HEX}\n".encode(encoding)) == {"API_KEY": HEX}
+
+
 @pytest.mark.parametrize(
     ("text", "names"),
     [

@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from midwatch.gateway.credentials import broker, call
-from midwatch.gateway.credentials.meter import CALLS_UNDER_A_LIMIT
+from midwatch.gateway.credentials.meter import MAX_LIMITED_CALLS
 from midwatch.gateway.messages import Refusal
 from midwatch.service.tenants import accounts
 from tests.secrets import providers
-from tests.secrets.bench import reply
+from tests.secrets.harness import reply
 from tests.secrets.providers import INPUT, OUTPUT
 
 # No request leaves these tests: the names only pick the provider's row in the table.
@@ -29,7 +29,7 @@ EVENTS = {"content_type": "text/event-stream"}
 
 @pytest.fixture
 def overrides():
-    rates = {"dear-*": {"input_mtok": 400, "output_mtok": 1000}, "acme/*": {"second": "0.01"}}
+    rates = {"costly-*": {"input_mtok": 400, "output_mtok": 1000}, "acme/*": {"second": "0.01"}}
     return {"model_prices": rates}
 
 
@@ -39,9 +39,9 @@ def serve(request):
 
 
 @pytest.fixture
-def start(bench):
+def start(harness):
     def job(*names, **keys):
-        started = bench.job(*names, **keys)
+        started = harness.job(*names, **keys)
         started.server = serve
         started.key = {"Authorization": f"Bearer {started.env[names[0]]}"} if names else {}
         return started
@@ -66,7 +66,7 @@ def test_each_dialect_is_metered_streamed_or_not(start):
         (f"{OPENAI}/responses", {"model": "gpt-4o-mini", "input": "Hi"}, MINI_COST),
         (f"{ANTHROPIC}/messages?beta=true", SONNET, SONNET_COST),
         (f"{LOCAL}/chat/completions", MINI, MINI_COST),
-        (f"{LOCAL}/chat/completions", MINI | {"model": "dear-7b"}, Decimal("0.6")),
+        (f"{LOCAL}/chat/completions", MINI | {"model": "costly-7b"}, Decimal("0.6")),
     ]:
         job = start()
         job(url, body=asked)
@@ -94,7 +94,7 @@ def test_a_compressed_stream_cut_anywhere_is_metered(start):
     assert used(job) == (INPUT, OUTPUT, MINI_COST)
 
 
-def test_a_job_that_hangs_up_is_charged_in_full(bench, start):
+def test_a_job_that_disconnects_is_charged_in_full(harness, start):
     job, asked, hung_up = start(), asyncio.Event(), asyncio.Event()
 
     async def slowly(request):
@@ -122,12 +122,12 @@ def test_a_job_that_hangs_up_is_charged_in_full(bench, start):
         await job.credentials.close()
 
     job.server = slowly
-    bench.wait(hang_up())
+    harness.wait(hang_up())
     assert used(job) == (2 * INPUT, 2 * OUTPUT, 2 * MINI_COST)
 
 
-def test_a_stream_that_never_ends_is_estimated(bench, start, monkeypatch):
-    monkeypatch.setattr(broker, "_PATIENCE_AT_THE_END", 0)
+def test_a_stream_that_never_ends_is_estimated(harness, start, monkeypatch):
+    monkeypatch.setattr(broker, "_CLOSE_TIMEOUT", 0)
     job = start()
 
     async def stalled(request):
@@ -140,7 +140,7 @@ def test_a_stream_that_never_ends_is_estimated(bench, start, monkeypatch):
         await job.credentials.close()
 
     job.server = lambda request: reply(stalled(request), **EVENTS)
-    bench.wait(outlast())
+    harness.wait(outlast())
     assert used(job)[:2] == (INPUT, 2)
     assert "estimate" in job.run.warnings[0]
 
@@ -164,20 +164,20 @@ def test_absurd_counts_cannot_break_the_record(start):
     assert (job.run.input_tokens // 10**9, int(job.run.model_cost)) == (1, 1000)
 
 
-def test_the_budget_stops_calls_and_outlives_the_worker(bench, start):
+def test_the_budget_stops_calls_and_outlives_the_worker(harness, start):
     job = start(budget=MINI_COST * 2)
     job(CHAT, body=MINI)
     job(CHAT, body=MINI | STREAM)
     assert refusal(job, CHAT, MINI) == (402, "budget")
 
-    restarted = type(job)(bench, job.attempt)
+    restarted = type(job)(harness, job.attempt)
     with pytest.raises(Refusal, match=r"has spent \$0.00054 on models"):
         restarted(CHAT, body=MINI)
     assert len(job.sent) == 2
 
 
-def test_parallel_calls_overshoot_by_no_more_than_is_stated(bench, start):
-    job, all_in = start(budget="0.00001"), asyncio.Barrier(CALLS_UNDER_A_LIMIT)
+def test_parallel_calls_overshoot_by_no_more_than_is_stated(harness, start):
+    job, all_in = start(budget="0.00001"), asyncio.Barrier(MAX_LIMITED_CALLS)
 
     async def together(request):
         await all_in.wait()
@@ -188,12 +188,12 @@ def test_parallel_calls_overshoot_by_no_more_than_is_stated(bench, start):
         return await asyncio.gather(*calls, return_exceptions=True)
 
     job.server = together
-    refused = [answer.status for answer in bench.wait(flood()) if isinstance(answer, Refusal)]
-    assert refused == [402] * (30 - CALLS_UNDER_A_LIMIT)
-    assert job.run.model_cost == CALLS_UNDER_A_LIMIT * MINI_COST
+    refused = [answer.status for answer in harness.wait(flood()) if isinstance(answer, Refusal)]
+    assert refused == [402] * (30 - MAX_LIMITED_CALLS)
+    assert job.run.model_cost == MAX_LIMITED_CALLS * MINI_COST
 
 
-def test_what_cannot_be_priced_is_counted_but_not_let_past_a_limit(start):
+def test_what_cannot_be_priced_is_counted_but_refused_under_a_limit(start):
     url, asked = f"{LOCAL}/chat/completions", MINI | {"model": "home-made"}
     free, held = start(), start(budget=5)
 
@@ -206,7 +206,7 @@ def test_what_cannot_be_priced_is_counted_but_not_let_past_a_limit(start):
     assert refusal(held, f"{OPENAI}/responses", MINI | {"background": True}) == (400, "unmeterable")
 
 
-def test_a_prediction_is_charged_once_whether_or_not_the_job_asks(bench, start, monkeypatch):
+def test_a_prediction_is_charged_once_whether_or_not_the_job_asks(harness, start, monkeypatch):
     asking = start()
     asking(f"{REPLICATE}/models/acme/painter/predictions", body={"input": {}})
     assert asking.run.model_cost == 0
@@ -215,38 +215,38 @@ def test_a_prediction_is_charged_once_whether_or_not_the_job_asks(bench, start, 
         assert asking.run.model_cost == Decimal("0.025")
 
     monkeypatch.setattr(call, "_POLL_SECONDS", 0.01)
-    bench.set("REPLICATE_API_TOKEN", "r8_real-token")
+    harness.set("REPLICATE_API_TOKEN", "r8_real-token")
     silent = start("REPLICATE_API_TOKEN")
     silent(f"{REPLICATE}/predictions", silent.key, {"version": "v", "input": {}})
-    bench.wait(silent.credentials.close())
+    harness.wait(silent.credentials.close())
     assert silent.run.model_cost == Decimal("0.025")
     assert silent.sent[-1].headers["authorization"] == "Bearer r8_real-token"
 
 
-def test_the_tiers_spend_on_shared_keys_holds_across_runs(bench, start, ctx, operator):
-    bench.set("OPENAI_API_KEY", "sk-operators", shared=True)
+def test_the_tiers_spend_on_shared_keys_holds_across_runs(harness, start, ctx, operator):
+    harness.set("OPENAI_API_KEY", "sk-operators", shared=True)
     small = accounts.create(ctx, operator, "small", "free")
     first, second = (start("OPENAI_API_KEY", tenant=small) for _ in range(2))
-    dear = MINI | {"model": "dear-7b"}
+    expensive = MINI | {"model": "costly-7b"}
 
-    first(CHAT, first.key, dear)
-    second(CHAT, second.key, dear)
+    first(CHAT, first.key, expensive)
+    second(CHAT, second.key, expensive)
 
     assert first.sent[0].headers["authorization"] == "Bearer sk-operators"
     assert first.run.shared_model_cost == Decimal("0.6")
-    assert refusal(first, CHAT, dear) == (402, "shared_spend")
+    assert refusal(first, CHAT, expensive) == (402, "shared_spend")
     other = start("OPENAI_API_KEY")
-    assert other(CHAT, other.key, dear).first == 200
+    assert other(CHAT, other.key, expensive).first == 200
 
-    bench.set("OPENAI_API_KEY", "sk-my-own-key")
-    other(CHAT, other.key, dear)
+    harness.set("OPENAI_API_KEY", "sk-my-own-key")
+    other(CHAT, other.key, expensive)
     assert other.sent[-1].headers["authorization"] == "Bearer sk-my-own-key"
     assert (other.run.model_cost, other.run.shared_model_cost) == (Decimal("1.2"), Decimal("0.6"))
 
 
-def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
+def test_a_shared_key_reaches_nothing_that_is_stored(harness, start):
     hosts = ["api.openai.com", "api.anthropic.com", "api.replicate.com", "llm.test"]
-    bench.set("KEY", "sk-operators", hosts=hosts, shared=True)
+    harness.set("KEY", "sk-operators", hosts=hosts, shared=True)
     job, responses = start("KEY"), f"{OPENAI}/responses"
     file = {"file_id": "file-1", "type": "tool_use"}
     attached = [{"role": "user", "content": [{"type": "file", "file": file}]}]
@@ -283,8 +283,8 @@ def test_a_shared_key_reaches_nothing_that_is_stored(bench, start):
     assert job(f"{ANTHROPIC}/messages", job.key, SONNET | {"messages": own_tool}).first == 200
 
 
-def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, ctx, operator):
-    bench.set("KEY", "sk-operators", hosts=["api.openai.com", "api.replicate.com"], shared=True)
+def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(harness, start, ctx, operator):
+    harness.set("KEY", "sk-operators", hosts=["api.openai.com", "api.replicate.com"], shared=True)
     maker, later = start("KEY"), start("KEY")
     stranger = start("KEY", tenant=accounts.create(ctx, operator, "other", "pro"))
     maker(f"{OPENAI}/responses", maker.key, MINI | STREAM)
@@ -296,8 +296,8 @@ def test_a_tenant_reaches_what_it_made_itself_under_a_shared_key(bench, start, c
         assert refusal(stranger, url, body) == (403, "shared_route")
 
 
-def test_an_operator_can_share_a_key_that_is_not_a_models(bench, start):
-    bench.set("SEARCH", "search-key", hosts=["search.test"], shared=True, any_route=True)
+def test_an_operator_can_share_a_key_that_is_not_a_models(harness, start):
+    harness.set("SEARCH", "search-key", hosts=["search.test"], shared=True, any_route=True)
     job = start("SEARCH")
     job.server = lambda request: reply(b"ok")
     job(f"https://search.test/find?key={job.env['SEARCH']}")
@@ -338,15 +338,15 @@ def test_a_dense_request_is_unmeterable_but_a_dense_reply_is_charged(start):
 
 @pytest.mark.parametrize(("limit", "cancelled"), [({"budget": 1}, True), ({}, False)])
 def test_a_prediction_does_not_outlive_a_run_with_a_limit(
-    bench, start, monkeypatch, limit, cancelled
+    harness, start, monkeypatch, limit, cancelled
 ):
-    monkeypatch.setattr(broker, "_PATIENCE_AT_THE_END", 0)
-    bench.set("REPLICATE_API_TOKEN", "r8_real-token")
+    monkeypatch.setattr(broker, "_CLOSE_TIMEOUT", 0)
+    harness.set("REPLICATE_API_TOKEN", "r8_real-token")
     job = start("REPLICATE_API_TOKEN", **limit)
     job.server = lambda request: reply(providers.prediction("processing"))
     job(f"{REPLICATE}/predictions", job.key, {"version": "v", "input": {}})
 
-    bench.wait(job.credentials.close())
+    harness.wait(job.credentials.close())
 
     assert (job.sent[-1].first == "/v1/predictions/p1/cancel") == cancelled
     assert job.sent[-1].headers["authorization"] == "Bearer r8_real-token"

@@ -6,16 +6,16 @@ import pytest
 
 from midwatch.gateway.messages import Refusal
 from tests.secrets.authorizer import CLIENT_SECRET, Authorizer
-from tests.secrets.bench import Job, reply
+from tests.secrets.harness import Job, reply
 
 TOKEN_URL, MAIL = "https://auth.test/token", "https://mail.test/inbox"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 @pytest.fixture
-def server(bench):
+def server(harness):
     authorizer = Authorizer()
-    bench.set("MAIL", json.dumps(authorizer.grant(TOKEN_URL)), kind="oauth", hosts=["mail.test"])
+    harness.set("MAIL", json.dumps(authorizer.grant(TOKEN_URL)), kind="oauth", hosts=["mail.test"])
     return authorizer
 
 
@@ -34,11 +34,11 @@ def form(job):
     return urlencode({"grant_type": "refresh_token", **json.loads(job.env["MAIL"])})
 
 
-def test_tokens_stay_outside_and_a_rotated_one_serves_the_next_run(bench, server):
+def test_tokens_stay_outside_and_a_rotated_one_serves_the_next_run(harness, server):
     for _ in range(2):
-        job = connect(bench.job("MAIL"), server)
+        job = connect(harness.job("MAIL"), server)
         tokens = job(TOKEN_URL, FORM, form(job)).json
-        restarted = connect(Job(bench, job.attempt), server)
+        restarted = connect(Job(harness, job.attempt), server)
         mail = restarted(MAIL, {"Authorization": f"Bearer {tokens['access_token']}"}).json
 
         assert (mail["mail"], tokens["expires_in"]) == (3, 3599)
@@ -47,17 +47,17 @@ def test_tokens_stay_outside_and_a_rotated_one_serves_the_next_run(bench, server
     assert server.round == 2
 
 
-def test_runs_that_refresh_at_once_never_send_a_spent_token(bench, server):
-    jobs = [connect(bench.job("MAIL"), server) for _ in range(4)]
+def test_runs_that_refresh_at_once_never_send_a_spent_token(harness, server):
+    jobs = [connect(harness.job("MAIL"), server) for _ in range(4)]
 
     async def together():
         return await asyncio.gather(*(job.fetch(TOKEN_URL, FORM, form(job)) for job in jobs))
 
-    assert [answer.first for answer in bench.wait(together())] == [200] * 4
+    assert [answer.first for answer in harness.wait(together())] == [200] * 4
 
 
-def test_a_rotated_token_is_stored_though_the_job_hangs_up(bench, server):
-    job = connect(bench.job("MAIL"), server)
+def test_a_rotated_token_is_stored_though_the_job_disconnects(harness, server):
+    job = connect(harness.job("MAIL"), server)
 
     async def hang_up():
         asking = asyncio.create_task(job.fetch(TOKEN_URL, FORM, form(job)))
@@ -66,13 +66,13 @@ def test_a_rotated_token_is_stored_though_the_job_hangs_up(bench, server):
         asking.cancel()
         await job.credentials.close()
 
-    bench.wait(hang_up())
-    later = connect(bench.job("MAIL"), server)
+    harness.wait(hang_up())
+    later = connect(harness.job("MAIL"), server)
     assert (later(TOKEN_URL, FORM, form(later)).first, server.round) == (200, 2)
 
 
-def test_the_refresh_token_goes_to_the_token_endpoint_alone(bench, server):
-    job = connect(bench.job("MAIL"), server)
+def test_the_refresh_token_goes_to_the_token_endpoint_alone(harness, server):
+    job = connect(harness.job("MAIL"), server)
     job(MAIL, FORM, form(job))
     job("https://auth.test/log", FORM, form(job))
     assert not any(b"real-" in request.body for request in job.sent)
@@ -80,8 +80,8 @@ def test_the_refresh_token_goes_to_the_token_endpoint_alone(bench, server):
         job("https://other.test/token", FORM, form(job))
 
 
-def test_a_failed_or_strange_grant_shows_no_token_and_blocks_no_other(bench, server):
-    job = connect(bench.job("MAIL"), server)
+def test_a_failed_or_strange_grant_shows_no_token_and_blocks_no_other(harness, server):
+    job = connect(harness.job("MAIL"), server)
     server.round = 5
     refused = job(TOKEN_URL, FORM, form(job))
     assert (refused.first, refused.json["error"]) == (400, "invalid_grant")
@@ -92,11 +92,11 @@ def test_a_failed_or_strange_grant_shows_no_token_and_blocks_no_other(bench, ser
         job(TOKEN_URL, FORM, form(job))
 
 
-def test_a_bare_refresh_token_works_beside_a_plain_client_secret(bench):
+def test_a_bare_refresh_token_works_beside_a_plain_client_secret(harness):
     server = Authorizer()
-    bench.set("TOKEN", server.grant("")["refresh_token"], kind="oauth", hosts=["auth.test"])
-    bench.set("CLIENT", CLIENT_SECRET, hosts=["auth.test"], places=["body"])
-    job = connect(bench.job("TOKEN", "CLIENT"), server)
+    harness.set("TOKEN", server.grant("")["refresh_token"], kind="oauth", hosts=["auth.test"])
+    harness.set("CLIENT", CLIENT_SECRET, hosts=["auth.test"], places=["body"])
+    job = connect(harness.job("TOKEN", "CLIENT"), server)
     fields = {"refresh_token": job.env["TOKEN"], "client_secret": job.env["CLIENT"]}
     for _ in range(2):
         assert (
@@ -104,14 +104,14 @@ def test_a_bare_refresh_token_works_beside_a_plain_client_secret(bench):
         )
 
 
-def test_one_of_a_jobs_refreshes_at_a_time_asks_the_database(bench, server, monkeypatch):
-    job, asked = connect(bench.job("MAIL"), server), []
-    vault = job.credentials._context.vault
+def test_one_of_a_jobs_refreshes_at_a_time_asks_the_database(harness, server, monkeypatch):
+    job, asked = connect(harness.job("MAIL"), server), []
+    vault = job.credentials._state.vault
     begin = vault.begin_refresh
     monkeypatch.setattr(vault, "begin_refresh", lambda *given: asked.append(1) or begin(*given))
 
     async def together():
         return await asyncio.gather(*(job.fetch(TOKEN_URL, FORM, form(job)) for _ in range(10)))
 
-    assert [answer.first for answer in bench.wait(together())] == [200] * 10
+    assert [answer.first for answer in harness.wait(together())] == [200] * 10
     assert len(asked) == 10

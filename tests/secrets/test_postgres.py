@@ -21,17 +21,17 @@ def overrides():
 
 
 async def splice(one, other):
-    async def pour(reader, writer):
+    async def copy(reader, writer):
         with suppress(OSError):
             while data := await reader.read(65536):
                 writer.write(data)
         writer.transport.abort()
 
-    await asyncio.gather(pour(one[0], other[1]), pour(other[0], one[1]))
+    await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
 
 
 @pytest.fixture
-def log_in(bench, postgres, tmp_path):
+def log_in(harness, postgres, tmp_path):
     """`certified` is the name on the certificate of a TLS front, if there is to be one."""
     authority = Authority(tmp_path)
 
@@ -88,12 +88,12 @@ def log_in(bench, postgres, tmp_path):
                 await asyncio.gather(*handlers)
 
     def run(value, host=HOST, certified=None, **options):
-        bench.set("DB", value, kind="postgres", hosts=[host])
-        job = bench.job("DB")
+        harness.set("DB", value, kind="postgres", hosts=[host])
+        job = harness.job("DB")
         assert postgres.password not in job.env["DB"]
         bare = {"password": job.env["DB"], "user": postgres.user, "dbname": "postgres"}
         given = {"conninfo": job.env["DB"]} if "://" in value else bare
-        return bench.wait(attempt(job, host, certified, {"sslmode": "disable"} | given | options))
+        return harness.wait(attempt(job, host, certified, {"sslmode": "disable"} | given | options))
 
     return run
 
@@ -102,7 +102,7 @@ def url(postgres, host=HOST, query="", password=None):
     return f"postgresql://{postgres.user}:{password or postgres.password}@{host}/postgres{query}"
 
 
-def test_a_placeholder_logs_in_wherever_the_way_is_safe(log_in, postgres):
+def test_a_placeholder_logs_in_wherever_the_connection_is_safe(log_in, postgres):
     assert log_in(url(postgres, query="?channel_binding=require"), certified=HOST) == postgres.user
     assert log_in(postgres.password, certified=HOST, sslmode="require") == postgres.user
     assert log_in(url(postgres, query="?sslmode=disable")) == postgres.user

@@ -80,9 +80,9 @@ def test_curl_sends_the_key_to_its_host_alone_and_never_sees_it(midwatch, upstre
     assert other.requests == []
     signature = hmac.digest(signing_key.encode(), bytes(700_000), "sha1").hex()
     assert hook.requests[0].headers["X-Hub-Signature"] == f"sha1={signature}"
-    trail = midwatch("audit", "--json").stdout
-    assert "secret_host" in trail
-    assert key not in trail
+    audit_log = midwatch("audit", "--json").stdout
+    assert "secret_host" in audit_log
+    assert key not in audit_log
 
 
 def test_a_live_job_follows_a_replacement_and_a_removal(midwatch, upstreams):

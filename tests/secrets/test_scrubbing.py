@@ -18,7 +18,7 @@ from midwatch.gateway.credentials.replies import FrameScrubber, scrub_body
 from midwatch.gateway.credentials.scrubber import Scrubber, spellings
 from midwatch.gateway.messages import Body, Refusal
 from midwatch.model.units import MiB
-from tests.secrets.bench import Message, reply
+from tests.secrets.harness import Message, reply
 
 KEY, FAKE = b"sk-sk-real-Zq3vT8mKd2Lx", b"sk-fake"
 SCRUBBER = Scrubber(spellings(KEY.decode(), FAKE.decode()))
@@ -66,7 +66,7 @@ def test_an_event_is_not_kept_waiting_for_the_next():
     assert SCRUBBER.split(b"data: sk-sk-r") == (b"data: ", b"sk-sk-r")
 
 
-def test_a_small_clean_reply_keeps_its_very_bytes():
+def test_a_small_clean_reply_is_passed_on_unchanged():
     packed = gzip.compress(b"an archive whose hash is checked")
     got = scrubbed(reply(packed, content_encoding="gzip"))
     assert (got.body, got.headers["content-encoding"]) == (packed, "gzip")
@@ -89,7 +89,7 @@ def test_a_compression_bomb_comes_in_pieces(coding):
     assert max(found) <= 9 * MiB
 
 
-def test_each_usual_escape_is_seen_through():
+def test_each_usual_escape_is_scrubbed():
     real = 'p@ss w/rd+"é"<&>?>'
     scrubber = Scrubber(spellings(real, "placeholder-1234567890"))
     for spell in (quote, quote_plus, json.dumps, html.escape):
@@ -122,9 +122,9 @@ def test_a_websocket_message_is_scrubbed_across_fragments():
     )
 
 
-def test_an_echo_of_the_request_reads_as_the_job_sent_it(bench):
-    bench.set("KEY", KEY.decode(), hosts=["api.test"])
-    job = bench.job("KEY")
+def test_an_echo_of_the_request_reads_as_the_job_sent_it(harness):
+    harness.set("KEY", KEY.decode(), hosts=["api.test"])
+    job = harness.job("KEY")
     fake = job.env["KEY"]
     sent = {"x-key": fake, "authorization": "Basic " + b64encode(f"{fake}:".encode()).decode()}
     job.server = lambda request: reply(request.headers, location=f"/?key={KEY.decode()}")

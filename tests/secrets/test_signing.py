@@ -11,7 +11,7 @@ from botocore.credentials import Credentials
 
 from midwatch.gateway.messages import Refusal
 from midwatch.service.secrets import secret_store
-from tests.secrets.bench import reply
+from tests.secrets.harness import reply
 
 KEY_ID, SECRET = "AKIAQ3EGRT5ZK7MW2XYB", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY0123456789"
 HOOK, BODY = "https://hook.test/in", '{"report": "é"}'
@@ -23,7 +23,7 @@ def overrides():
 
 
 @pytest.fixture(autouse=True)
-def _one_moment(monkeypatch):
+def _fixed_time(monkeypatch):
     monkeypatch.setattr(auth, "get_current_datetime", lambda: datetime(2027, 1, 2, tzinfo=UTC))
 
 
@@ -38,10 +38,10 @@ def fake_key(job):
 
 
 @pytest.mark.parametrize("token", [(), ("session/token==",)])
-def test_an_aws_request_arrives_as_if_signed_with_the_real_key(bench, token):
+def test_an_aws_request_arrives_as_if_signed_with_the_real_key(harness, token):
     real = (KEY_ID, SECRET, *token)
-    bench.set("AWS", ":".join(real), kind="aws", hosts=["aws.test", "inside.test"])
-    job = bench.job("AWS")
+    harness.set("AWS", ":".join(real), kind="aws", hosts=["aws.test", "inside.test"])
+    job = harness.job("AWS")
     for signer, service, method, url, body in [
         (auth.S3SigV4Auth, "s3", "PUT", "https://aws.test/b/a%20b//%C3%A9?uploads&b=%2B", BODY),
         (auth.S3SigV4Auth, "s3", "GET", "http://inside.test/b", None),
@@ -60,9 +60,9 @@ def test_an_aws_request_arrives_as_if_signed_with_the_real_key(bench, token):
     assert parse_qs(urlsplit(job.sent[-1].first).query) == parse_qs(urlsplit(wanted).query)
 
 
-def test_what_cannot_safely_be_signed_for_aws_is_refused(bench):
-    bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
-    job = bench.job("AWS")
+def test_what_cannot_safely_be_signed_for_aws_is_refused(harness):
+    harness.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
+    job = harness.job("AWS")
     chunks = {"X-Amz-Content-SHA256": "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"}
     for service, url, more, why in [
         ("sts", "https://aws.test/", {}, "real credentials"),
@@ -77,9 +77,9 @@ def test_what_cannot_safely_be_signed_for_aws_is_refused(bench):
     assert job.sent == []
 
 
-def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(bench, ctx, operator):
-    bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
-    job = bench.job("AWS")
+def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(harness, ctx, operator):
+    harness.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
+    job = harness.job("AWS")
     request = signed(auth.SigV4Auth, "sqs", fake_key(job), "POST", "https://aws.test/", BODY)
 
     async def slowly():
@@ -91,9 +91,9 @@ def test_a_body_that_is_held_back_is_not_signed_with_a_removed_key(bench, ctx, o
     assert job.sent == []
 
 
-def test_an_aws_error_does_not_show_the_key(bench):
-    bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
-    job = bench.job("AWS")
+def test_an_aws_error_does_not_show_the_key(harness):
+    harness.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=["aws.test"])
+    job = harness.job("AWS")
     job.server = lambda request: reply(f"<Id>{KEY_ID}</Id>".encode(), 403)
     request = signed(auth.S3SigV4Auth, "s3", fake_key(job), "GET", "https://aws.test/")
     assert job(request.url, dict(request.headers)).body.decode() == f"<Id>{fake_key(job)[0]}</Id>"
@@ -103,10 +103,10 @@ def mac(key, algorithm=hashlib.sha512):
     return hmac.digest(key.encode(), BODY.encode(), algorithm)
 
 
-def test_a_body_is_signed_however_the_job_asks_for_it(bench):
+def test_a_body_is_signed_however_the_job_asks_for_it(harness):
     options = {"header": "X-Sig", "hash": "sha512", "prefix": "v1="}
-    bench.set("SIGNING", "real-signing-key", kind="hmac", hosts=["hook.test"], **options)
-    job = bench.job("SIGNING")
+    harness.set("SIGNING", "real-signing-key", kind="hmac", hosts=["hook.test"], **options)
+    job = harness.job("SIGNING")
     fake, real = mac(job.env["SIGNING"]), mac("real-signing-key")
 
     for sent, wanted in [
@@ -128,19 +128,19 @@ def test_a_body_is_signed_however_the_job_asks_for_it(bench):
         job(HOOK, {"X-Sig": fake.hex()}, BODY, revoked={"SIGNING"})
 
 
-def test_of_two_signing_keys_the_one_that_the_job_used_signs(bench):
+def test_of_two_signing_keys_the_one_that_the_job_used_signs(harness):
     for name in ("FIRST", "SECOND"):
-        bench.set(name, f"real-{name}", kind="hmac", hosts=["hook.test"])
-    job = bench.job("FIRST", "SECOND")
+        harness.set(name, f"real-{name}", kind="hmac", hosts=["hook.test"])
+    job = harness.job("FIRST", "SECOND")
     job(HOOK, {"X-Signature": mac(job.env["SECOND"], "sha256").hex()}, BODY)
     assert job.sent[0].headers["x-signature"] == mac("real-SECOND", "sha256").hex()
     assert job.used == {"SECOND"}
 
 
-def test_only_an_object_store_is_spared_scrubbing(bench):
+def test_only_an_object_store_is_spared_scrubbing(harness):
     hosts = ["*.amazonaws.com", "inside.test"]
-    bench.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=hosts)
-    job = bench.job("AWS")
+    harness.set("AWS", f"{KEY_ID}:{SECRET}", kind="aws", hosts=hosts)
+    job = harness.job("AWS")
     job.server = lambda request: reply(KEY_ID.encode(), etag='"1"')
     for url, spared in [
         ("https://b.s3.eu-west-1.amazonaws.com/k", True),

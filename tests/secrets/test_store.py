@@ -60,12 +60,12 @@ def test_a_wrong_secret_is_refused_without_showing_it(name, given, message):
     assert VALUE not in str(caught.value)
 
 
-def test_a_value_is_stored_sealed_and_never_shown(bench, ctx, operator, tenant):
+def test_a_value_is_stored_sealed_and_never_shown(harness, ctx, operator, tenant):
     with pytest.raises(Invalid, match="add --host"):
-        bench.set("KEY", VALUE)
-    bench.set("KEY", "the-first-value", hosts=["a.test"], places=["body"])
-    bench.set("KEY", VALUE)
-    bench.set("OPENAI_API_KEY", VALUE, shared=True)
+        harness.set("KEY", VALUE)
+    harness.set("KEY", "the-first-value", hosts=["a.test"], places=["body"])
+    harness.set("KEY", VALUE)
+    harness.set("OPENAI_API_KEY", VALUE, shared=True)
 
     page = secret_store.listed(ctx, operator, "acme", limit=1)
     assert [(s["name"], s["hosts"], s["places"]) for s in page["items"]] == [
@@ -78,13 +78,13 @@ def test_a_value_is_stored_sealed_and_never_shown(bench, ctx, operator, tenant):
         assert list(tx.scalars(sa.select(audit.c.kind))).count("secret.set") == 3
 
 
-def test_tenants_and_roles_are_kept_apart(bench, ctx, operator):
+def test_tenants_and_roles_are_kept_apart(harness, ctx, operator):
     other = accounts.create(ctx, operator, "other", "free")
     owner, developer = Caller("o", Role.OWNER, "other"), Caller("d", Role.DEVELOPER, "acme")
-    bench.set("GITHUB_TOKEN", VALUE)
-    bench.set("OPENAI_API_KEY", VALUE, shared=True)
+    harness.set("GITHUB_TOKEN", VALUE)
+    harness.set("OPENAI_API_KEY", VALUE, shared=True)
 
-    assert bench.job("GITHUB_TOKEN", tenant=other).env == {}
+    assert harness.job("GITHUB_TOKEN", tenant=other).env == {}
     for forbidden in (
         lambda: secret_store.put(ctx, developer, "-", "GH_TOKEN", {"value": VALUE}),
         lambda: secret_store.put(ctx, owner, "-", "GH_TOKEN", {"value": VALUE, "shared": True}),
@@ -99,7 +99,7 @@ def test_tenants_and_roles_are_kept_apart(bench, ctx, operator):
     with ctx.db.write(other.id) as tx:
         tx.execute(sa.update(table).filter_by(name="GITHUB_TOKEN").values(owner=other.id))
     with pytest.raises(Damaged):
-        bench.job("GITHUB_TOKEN", tenant=other)
+        harness.job("GITHUB_TOKEN", tenant=other)
 
 
 ENV = f"""
@@ -118,7 +118,7 @@ bad-key={VALUE}
 """
 
 
-def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, ctx, operator):
+def test_an_import_takes_the_secrets_and_leaves_the_settings(harness, ctx, operator):
     def load(**more):
         return secret_store.import_env(ctx, operator, "acme", {"name": ".env", "text": ENV, **more})
 
@@ -138,18 +138,18 @@ def test_an_import_takes_the_secrets_and_leaves_the_settings(bench, ctx, operato
     }
     hosts = {s["name"]: s["hosts"][0] for s in load(hosts=["crm.test"])["imported"]}
     assert (hosts["CRM_PASSWORD"], hosts["GITHUB_TOKEN"]) == ("crm.test", "github.com")
-    job = bench.job("CRM_PASSWORD")
+    job = harness.job("CRM_PASSWORD")
     job("https://crm.test", {"X-Key": job.env["CRM_PASSWORD"]})
     assert job.sent[0].headers["x-key"] == "pa$$ #word"
 
 
-def test_the_inventory_names_what_a_task_could_use_and_read(bench, ctx, operator, tenant):
+def test_the_inventory_names_what_a_task_could_use_and_read(harness, ctx, operator, tenant):
     files = {"app/.env": f"PORT=1\nAPI_KEY={VALUE}", "app/deploy.sh": f"t={GITHUB}"}
     files |= {"unseen/.env": f"API_KEY={VALUE}", "app/node_modules/a/test.js": GITHUB}
     Desk(ctx, tenant).push({path: text.encode() for path, text in files.items()})
-    bench.set("GITHUB_TOKEN", VALUE)
+    harness.set("GITHUB_TOKEN", VALUE)
     env = {"LOG_LEVEL": "information", "DB_PASSWORD": VALUE}
-    bench.job("GITHUB_TOKEN", "UNSET", allow=["api.github.com"], read=["app/"], env=env)
+    harness.job("GITHUB_TOKEN", "UNSET", allow=["api.github.com"], read=["app/"], env=env)
 
     [task] = inventory.inventory(ctx, operator, "acme")["items"]
 
@@ -165,12 +165,12 @@ def test_the_inventory_names_what_a_task_could_use_and_read(bench, ctx, operator
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_the_commands_import_a_file_as_windows_saves_it(owner, bench, tmp_path, encoding):
+def test_the_commands_import_a_file_as_windows_saves_it(owner, harness, tmp_path, encoding):
     text = f"GITHUB_TOKEN={GITHUB}\r\nPORT=3000\r\nCRM_PASSWORD='pa$$ #word'\r\n"
     (tmp_path / ".env").write_bytes(text.encode(encoding))
     assert "Left out PORT" in owner("secret", "import", ".env", "--host", "crm.test").stderr
 
-    job = bench.job("GITHUB_TOKEN", "CRM_PASSWORD", allow=["crm.test"])
+    job = harness.job("GITHUB_TOKEN", "CRM_PASSWORD", allow=["crm.test"])
     job("https://crm.test", {"X-Key": job.env["CRM_PASSWORD"]})
     job("https://github.com", {"X-Key": job.env["GITHUB_TOKEN"]})
     assert [sent.headers["x-key"] for sent in job.sent] == ["pa$$ #word", GITHUB]

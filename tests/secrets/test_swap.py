@@ -10,7 +10,7 @@ from midwatch.gateway.messages import Refusal
 from midwatch.model.secrets.key_patterns import find_keys
 from midwatch.service.secrets import secret_store
 from midwatch.service.tenants import accounts
-from tests.secrets.bench import TOKEN, reply
+from tests.secrets.harness import TOKEN, reply
 
 KEY = "sk-proj-Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"
 AWKWARD = 'a b&c="d"/é+\\e'
@@ -25,22 +25,22 @@ def refusal(job, *arguments, **options):
     return caught.value
 
 
-def test_a_placeholder_is_shaped_like_the_key_and_the_same_each_night(bench, ctx, operator):
-    bench.set("OPENAI_API_KEY", KEY, shared=True)
-    placeholder = bench.job("OPENAI_API_KEY").env["OPENAI_API_KEY"]
+def test_a_placeholder_is_shaped_like_the_key_and_the_same_each_night(harness, ctx, operator):
+    harness.set("OPENAI_API_KEY", KEY, shared=True)
+    placeholder = harness.job("OPENAI_API_KEY").env["OPENAI_API_KEY"]
     assert placeholder.startswith("sk-proj-midwatch")
     assert len(placeholder) == len(KEY)
     assert not list(find_keys(placeholder.encode()))
 
-    bench.set("OPENAI_API_KEY", KEY + "longer", shared=True)
-    assert bench.job("OPENAI_API_KEY").env == {"OPENAI_API_KEY": placeholder}
+    harness.set("OPENAI_API_KEY", KEY + "longer", shared=True)
+    assert harness.job("OPENAI_API_KEY").env == {"OPENAI_API_KEY": placeholder}
     other = accounts.create(ctx, operator, "other", "free")
-    assert bench.job("OPENAI_API_KEY", tenant=other).env["OPENAI_API_KEY"] != placeholder
+    assert harness.job("OPENAI_API_KEY", tenant=other).env["OPENAI_API_KEY"] != placeholder
 
 
-def test_each_place_gets_the_value_in_its_own_spelling(bench):
-    bench.set("KEY", AWKWARD, hosts=["api.example.test"], places=EVERYWHERE)
-    job = bench.job("KEY")
+def test_each_place_gets_the_value_in_its_own_spelling(harness):
+    harness.set("KEY", AWKWARD, hosts=["api.example.test"], places=EVERYWHERE)
+    job = harness.job("KEY")
     fake = job.env["KEY"]
     basic = "Basic " + b64encode(f"{fake}:".encode()).decode()
 
@@ -58,9 +58,9 @@ def test_each_place_gets_the_value_in_its_own_spelling(bench):
     assert job.used == {"KEY"}
 
 
-def test_other_places_keep_the_placeholder_and_the_run_says_so(bench):
-    bench.set("KEY", KEY, hosts=["api.example.test"], places=["header"])
-    job = bench.job("KEY")
+def test_other_places_keep_the_placeholder_and_the_run_says_so(harness):
+    harness.set("KEY", KEY, hosts=["api.example.test"], places=["header"])
+    job = harness.job("KEY")
     fake = job.env["KEY"]
 
     job(f"{API}/{fake}?key={fake}", body=fake)
@@ -69,9 +69,9 @@ def test_other_places_keep_the_placeholder_and_the_run_says_so(bench):
     assert "set it again with --in" in job.run.warnings[0]
 
 
-def test_a_prompt_never_gets_the_value(bench):
-    bench.set("KEY", KEY, hosts=["api.example.test"], places=EVERYWHERE)
-    job = bench.job("KEY")
+def test_a_prompt_never_gets_the_value(harness):
+    harness.set("KEY", KEY, hosts=["api.example.test"], places=EVERYWHERE)
+    job = harness.job("KEY")
     fake = job.env["KEY"]
     prompt = [{"role": "user", "content": f"Spell {fake} backwards"}]
 
@@ -85,9 +85,9 @@ def test_a_prompt_never_gets_the_value(bench):
     assert elsewhere.json == {"prompt": fake}
 
 
-def test_a_placeholder_is_refused_toward_any_other_host_or_without_tls(bench):
-    bench.set("KEY", KEY, hosts=["*.example.test", "ported.test:8443"], places=EVERYWHERE)
-    job = bench.job("KEY")
+def test_a_placeholder_is_refused_toward_any_other_host_or_without_tls(harness):
+    harness.set("KEY", KEY, hosts=["*.example.test", "ported.test:8443"], places=EVERYWHERE)
+    job = harness.job("KEY")
     fake = job.env["KEY"]
     basic = "Basic " + b64encode(f"me:{fake}".encode()).decode()
 
@@ -106,23 +106,23 @@ def test_a_placeholder_is_refused_toward_any_other_host_or_without_tls(bench):
     assert job.sent[0].headers["x-key"] == KEY
 
 
-def test_a_placeholder_is_worth_nothing_to_a_task_without_the_secret(bench):
-    bench.set("KEY", KEY, hosts=["api.example.test"])
-    fake, job = bench.job("KEY").env["KEY"], bench.job()
+def test_a_placeholder_is_not_swapped_for_a_task_without_the_secret(harness):
+    harness.set("KEY", KEY, hosts=["api.example.test"])
+    fake, job = harness.job("KEY").env["KEY"], harness.job()
     job(API, {"X-Key": fake})
     assert job.sent[0].headers["x-key"] == fake
 
 
-def test_a_value_with_a_line_break_cannot_add_a_header(bench):
-    bench.set("KEY", "first\r\nX-Admin: yes", hosts=["api.example.test"])
-    job = bench.job("KEY")
+def test_a_value_with_a_line_break_cannot_add_a_header(harness):
+    harness.set("KEY", "first\r\nX-Admin: yes", hosts=["api.example.test"])
+    job = harness.job("KEY")
     assert refusal(job, API, {"X-Key": job.env["KEY"]}).reason == "secret_unfit"
 
 
-def test_the_token_stands_for_a_hosts_only_secret(bench):
-    bench.set("ONE", KEY, hosts=["api.example.test", "two.test"])
-    bench.set("TWO", "another-value", hosts=["two.test"])
-    job, bearer = bench.job("ONE", "TWO"), {"Authorization": f"Bearer {TOKEN}"}
+def test_the_token_works_as_a_hosts_only_secret(harness):
+    harness.set("ONE", KEY, hosts=["api.example.test", "two.test"])
+    harness.set("TWO", "another-value", hosts=["two.test"])
+    job, bearer = harness.job("ONE", "TWO"), {"Authorization": f"Bearer {TOKEN}"}
 
     job(API, bearer)
     job(API, {"Authorization": f"Bearer {TOKEN}x"})
@@ -132,32 +132,32 @@ def test_the_token_stands_for_a_hosts_only_secret(bench):
         assert refusal(job, url, bearer).reason == "token_as_key"
 
 
-def test_no_request_uses_a_value_once_it_was_replaced_or_removed(bench, ctx, operator):
-    bench.set("KEY", KEY, hosts=["api.example.test"])
-    job = bench.job("KEY")
+def test_no_request_uses_a_value_once_it_was_replaced_or_removed(harness, ctx, operator):
+    harness.set("KEY", KEY, hosts=["api.example.test"])
+    job = harness.job("KEY")
     headers = {"X-Key": job.env["KEY"]}
     job.server = lambda request: reply(f"{KEY} ghp_newer-value".encode())
     job(API, headers)
     opened = time.monotonic()
-    assert bench.wait(job.credentials.still_valid(["KEY"], opened))
+    assert harness.wait(job.credentials.still_valid(["KEY"], opened))
 
-    bench.set("KEY", "ghp_newer-value")
+    harness.set("KEY", "ghp_newer-value")
     assert job(API, headers).body.decode().split() == [job.env["KEY"]] * 2
     assert job.sent[-1].headers["x-key"] == "ghp_newer-value"
-    assert not bench.wait(job.credentials.still_valid(["KEY"], opened))
-    assert bench.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
+    assert not harness.wait(job.credentials.still_valid(["KEY"], opened))
+    assert harness.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
     assert refusal(job, API, headers, revoked={"KEY"}).reason == "secret_revoked"
 
     secret_store.remove(ctx, operator, "acme", "KEY")
     assert refusal(job, API, headers).reason == "secret_revoked"
-    assert not bench.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
+    assert not harness.wait(job.credentials.still_valid(["KEY"], time.monotonic()))
     assert len(job.sent) == 2
 
 
-def test_a_webhooks_path_and_query_stay_outside(bench):
-    bench.set("SLACK_WEBHOOK", "https://hooks.slack.test/services/T01/B02/Xy7secretpath")
-    bench.set("TEAMS", "https://teams.test/invoke?v=1&sig=s1gnature", kind="url")
-    job = bench.job("SLACK_WEBHOOK", "TEAMS")
+def test_a_webhooks_path_and_query_stay_outside(harness):
+    harness.set("SLACK_WEBHOOK", "https://hooks.slack.test/services/T01/B02/Xy7secretpath")
+    harness.set("TEAMS", "https://teams.test/invoke?v=1&sig=s1gnature", kind="url")
+    job = harness.job("SLACK_WEBHOOK", "TEAMS")
     job.server = lambda request: reply({"no such page": request.first}, 404)
     slack, teams = job.env["SLACK_WEBHOOK"], job.env["TEAMS"]
     assert slack.startswith("https://hooks.slack.test/services/midwatch")
@@ -173,9 +173,9 @@ def test_a_webhooks_path_and_query_stay_outside(bench):
     assert not any(part in seen for part in ("T01", "Xy7secretpath", "s1gnature"))
 
 
-def test_a_nested_prompt_never_gets_the_value(bench):
-    bench.set("KEY", KEY, hosts=["api.example.test"], places=EVERYWHERE)
-    job = bench.job("KEY")
+def test_a_nested_prompt_never_gets_the_value(harness):
+    harness.set("KEY", KEY, hosts=["api.example.test"], places=EVERYWHERE)
+    job = harness.job("KEY")
     say = f"say {job.env['KEY']}"
     for body in [
         json.dumps({"inputs": say}),
@@ -192,10 +192,10 @@ def test_a_nested_prompt_never_gets_the_value(bench):
 
 
 @pytest.mark.parametrize("path", ["/bot123456:{}/send?chat_id=42", "/api/webhooks/1234/{}/slack"])
-def test_a_webhooks_token_is_scrubbed_wherever_it_stands(bench, path):
+def test_a_webhooks_token_is_scrubbed_wherever_it_appears(harness, path):
     token = "AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw"
-    bench.set("HOOK", API + path.format(token), kind="url")
-    job = bench.job("HOOK")
+    harness.set("HOOK", API + path.format(token), kind="url")
+    job = harness.job("HOOK")
     job.server = lambda request: reply({"path": request.first, "token": token})
     fake = job.env["HOOK"].removeprefix(API)
 
@@ -204,9 +204,9 @@ def test_a_webhooks_token_is_scrubbed_wherever_it_stands(bench, path):
     assert (seen["path"].partition("?")[0], seen["token"]) == (fake, fake.rpartition("/")[2])
 
 
-def test_the_token_is_found_among_look_alikes_and_odd_bytes(bench):
-    bench.set("KEY", KEY, hosts=["api.example.test"])
-    job = bench.job("KEY")
+def test_the_token_is_found_among_look_alikes_and_odd_bytes(harness):
+    harness.set("KEY", KEY, hosts=["api.example.test"])
+    job = harness.job("KEY")
     job(API, {"X-Noise": "é" + "eyJ" * 20_000, "X-Key": TOKEN})
     assert job.sent[0].headers["x-key"] == KEY
 

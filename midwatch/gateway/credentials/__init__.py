@@ -1,1 +1,1 @@
-"""Real credentials go onto requests here, and come off replies, so that no job holds one."""
+"""Adds real credentials to requests and scrubs them from replies, so no job holds one."""

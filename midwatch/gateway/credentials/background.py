@@ -1,4 +1,4 @@
-"""Work that must go on when the job hangs up, such as reading what a call has cost."""
+"""Tasks that must continue after the job disconnects, such as metering a reply."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -17,10 +17,10 @@ class Background:
         task.add_done_callback(self._forget)
         return task
 
-    async def finish(self, patience: float) -> None:
-        """Wait so many seconds, then cancel what is left and let it tidy up."""
+    async def finish(self, timeout: float) -> None:
+        """Wait up to `timeout` seconds, then cancel the remaining tasks and await them."""
         if self._tasks:
-            _, late = await asyncio.wait(self._tasks, timeout=patience)
+            _, late = await asyncio.wait(self._tasks, timeout=timeout)
             for task in late:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
@@ -28,4 +28,4 @@ class Background:
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
-            task.exception()  # It was the job's to hear, and the job may be gone.
+            task.exception()  # Mark it as retrieved: the job that awaited it may be gone.

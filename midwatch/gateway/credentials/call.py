@@ -1,7 +1,7 @@
-"""One call to a model, read to its end whether or not the job still listens.
+"""One call to a model, read to its end even if the job disconnects.
 
-It is charged before the job gets the last of the reply, so that the job's next call meets the
-budget with this one counted.
+The call is charged before the job gets the last of the reply, so that the budget check for the
+job's next call includes it.
 """
 
 import asyncio
@@ -17,16 +17,16 @@ import structlog
 from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.credentials.swap import KEY_HEADERS
-from midwatch.gateway.messages import PIECE, Body, Refusal, Request, Response
+from midwatch.gateway.messages import PIECE_SIZE, Body, Refusal, Request, Response
 from midwatch.model.errors import MidwatchError
-from midwatch.model.llm.calls import MAX_NODES, UsageReader, parse, too_dense
-from midwatch.model.llm.prices import Asked
+from midwatch.model.llm.calls import MAX_NODES, UsageReader, has_too_many_nodes, parse
+from midwatch.model.llm.prices import CallInfo
 from midwatch.model.llm.providers import Dialect
 from midwatch.model.units import MiB
 
-LARGEST_DOCUMENT = 32 * MiB
+MAX_DOCUMENT_SIZE = 32 * MiB
 
-_MAX_NODES_IN_A_REPLY = 2 * MAX_NODES  # It may echo the request.
+_MAX_NODES_IN_A_REPLY = 2 * MAX_NODES  # A reply may echo the request.
 _CANCEL_SECONDS = 5
 _PIECES_AHEAD = 16
 _POLL_SECONDS = 2
@@ -43,13 +43,13 @@ _log = structlog.get_logger()
 class Call:
     request: Request
     forward: Callable[[Request], Awaitable[Response]]
-    asked: Asked
-    tally: UsageReader
+    info: CallInfo
+    reader: UsageReader
     shared: bool
     charge: Callable[["Call", bool], Awaitable[None]]
     claim: Callable[["Call"], Awaitable[None]]
-    parsing: asyncio.Lock  # The attempt's: it has one large document in memory at a time.
-    limited: bool  # By a budget, or by a shared key's spend.
+    parsing: asyncio.Lock  # Per attempt, so only one large document is in memory at a time.
+    limited: bool  # A budget or a shared key's spending limit applies.
     hides_usage: bool = False  # The gateway asked for the usage, so the job does not expect it.
     _head: asyncio.Future[Response] = field(default_factory=asyncio.Future)
     _pieces: asyncio.Queue[bytes | Exception | None] = field(
@@ -57,7 +57,7 @@ class Call:
     )
     _listening: bool = True
     _charging: asyncio.Future[None] | None = None
-    _over: asyncio.Event = field(default_factory=asyncio.Event)
+    _charged: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def abandoned(self) -> bool:
@@ -67,7 +67,7 @@ class Call:
         try:
             return await self._head
         except asyncio.CancelledError:
-            await self._hang_up()
+            await self._detach()
             raise
 
     async def run(self) -> None:
@@ -76,19 +76,19 @@ class Call:
         try:
             response = await self.forward(self.request)
         except asyncio.CancelledError:
-            await self._settle(complete=False)
+            await self._charge_once(complete=False)
             raise
         billable = 200 <= response.status < 300
         try:
             await self._relay(response, billable)
-            if billable and self.tally.dialect == Dialect.PREDICTION:
-                await self._follow()
+            if billable and self.reader.dialect == Dialect.PREDICTION:
+                await self._poll_until_done()
         finally:
             if billable:
-                await self._settle(complete=False)
+                await self._charge_once(complete=False)
 
     def fail(self, error: Exception) -> None:
-        """Tell the job, unless it has had all of the reply."""
+        """Pass the error to the job, unless it already has the whole reply."""
         if not self._head.done():
             self._head.set_exception(error)
         elif self._listening:
@@ -99,15 +99,15 @@ class Call:
         elif not isinstance(error, Refusal | OSError):
             _log.error("metering failed", exc_info=error)
 
-    async def overhear(self, response: Response) -> Response:
-        """Learn from an answer about this call's prediction, whoever asked."""
+    async def observe_prediction(self, response: Response) -> Response:
+        """Read usage from a status reply for this prediction, polled by the job or by us."""
         try:
             response = uncompressed(response)
-            content = await response.body.read(LARGEST_DOCUMENT)
+            content = await response.body.read(MAX_DOCUMENT_SIZE)
             if response.status < 300 and content:
-                await self._read(self._take_document, content)
-                if self.tally.ended:
-                    await self._settle(complete=True)
+                await self._parse(self._feed_document, content)
+                if self.reader.ended:
+                    await self._charge_once(complete=True)
         except BaseException:
             await response.aclose()
             raise
@@ -122,8 +122,8 @@ class Call:
                 pieces = (self._events if streams else self._document)(response.body)
                 length = None if streams else response.body.length
             if not self._head.done():
-                body = Body(self._heard(), length)
-                self._head.set_result(replace(response, body=body, aclose=self._hang_up))
+                body = Body(self._queued_pieces(), length)
+                self._head.set_result(replace(response, body=body, aclose=self._detach))
             async for piece in pieces:
                 if self._listening:
                     await self._pieces.put(piece)
@@ -133,13 +133,13 @@ class Call:
         finally:
             await response.aclose()
 
-    async def _heard(self) -> AsyncIterator[bytes]:
+    async def _queued_pieces(self) -> AsyncIterator[bytes]:
         while (piece := await self._pieces.get()) is not None:
             if isinstance(piece, Exception):
                 raise piece
             yield piece
 
-    async def _hang_up(self) -> None:
+    async def _detach(self) -> None:
         self._listening = False
         while not self._pieces.empty():
             self._pieces.get_nowait()
@@ -150,12 +150,12 @@ class Call:
             if last:
                 yield last
             last = piece
-            if len(content) <= LARGEST_DOCUMENT:
+            if len(content) <= MAX_DOCUMENT_SIZE:
                 content += piece
-        await self._read(self._take_reply, bytes(content))
+        await self._parse(self._feed_reply, bytes(content))
         await self.claim(self)
-        if self.tally.ended or self.tally.dialect != Dialect.PREDICTION:
-            await self._settle(complete=True)
+        if self.reader.ended or self.reader.dialect != Dialect.PREDICTION:
+            await self._charge_once(complete=True)
         if last:
             yield last
 
@@ -166,82 +166,82 @@ class Call:
             held += piece
             ready, start = [], 0
             for end in [match.end() for match in _EVENT_END.finditer(held, searched)]:
-                if await self._read(self._take_event, event := bytes(held[start:end])):
+                if await self._parse(self._feed_event, event := bytes(held[start:end])):
                     ready.append(event)
                 start = end
             del held[:start]
-            if len(held) > LARGEST_DOCUMENT:
+            if len(held) > MAX_DOCUMENT_SIZE:
                 ready.append(bytes(held))
                 held.clear()
-            if self.tally.ended:
+            if self.reader.ended:
                 await self._end_stream(complete=True)
             if ready:
                 yield b"".join(ready)
-        passes = await self._read(self._take_event, bytes(held))
-        # A chat stream's only count is its last word, and some servers send no [DONE] after it.
-        await self._end_stream(self.tally.ended or self.tally.dialect != Dialect.MESSAGES)
+        passes = await self._parse(self._feed_event, bytes(held))
+        # A chat stream reports usage in its last event, and some servers send no [DONE] after it.
+        await self._end_stream(self.reader.ended or self.reader.dialect != Dialect.MESSAGES)
         if held and passes:
             yield bytes(held)
 
     async def _end_stream(self, complete: bool) -> None:
         if self._charging is None:
             await self.claim(self)
-        await self._settle(complete)
+        await self._charge_once(complete)
 
-    async def _read(self, take: Callable[[bytes], T], data: bytes) -> T:
-        """What is large is read off the loop, which serves every job of the host."""
-        if len(data) <= PIECE:
-            return take(data)
+    async def _parse(self, feed: Callable[[bytes], T], data: bytes) -> T:
+        """Parse large data in a thread, because the event loop serves every job on the host."""
+        if len(data) <= PIECE_SIZE:
+            return feed(data)
         async with self.parsing:
-            return await asyncio.to_thread(take, data)
+            return await asyncio.to_thread(feed, data)
 
-    def _take_document(self, content: bytes) -> bool:
+    def _feed_document(self, content: bytes) -> bool:
         if document := parse(content, _MAX_NODES_IN_A_REPLY):
-            self.tally.take(document)
+            self.reader.feed(document)
         return bool(document)
 
-    def _take_reply(self, content: bytes) -> None:
-        if too_dense(content, _MAX_NODES_IN_A_REPLY):
-            self.tally.take_unread(content)
-        elif not self._take_document(content):  # Some servers stream without saying so.
+    def _feed_reply(self, content: bytes) -> None:
+        if has_too_many_nodes(content, _MAX_NODES_IN_A_REPLY):
+            self.reader.feed_unparsed(content)
+        elif not self._feed_document(content):  # Some streams lack the SSE content type.
             for event in _EVENT_END.split(content, MAX_NODES):
-                self._take_event(event)
+                self._feed_event(event)
 
-    def _take_event(self, event: bytes) -> bool:
-        """Whether the job is to see it."""
+    def _feed_event(self, event: bytes) -> bool:
+        """Read one event, and return whether to forward it to the job."""
         data = b"\n".join(_DATA.findall(event))
         if data.strip() == b"[DONE]":
-            self.tally.ended = True
-        elif too_dense(data, _MAX_NODES_IN_A_REPLY):
-            self.tally.take_unread(data)
+            self.reader.ended = True
+        elif has_too_many_nodes(data, _MAX_NODES_IN_A_REPLY):
+            self.reader.feed_unparsed(data)
         elif document := parse(data, _MAX_NODES_IN_A_REPLY):
-            self.tally.take(document)
+            self.reader.feed(document)
             # Code that reads `chunk.choices[0]` would fail on the chunk that has only the usage.
             return not (self.hides_usage and document.get("usage") and not document.get("choices"))
         return True
 
-    async def _follow(self) -> None:
-        """A prediction tells its time when it ends, and the job need never ask."""
+    async def _poll_until_done(self) -> None:
+        """A prediction reports its duration when it ends, and the job may never poll for it."""
         failures = 0
         try:
-            while self.tally.ids and not self._over.is_set() and failures < _POLL_FAILURES:
+            while self.reader.ids and not self._charged.is_set() and failures < _POLL_FAILURES:
                 try:
-                    await asyncio.wait_for(self._over.wait(), _POLL_SECONDS)
+                    await asyncio.wait_for(self._charged.wait(), _POLL_SECONDS)
                 except TimeoutError:
                     failures = 0 if await self._poll() else failures + 1
         finally:
-            if self.limited and self.tally.ids and not self.tally.ended:
+            if self.limited and self.reader.ids and not self.reader.ended:
                 await self._cancel()
 
     async def _cancel(self) -> None:
-        """Once nobody follows a prediction, it would run on past any limit."""
+        """Cancel the prediction: once it is no longer polled, it could exceed any limit."""
         with suppress(Refusal, OSError, MidwatchError):
             async with asyncio.timeout(_CANCEL_SECONDS):
-                response = await self.forward(self._about_prediction("POST", "/cancel"))
+                response = await self.forward(self._prediction_request("POST", "/cancel"))
                 await response.aclose()
 
-    def _about_prediction(self, method: str, action: str = "") -> Request:
-        path = f"/v1/predictions/{quote(self.tally.ids[0], safe='')}{action}"
+    def _prediction_request(self, method: str, action: str = "") -> Request:
+        path = f"/v1/predictions/{quote(self.reader.ids[0], safe='')}{action}"
         kept = [p for p in self.request.headers if p[0].lower() in {b"host", *KEY_HEADERS}]
         return replace(
             self.request, method=method, target=path.encode(), path=path, headers=kept, body=Body()
@@ -249,14 +249,16 @@ class Call:
 
     async def _poll(self) -> bool:
         try:
-            response = await self.overhear(await self.forward(self._about_prediction("GET")))
+            response = await self.observe_prediction(
+                await self.forward(self._prediction_request("GET"))
+            )
         except (Refusal, OSError):
             return False
         await response.aclose()
         return response.status < 300
 
-    async def _settle(self, complete: bool) -> None:
-        """Once, and to its end, whoever asks and whoever is cancelled."""
+    async def _charge_once(self, complete: bool) -> None:
+        """Charge exactly once. The charge completes even if the caller is cancelled."""
         self._charging = self._charging or asyncio.ensure_future(self.charge(self, complete))
         await asyncio.shield(self._charging)
-        self._over.set()
+        self._charged.set()

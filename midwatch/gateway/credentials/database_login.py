@@ -1,4 +1,4 @@
-"""Decides which password a job's connection to PostgreSQL gets, and sees the login through."""
+"""Chooses the password for a job's PostgreSQL connection, and performs the login."""
 
 import asyncio
 import ssl
@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from midwatch.gateway.credentials import postgres
 from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.refusals import check_usable
-from midwatch.gateway.credentials.vault import Holdings
+from midwatch.gateway.credentials.vault import SecretCache
 from midwatch.gateway.messages import Destination, Refusal
 from midwatch.model.secrets.placeholders import Grant
 from midwatch.model.secrets.types import Kind
 from midwatch.model.secrets.values import POSTGRES_PORT, PostgresLogin, postgres_login
 
-_PATIENCE = 60  # Seconds for all of a login, as PostgreSQL itself gives.
+_LOGIN_TIMEOUT = 60  # Seconds for the whole login, the same as PostgreSQL's default.
 
 
-def database_grants(holdings: Holdings, destination: Destination) -> list[Grant]:
-    """A host that is bound without a port may well serve something else on another."""
+def database_grants(cache: SecretCache, destination: Destination) -> list[Grant]:
+    """The passwords bound here. A binding without a port covers only PostgreSQL's default port."""
     return [
         grant
-        for grant in holdings.bound_to(destination).grants.values()
+        for grant in cache.bound_to(destination).grants.values()
         if grant.secret.kind == Kind.POSTGRES
         and (
             destination.port == POSTGRES_PORT
@@ -32,9 +32,9 @@ def database_grants(holdings: Holdings, destination: Destination) -> list[Grant]
 
 @dataclass
 class DatabaseLogin:
-    holdings: Holdings
+    cache: SecretCache
     destination: Destination
-    internal: bool  # The operator mapped this host, and so vouches for the network to it.
+    internal: bool  # The operator mapped this host, so the network path to it is trusted.
     revoked: Collection[str]
     used: set[str]
     job_tls: Callable[[], ssl.SSLContext]
@@ -42,7 +42,7 @@ class DatabaseLogin:
 
     async def run(self, job: Streams, connect: Callable[[], Awaitable[Streams]]) -> Streams:
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_LOGIN_TIMEOUT):
                 startup = await postgres.read_startup(job, self.job_tls)
                 login = None if postgres.is_cancel(startup) else await self._choose(job, startup)
                 server = await connect()
@@ -53,29 +53,29 @@ class DatabaseLogin:
                     raise
                 return server
         except (OSError, EOFError) as error:
-            # psql hangs up when asked for a password that it has not got, to ask its user.
+            # psql disconnects to prompt its user when it is asked for a password that it lacks.
             cause = "timed out" if isinstance(error, TimeoutError) else "was cut off"
             refusal = Refusal(502, "login_failed", f"The login {cause}; try again.")
         except Refusal as error:
-            scrubber = self.holdings.bound_to(self.destination).scrubber
-            said = error.message.encode(errors="replace")
-            said = scrubber.clean(said) if scrubber else said
-            refusal = Refusal(error.status, error.reason, said.decode(errors="replace"))
+            scrubber = self.cache.bound_to(self.destination).scrubber
+            text = error.message.encode(errors="replace")
+            text = scrubber.clean(text) if scrubber else text
+            refusal = Refusal(error.status, error.reason, text.decode(errors="replace"))
         if not job[1].is_closing():
             postgres.refuse(job, refusal.message)
         raise refusal
 
     async def _choose(self, job: Streams, startup: bytes) -> PostgresLogin:
-        """A password that is no placeholder is the job's own, and is used as it is."""
-        said, user = await postgres.ask_password(job), postgres.user_of(startup)
-        await self.holdings.freshen()
-        grant = next((g for g in self.holdings.grants.values() if g.placeholder == said), None)
+        """A password that is not a placeholder is the job's own, and is passed on unchanged."""
+        text, user = await postgres.ask_password(job), postgres.user_of(startup)
+        await self.cache.reload()
+        grant = next((g for g in self.cache.grants.values() if g.placeholder == text), None)
         if grant is None:
-            return PostgresLogin(said, user, None)
+            return PostgresLogin(text, user, None)
         name = grant.secret.name
         self.used.add(name)
-        bound = grant in database_grants(self.holdings, self.destination)
-        withdrawn = name in self.revoked or self.holdings.withdrawn(name)
+        bound = grant in database_grants(self.cache, self.destination)
+        withdrawn = name in self.revoked or self.cache.withdrawn(name)
         check_usable(grant, self.destination, bound=bound, withdrawn=withdrawn)
         login = postgres_login(grant.secret.value)
         if login.user not in (None, user):
@@ -86,7 +86,7 @@ class DatabaseLogin:
     async def _open(
         self, job: Streams, server: Streams, startup: bytes, login: PostgresLogin | None
     ) -> None:
-        """A request to cancel a query has no login, and PostgreSQL takes it in the clear."""
+        """A query cancellation has no login, and PostgreSQL accepts it without TLS."""
         host, encrypted = self.destination.host, False
         if login and not login.declines_tls:
             encrypted = await postgres.secure(server, host, self.upstream_tls)

@@ -1,4 +1,4 @@
-"""Undoes a `Content-Encoding` piece by piece, in bounded memory however well it compresses."""
+"""Decodes a `Content-Encoding` as a stream, in bounded memory at any compression ratio."""
 
 import asyncio
 import zlib
@@ -8,7 +8,7 @@ from dataclasses import replace
 import brotli
 import zstandard
 
-from midwatch.gateway.messages import PIECE, Body, Headers, Refusal, Response
+from midwatch.gateway.messages import PIECE_SIZE, Body, Headers, Refusal, Response
 
 _Decoder = Callable[[bytes], Iterator[bytes]]
 
@@ -19,12 +19,12 @@ _ZSTD_WINDOW = 8 * 2**20  # The most that HTTP allows.
 
 
 def encodings(headers: Headers) -> list[bytes]:
-    """In the order in which they were applied."""
+    """The content encodings, in the order in which they were applied."""
     named = [value for name, value in headers if name.lower() == b"content-encoding"]
     if not named:
         return named
-    words = (word.strip() for word in b",".join(named).lower().split(b","))
-    return [word for word in words if word not in (b"", b"identity")]
+    names = (name.strip() for name in b",".join(named).lower().split(b","))
+    return [name for name in names if name not in (b"", b"identity")]
 
 
 def decoded(pieces: AsyncIterable[bytes], layers: list[bytes]) -> AsyncIterator[bytes]:
@@ -49,8 +49,8 @@ async def _through(pieces: AsyncIterator[bytes], decode: _Decoder) -> AsyncItera
             for part in decode(piece):
                 if part:
                     yield part
-                if len(part) >= PIECE:
-                    await asyncio.sleep(0)  # Much more may follow, and others are waiting.
+                if len(part) >= PIECE_SIZE:
+                    await asyncio.sleep(0)  # Let other tasks run during a long decompression.
         except (zlib.error, brotli.error, zstandard.ZstdError):
             raise _unreadable("wrongly") from None
 
@@ -61,10 +61,10 @@ def _zlib(bits_for: Callable[[int], int]) -> _Decoder:
     def decode(data: bytes) -> Iterator[bytes]:
         nonlocal inflater
         part = b""
-        while data or (len(part) == PIECE and inflater and not inflater.eof):
+        while data or (len(part) == PIECE_SIZE and inflater and not inflater.eof):
             if inflater is None or inflater.eof:  # A gzip stream may have several members.
                 inflater = zlib.decompressobj(bits_for(data[0]))
-            part = inflater.decompress(data, PIECE)
+            part = inflater.decompress(data, PIECE_SIZE)
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             yield part
 
@@ -84,9 +84,9 @@ def _brotli() -> _Decoder:
     decompressor = brotli.Decompressor()
 
     def decode(data: bytes) -> Iterator[bytes]:
-        yield (part := decompressor.process(data, output_buffer_limit=PIECE))
+        yield (part := decompressor.process(data, output_buffer_limit=PIECE_SIZE))
         while not decompressor.is_finished() and (part or not decompressor.can_accept_more_data()):
-            yield (part := decompressor.process(b"", output_buffer_limit=PIECE))
+            yield (part := decompressor.process(b"", output_buffer_limit=PIECE_SIZE))
 
     return decode
 

@@ -1,4 +1,4 @@
-"""The refresh-token grant. The job's client makes it as ever, and gets placeholders back."""
+"""The OAuth refresh-token grant. The job's client sends it as usual and gets placeholders."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.swap import KEY_HEADERS, OutgoingRequest
-from midwatch.gateway.credentials.vault import Holdings, Vault
+from midwatch.gateway.credentials.vault import SecretCache, Vault
 from midwatch.gateway.messages import Body, Refusal, Response, Send
 from midwatch.model.llm.calls import Document, parse
 from midwatch.model.secrets.placeholders import Grant
@@ -15,11 +15,11 @@ from midwatch.model.secrets.types import Place
 from midwatch.model.secrets.values import oauth_grant
 from midwatch.model.units import KiB
 
-_LARGEST_REPLY = 64 * KiB
-_PATIENCE = 30  # Seconds that a token endpoint gets.
+_MAX_REPLY_SIZE = 64 * KiB
+_TOKEN_TIMEOUT = 30  # Seconds.
 _RETRY_PAUSE = 0.1
-# Whatever else a reply holds, an ID token for one, may be a credential as well.
-_OPEN_FIELDS = {
+# Only these fields reach the job. Any other, such as an ID token, may be a credential.
+_PUBLIC_FIELDS = {
     "token_type",
     "expires_in",
     "expires_at",
@@ -30,9 +30,9 @@ _OPEN_FIELDS = {
 }
 
 
-def is_refresh(draft: OutgoingRequest, body: bytes, grant: Grant) -> bool:
+def is_refresh(outgoing: OutgoingRequest, body: bytes, grant: Grant) -> bool:
     """Whether the request is this secret's grant, at its own token endpoint."""
-    request, url = draft.request, oauth_grant(grant.secret.value).token_url
+    request, url = outgoing.request, oauth_grant(grant.secret.value).token_url
     if url and (request.destination.host, request.path) != (url.hostname, url.path or "/"):
         return False
     fields = _fields(body)
@@ -40,52 +40,52 @@ def is_refresh(draft: OutgoingRequest, body: bytes, grant: Grant) -> bool:
     return asked == ("POST", "refresh_token", grant.placeholder)
 
 
-def swap_access_token(draft: OutgoingRequest, grant: Grant) -> None:
+def swap_access_token(outgoing: OutgoingRequest, grant: Grant) -> None:
     if real := grant.secret.access_token:
-        draft.swap_headers(grant.access_token, real, KEY_HEADERS)
-        draft.swap_target(grant.access_token, real, [Place.QUERY])
+        outgoing.swap_headers(grant.access_token, real, KEY_HEADERS)
+        outgoing.swap_target(grant.access_token, real, [Place.QUERY])
 
 
 async def refresh(
-    draft: OutgoingRequest, body: bytes, name: str, holdings: Holdings, vault: Vault, send: Send
+    outgoing: OutgoingRequest, body: bytes, name: str, cache: SecretCache, vault: Vault, send: Send
 ) -> Response:
-    """One at a time across all hosts: a provider that sees a rotated token again revokes it all."""
-    while not await asyncio.to_thread(vault.begin_refresh, name, 2 * _PATIENCE):
+    """Refresh under a database lock: a provider revokes the grant if a rotated token is reused."""
+    while not await asyncio.to_thread(vault.begin_refresh, name, 2 * _TOKEN_TIMEOUT):
         await asyncio.sleep(_RETRY_PAUSE)
-    grant = holdings.grants[name]
+    grant = cache.grants[name]
     tokens: Document = {}
     try:
-        await holdings.freshen(at_once=True)
-        grant = holdings.grants[name]
-        if holdings.withdrawn(name) or not grant.secret.bound_to(draft.request.destination):
+        await cache.reload(force=True)
+        grant = cache.grants[name]
+        if cache.withdrawn(name) or not grant.secret.bound_to(outgoing.request.destination):
             raise Refusal(403, "secret_revoked", f"{name} was withdrawn; start a new run.")
-        response, tokens = await _ask(draft, body, grant, send)
+        response, tokens = await _request_tokens(outgoing, body, grant, send)
     finally:
         new = (tokens.get(field) for field in ("refresh_token", "access_token"))
         await asyncio.to_thread(vault.end_refresh, grant, *(_token(value) for value in new))
-    await holdings.freshen(at_once=True)
+    await cache.reload(force=True)
     if not (tokens.keys() & {"access_token", "refresh_token"}):
         return response
-    shown = {key: value for key, value in tokens.items() if key in _OPEN_FIELDS}
+    shown = {key: value for key, value in tokens.items() if key in _PUBLIC_FIELDS}
     shown["access_token"] = grant.access_token
     if "refresh_token" in tokens:
         shown["refresh_token"] = grant.placeholder
-    return replace(response, body=Body(_like(response.body.whole or b"", shown)))
+    return replace(response, body=Body(_encode_like(response.body.whole or b"", shown)))
 
 
-async def _ask(
-    draft: OutgoingRequest, body: bytes, grant: Grant, send: Send
+async def _request_tokens(
+    outgoing: OutgoingRequest, body: bytes, grant: Grant, send: Send
 ) -> tuple[Response, Document]:
     real = oauth_grant(grant.secret.value)
     fields = _fields(body) | {"refresh_token": real.refresh_token}
     if real.client_secret:
-        draft.swap_headers(grant.client_secret, real.client_secret, KEY_HEADERS)
+        outgoing.swap_headers(grant.client_secret, real.client_secret, KEY_HEADERS)
         if fields.get("client_secret") == grant.client_secret:
             fields["client_secret"] = real.client_secret
-    draft.request.body = Body(_like(body, fields))
+    outgoing.request.body = Body(_encode_like(body, fields))
     try:
-        async with asyncio.timeout(_PATIENCE):
-            response = await send(draft.request)
+        async with asyncio.timeout(_TOKEN_TIMEOUT):
+            response = await send(outgoing.request)
             try:
                 response = uncompressed(response)
                 content = await _read(response.body)
@@ -102,7 +102,7 @@ async def _ask(
 async def _read(body: Body) -> bytes:
     content = b""
     async for piece in body:
-        if len(content := content + piece) > _LARGEST_REPLY:
+        if len(content := content + piece) > _MAX_REPLY_SIZE:
             raise _unreadable()
     return content
 
@@ -111,7 +111,7 @@ def _fields(body: bytes) -> Document:
     return parse(body) or dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
-def _like(original: bytes, fields: Document) -> bytes:
+def _encode_like(original: bytes, fields: Document) -> bytes:
     return (json.dumps(fields) if parse(original) else urlencode(fields)).encode()
 
 
@@ -123,6 +123,6 @@ def _unreadable() -> Refusal:
     return Refusal(
         502,
         "reply_unreadable",
-        "The token endpoint's reply is not an OAuth token response, so it is kept from the job; "
+        "The token endpoint's reply is not an OAuth token response, so it is withheld; "
         "check the secret's token_uri.",
     )

@@ -1,4 +1,4 @@
-"""Logs in to PostgreSQL for a job, which itself only ever says the placeholder."""
+"""Logs in to PostgreSQL on behalf of a job, which sends only the placeholder."""
 
 import asyncio
 import hashlib
@@ -17,12 +17,12 @@ _CANCEL_REQUEST, _SSL_REQUEST, _GSS_REQUEST = (
     struct.pack("!HH", 1234, n) for n in (5678, 5679, 5680)
 )
 _OK, _CLEARTEXT, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
-_LARGEST_MESSAGE = 16 * KiB
+_MAX_MESSAGE_SIZE = 16 * KiB
 _LOGGED_IN = b"R" + struct.pack("!II", 8, _OK)
 
 
 async def read_startup(job: Streams, tls: Callable[[], ssl.SSLContext]) -> bytes:
-    """The job's first real packet, after any talk of encryption."""
+    """The job's startup packet, after any SSL or GSS negotiation."""
     reader, writer = job
     for _ in range(3):
         packet = await _payload(reader)
@@ -39,10 +39,12 @@ def is_cancel(startup: bytes) -> bool:
 
 
 def user_of(startup: bytes) -> str:
-    """The last one that is named, which is the one that the server takes."""
-    words = startup[4:].split(b"\0")
+    """The last `user` parameter, which is the one that the server uses."""
+    fields = startup[4:].split(b"\0")
     return (
-        dict(zip(words[::2], words[1::2], strict=False)).get(b"user", b"").decode(errors="replace")
+        dict(zip(fields[::2], fields[1::2], strict=False))
+        .get(b"user", b"")
+        .decode(errors="replace")
     )
 
 
@@ -56,7 +58,7 @@ async def secure(server: Streams, host: str, tls: ssl.SSLContext) -> bool:
     """Start verified TLS, if the server offers it."""
     reader, writer = server
     writer.write(_message(b"", _SSL_REQUEST))
-    # Bytes that came with the answer would later pass for encrypted ones (CVE-2021-23222).
+    # Extra bytes sent with the answer would later be treated as encrypted (CVE-2021-23222).
     answer = await reader.read(2)
     if answer not in (b"S", b"N"):
         raise _failed(f"{host} does not answer as PostgreSQL does; check the host and port.")
@@ -76,17 +78,17 @@ def send_startup(server: Streams, startup: bytes) -> None:
 
 
 async def log_in(server: Streams, user: str, password: str, *, encrypted: bool) -> bytes:
-    """Answer the server until it lets us in, and return what the job is to be told."""
+    """Authenticate with the server, and return the messages to send to the job."""
     reader, writer = server
-    told = b""
+    reply = b""
     while True:
         kind, payload = await _receive(reader)
         if kind == b"v":  # Which minor version of the protocol the server speaks.
-            told += _message(kind, payload)
+            reply += _message(kind, payload)
             continue
         method, data = _authentication(kind, payload)
         if method == _OK:
-            return told + _LOGGED_IN
+            return reply + _LOGGED_IN
         if method == _SASL and b"SCRAM-SHA-256" in data.split(b"\0"):
             await _scram(server, password)
         elif method in (_CLEARTEXT, _MD5) and encrypted:
@@ -113,7 +115,7 @@ async def _scram(server: Streams, password: str) -> None:
         writer.write(_message(b"p", (await asyncio.to_thread(scram.get_client_final)).encode()))
         scram.set_server_final(await _expect(reader, _SASL_FINAL))
     except ScramException:  # Its text may quote the password.
-        raise _failed("The SCRAM login broke down; check the secret and the server.") from None
+        raise _failed("The SCRAM login failed; check the secret and the server.") from None
 
 
 async def _expect(reader: asyncio.StreamReader, wanted: int) -> str:
@@ -126,9 +128,9 @@ async def _expect(reader: asyncio.StreamReader, wanted: int) -> str:
 def _authentication(kind: bytes, payload: bytes) -> tuple[int, bytes]:
     if kind == b"R":
         return int.from_bytes(payload[:4]), payload[4:]
-    said = next((part[1:] for part in payload.split(b"\0") if part[:1] == b"M"), b"no reason")
+    reason = next((part[1:] for part in payload.split(b"\0") if part[:1] == b"M"), b"no reason")
     raise _failed(
-        f"The server refused the login ({said.decode(errors='replace')}); check the secret."
+        f"The server refused the login ({reason.decode(errors='replace')}); check the secret."
     )
 
 
@@ -147,7 +149,7 @@ async def _receive(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
 
 async def _payload(reader: asyncio.StreamReader) -> bytes:
     length = int.from_bytes(await reader.readexactly(4)) - 4
-    if not 0 <= length <= _LARGEST_MESSAGE:
+    if not 0 <= length <= _MAX_MESSAGE_SIZE:
         raise _failed("This is not PostgreSQL's protocol; check the host and port.")
     return await reader.readexactly(length)
 

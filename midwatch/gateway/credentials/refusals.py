@@ -1,4 +1,4 @@
-"""Why a request may not have the secret that it asks for."""
+"""Refusals for requests that may not use a secret."""
 
 from midwatch.gateway.messages import Destination, Refusal
 from midwatch.model.secrets.placeholders import Grant
@@ -29,13 +29,13 @@ def unencrypted(grant: Grant, destination: Destination) -> Refusal:
     )
 
 
-def changed_meanwhile() -> Refusal:
+def secret_changed() -> Refusal:
     return Refusal(
         503, "secret_revoked", "A secret changed while this request was being sent; send it again."
     )
 
 
-def beyond_shared(what: str) -> Refusal:
+def shared_key_misuse(what: str) -> Refusal:
     return Refusal(
         403,
         "shared_route",

@@ -1,4 +1,4 @@
-"""Scrubs what a host that knows a secret sends back."""
+"""Scrubs real secret values from the replies of the hosts that they are bound to."""
 
 import struct
 from collections.abc import AsyncIterable, AsyncIterator
@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from midwatch.gateway.credentials.decoding import decoded, encodings, uncompressed
 from midwatch.gateway.credentials.scrubber import Scrubber
-from midwatch.gateway.messages import PIECE, Body, Refusal, Response
+from midwatch.gateway.messages import PIECE_SIZE, Body, Refusal, Response
 from midwatch.model.units import MiB, format_size
 
-_LARGEST_FRAME = 16 * MiB
-_LONGEST_CONTROL_PAYLOAD = 125
+_MAX_FRAME_SIZE = 16 * MiB
+_MAX_CONTROL_PAYLOAD = 125
 
 
 def scrub_head(response: Response, scrubber: Scrubber) -> None:
@@ -25,7 +25,7 @@ async def scrub_body(response: Response, scrubber: Scrubber) -> Response:
     body, layers = response.body, encodings(response.headers)
     whole = body.whole
     if whole is None and body.length is not None and not is_event_stream(response):
-        whole = await body.read(PIECE)
+        whole = await body.read(PIECE_SIZE)
     if whole == b"":
         return response
     if whole is not None:
@@ -49,7 +49,7 @@ class FrameScrubber:
     def __init__(self, scrubber: Scrubber) -> None:
         self._scrubber = scrubber
         self._received = bytearray()
-        self._held = b""  # Of a message that came in fragments.
+        self._held = b""  # The unsent end of a fragmented message.
 
     def __call__(self, data: bytes) -> bytes:
         self._received += data
@@ -57,7 +57,7 @@ class FrameScrubber:
         while (frame := self._next()) is not None:
             first, payload = frame
             if first & 0x08:
-                payload = self._scrubber.clean(payload)[:_LONGEST_CONTROL_PAYLOAD]
+                payload = self._scrubber.clean(payload)[:_MAX_CONTROL_PAYLOAD]
             elif first & 0x80:
                 payload, self._held = self._scrubber.clean(self._held + payload), b""
             else:
@@ -70,11 +70,11 @@ class FrameScrubber:
         if len(data) < 2 or len(data) < (start := {126: 4, 127: 10}.get(data[1], 2)):
             return None
         length = int.from_bytes(data[2:start]) if start > 2 else data[1]
-        if data[0] & 0x70 or data[1] & 0x80 or length > _LARGEST_FRAME:
+        if data[0] & 0x70 or data[1] & 0x80 or length > _MAX_FRAME_SIZE:
             raise Refusal(
                 502,
                 "reply_unreadable",
-                f"A WebSocket frame is masked, compressed or over {format_size(_LARGEST_FRAME)}, "
+                f"A WebSocket frame is masked, compressed or over {format_size(_MAX_FRAME_SIZE)}, "
                 "so it cannot be checked for secrets; have the server send plain, smaller ones.",
             )
         if len(data) < start + length:

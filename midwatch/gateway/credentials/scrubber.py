@@ -1,4 +1,4 @@
-"""Takes real values out of bytes, however they are spelled and wherever the bytes are cut."""
+"""Replaces real values with placeholders, in any common encoding and across piece boundaries."""
 
 import html
 import json
@@ -7,8 +7,8 @@ from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Callable
 from urllib.parse import quote, quote_plus
 
-# A shorter value occurs in innocent replies, which replacing it would corrupt.
-SHORTEST = 6
+# A shorter value can occur by chance in a reply, which replacing it would corrupt.
+_MIN_LENGTH = 6
 
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: json.dumps(text)[1:-1],
@@ -21,18 +21,18 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: quote(text, safe=""),
     lambda text: quote(text, safe=":@"),
     lambda text: re.sub("%..", lambda m: m[0].lower(), quote(text, safe="")),
-    str,  # Last, so that it wins where several spell the real value alike.
+    str,  # Last, so that it wins when several encodings of the real value are equal.
 )
 
 
 def spellings(real: str, fake: str) -> dict[bytes, bytes]:
-    """The ways in which a server may echo a value, each with the placeholder spelled alike."""
-    if len(real) < SHORTEST:
+    """Map each encoding in which a server may echo a value to the placeholder's."""
+    if len(real) < _MIN_LENGTH:
         return {}
     pairs = {escape(real).encode(): escape(fake).encode() for escape in _ESCAPES}
     for encode in (b64encode, urlsafe_b64encode):
-        # Base64 spells a value in three ways, by where it starts. At both ends, a few of its bits
-        # share a letter with whatever stands next to it.
+        # A value has three base64 forms, depending on its offset. The characters at both ends also
+        # depend on the neighbouring bytes, so they are left out.
         for offset, skipped in enumerate((0, 2, 3)):
             inner_real, inner_fake = (
                 encode(data := bytes(offset) + text.encode())[skipped : len(data) * 4 // 3]
@@ -58,9 +58,9 @@ class Scrubber:
         return data
 
     def split(self, data: bytes) -> tuple[bytes, bytes]:
-        """What can go to the job now, and the end that may yet turn out to start a value.
+        """Return the scrubbed data that can be sent now, and a tail that may start a value.
 
-        Nothing else is held back, so an event of a stream is not kept waiting for the next.
+        Nothing else is buffered, so a streamed event is not delayed until the next one.
         """
         data = self.clean(data)
         cut = len(data)

@@ -1,4 +1,4 @@
-"""Secrets that never travel: the gateway signs with them, as AWS and webhooks want."""
+"""Signs requests (AWS SigV4, webhook HMAC) with secrets that are never sent themselves."""
 
 import hashlib
 import hmac
@@ -39,23 +39,23 @@ def is_s3(destination: Destination) -> bool:
     return _S3_HOST.fullmatch(destination.host) is not None
 
 
-async def sign_aws(draft: OutgoingRequest, grant: Grant) -> None:
+async def sign_aws(outgoing: OutgoingRequest, grant: Grant) -> None:
     """Sign again what the client signed: the same headers, time, region and service."""
-    request, key = draft.request, aws_key(grant.secret.value)
+    request, key = outgoing.request, aws_key(grant.secret.value)
     path, _, query = request.target.decode("latin-1").partition("?")
     params = parse_qsl(query, keep_blank_values=True)
     in_link = dict(params)
-    if signed := _AUTHORIZATION.fullmatch(_header(draft, "Authorization")):
-        names, time = signed["signed"].split(";"), _header(draft, "X-Amz-Date")
+    if signed := _AUTHORIZATION.fullmatch(_header(outgoing, "Authorization")):
+        names, time = signed["signed"].split(";"), _header(outgoing, "X-Amz-Date")
         if key.session_token:
-            draft.set_header(_SESSION_TOKEN.encode(), key.session_token.encode())
+            outgoing.set_header(_SESSION_TOKEN.encode(), key.session_token.encode())
             names = sorted({*names, _SESSION_TOKEN.lower()})
-        signature = await _aws_signature(draft, key, signed, time, path, params, names, None)
+        signature = await _aws_signature(outgoing, key, signed, time, path, params, names, None)
         value = (
             f"AWS4-HMAC-SHA256 Credential={key.id}/{signed['scope']}, "
             f"SignedHeaders={';'.join(names)}, Signature={signature}"
         )
-        draft.set_header(b"Authorization", value.encode("latin-1"))
+        outgoing.set_header(b"Authorization", value.encode("latin-1"))
     elif signed := re.fullmatch(_SCOPE, in_link.get("X-Amz-Credential", "")):
         params = [p for p in params if p[0] not in ("X-Amz-Credential", "X-Amz-Signature")]
         params.append(("X-Amz-Credential", f"{key.id}/{signed['scope']}"))
@@ -63,11 +63,11 @@ async def sign_aws(draft: OutgoingRequest, grant: Grant) -> None:
         names = in_link.get("X-Amz-SignedHeaders", "host").split(";")
         time = in_link.get("X-Amz-Date", "")
         unsigned = "UNSIGNED-PAYLOAD" if signed["service"] == "s3" else None
-        signature = await _aws_signature(draft, key, signed, time, path, params, names, unsigned)
+        signature = await _aws_signature(outgoing, key, signed, time, path, params, names, unsigned)
         query = urlencode([*params, ("X-Amz-Signature", signature)], quote_via=quote)
         request.target = f"{path}?{query}".encode("latin-1")
         # A server may echo its URL, and the link would work from anywhere.
-        draft.echoes[signature.encode()] = b"0" * len(signature)
+        outgoing.echoes[signature.encode()] = b"0" * len(signature)
     else:
         raise _unsignable("is not signed with Signature Version 4; set the client to use that")
 
@@ -84,27 +84,27 @@ async def signatures(body: Body, grant: Grant) -> tuple[bytes, bytes]:
     return macs[0].digest(), macs[1].digest()
 
 
-def resign(draft: OutgoingRequest, grant: Grant, fake: bytes, real: bytes) -> bool:
-    """Where the job signed with the placeholder, spell the real signature just as it did."""
+def resign(outgoing: OutgoingRequest, grant: Grant, fake: bytes, real: bytes) -> bool:
+    """If the job signed with the placeholder, put in the real signature, encoded alike."""
     name = grant.secret.signature.header.encode()
-    sent = draft.request.header(name.lower()) or b""
+    sent = outgoing.request.header(name.lower()) or b""
     for spell in _SPELLINGS:
         if spell(fake) in sent:
-            draft.set_header(name, sent.replace(spell(fake), spell(real)))
+            outgoing.set_header(name, sent.replace(spell(fake), spell(real)))
             return True
     return False
 
 
-def add_signature(draft: OutgoingRequest, grant: Grant, real: bytes) -> None:
+def add_signature(outgoing: OutgoingRequest, grant: Grant, real: bytes) -> None:
     signature = grant.secret.signature
     name, mark = signature.header.encode(), grant.placeholder.encode()
-    sent = draft.request.header(name.lower()) or b""
+    sent = outgoing.request.header(name.lower()) or b""
     before = sent.partition(mark)[0] if mark in sent else b""
-    draft.set_header(name, (before or signature.prefix.encode()) + real.hex().encode())
+    outgoing.set_header(name, (before or signature.prefix.encode()) + real.hex().encode())
 
 
 async def _aws_signature(
-    draft: OutgoingRequest,
+    outgoing: OutgoingRequest,
     key: AwsKey,
     scope: re.Match[str],
     time: str,
@@ -113,17 +113,17 @@ async def _aws_signature(
     names: list[str],
     content_hash: str | None,
 ) -> str:
-    # Loading botocore takes a tenth of a second, which only an installation that uses it pays.
+    # Imported here because loading botocore takes a tenth of a second.
     from botocore.auth import S3SigV4Auth, SigV4Auth
     from botocore.awsrequest import AWSRequest
     from botocore.credentials import Credentials
 
-    request = draft.request
-    content_hash = _header(draft, _CONTENT_HASH) or content_hash or await _sha256(request.body)
+    request = outgoing.request
+    content_hash = _header(outgoing, _CONTENT_HASH) or content_hash or await _sha256(request.body)
     if content_hash.startswith("STREAMING-AWS4"):
         raise _unsignable("signs each chunk of its body; switch off chunked signing in the client")
     if scope["service"] in _MINTING_SERVICES:
-        await _refuse_minting(draft, params)
+        await _refuse_minting(outgoing, params)
     url = f"{request.destination}{path}"
     copy: Any = AWSRequest(
         request.method, url, params=params, headers={_CONTENT_HASH: content_hash}
@@ -140,10 +140,12 @@ async def _aws_signature(
     return str(signer.signature(signer.string_to_sign(copy, signer.canonical_request(copy)), copy))
 
 
-async def _refuse_minting(draft: OutgoingRequest, params: list[tuple[str, str]]) -> None:
-    form = parse_qsl((await draft.request.body.read(64 * KiB) or b"").decode("latin-1"))
+async def _refuse_minting(outgoing: OutgoingRequest, params: list[tuple[str, str]]) -> None:
+    form = parse_qsl((await outgoing.request.body.read(64 * KiB) or b"").decode("latin-1"))
     actions = [value for name, value in params + form if name.lower() == "action"]
-    whole = draft.request.body.whole is not None and (draft.request.body.length or 0) <= 64 * KiB
+    whole = (
+        outgoing.request.body.whole is not None and (outgoing.request.body.length or 0) <= 64 * KiB
+    )
     if not (whole and actions and all(map(_HARMLESS_ACTION.fullmatch, actions))):
         raise _unsignable("could give the job real credentials; store those as a secret instead")
 
@@ -156,8 +158,8 @@ async def _sha256(body: Body) -> str:
     return digest.hexdigest()
 
 
-def _header(draft: OutgoingRequest, name: str) -> str:
-    return (draft.request.header(name.lower().encode()) or b"").decode("latin-1")
+def _header(outgoing: OutgoingRequest, name: str) -> str:
+    return (outgoing.request.header(name.lower().encode()) or b"").decode("latin-1")
 
 
 def _unsignable(why: str) -> Refusal:

@@ -28,11 +28,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 @dataclass(slots=True)
 class OutgoingRequest:
-    """The request that will go upstream. The job's own stays as it is, for the audit trail."""
+    """The request that goes upstream. The original stays unchanged, for the audit log."""
 
     request: Request
     login: bytes  # What is inside a Basic Authorization header, if there is one.
-    echoes: dict[bytes, bytes] = field(default_factory=dict)  # More for the reply's scrubber.
+    echoes: dict[bytes, bytes] = field(default_factory=dict)  # Extra pairs to scrub.
 
     @classmethod
     def of(cls, sent: Request) -> "OutgoingRequest":
@@ -50,7 +50,7 @@ class OutgoingRequest:
         )
 
     def head(self) -> bytes:
-        """Everything but the body, with any Basic login spelled out, to look for marks in."""
+        """The target, decoded Basic login and header values, to search for placeholders."""
         values = [value for _, value in self.request.headers]
         return b"\n".join([self.request.target, self.login, *values])
 
@@ -95,7 +95,7 @@ class OutgoingRequest:
         if mark not in body:
             return body
         kind = (self.request.header(b"content-type") or b"").lower()
-        if prompts.may_hold_one(body):
+        if prompts.has_prompt_field(body):
             body = prompts.swap_outside(body, fake, real)
         elif b"json" in kind or calls.parse(body) is not None:
             body = body.replace(mark, json.dumps(real)[1:-1].encode())
@@ -107,7 +107,7 @@ class OutgoingRequest:
         return body
 
     def swap_webhook(self, grant: Grant) -> bool:
-        """Whatever the job put after the placeholder's path, such as `/fail`, stays."""
+        """Put in the webhook's real path and query, keeping any suffix such as `/fail`."""
         path, _, query = self.request.target.partition(b"?")
         _, found, rest = path.partition(b"/" + grant.placeholder.encode())
         if not found or rest[:1] not in (b"", b"/") or b".." in rest or b"%" in rest:
@@ -119,13 +119,13 @@ class OutgoingRequest:
         return True
 
     def swap_token(self, head: bytes, is_token: Callable[[str], bool], usable: list[Grant]) -> bool:
-        """The attempt's own JWT stands for the placeholder, where only one could be meant."""
+        """Accept the attempt's JWT as a placeholder, if the host has exactly one secret."""
         tokens = [token for token in set(_JWT.findall(head.decode("latin-1"))) if is_token(token)]
         if tokens and len(usable) != 1:
             raise Refusal(
                 403,
                 "token_as_key",
-                f"The run's token stands for a key only toward a host with exactly one secret, and "
+                f"The run's token works as a key only for a host with exactly one secret, and "
                 f"{self.request.destination.host} has {len(usable)}; send the secret's variable.",
             )
         for token in tokens:

@@ -1,4 +1,4 @@
-"""What the gateway needs of the records for one attempt, and how it keeps its copy fresh."""
+"""The gateway's interface to an attempt's secrets and spending, and its cache of secrets."""
 
 import asyncio
 import time
@@ -15,20 +15,20 @@ from midwatch.model.network.lease import FRESHNESS
 from midwatch.model.secrets.placeholders import Grant, environment
 from midwatch.model.secrets.types import Kind
 
-_DESTINATIONS_REMEMBERED = 256
-_FORMER_KEPT = 16
+_MAX_DESTINATIONS = 256
+_MAX_FORMER_GRANTS = 16
 _MAX_WARNINGS = 10
 
 
-class Reading(NamedTuple):
+class SecretSnapshot(NamedTuple):
     grants: dict[str, Grant]  # In the task's order.
     revoked: frozenset[str]
 
 
 class Allowance(NamedTuple):
-    spent: Decimal  # By this run, in all its attempts.
+    spent: Decimal  # Spent by this run, over all its attempts.
     budget: Decimal | None
-    shared_left: Decimal | None  # Of the tier's monthly spend on shared keys.
+    shared_left: Decimal | None  # What remains of the tier's monthly limit for shared keys.
     shared_resets: str
 
 
@@ -36,7 +36,7 @@ class Vault(Protocol):
     """Every method but `now` blocks."""
 
     def now(self) -> datetime: ...
-    def read(self) -> Reading: ...
+    def read(self) -> SecretSnapshot: ...
     def warn(self, message: str) -> None: ...
     def allowance(self, *, shared: bool) -> Allowance: ...
     def charge(self, spend: Spend, *, shared: bool) -> None: ...
@@ -48,37 +48,37 @@ class Vault(Protocol):
     ) -> None: ...
 
 
-class Bound(NamedTuple):
-    """What is bound to one destination."""
+class BoundSecrets(NamedTuple):
+    """The secrets that are bound to one destination."""
 
     grants: dict[str, Grant]
     signers: list[Grant]  # Those of kind hmac, which sign every request.
     scrubber: Scrubber | None
 
 
-class Holdings:
-    """The attempt's secrets, never older than the lease allows."""
+class SecretCache:
+    """The attempt's secrets. `reload` reads them again once they are older than FRESHNESS."""
 
     def __init__(self, vault: Vault) -> None:
-        """Blocks, for the first reading."""
+        """Blocks while it loads the secrets."""
         self._vault = vault
         self._read_at = time.monotonic()
         self.grants, self._withdrawn = vault.read()
         self.environment = environment(self.grants.values())
         self.reads_bodies = self._reads_bodies()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._changed_at: dict[str, float] = {}
         self._former: list[Grant] = []  # An old value may still work, so it is still scrubbed.
-        self._bound: dict[Destination, Bound] = {}
+        self._bound: dict[Destination, BoundSecrets] = {}
 
-    async def freshen(self, *, at_once: bool = False) -> None:
-        oldest = time.monotonic() - (0 if at_once else FRESHNESS)
+    async def reload(self, *, force: bool = False) -> None:
+        oldest = time.monotonic() - (0 if force else FRESHNESS)
         if self._read_at > oldest or not self.grants:
             return
-        async with self._turn:
+        async with self._lock:
             if self._read_at <= oldest:
                 begun = time.monotonic()
-                self._take(await asyncio.to_thread(self._vault.read))
+                self._apply(await asyncio.to_thread(self._vault.read))
                 self._read_at = begun
 
     def withdrawn(self, name: str) -> bool:
@@ -89,32 +89,32 @@ class Holdings:
             name in self._withdrawn or self._changed_at.get(name, since) > since for name in names
         )
 
-    def bound_to(self, destination: Destination) -> Bound:
+    def bound_to(self, destination: Destination) -> BoundSecrets:
         if (bound := self._bound.get(destination)) is None:
-            if len(self._bound) >= _DESTINATIONS_REMEMBERED:
+            if len(self._bound) >= _MAX_DESTINATIONS:
                 self._bound.clear()
             grants = {n: g for n, g in self.grants.items() if g.secret.bound_to(destination)}
             former = [grant for grant in self._former if grant.secret.bound_to(destination)]
             pairs: dict[bytes, bytes] = {}
             for grant in (*former, *grants.values()):
-                for real, fake in grant.disguises().items():
+                for real, fake in grant.replacements().items():
                     pairs |= spellings(real, fake)
             signers = [grant for grant in grants.values() if grant.secret.kind == Kind.HMAC]
-            bound = Bound(grants, signers, Scrubber(pairs) if pairs else None)
+            bound = BoundSecrets(grants, signers, Scrubber(pairs) if pairs else None)
             self._bound[destination] = bound
         return bound
 
-    def _take(self, reading: Reading) -> None:
-        self._withdrawn = reading.revoked | (self.grants.keys() - reading.grants.keys())
+    def _apply(self, snapshot: SecretSnapshot) -> None:
+        self._withdrawn = snapshot.revoked | (self.grants.keys() - snapshot.grants.keys())
         for name, old in self.grants.items():
-            new = reading.grants.get(name, old)
+            new = snapshot.grants.get(name, old)
             if (new.revision, new.secret) == (old.revision, old.secret):
                 continue
             if new.revision != old.revision:
                 self._changed_at[name] = time.monotonic()
             # The job keeps the placeholder that it started with, whatever the new value's shape.
             self.grants[name] = Grant(new.secret, new.revision, old.seed, old.placeholder)
-            self._former = [*self._former[-_FORMER_KEPT:], old]
+            self._former = [*self._former[-_MAX_FORMER_GRANTS:], old]
             self._bound.clear()
             self.reads_bodies = self._reads_bodies()
 
@@ -124,13 +124,13 @@ class Holdings:
 
 @dataclass
 class Warnings:
-    """Tells the run's record each thing once."""
+    """Adds each distinct warning to the run's record once."""
 
     vault: Vault
-    told: frozenset[str] = frozenset()
+    reported: frozenset[str] = frozenset()
 
     async def add(self, *messages: str) -> None:
         for message in messages:
-            if message not in self.told and len(self.told) < _MAX_WARNINGS:
-                self.told |= {message}
+            if message not in self.reported and len(self.reported) < _MAX_WARNINGS:
+                self.reported |= {message}
                 await asyncio.to_thread(self.vault.warn, message)

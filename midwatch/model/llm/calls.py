@@ -1,4 +1,4 @@
-"""The JSON that goes to a model and comes back: what is added to it, and what it used."""
+"""Model request and reply JSON: adding to requests, and reading usage from replies."""
 
 import json
 import re
@@ -28,19 +28,19 @@ _TAIL = 4096
 _ENDED = {"succeeded", "failed", "canceled", "aborted"}
 
 
-def too_dense(data: bytes, most: int = MAX_NODES) -> bool:
-    """Whether JSON has more than `most` commas and opening brackets, told without parsing it."""
-    if _nodes(data) <= most:
+def has_too_many_nodes(data: bytes, limit: int = MAX_NODES) -> bool:
+    """Whether JSON has more than `limit` commas and opening brackets, without parsing it."""
+    if _nodes(data) <= limit:
         return False
-    # Those in strings cost nothing. UTF-16, which has zeros, cannot be split by the byte.
+    # Ignore those inside strings. UTF-16, which has zero bytes, cannot be split this way.
     bare = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if b"\0" in bare or bare.count(b'"') > 4 * most:
+    if b"\0" in bare or bare.count(b'"') > 4 * limit:
         return True
-    return _nodes(b"".join(bare.split(b'"')[::2])) > most
+    return _nodes(b"".join(bare.split(b'"')[::2])) > limit
 
 
-def parse(data: bytes | None, most: int = MAX_NODES) -> Document | None:
-    if not data or too_dense(data, most):
+def parse(data: bytes | None, limit: int = MAX_NODES) -> Document | None:
+    if not data or has_too_many_nodes(data, limit):
         return None
     try:
         document = json.loads(data)
@@ -73,7 +73,7 @@ def with_note(dialect: Dialect, document: Document, note: str) -> Document:
 
 
 def with_usage(dialect: Dialect, document: Document) -> Document:
-    """OpenAI's chat streams tell what they used only if asked to."""
+    """Request usage: OpenAI's chat streams report it only when asked."""
     options = _object(document.get("stream_options"))
     streams = dialect in (Dialect.CHAT, Dialect.COMPLETION) and document.get("stream")
     if not streams or options.get("include_usage") is True:
@@ -98,17 +98,17 @@ def references(dialect: Dialect, document: Document) -> set[str]:
 
 @dataclass
 class UsageReader:
-    """What a reply has told of its call so far, be it one document or a stream of events."""
+    """Accumulates the usage that a reply reports, in one document or a stream of events."""
 
     dialect: Dialect
     model: str = ""
     usage: Document = field(default_factory=dict)
     service_tier: str = ""
-    ids: list[str] = field(default_factory=list)  # Of what the call made the provider store.
+    ids: list[str] = field(default_factory=list)  # Objects that the provider stored.
     text_bytes: int = 0
     ended: bool = False
 
-    def take(self, event: Document) -> None:
+    def feed(self, event: Document) -> None:
         kind = str(event.get("type"))
         inner = _object(event.get("response")) or _object(event.get("message")) or event
         self.model = _text(inner.get("model")) or self.model
@@ -121,14 +121,14 @@ class UsageReader:
         else:
             self.ended = kind in _LAST_EVENTS
         if self.dialect in (Dialect.PREDICTION, Dialect.RESPONSES, Dialect.MESSAGES):
-            self._take_ids(inner, _object(event.get("delta")))
+            self._collect_ids(inner, _object(event.get("delta")))
         if not (self.ended or kind.endswith(".done") or "data" in event):
             texts = (v for k, v in _fields(event) if k in _TEXT_FIELDS and isinstance(v, str))
             self.text_bytes += sum(map(len, texts))
 
-    def take_unread(self, reply: bytes) -> None:
-        """A reply too dense to parse is not free: it costs what its end says, or else its size."""
-        # In these two, the job's own fields are echoed, and could pass for the usage.
+    def feed_unparsed(self, reply: bytes) -> None:
+        """Meter a reply too large to parse: by the usage at its end, or else by its size."""
+        # These two dialects echo the job's fields, so a job could forge the usage.
         if self.dialect not in (Dialect.RESPONSES, Dialect.PREDICTION):
             _, found, rest = reply[-_TAIL:].decode(errors="replace").rpartition('"usage":')
             with suppress(ValueError, RecursionError):
@@ -137,7 +137,7 @@ class UsageReader:
                     return
         self.text_bytes += len(reply)
 
-    def _take_ids(self, reply: Document, delta: Document) -> None:
+    def _collect_ids(self, reply: Document, delta: Document) -> None:
         made = [reply.get("container"), delta.get("container")]
         if self.dialect != Dialect.MESSAGES:
             made.append(reply)
@@ -152,7 +152,7 @@ def _nodes(data: bytes) -> int:
 
 
 def _fields(document: Document, *, tool_inputs: bool = True) -> Iterator[tuple[str, Any]]:
-    """Every field at any depth, a list's items each under the list's name."""
+    """Every field at any depth. A list's items are each yielded under the list's key."""
     waiting = list(document.items())
     while waiting:
         key, value = waiting.pop()
@@ -161,7 +161,7 @@ def _fields(document: Document, *, tool_inputs: bool = True) -> Iterator[tuple[s
             continue
         yield key, value
         if isinstance(value, dict):
-            # Anthropic spells out the arguments of the job's own tools, which may have any name.
+            # Anthropic sends the arguments of the job's tools as objects with arbitrary keys.
             opaque = "input" if not tool_inputs and value.get("type") == "tool_use" else None
             waiting += [pair for pair in value.items() if pair[0] != opaque]
 

@@ -1,4 +1,4 @@
-"""What the operator says that a model costs."""
+"""Model prices that the operator sets."""
 
 from decimal import Decimal
 from typing import Annotated
@@ -13,7 +13,7 @@ class ModelRate(BaseModel):
 
     input_mtok: _Dollars = Decimal()  # For a million tokens.
     output_mtok: _Dollars = Decimal()
-    second: _Dollars = Decimal()  # Of a prediction's compute time.
+    second: _Dollars = Decimal()  # Per second of a prediction's compute time.
     call: _Dollars = Decimal()
 
     def cost(self, input_tokens: int, output_tokens: int, seconds: Decimal) -> Decimal:

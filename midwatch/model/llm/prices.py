@@ -43,7 +43,7 @@ class Spend:
 
 
 @dataclass(frozen=True)
-class Asked:
+class CallInfo:
     """What is known of a call from its request."""
 
     host: str
@@ -56,81 +56,81 @@ class Asked:
 class Prices:
     rates: Mapping[str, ModelRate]  # By a model's name, in which * stands for anything.
 
-    def knows(self, dialect: Dialect, asked: Asked) -> bool:
+    def knows(self, dialect: Dialect, info: CallInfo) -> bool:
         if dialect == Dialect.PREDICTION:
             return True
-        return bool(self._rate(asked.model) or _listed(asked.host, asked.model))
+        return bool(self._rate(info.model) or _listed(info.host, info.model))
 
-    def spend(self, asked: Asked, tally: UsageReader, *, complete: bool, now: datetime) -> Spend:
-        """`complete` says that the whole reply was seen, so that its counts are the last word."""
-        if tally.dialect == Dialect.PREDICTION:
-            return self._prediction(asked, tally, now)
-        usage, warnings = _usage(asked, tally, complete)
+    def spend(self, info: CallInfo, reader: UsageReader, *, complete: bool, now: datetime) -> Spend:
+        """`complete` means that the whole reply was read, so its token counts are final."""
+        if reader.dialect == Dialect.PREDICTION:
+            return self._prediction(info, reader, now)
+        usage, warnings = _usage(info, reader, complete)
         tokens = [min(int(n), _MAX_TOKENS) for n in (usage.input_tokens, usage.output_tokens)]
-        if rate := self._rate(asked.model) or self._rate(tally.model):
+        if rate := self._rate(info.model) or self._rate(reader.model):
             cost = rate.cost(tokens[0], tokens[1], Decimal())
-        elif listed := _listed(asked.host, tally.model) or _listed(asked.host, asked.model):
-            cost = _list_price(*listed, usage, asked, tally)
+        elif listed := _listed(info.host, reader.model) or _listed(info.host, info.model):
+            cost = _list_price(*listed, usage, info, reader)
         else:
             cost = Decimal()
             warnings += (
-                f"No price is known for the model {asked.model or tally.model!r}, so its tokens "
+                f"No price is known for the model {info.model or reader.model!r}, so its tokens "
                 "count but cost nothing; the operator can set one in MIDWATCH_MODEL_PRICES.",
             )
         return Spend(tokens[0], tokens[1], min(cost, _MAX_DOLLARS), warnings)
 
-    def _prediction(self, asked: Asked, tally: UsageReader, now: datetime) -> Spend:
+    def _prediction(self, info: CallInfo, reader: UsageReader, now: datetime) -> Spend:
         warnings: tuple[str, ...] = ()
-        seconds = _amount(tally.usage.get("predict_time"), _MAX_SECONDS)
-        if not tally.ended:
-            seconds = Decimal(f"{(now - asked.time).total_seconds():.3f}")
+        seconds = _amount(reader.usage.get("predict_time"), _MAX_SECONDS)
+        if not reader.ended:
+            seconds = Decimal(f"{(now - info.time).total_seconds():.3f}")
             warnings += ("A prediction was not seen to end, so it counts for the time it had run.",)
-        rate = self._rate(tally.model) or self._rate(asked.model)
+        rate = self._rate(reader.model) or self._rate(info.model)
         if rate is None:
             warnings += (
-                f"No price is known for {tally.model or asked.model!r}, so it counts at "
+                f"No price is known for {reader.model or info.model!r}, so it counts at "
                 f"${ASSUMED_RATE.second} a second; the operator can set one in "
                 "MIDWATCH_MODEL_PRICES.",
             )
-        sent, made = (
-            int(_amount(tally.usage.get(f"{side}_token_count"), _MAX_TOKENS))
+        sent, generated = (
+            int(_amount(reader.usage.get(f"{side}_token_count"), _MAX_TOKENS))
             for side in ("input", "output")
         )
-        cost = (rate or ASSUMED_RATE).cost(sent, made, seconds)
-        return Spend(sent, made, min(cost, _MAX_DOLLARS), warnings)
+        cost = (rate or ASSUMED_RATE).cost(sent, generated, seconds)
+        return Spend(sent, generated, min(cost, _MAX_DOLLARS), warnings)
 
     def _rate(self, model: str) -> ModelRate | None:
         fitting = [pattern for pattern in self.rates if fnmatchcase(model, pattern)]
         return self.rates[max(fitting, key=len)] if fitting else None
 
 
-def _usage(asked: Asked, tally: UsageReader, complete: bool) -> tuple["Usage", tuple[str, ...]]:
+def _usage(info: CallInfo, reader: UsageReader, complete: bool) -> tuple["Usage", tuple[str, ...]]:
     from genai_prices import Usage
 
-    provider, flavor = _EXTRACTORS[tally.dialect]
-    sent = -(-asked.size // BYTES_PER_TOKEN)
-    made = -(-tally.text_bytes // BYTES_PER_TOKEN)
+    provider, flavor = _EXTRACTORS[reader.dialect]
+    sent = -(-info.size // BYTES_PER_TOKEN)
+    generated = -(-reader.text_bytes // BYTES_PER_TOKEN)
     with suppress(ValueError, TypeError, OverflowError):
-        _, usage = _providers()[provider].extract_usage({"usage": tally.usage}, api_flavor=flavor)
+        _, usage = _providers()[provider].extract_usage({"usage": reader.usage}, api_flavor=flavor)
         if complete:
             return usage, ()
-        sent, made = int(usage.input_tokens), max(int(usage.output_tokens), made)
-    warning = f"{asked.host} did not say in full what a call used, so its tokens are an estimate."
-    return Usage(input_tokens=sent, output_tokens=made), (warning,)
+        sent, generated = int(usage.input_tokens), max(int(usage.output_tokens), generated)
+    warning = f"{info.host} did not report a call's full usage, so its tokens are an estimate."
+    return Usage(input_tokens=sent, output_tokens=generated), (warning,)
 
 
 def _list_price(
-    provider: "Provider", model: "ModelInfo", usage: "Usage", asked: Asked, tally: UsageReader
+    provider: "Provider", model: "ModelInfo", usage: "Usage", info: CallInfo, reader: UsageReader
 ) -> Decimal:
     from genai_prices import Usage
 
-    context = {key: value for key, value in tally.usage.items() if isinstance(value, str)}
-    if tally.service_tier:
-        context["service_tier"] = tally.service_tier
+    context = {key: value for key, value in reader.usage.items() if isinstance(value, str)}
+    if reader.service_tier:
+        context["service_tier"] = reader.service_tier
 
     def price(counts: Usage) -> Decimal:
         return model.calc_price(
-            counts, provider, genai_request_timestamp=asked.time, price_context=context
+            counts, provider, genai_request_timestamp=info.time, price_context=context
         ).total_price
 
     try:
@@ -155,9 +155,9 @@ def _providers() -> "dict[str, Provider]":
     return {provider.id: provider for provider in get_snapshot().providers}
 
 
-def _amount(value: object, most: int) -> Decimal:
+def _amount(value: object, limit: int) -> Decimal:
     return (
-        Decimal(str(min(value, most)))
+        Decimal(str(min(value, limit)))
         if isinstance(value, int | float) and value > 0
         else Decimal()
     )

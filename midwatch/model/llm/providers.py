@@ -16,7 +16,7 @@ class Dialect(StrEnum):
     IMAGES = "images"
     MESSAGES = "messages"
     PREDICTION = "prediction"
-    LOOKUP = "lookup"  # Asks after, or cancels, the prediction whose id is in the path.
+    LOOKUP = "lookup"  # Polls or cancels the prediction whose id is in the path.
     FREE = "free"
 
 
@@ -29,7 +29,7 @@ class Route(NamedTuple):
 class Provider(NamedTuple):
     host: str
     variable: str  # Where its SDK looks for the key.
-    routes: tuple[Route, ...]  # Those for inference, which are all that a shared key reaches.
+    routes: tuple[Route, ...]  # Inference routes: the only ones that a shared key may use.
     always_reports_usage: bool = False  # So a stream need not ask for it.
 
 
@@ -88,7 +88,7 @@ def provider_at(host: str) -> Provider | None:
 
 
 def endpoint_of(host: str, method: str, path: str) -> Endpoint | None:
-    """The inference route that a request takes. A server may forgive case and extra slashes."""
+    """The inference route that a request matches, ignoring case and extra slashes."""
     if "//" in path:
         path = re.sub("/+", "/", path)
     provider = _BY_HOST.get(host)

@@ -1,4 +1,4 @@
-"""What is kept of the gateway's decisions. However much a job sends, it is a bounded amount."""
+"""The stored form of the gateway's decisions. Its size is bounded, whatever a job sends."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from midwatch.model.units import MiB
 
-# For each run. Allowed and denied requests have a share each, so neither crowds out the other.
-ENTRIES = {"allowed": 1000, "denied": 500}
-MAX_KINDS = 100  # Of denials, and of summary lines.
+# Audit entries per run. Each outcome has its own limit, so neither crowds out the other.
+MAX_ENTRIES = {"allowed": 1000, "denied": 500}
+MAX_KINDS = 100  # Distinct denials, and distinct summary keys.
 OTHERS = "other requests"
 
 _LARGE_UPLOAD = 32 * MiB
@@ -36,14 +36,14 @@ class Batch:
     denied: int = 0
     sent: int = 0
     received: int = 0
-    entries: list[dict[str, Any]] = field(default_factory=list)  # For the audit trail.
-    summary: Counter[str] = field(default_factory=Counter)  # Those that got no entry of their own.
+    entries: list[dict[str, Any]] = field(default_factory=list)  # For the audit log.
+    summary: Counter[str] = field(default_factory=Counter)  # Requests beyond MAX_ENTRIES.
     denials: Counter[DenialKind] = field(default_factory=Counter)
 
     def __bool__(self) -> bool:
         return bool(self.allowed or self.denied or self.sent or self.received or self.entries)
 
 
-def is_unusual(sent: int, earlier: Callable[[], Sequence[int]]) -> bool:
+def is_unusual_upload(sent: int, earlier: Callable[[], Sequence[int]]) -> bool:
     """Whether a run has sent much, and much more than the task's last runs did."""
     return sent >= _LARGE_UPLOAD and sent > 2 * max(earlier(), default=0)

@@ -1,4 +1,4 @@
-"""Host names, and the patterns by which a task or a secret names several."""
+"""Host names, and the wildcard patterns that tasks and secrets use."""
 
 import ipaddress
 import re
@@ -14,7 +14,7 @@ _NAME = re.compile(rf"(?:{_LABEL}\.)*{_LABEL}")
 # The C library reads `0x7f.1` and `2130706433` as addresses, so these must not pass for names.
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
-_LONGEST_NAME = 253
+_MAX_NAME_LENGTH = 253
 
 
 class Destination(NamedTuple):
@@ -35,18 +35,18 @@ class Destination(NamedTuple):
 
 
 def normal_host(text: str) -> str:
-    """The one spelling of a name or an address: lower-case ASCII, with no final dot."""
+    """The canonical form of a name or an address: lower-case ASCII, with no final dot."""
     host = text.lower().removesuffix(".")
     try:
         if not host.isascii():
             host = host.encode("idna").decode()
         if "%" not in host and (":" in host or _NUMBER.fullmatch(host.rpartition(".")[2])):
             return str(ipaddress.ip_address(host.removeprefix("[").removesuffix("]")))
-        if len(host) <= _LONGEST_NAME and _NAME.fullmatch(host):
+        if len(host) <= _MAX_NAME_LENGTH and _NAME.fullmatch(host):
             return host
     except ValueError:
         pass
-    raise Invalid(f"{text[:_LONGEST_NAME]!r} is not a host name; write it like api.example.com.")
+    raise Invalid(f"{text[:_MAX_NAME_LENGTH]!r} is not a host name; write it like api.example.com.")
 
 
 def split_port(authority: str) -> tuple[str, int | None]:
@@ -54,7 +54,7 @@ def split_port(authority: str) -> tuple[str, int | None]:
     match = _AUTHORITY.fullmatch(authority)
     if not match or (match[2] and not 0 < int(match[2]) < 2**16):
         raise Invalid(
-            f"{authority[:_LONGEST_NAME]!r} is not a host with a port from 1 to 65535; "
+            f"{authority[:_MAX_NAME_LENGTH]!r} is not a host with a port from 1 to 65535; "
             "write it like db.example.com:5432."
         )
     return match[1], int(match[2]) if match[2] else None
@@ -69,7 +69,7 @@ def host_pattern(text: str) -> str:
         raise Invalid(f"In {text!r}, a * can only be the first label; write it like *.example.com.")
     host = normal_host(name)
     if wildcard and is_address(host):
-        raise Invalid(f"In {text!r}, a * stands before an address; name each address in full.")
+        raise Invalid(f"In {text!r}, a * cannot precede an IP address; write it in full.")
     return wildcard + host
 
 

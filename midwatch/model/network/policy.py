@@ -9,7 +9,7 @@ from midwatch.model.network.hostnames import DEFAULT_PORTS, host_matches, host_p
 from midwatch.model.network.rules import Call, Rule, parse_rule, rule_for
 from midwatch.model.task import BodyRule, TaskSpec
 
-# Mail, SSH and the like. No job can listen on these, so the guest may, and a try is recorded.
+# Mail, SSH and the like. A job cannot bind these ports, so the guest does, to log denials.
 _WELL_KNOWN_PORTS = (21, 22, 25, 110, 143, 465, 587, 853, 993, 995)
 _MAX_RULES = 1000
 _MAX_PORTS = 100
@@ -21,14 +21,14 @@ class PolicyDecision(NamedTuple):
     rule: str | None = None  # The line that decided.
 
 
-class Subset(NamedTuple):
+class NarrowEntry(NamedTuple):
     """An entry of `narrow`: once `secret` or `host` was used, only `allow` stays allowed."""
 
     secret: str | None
     host: str | None
     allow: tuple[Rule, ...]
 
-    def set_off_by(self, host: str, secrets: Collection[str]) -> bool:
+    def triggered_by(self, host: str, secrets: Collection[str]) -> bool:
         return self.secret in secrets or bool(self.host and host_matches(self.host, host))
 
 
@@ -37,7 +37,7 @@ class Policy:
     allow: tuple[Rule, ...]
     deny: tuple[Rule, ...]
     ask: tuple[Rule, ...]
-    narrow: tuple[Subset, ...]
+    narrow: tuple[NarrowEntry, ...]
     unchecked: tuple[str, ...]  # Host patterns that the leak check skips.
     withdrawn: tuple[Rule, ...] = ()  # By `restrict`.
 
@@ -48,7 +48,9 @@ class Policy:
             _rules(spec.deny),
             _rules(spec.ask),
             tuple(
-                Subset(entry.secret, entry.host and host_pattern(entry.host), _rules(entry.allow))
+                NarrowEntry(
+                    entry.secret, entry.host and host_pattern(entry.host), _rules(entry.allow)
+                )
                 for entry in spec.narrow
             ),
             tuple(parse_rule(host).host for host in spec.leak_check.skip),
@@ -59,7 +61,7 @@ class Policy:
 
     @property
     def ports(self) -> list[int]:
-        """Those on which the guest takes connections."""
+        """The ports on which the guest accepts connections."""
         named = {port for rule in self.allow + self.ask for _, port in rule.doors}
         return sorted({*named, *DEFAULT_PORTS.values(), *_WELL_KNOWN_PORTS})
 
@@ -68,8 +70,8 @@ class Policy:
         schemes = [
             (scheme, host_matches(rule.host, host))
             for rule in self.allow + self.ask
-            for scheme, door in rule.doors
-            if door == port
+            for scheme, rule_port in rule.doors
+            if rule_port == port
         ]
         if ("tcp", True) in schemes:
             return False
@@ -80,27 +82,27 @@ class Policy:
 
     def body_rules(self, call: Call) -> list[Rule]:
         """The rules that cannot be applied to this call without its body."""
-        return [rule for rule in self.deny + self.ask if rule.body and rule.touches(call)]
+        return [rule for rule in self.deny + self.ask if rule.body and rule.may_match(call)]
 
     def decide(
         self, call: Call, in_body: Collection[Rule] = (), narrowed: Iterable[int] = ()
     ) -> PolicyDecision:
-        """`in_body` has the body rules that matched, and `narrowed` the subsets in force."""
+        """`in_body`: the body rules that matched. `narrowed`: the active `narrow` entries."""
         for rule in self.withdrawn:
-            if rule.touches(call):
+            if rule.may_match(call):
                 return PolicyDecision("deny", "restricted", rule.text)
         for rule in self.deny:
-            if (not rule.body or rule in in_body) and rule.touches(call):
+            if (not rule.body or rule in in_body) and rule.may_match(call):
                 return PolicyDecision("deny", "denied", rule.text)
-        verdict = self._granted(call, in_body)
-        if verdict.action != "deny":
-            for subset in (self.narrow[index] for index in narrowed):
-                if not any(rule.grants(call) for rule in subset.allow):
-                    return PolicyDecision("deny", "narrowed", subset.secret or subset.host)
-        return verdict
+        decision = self._granted(call, in_body)
+        if decision.action != "deny":
+            for entry in (self.narrow[index] for index in narrowed):
+                if not any(rule.grants(call) for rule in entry.allow):
+                    return PolicyDecision("deny", "narrowed", entry.secret or entry.host)
+        return decision
 
-    def remedy(self, call: Call) -> str:
-        """The `allow` line for a call that none covers: as narrow as those that the host has."""
+    def suggested_rule(self, call: Call) -> str:
+        """An `allow` rule for this call, with method and path if the host's rules have them."""
         host = call.destination.host
         exact = any(host_matches(r.host, host) and (r.methods or r.path) for r in self.allow)
         return rule_for(call, exact=exact)
@@ -108,7 +110,7 @@ class Policy:
     def _granted(self, call: Call, in_body: Collection[Rule]) -> PolicyDecision:
         allowing = next((rule for rule in self.allow if rule.grants(call)), None)
         for rule in self.ask:
-            asks = rule.touches(call) if allowing else rule.grants(call)
+            asks = rule.may_match(call) if allowing else rule.grants(call)
             if asks and (not rule.body or rule in in_body):
                 return PolicyDecision("ask", "asked", rule.text)
         if allowing:
@@ -117,7 +119,7 @@ class Policy:
 
 
 def check_task(spec: TaskSpec) -> None:
-    """Raise Invalid unless every network rule of the task has a meaning."""
+    """Raise Invalid unless every network rule of the task is valid."""
     lists = [spec.allow, spec.deny, spec.ask, spec.narrow, *(entry.allow for entry in spec.narrow)]
     if sum(map(len, lists)) > _MAX_RULES:
         raise Invalid(f"A task may have {_MAX_RULES} network rules; join some with a wildcard.")

@@ -16,7 +16,7 @@ from midwatch.model.network.hostnames import (
     is_address,
     split_port,
 )
-from midwatch.model.network.urlpaths import UrlPath, possibly_under, read_path, surely_under
+from midwatch.model.network.urlpaths import UrlPath, possibly_matches, read_path, surely_matches
 from midwatch.model.task import BodyRule
 
 _SHAPE = re.compile(
@@ -29,7 +29,7 @@ _METHODS = frozenset(
     | {"PROPFIND", "PROPPATCH", "MKCOL", "MKCALENDAR", "COPY", "MOVE", "LOCK", "UNLOCK"}
     | {"REPORT", "SEARCH"}
 )
-_LONGEST = 1000
+_MAX_LENGTH = 1000
 
 
 class Call(NamedTuple):
@@ -61,17 +61,17 @@ class Rule:
         return ((scheme, self.port or DEFAULT_PORTS[scheme]),)
 
     def grants(self, call: Call) -> bool:
-        """The narrow reading, for `allow`: the call is beyond doubt what the rule names."""
+        """Strict matching, for `allow`: every interpretation of the call matches the rule."""
         scheme, host, port = call.destination
         return (
             host_matches(self.host, host)
             and (scheme, port) in self.doors
             and (self.methods is None or call.methods <= self.methods)
-            and (self.path is None or bool(call.path and surely_under(self.path, call.path)))
+            and (self.path is None or bool(call.path and surely_matches(self.path, call.path)))
         )
 
-    def touches(self, call: Call) -> bool:
-        """The wide reading, for `deny` and `ask`: no other scheme or spelling gets around it."""
+    def may_match(self, call: Call) -> bool:
+        """Broad matching, for `deny` and `ask`: no other scheme or encoding evades the rule."""
         _, host, port = call.destination
         if not host_matches(self.host, host):
             return False
@@ -82,7 +82,7 @@ class Rule:
         if call.path is None:  # A raw connection could carry any request.
             return True
         return (self.methods is None or not call.methods.isdisjoint(self.methods)) and (
-            self.path is None or possibly_under(self.path, call.path)
+            self.path is None or possibly_matches(self.path, call.path)
         )
 
 
@@ -106,7 +106,7 @@ def rule_for(call: Call, *, exact: bool) -> str:
 
 
 def _parse(text: str) -> Rule:
-    shape = _SHAPE.fullmatch(text) if len(text) <= _LONGEST else None
+    shape = _SHAPE.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not shape or "@" in shape["authority"]:
         raise _wrong(
             text, "cannot be read; write it like api.example.com or GET https://example.com/v1/**"
@@ -146,7 +146,7 @@ def _path(text: str | None) -> UrlPath | None:
     assert text is not None
     path = read_path(text.encode())
     if path.lenient is None or b".." in path.strict.split(b"/"):
-        raise Invalid(f"The path {text!r} in a rule has no single meaning; write it plainly.")
+        raise Invalid(f"The path {text!r} in a rule is ambiguous; remove `..` and extra encoding.")
     return path
 
 

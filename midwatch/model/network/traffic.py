@@ -1,4 +1,4 @@
-"""Kinds of request that are known by their look, whichever host they go to."""
+"""Recognises DNS over HTTPS and package downloads, on any host."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _RESOLVERS = (
     ".doh.pub",
 )
 _DNS_TYPE = re.compile(rb"application/(?:oblivious-)?dns[-+](?:message|json|udpwireformat)", re.I)
-# Whatever its id and flags, a query in base64 goes on with one question and no answers.
+# A base64 DNS query: any id and flags, then one question and no answers.
 _DNS_QUERY = re.compile(rb"(?:^|&)(?:dns=[\w-]{5}[AQgw]ABAAAAAA|ct=application(?:/|%2[Ff])dns)")
 
 _PACKAGE_PATH = re.compile(

@@ -20,7 +20,7 @@ _DECODINGS = 3  # Each proxy on the way may decode once more.
 
 class UrlPath(NamedTuple):
     strict: bytes  # Decoded once, with an encoded slash left as it is.
-    lenient: bytes | None  # None if a server could take it to lead anywhere.
+    lenient: bytes | None  # None if servers could resolve it in different ways.
 
     def __str__(self) -> str:
         return (self.strict if self.lenient is None else self.lenient or b"/").decode(
@@ -35,7 +35,7 @@ def read_path(raw: bytes) -> UrlPath:
     for _ in range(_DECODINGS):
         raw = unquote_to_bytes(raw)
     parts = [part.partition(b";")[0] for part in raw.replace(b"\\", b"/").split(b"/")]
-    # How far a `..` climbs depends on what counts as a segment, unless all agree on that.
+    # The effect of `..` is ambiguous unless both readings agree on the segments.
     disputed = b".." in parts and (parts != strict or b"" in parts[1:-1])
     if disputed or b"\0" in raw or raw != unquote_to_bytes(raw):
         return UrlPath(b"/".join(strict), None)
@@ -48,7 +48,7 @@ def read_path(raw: bytes) -> UrlPath:
     return UrlPath(b"/".join(strict), b"".join(b"/" + part for part in kept))
 
 
-def surely_under(pattern: UrlPath, path: UrlPath) -> bool:
+def surely_matches(pattern: UrlPath, path: UrlPath) -> bool:
     """Whether every server would take this path to be one that the pattern names."""
     return (
         pattern.lenient is not None
@@ -58,7 +58,7 @@ def surely_under(pattern: UrlPath, path: UrlPath) -> bool:
     )
 
 
-def possibly_under(pattern: UrlPath, path: UrlPath) -> bool:
+def possibly_matches(pattern: UrlPath, path: UrlPath) -> bool:
     """Whether some server might. Many ignore case, so this does too."""
     return (
         pattern.lenient is None

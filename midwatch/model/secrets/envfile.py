@@ -1,4 +1,4 @@
-"""Files of settings and credentials: reading them, and telling the one from the other."""
+"""Reads `.env` and credential files, and distinguishes secrets from ordinary settings."""
 
 import io
 import re
@@ -11,8 +11,8 @@ from midwatch.model.errors import Invalid
 from midwatch.model.secrets.key_patterns import find_keys, is_placeholder
 from midwatch.model.text.escape import decode_file
 
-# A shorter value turns up in innocent text too often for its presence to mean anything.
-_SHORTEST = 8
+# A shorter value occurs by chance too often to be treated as a leak.
+_MIN_LENGTH = 8
 
 _SECRET_NAME = re.compile(
     r"(?:KEY|SECRET|TOKEN|PASS(?:WORD|WD|PHRASE)?|PWD|CREDENTIALS?|SALT|(?:^|_)(?:PAT|AUTH))"
@@ -28,12 +28,12 @@ _ABOUT_A_SECRET = re.compile(
     r"_(?:ID|ARN|NAME|FILE|PATH|DIR|HOST|PREFIX|HEADER|VERSION|ALG|ALGORITHM|FINGERPRINT|ADDRESS)$",
     re.IGNORECASE,
 )
-# Records have keys too, as in SORT_KEY=created_at.
+# Not every key is a credential, as in SORT_KEY=created_at.
 _ANY_KEY = re.compile(r"KEY(?:_[A-Z0-9]+)?$", re.IGNORECASE)
 _CREDENTIAL_KEY = re.compile(r"API|SECRET|ACCESS|PRIVATE|SIGN|CRYPT|MASTER|AUTH", re.IGNORECASE)
 _WORD = r"(?:[A-Za-z][a-z]{0,14}(?:[A-Z][a-z]{1,14}){0,4}|[A-Z]{1,15}|v?[0-9]{1,4})"
 _WORDS = re2.compile(rf"_*{_WORD}(?:[-_.:/,#]+{_WORD})*[-_:/]?")
-# Letters and digits that take turns, as they do in no word.
+# Alternating letters and digits, which suggest a random string rather than a word.
 _RANDOM = re.compile(r"[A-Za-z]\d+[A-Za-z]+\d|\d[A-Za-z]+\d+[A-Za-z]|[A-Za-z0-9]{32}")
 _SECRET_PARAMETER = re.compile(
     r"[?&](?:[\w-]{0,30}(?:key|token|secret|password|signature)|sig|auth|pass|pwd|appid)=([^&#]+)",
@@ -52,10 +52,7 @@ _FILLER = re.compile(
     r"change.?me.*|your[-_ ].*|<.*>|\$\{?[A-Z_]+\}?|(.)\1+|password|postgres|example|disabled",
     re.IGNORECASE,
 )
-_QUOTED = {
-    "'": re.compile(r"'((?:\\.|[^'\\])*)'", re.DOTALL),
-    '"': re.compile(r'"((?:\\.|[^"\\])*)"', re.DOTALL),
-}
+_QUOTED = re.compile(r"""[^=]*=[ \t]*(['"])(?!-----BEGIN)((?:\\.|[^\\])*?)\1""", re.DOTALL)
 _NETRC_PASSWORD = re.compile(r"\bpassword\s+(?:\"([^\"]*)\"|(\S+))")
 _PRIVATE_KEY = re2.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.*?)-----END")
 _PEM_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
@@ -94,7 +91,7 @@ def secret_part(name: str, value: str) -> str | None:
             part = next(filter(_RANDOM.search, _SECRET_PARAMETER.findall(value)), "")
     else:
         part = value if _named_as_secret(name, value) and not _is_path(value) else ""
-    return part if len(part) >= _SHORTEST and not _FILLER.fullmatch(part) else None
+    return part if len(part) >= _MIN_LENGTH and not _FILLER.fullmatch(part) else None
 
 
 def is_webhook(name: str, value: str) -> bool:
@@ -105,8 +102,9 @@ def secret_values(path: bytes, content: bytes) -> dict[str, str]:
     """The secrets in one of a workspace's protected files, each under a name that can be shown."""
     try:
         text = decode_file(content, "")
-    except Invalid:
+    except Invalid:  # A job can still read and send this file, so its secrets must be found.
         text = content.decode("latin-1")
+    text = text.replace("\0", "")  # As in UTF-16 without a byte-order mark.
     *folders, file = path.lower().split(b"/")
     if file == b".netrc":
         passwords = ("".join(found) for found in _NETRC_PASSWORD.findall(text))
@@ -150,8 +148,6 @@ def _private_keys(text: str) -> Iterator[tuple[str, str]]:
 
 def _literal(binding: Binding) -> str:
     """The value as typed. python-dotenv would turn the `\\t` of `"C:\\temp"` into a tab."""
-    typed = binding.original.string.partition("=")[2].lstrip(" \t")
-    quoted = typed[:1] in _QUOTED and _QUOTED[typed[0]].match(typed)
-    if not quoted or quoted[1].startswith("-----BEGIN"):
+    if not (quoted := _QUOTED.match(binding.original.string)):
         return binding.value or ""
-    return re.sub(r"\\(')" if typed[0] == "'" else r'\\(["\\])', r"\1", quoted[1])
+    return re.sub(r"\\(')" if quoted[1] == "'" else r'\\(["\\])', r"\1", quoted[2])

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import re2
 
 # Every placeholder holds this word, in capitals where the key that it imitates has no others.
-MARK = "midwatch"
+MARKER = "midwatch"
 
 
 class KeyPattern(NamedTuple):
-    name: str  # As it reads after "shaped like".
-    prefix: str  # Tells nothing but the kind of key, so a placeholder keeps it.
+    name: str  # Follows "shaped like" in messages.
+    prefix: str  # Reveals only the kind of key, so a placeholder keeps it.
     rest: str
 
 
-# The first that fits wins, so a longer prefix stands before a shorter one.
-SHAPES = (
+# The first match wins, so a longer prefix comes before a shorter one.
+KEY_PATTERNS = (
     KeyPattern("an Anthropic key", r"sk-ant-[a-z]{3,5}[0-9]{2}-", r"[\w-]{32,}"),
     KeyPattern("an OpenRouter key", r"sk-or-v1-", r"[0-9a-f]{64}"),
     KeyPattern("an OpenAI key", r"sk-(?:proj|svcacct|admin)-", r"[\w-]{32,}"),
@@ -35,9 +35,9 @@ SHAPES = (
     KeyPattern("a SendGrid key", r"SG\.", r"[\w-]{22}\.[\w-]{43}"),
     KeyPattern("an npm token", r"npm_", r"[A-Za-z0-9]{36}"),
     KeyPattern("a PyPI token", r"pypi-AgE", r"[\w-]{50,}"),
-    # Not ASIA: the id of a temporary key is in many a download link that a job only follows.
+    # Not ASIA: temporary key ids appear in many download links that a job only follows.
     KeyPattern("an AWS key id", r"AKIA", r"[A-Z0-9]{16}\b"),
-    # The first line alone is in every program that reads keys.
+    # Require key data too: the BEGIN line alone appears in any program that reads keys.
     KeyPattern(
         "a private key",
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----",
@@ -50,12 +50,12 @@ _OPTIONS.encoding = re2.Options.Encoding.LATIN1  # Bodies are bytes, and need no
 # In JSON text a key may follow an escaped newline, where `\b` sees no boundary.
 _START = r"(?:^|[^A-Za-z0-9]|\\[nrt])"
 _ANY = re2.compile(
-    f"{_START}({'|'.join(shape.prefix + shape.rest for shape in SHAPES)})".encode(), _OPTIONS
+    f"{_START}({'|'.join(shape.prefix + shape.rest for shape in KEY_PATTERNS)})".encode(), _OPTIONS
 )
 _PLACEHOLDER = re2.compile(
-    f"{MARK}[a-z0-7]{{12}}|AKIA{MARK.upper()}[A-Z2-7]{{8}}".encode(), _OPTIONS
+    f"{MARKER}[a-z0-7]{{12}}|AKIA{MARKER.upper()}[A-Z2-7]{{8}}".encode(), _OPTIONS
 )
-_PREFIXES = [(shape, re2.compile(shape.prefix.encode(), _OPTIONS)) for shape in SHAPES]
+_PREFIXES = [(shape, re2.compile(shape.prefix.encode(), _OPTIONS)) for shape in KEY_PATTERNS]
 
 
 def is_placeholder(value: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Finding a secret in what a job sends, in the spellings that it takes on by accident."""
+"""Detects secrets in what a job sends, in the encodings that occur by accident."""
 
 import binascii
 import re
@@ -13,9 +13,9 @@ from midwatch.model.secrets.key_patterns import find_keys
 from midwatch.model.units import KiB, MiB
 
 GZIP = b"\x1f\x8b\x08"
-# The end of a long value is enough to know it by, and in any spelling that fits in _REACH.
-_TELLING = 200
-_REACH = 4 * KiB
+# A long value is matched by its suffix, which fits in _OVERLAP in any encoding.
+_SUFFIX_LENGTH = 200
+_OVERLAP = 4 * KiB
 _MAX_VALUES = 2000
 
 _CODE_POINTS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
@@ -30,22 +30,22 @@ _AS_BASE64 = bytes(b if b in _ALPHABET else _URL_SAFE.get(b, ord("A")) for b in 
 _IS_BASE64 = bytes(b in _ALPHABET or b in _URL_SAFE for b in range(256))
 _RUN = b"\x01" * 11  # Eight bytes, encoded.
 
-# So much is unpacked, and no more, so that a bomb cannot keep the host busy.
-FREE_TO_UNPACK, GREATEST_RATIO = 16 * MiB, 200
+# Limits on decompression, so that a compression bomb cannot keep the host busy.
+BASE_UNPACK_BYTES, MAX_UNPACK_RATIO = 16 * MiB, 200
 _STEP = 256 * KiB
-_DEEPEST = 2
+_MAX_DEPTH = 2
 _MAX_ARCHIVES = 64  # In one piece.
 
 
 class Detector:
-    """It knows the shapes of well-known keys, and the values that it has learnt."""
+    """Finds well-known key patterns, and the values given to `set_values`."""
 
     def __init__(self) -> None:
-        self.learn({})
+        self.set_values({})
 
-    def learn(self, values: Mapping[bytes, str]) -> None:
-        """`values` has each known secret, with words for it that give nothing away."""
-        self._names = {v[-_TELLING:]: name for v, name in islice(values.items(), _MAX_VALUES)}
+    def set_values(self, values: Mapping[bytes, str]) -> None:
+        """`values` maps each known secret to a description that is safe to show."""
+        self._names = {v[-_SUFFIX_LENGTH:]: name for v, name in islice(values.items(), _MAX_VALUES)}
         options = re2.Options()
         options.encoding = re2.Options.Encoding.LATIN1
         options.max_mem = 32 * MiB
@@ -53,23 +53,23 @@ class Detector:
         self._known = re2.compile(either, options) if either else None
 
     def find(self, text: bytes) -> str | None:
-        """Words for the first secret that stands in this text as it is."""
+        """Describe the first secret that occurs literally in this text."""
         if self._known and (match := self._known.search(text)):
             return self._names[match[0]]
         for shape, _ in find_keys(_SIGNED_LINK.sub(b"", text) if b"AKIA" in text else text):
             return f"a string shaped like {shape}"
         return None
 
-    def taints(self, text: str) -> bool:
-        """Whether this must not be recorded. A host name has lost its capitals by now."""
+    def is_sensitive(self, text: str) -> bool:
+        """Whether this must not be recorded. Ignores case, as host names are lower-cased."""
         lower = text.lower().encode()
         if any(value.lower() in lower for value in self._names):
             return True
-        found, packed = self.glance(text.encode())
+        found, packed = self.quick_scan(text.encode())
         return bool(found or packed)
 
-    def glance(self, data: bytes) -> tuple[str | None, bytes]:
-        """What is found without unpacking anything, and the text that has gzip data, if one has."""
+    def quick_scan(self, data: bytes) -> tuple[str | None, bytes]:
+        """Scan without decompressing. Return the finding, and any data that contains gzip."""
         texts = spellings(data)
         decoded = _from_base64(texts[-1])
         packed = decoded if GZIP in decoded else data if GZIP in data else b""
@@ -84,26 +84,26 @@ class Scan:
         self._depth = depth
         self._tail = b""
         self._inflater: zlib._Decompress | None = None
-        self._within: Scan | None = None
-        self._allowance = FREE_TO_UNPACK
+        self._nested: Scan | None = None
+        self._allowance = BASE_UNPACK_BYTES
 
     def feed(self, piece: bytes) -> str | None:
         before, window = self._tail, self._tail + piece
-        self._tail = window[-_REACH:]
-        found, packed = self._detector.glance(window)
-        if found or self._depth == _DEEPEST:
+        self._tail = window[-_OVERLAP:]
+        found, packed = self._detector.quick_scan(window)
+        if found or self._depth == _MAX_DEPTH:
             return found
-        self._allowance += len(piece) * (GREATEST_RATIO if self._depth == 0 else 2)
+        self._allowance += len(piece) * (MAX_UNPACK_RATIO if self._depth == 0 else 2)
         if packed and packed is not window and (found := self._unpack_once(packed)):
             return found
-        # The mark that starts gzip data may lie across two pieces.
+        # The gzip magic number may span two pieces.
         return self._unpack(piece if self._inflater else before[1 - len(GZIP) :] + piece)
 
     def _unpack_once(self, data: bytes) -> str | None:
-        apart = Scan(self._detector, self._depth)
-        apart._allowance = self._allowance
-        found = apart._unpack(data)
-        self._allowance = apart._allowance
+        scan = Scan(self._detector, self._depth)
+        scan._allowance = self._allowance
+        found = scan._unpack(data)
+        self._allowance = scan._allowance
         return found
 
     def _unpack(self, data: bytes) -> str | None:
@@ -113,10 +113,10 @@ class Scan:
                     break
                 data = data[start:]
                 self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
-            self._within = self._within or Scan(self._detector, self._depth + 1)
+            self._nested = self._nested or Scan(self._detector, self._depth + 1)
             try:
                 for plain in self._inflate(self._inflater, data):
-                    if found := self._within.feed(plain):
+                    if found := self._nested.feed(plain):
                         return found
                 if not self._inflater.eof:
                     break

@@ -1,4 +1,4 @@
-"""From what a user gives `secret set` or `secret import` to the secret that is stored."""
+"""Turns the input of `secret set` and `secret import` into the secret that is stored."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ from midwatch.model.secrets.types import Kind, NewSecret, Place, Skipped
 from midwatch.model.secrets.values import Secret, Signature
 from midwatch.model.units import KiB, format_size
 
-LONGEST_VALUE = 64 * KiB
+MAX_VALUE_SIZE = 64 * KiB
 MAX_HOSTS = 50
 
 _GITHUB = ("github.com", "api.github.com", "uploads.github.com")
@@ -77,11 +77,11 @@ def define(name: str, given: NewSecret, before: Secret | None = None) -> Secret:
     if secret.shared and kind != Kind.PLAIN:
         raise Invalid(f"A secret of kind {kind} cannot be shared; set it for each tenant.")
     if secret.any_route and not secret.shared:
-        raise Invalid("Only a shared key is held to certain routes; leave out --any-route.")
+        raise Invalid("Only a shared key is limited to certain routes; leave out --any-route.")
     return secret
 
 
-def sort_out(
+def select_secrets(
     variables: dict[str, str], only: list[str]
 ) -> tuple[dict[str, NewSecret], list[Skipped]]:
     """Which variables of a `.env` become secrets, and why the others do not."""
@@ -97,17 +97,17 @@ def sort_out(
     for name, value in wanted.items():
         if not value.strip():
             skipped.append({"name": name, "reason": "it is empty"})
-        elif not (only or _worth_hiding(name, value)):
+        elif not (only or _may_be_secret(name, value)):
             skipped.append({"name": name, "reason": "it looks like an ordinary setting"})
-        elif not only and (fault := _fault(name, value)):
-            skipped.append({"name": name[:128], "reason": fault})
+        elif not only and (reason := _error(name, value)):
+            skipped.append({"name": name[:128], "reason": reason})
         else:
             chosen[name] = {"value": value}
     return chosen, skipped
 
 
-def _fault(name: str, value: str) -> str | None:
-    """A `.env` also holds lines such as `PATH=...`, which must not stand in the others' way."""
+def _error(name: str, value: str) -> str | None:
+    """Why this cannot be a secret. A line such as `PATH=...` must not fail the whole import."""
     try:
         define(name, {"value": value})
     except Invalid as error:
@@ -115,8 +115,8 @@ def _fault(name: str, value: str) -> str | None:
     return None
 
 
-def _worth_hiding(name: str, value: str) -> bool:
-    """In doubt it is: a setting that is stored as a secret does no harm."""
+def _may_be_secret(name: str, value: str) -> bool:
+    """When in doubt, say yes: storing an ordinary setting as a secret does no harm."""
     if _MAYBE_SECRET.search(name) or is_webhook(name, value) or secret_part(name, value):
         return True
     return not (_SETTING_NAME.search(name) or _SETTING.fullmatch(value))
@@ -127,8 +127,8 @@ def _checked(value: str) -> str:
         raise Invalid("The value is empty; give it on standard input.")
     if "\0" in value or value != value.encode(errors="replace").decode():
         raise Invalid("The value is not text; store it in base64.")
-    if len(value.encode()) > LONGEST_VALUE:
-        raise Invalid(f"The value is over {format_size(LONGEST_VALUE)}; give only the key itself.")
+    if len(value.encode()) > MAX_VALUE_SIZE:
+        raise Invalid(f"The value is over {format_size(MAX_VALUE_SIZE)}; give only the key itself.")
     if is_placeholder(value.encode()):
         raise Invalid("The value is one of Midwatch's placeholders; give the real key.")
     return value
@@ -173,7 +173,7 @@ def _signature(kind: Kind, given: NewSecret, before: Signature) -> Signature:
     if header and not _HEADER.fullmatch(header):
         raise Invalid(f"{header[:80]!r} cannot carry a signature; name a header like X-Signature.")
     if prefix and not re.fullmatch(r"[ -~]{1,64}", prefix):
-        raise Invalid("The prefix cannot stand in a header; write it like sha256=.")
+        raise Invalid("The prefix is not valid in a header; write it like sha256=.")
     return Signature(
         header or before.header, hash_ or before.hash, before.prefix if prefix is None else prefix
     )

@@ -9,17 +9,19 @@ from functools import cached_property
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from midwatch.model.secrets import values
-from midwatch.model.secrets.key_patterns import MARK, known_prefix
+from midwatch.model.secrets.key_patterns import MARKER, known_prefix
 from midwatch.model.secrets.types import Kind
 from midwatch.model.secrets.values import Secret
 
-_SHORTEST_TAG, _LONGEST = 12, 256
+_MIN_TAG_LENGTH, _MAX_LENGTH = 12, 256
 _USUAL_LENGTH = 40
-# Steps of a webhook's path that tell nothing. They stay, so that `allow` rules can name them.
-_OPEN_STEPS = re.compile(r"(?:/(?:api|services|(?:web)?hooks?|workflows|triggers|v\d)(?=/[^/]))*")
-# The job's client talks to the gateway, so how to secure the server is none of its business.
+# Webhook path segments that are not secret. They are kept, so `allow` rules can match them.
+_PUBLIC_SEGMENTS = re.compile(
+    r"(?:/(?:api|services|(?:web)?hooks?|workflows|triggers|v\d)(?=/[^/]))*"
+)
+# The job's client connects to the gateway, so it does not get the server's login options.
 _LOGIN_OPTIONS = re.compile(r"ssl.*|channel_binding|require_auth|password")
-_OPEN_OAUTH_FIELDS = {"type", "client_id", "token_uri", "token_url", "scope", "scopes", "account"}
+_PUBLIC_OAUTH_FIELDS = {"type", "client_id", "token_uri", "token_url", "scope", "scopes", "account"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Grant:
 
     def part(self, letter: str) -> str:
         """The placeholder for one more part of a secret that has several."""
-        return _filled(MARK + letter, self.seed, _USUAL_LENGTH)
+        return _filled(MARKER + letter, self.seed, _USUAL_LENGTH)
 
     @property
     def client_secret(self) -> str:
@@ -45,20 +47,20 @@ class Grant:
 
     @property
     def aws_key_id(self) -> str:
-        return _filled("AKIA" + MARK, self.seed, 20).upper()
+        return _filled("AKIA" + MARKER, self.seed, 20).upper()
 
     @property
     def webhook_path(self) -> str:
-        kept = _OPEN_STEPS.match(values.webhook_url(self.secret.value).path)
+        kept = _PUBLIC_SEGMENTS.match(values.webhook_url(self.secret.value).path)
         return f"{kept[0] if kept else ''}/{self.placeholder}"
 
     @cached_property
-    def marks(self) -> tuple[bytes, ...]:
-        """Each string by which a request shows that it wants this secret."""
+    def markers(self) -> tuple[bytes, ...]:
+        """The placeholder strings whose presence in a request selects this secret."""
         more = {Kind.AWS: [self.aws_key_id], Kind.OAUTH: [self.client_secret, self.access_token]}
         return tuple(text.encode() for text in (self.placeholder, *more.get(self.secret.kind, ())))
 
-    def disguises(self) -> dict[str, str]:
+    def replacements(self) -> dict[str, str]:
         """Each real string that must not reach the job, with what the job sees instead."""
         value = self.secret.value
         match self.secret.kind:
@@ -71,10 +73,10 @@ class Grant:
                 }
             case Kind.URL:
                 url = values.webhook_url(value)
-                steps = [*url.path.split("/"), *map(unquote, url.path.split("/"))]
-                # Telegram's step is `bot123:TOKEN`.
-                parts = [part for step in steps for part in step.split(":")]
-                pieces = [*steps, *parts, *(value for _, value in parse_qsl(url.query))]
+                segments = [*url.path.split("/"), *map(unquote, url.path.split("/"))]
+                # Telegram's segment is `bot123:TOKEN`.
+                parts = [part for segment in segments for part in segment.split(":")]
+                pieces = [*segments, *parts, *(value for _, value in parse_qsl(url.query))]
                 # A piece without a digit is a word such as "messages", and no token.
                 found = {p: self.placeholder for p in pieces if len(p) >= 16 or re.search(r"\d", p)}
                 found[url.path.rstrip("/")] = self.webhook_path
@@ -100,7 +102,7 @@ class Grant:
             case Kind.URL:
                 return f"https://{values.authority(values.webhook_url(value))}{self.webhook_path}"
             case Kind.OAUTH if (grant := values.oauth_grant(value)).document:
-                document = {k: v for k, v in grant.document.items() if k in _OPEN_OAUTH_FIELDS}
+                document = {k: v for k, v in grant.document.items() if k in _PUBLIC_OAUTH_FIELDS}
                 hidden = {"client_secret": self.client_secret} if grant.client_secret else {}
                 return json.dumps(document | hidden | {"refresh_token": self.placeholder})
             case Kind.POSTGRES if url := values.postgres_login(value).url:
@@ -114,9 +116,9 @@ class Grant:
 def grant_of(secret: Secret, revision: str, seed: bytes) -> Grant:
     """A key's placeholder has its prefix and its length, since some clients check those."""
     if secret.kind not in (Kind.PLAIN, Kind.HMAC):
-        return Grant(secret, revision, seed, _filled(MARK, seed, _USUAL_LENGTH))
-    start = known_prefix(secret.value) + MARK
-    length = max(len(start) + _SHORTEST_TAG, min(secret.length, _LONGEST))
+        return Grant(secret, revision, seed, _filled(MARKER, seed, _USUAL_LENGTH))
+    start = known_prefix(secret.value) + MARKER
+    length = max(len(start) + _MIN_TAG_LENGTH, min(secret.length, _MAX_LENGTH))
     return Grant(secret, revision, seed, _filled(start, seed, length))
 
 

@@ -1,4 +1,4 @@
-"""What is said about secrets over the API. A value only ever travels inward."""
+"""API types for secrets. A value is accepted but never returned."""
 
 from enum import StrEnum
 from typing import NotRequired
@@ -58,7 +58,7 @@ class SecretInfo(TypedDict):
 class EnvFile(TypedDict):
     name: str  # For messages.
     text: str
-    hosts: NotRequired[list[str]]  # For the secrets that know none of their own.
+    hosts: NotRequired[list[str]]  # For secrets that have no default host.
     only: NotRequired[list[str]]
 
 

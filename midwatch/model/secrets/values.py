@@ -31,11 +31,11 @@ class Secret:
     value: str = field(repr=False)
     hosts: tuple[str, ...]  # Patterns, each perhaps with a port.
     places: tuple[Place, ...]
-    length: int  # Of its placeholder, which a new value of the same shape leaves as it is.
+    length: int  # The placeholder's length, kept when a new value has the same prefix.
     signature: Signature = Signature()
     shared: bool = False
     any_route: bool = False
-    access_token: str = field(default="", repr=False)  # The latest of an OAuth grant.
+    access_token: str = field(default="", repr=False)  # The latest OAuth access token.
 
     @property
     def in_bodies(self) -> bool:

@@ -12,9 +12,9 @@ import structlog
 import uvloop
 
 from midwatch.gateway.authority import Authority
-from midwatch.gateway.dialling import verifying_context
+from midwatch.gateway.dialer import verifying_context
 from midwatch.gateway.listener import Listener, listen
-from midwatch.gateway.session import AttemptSession, Limits, Shared
+from midwatch.gateway.session import AttemptSession, Limits, SharedResources
 from midwatch.gateway.tokens import Lease, Token
 from midwatch.model.errors import Fenced
 from midwatch.model.network.addresses import mapped_hosts
@@ -57,53 +57,55 @@ class JobNetwork(NamedTuple):
 
 
 class HostGateway:
-    """It has a thread and a loop of its own, so no job's traffic delays the worker's heartbeats."""
+    """Runs on its own thread and loop, so that traffic cannot delay Temporal heartbeats."""
 
     def __init__(self, ctx: Context, limits: Limits | None = None) -> None:
         self._ctx = ctx
         installation = ctx.keyring.installation()
         self._signing_key = installation.derive("gateway token")
-        self._shared = Shared(
+        self._shared = SharedResources(
             Authority(installation.derive("gateway authority")),
             verifying_context(ctx.settings.egress_ca_file),
             limits or Limits(),
         )
-        mapped_hosts(ctx.settings.egress_hosts, "")  # A wrong entry fails now, and not at 3 AM.
+        mapped_hosts(ctx.settings.egress_hosts, "")  # Fail on a bad entry at startup.
         _allow_many_sockets()
-        self._served: dict[Attempt, _Served] = {}
+        self._served: dict[Attempt, _ServedAttempt] = {}
         self._opening = threading.Lock()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
         self._thread.start()
 
     def open(self, attempt: Attempt, sandbox_id: str, socket_path: Path) -> JobNetwork:
-        """Serve the attempt on this socket, if that is not so already."""
+        """Start serving the attempt on this socket. Idempotent."""
         if attempt not in self._served:
-            post, keeper = self._post(attempt, sandbox_id)
+            session, store = self._new_session(attempt, sandbox_id)
             with self._opening, structlog.contextvars.bound_contextvars(run_id=attempt.run_id):
                 if attempt not in self._served:
-                    self._served[attempt] = self._call(_Served.start(post, keeper, socket_path))
-        post = self._served[attempt].post
-        environment = _TRUST | post.credentials.environment
-        return JobNetwork(environment, self._shared.authority.pem, post.permit.policy.ports)
+                    self._served[attempt] = self._call(
+                        _ServedAttempt.start(session, store, socket_path)
+                    )
+        session = self._served[attempt].session
+        environment = _TRUST | session.credentials.environment
+        return JobNetwork(environment, self._shared.authority.pem, session.live_policy.policy.ports)
 
     def issue(self, attempt: Attempt) -> Token:
-        """A new token, for as long as the attempt is its run's current one. Open it first."""
+        """Issue a token if the attempt is still its run's current one. Call `open` first."""
         ctx = self._ctx
         with ctx.db.write(attempt.tenant_id) as tx:
             run = _current(tx, attempt)
             if (served := self._served.get(attempt)) is None:
                 raise Fenced(f"This host does not serve run {run.id}; start a new run.")
             revoked = run.restrictions.get("revoke", ())
-            granted = [name for name in served.post.credentials.names if name not in revoked]
-            lease = served.post.permit.lease
+            granted = [name for name in served.session.credentials.names if name not in revoked]
+            lease = served.session.live_policy.lease
             token = lease.mint(granted, ctx.settings.token_ttl)
             attempts.update(tx, attempt, token_id=token.id)
         self._loop.call_soon_threadsafe(lease.present, token.jwt)
         return token
 
     def release(self, attempt: Attempt) -> None:
-        """Cut the attempt's connections, record what is left to, and revoke its token for good."""
+        """Close the attempt's connections, store its last decisions, and revoke its token."""
         if served := self._served.get(attempt):
             self._call(served.stop(last=True))
             self._served.pop(attempt, None)
@@ -119,19 +121,19 @@ class HostGateway:
         self._thread.join()
         self._loop.close()
 
-    def _post(self, attempt: Attempt, sandbox_id: str) -> tuple[AttemptSession, SqlGatewayStore]:
+    def _new_session(
+        self, attempt: Attempt, sandbox_id: str
+    ) -> tuple[AttemptSession, SqlGatewayStore]:
         ctx = self._ctx
         with ctx.db.read() as tx:
             run = _current(tx, attempt)
             spec = tasks.revision(tx, run.tenant_id, run.digest or "").spec
             mapped = mapped_hosts(ctx.settings.egress_hosts, tenants.get(tx, run.tenant_id).name)
             entries = egress.get(tx, run.id).entries
-        keeper = SqlGatewayStore(ctx, attempt, spec)
+        store = SqlGatewayStore(ctx, attempt, spec)
         lease = Lease(self._signing_key, attempt, sandbox_id)
         credentials = credentials_for(ctx, attempt)
-        return AttemptSession(
-            self._shared, spec, lease, keeper, credentials, mapped, entries
-        ), keeper
+        return AttemptSession(self._shared, spec, lease, store, credentials, mapped, entries), store
 
     async def _stop_all(self) -> None:
         stops = [served.stop(last=False) for served in list(self._served.values())]
@@ -144,49 +146,49 @@ class HostGateway:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
-class _Served:
-    """An attempt's open door, and the recording of what passes it."""
+class _ServedAttempt:
+    """An attempt's listener, and the task that periodically stores its decisions."""
 
-    def __init__(self, post: AttemptSession, keeper: SqlGatewayStore, door: Listener) -> None:
-        self.post, self._keeper, self._door = post, keeper, door
+    def __init__(self, session: AttemptSession, store: SqlGatewayStore, listener: Listener) -> None:
+        self.session, self._store, self._listener = session, store, listener
         self._unrecorded = Batch()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._stopping = asyncio.Event()
-        self._recorder = asyncio.create_task(self._record_often())
+        self._recorder = asyncio.create_task(self._record_periodically())
 
     @classmethod
     async def start(
-        cls, post: AttemptSession, keeper: SqlGatewayStore, socket_path: Path
-    ) -> "_Served":
-        return cls(post, keeper, Listener(post, listen(socket_path)))
+        cls, session: AttemptSession, store: SqlGatewayStore, socket_path: Path
+    ) -> "_ServedAttempt":
+        return cls(session, store, Listener(session, listen(socket_path)))
 
     async def stop(self, *, last: bool) -> None:
-        async with self._turn:
+        async with self._lock:
             if not self._stopping.is_set():
                 self._stopping.set()
-                await self._door.close()
-                await self.post.close()
+                await self._listener.close()
+                await self.session.close()
             await self._recorder
             await self._record(last=last)
 
-    async def _record_often(self) -> None:
+    async def _record_periodically(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), _BATCH_SECONDS)
                 return
             try:
-                await self.post.tidy()
+                await self.session.drop_idle_upstreams()
                 await self._record(last=False)
             except Exception:
-                log.exception("gateway.decisions_kept_back")
+                log.exception("gateway.decisions_not_stored")
 
     async def _record(self, *, last: bool) -> None:
         """A batch that could not be stored goes first the next time."""
         if self._unrecorded:
-            await asyncio.to_thread(self._keeper.record, self._unrecorded)
-        self._unrecorded = self.post.journal.take()
+            await asyncio.to_thread(self._store.record, self._unrecorded)
+        self._unrecorded = self.session.decisions.take()
         if self._unrecorded or last:
-            await asyncio.to_thread(self._keeper.record, self._unrecorded, last=last)
+            await asyncio.to_thread(self._store.record, self._unrecorded, last=last)
         self._unrecorded = Batch()
 
 

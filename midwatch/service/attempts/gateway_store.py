@@ -1,4 +1,4 @@
-"""The records that the gateway reads and writes for one attempt."""
+"""The gateway's database reads and writes for one attempt."""
 
 from collections import Counter
 from decimal import Decimal
@@ -9,7 +9,7 @@ from midwatch.gateway.live_policy import RunState
 from midwatch.model.errors import Fenced
 from midwatch.model.files.tree import EMPTY
 from midwatch.model.files.version import Version
-from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Batch, is_unusual
+from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Batch, is_unusual_upload
 from midwatch.model.runs.run import Attempt, Reason, Status
 from midwatch.model.secrets.envfile import secret_values
 from midwatch.model.task import TaskSpec
@@ -34,50 +34,50 @@ class SqlGatewayStore:
         self._secrets: dict[bytes, str] = {}
         self._searched = EMPTY
 
-    def standing(self) -> RunState:
+    def run_state(self) -> RunState:
         with self._ctx.db.read() as tx:
             try:
                 run = runs.fence(tx, self._attempt)
             except Fenced:
                 return RunState()
             if run.stop and run.stop.reason is Reason.REVOKED:
-                return RunState()  # Code that is no longer approved gets no grace on the network.
-            budget, coming = run.restrictions.get("budget"), self._coming(tx)
+                return RunState()  # Revoked code loses the network at once.
+            budget, head = run.restrictions.get("budget"), self._live_head(tx)
             return RunState(
                 current=not attempts.get(tx, self._attempt).revoked,
-                held=run.status is not Status.RUNNING,
+                paused=run.status is not Status.RUNNING,
                 denied=tuple(run.restrictions.get("deny", ())),
                 revoked=frozenset(run.restrictions.get("revoke", ())),
                 budget=None if budget is None else Decimal(budget),
                 narrowed=frozenset(egress.get(tx, run.id).narrowed if self._spec.narrow else ()),
-                version=coming.number if coming else 0,
+                version=head.number if head else 0,
             )
 
     def workspace_secrets(self) -> dict[bytes, str]:
-        """Those in the files that the job was given, and in any that live sync may bring it."""
+        """The secrets in the files that the job was given, or that live sync may bring it."""
         attempt, store = self._attempt, Store(self._ctx, self._attempt.tenant_id)
         with self._ctx.db.read() as tx:
             snapshot = snapshots.find(tx, run_id=attempt.run_id, attempt=attempt.number)
-            coming = self._coming(tx)
+            head = self._live_head(tx)
         given = snapshot.given if snapshot else EMPTY
-        for root in (given, coming.root if coming else given):
+        for root in (given, head.root if head else given):
             for path, content in protected.protected_files(store, root, since=self._searched):
                 for name, value in secret_values(path, content).items():
-                    words = f"the value of {name} in {path.decode(errors='replace')}"
-                    self._secrets[value.encode()] = visible(words)
+                    label = f"the value of {name} in {path.decode(errors='replace')}"
+                    self._secrets[value.encode()] = visible(label)
             self._searched = root
         return self._secrets
 
-    def narrow(self, subsets: frozenset[int]) -> None:
+    def narrow(self, entries: frozenset[int]) -> None:
         with self._ctx.db.write(self._attempt.tenant_id) as tx:
             run = runs.fence(tx, self._attempt)
             before = set(egress.get(tx, run.id).narrowed)
-            egress.put(tx, run.id, narrowed=sorted(before | subsets))
-            for entry in (self._spec.narrow[index] for index in sorted(subsets - before)):
+            egress.put(tx, run.id, narrowed=sorted(before | entries))
+            for entry in (self._spec.narrow[index] for index in sorted(entries - before)):
                 detail = {"after": entry.secret or entry.host, "allow": list(entry.allow)}
                 self._audit(tx, audit_log.SYSTEM, [("run.narrowed", detail)])
 
-    def sound_alarm(self, action: Literal["revoke", "pause"], why: str) -> None:
+    def trigger_alarm(self, action: Literal["revoke", "pause"], why: str) -> None:
         if action == "pause":
             control.hold(self._ctx, self._attempt, f"The run was paused, as {why}.")
             return
@@ -98,9 +98,9 @@ class SqlGatewayStore:
         """Store a batch, whole or not at all. The last one also revokes the attempt's token."""
         with self._ctx.db.write(self._attempt.tenant_id) as tx:
             if runs.find(tx, id=self._attempt.run_id) is None:
-                return  # It went with its tenant.
-            # What did leave belongs in the trail, even if the attempt no longer counts.
-            self._trail(tx, batch, last)
+                return  # The run was deleted with its tenant.
+            # Requests that were sent belong in the audit log, even if the attempt was replaced.
+            self._write_audit(tx, batch, last)
             if last:
                 attempts.update(tx, self._attempt, revoked=True)
             try:
@@ -110,17 +110,17 @@ class SqlGatewayStore:
             if batch:
                 self._count(tx, run, batch)
 
-    def _coming(self, tx: Transaction) -> Version | None:
+    def _live_head(self, tx: Transaction) -> Version | None:
         """The head, if live sync brings it into the sandbox."""
         live = self._spec.sync == "live"
         return versions.head(tx, self._attempt.tenant_id, self._spec.workspace) if live else None
 
-    def _trail(self, tx: Transaction, batch: Batch, last: bool) -> None:
-        kept = egress.get(tx, self._attempt.run_id)
-        summary = Counter(kept.summary)
-        for line, count in batch.summary.items():
-            has_room = line in summary or len(summary) < MAX_KINDS
-            summary[line if has_room else f"{line.partition(':')[0]}: {OTHERS}"] += count
+    def _write_audit(self, tx: Transaction, batch: Batch, last: bool) -> None:
+        row = egress.get(tx, self._attempt.run_id)
+        summary = Counter(row.summary)
+        for key, count in batch.summary.items():
+            has_room = key in summary or len(summary) < MAX_KINDS
+            summary[key if has_room else f"{key.partition(':')[0]}: {OTHERS}"] += count
         entries: list[tuple[str, audit_log.Detail]] = [
             ("request", entry) for entry in batch.entries
         ]
@@ -128,8 +128,8 @@ class SqlGatewayStore:
             entries.append(("request.summary", {"counts": dict(summary)}))
         if entries or batch.summary:
             self._audit(tx, _JOB, entries)
-            counts = Counter(kept.entries) + Counter(entry["decision"] for entry in batch.entries)
-            egress.put(tx, kept.run_id, entries=counts, summary={} if last else summary)
+            counts = Counter(row.entries) + Counter(entry["decision"] for entry in batch.entries)
+            egress.put(tx, row.run_id, entries=counts, summary={} if last else summary)
 
     def _count(self, tx: Transaction, run: Run, batch: Batch) -> None:
         runs.add(
@@ -141,16 +141,18 @@ class SqlGatewayStore:
         )
         if batch.denials:
             egress.add_denials(tx, run.id, batch.denials)
-        kept = egress.get(tx, run.id)
-        sent = kept.sent + batch.sent
-        tell = not kept.upload_told and is_unusual(sent, partial(egress.sent_before, tx, run))
-        egress.put(tx, run.id, sent=sent, upload_told=kept.upload_told or tell)
-        if tell:
+        row = egress.get(tx, run.id)
+        sent = row.sent + batch.sent
+        notify = not row.upload_told and is_unusual_upload(
+            sent, partial(egress.sent_before, tx, run)
+        )
+        egress.put(tx, run.id, sent=sent, upload_told=row.upload_told or notify)
+        if notify:
             body = (
                 f"The run has sent {rough_size(sent)} so far, far more than the task did before. "
                 f"`midwatch audit --run {run.id}` shows where to."
             )
-            self._notify(tx, run, "upload", f"{run.task} is uploading unusually much", body)
+            self._notify(tx, run, "upload", f"{run.task} is uploading an unusual amount", body)
 
     def _audit(
         self, tx: Transaction, actor: str, entries: list[tuple[str, audit_log.Detail]]

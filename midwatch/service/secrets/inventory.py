@@ -25,7 +25,7 @@ from midwatch.service.workspaces import commit
 from midwatch.service.workspaces.protected import protected_files
 from midwatch.service.workspaces.store import Store
 
-_LARGEST_SEARCHED, _MAX_SEARCHED = 64 * KiB, 5000
+_MAX_FILE_SIZE, _MAX_FILES = 64 * KiB, 5000
 # Libraries are full of keys for their own tests.
 _INSTALLED = {b"node_modules", b"site-packages"}
 
@@ -100,10 +100,10 @@ def _ordinary_files(store: Store, root: Node) -> Iterator[tuple[bytes, bytes]]:
         (path, node)
         for path, node in walk(store.trees, root)
         if node.kind is Kind.FILE
-        and node.size <= _LARGEST_SEARCHED
+        and node.size <= _MAX_FILE_SIZE
         and not is_protected(path)
         and _INSTALLED.isdisjoint(path.split(b"/"))
     ]
     small.sort(key=lambda item: item[0].count(b"/"))
-    for entry, content in store.reader.files(small[:_MAX_SEARCHED]):
+    for entry, content in store.reader.files(small[:_MAX_FILES]):
         yield entry.path, b"".join(content)

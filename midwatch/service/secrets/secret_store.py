@@ -6,7 +6,7 @@ from secrets import token_hex
 from zoneinfo import ZoneInfo
 
 from midwatch.gateway.credentials.broker import Credentials
-from midwatch.gateway.credentials.meter import Terms
+from midwatch.gateway.credentials.meter import MeterConfig
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Damaged, Invalid, NotFound, OverLimit
 from midwatch.model.llm.prices import Prices
@@ -16,7 +16,7 @@ from midwatch.model.network.lease import FRESHNESS
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.runs.run import Attempt
 from midwatch.model.secrets.envfile import read_env
-from midwatch.model.secrets.parse import define, sort_out
+from midwatch.model.secrets.parse import define, select_secrets
 from midwatch.model.secrets.types import EnvFile, Imported, Kind, NewSecret, SecretInfo
 from midwatch.model.secrets.values import Secret
 from midwatch.model.units import format_time
@@ -28,7 +28,7 @@ from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.secrets.vault import AttemptVault, seal, unseal
 
-MAX_SECRETS = 1000  # Of one tenant.
+MAX_SECRETS = 1000  # Per tenant.
 
 
 def put(ctx: Context, caller: Caller, tenant_name: str, name: str, given: NewSecret) -> SecretInfo:
@@ -36,7 +36,7 @@ def put(ctx: Context, caller: Caller, tenant_name: str, name: str, given: NewSec
     tenant, owner = _owner(ctx, caller, tenant_name, given.get("shared", False))
     with ctx.db.write(tenant.id) as tx:
         in_use = bool(secrets.usable(tx, tenant.id, [check_variable(name)]))
-        secret = define(name, given, _present(ctx, tx, owner, name))
+        secret = define(name, given, _existing(ctx, tx, owner, name))
         if not secret.hosts:
             raise Invalid(f"Midwatch does not know where {name} may be sent; add --host HOST.")
         info = _store(ctx, tx, caller, tenant, owner, secret)
@@ -48,14 +48,14 @@ def put(ctx: Context, caller: Caller, tenant_name: str, name: str, given: NewSec
 def import_env(ctx: Context, caller: Caller, tenant_name: str, file: EnvFile) -> Imported:
     """All or none. A secret with no known host is stored, and goes nowhere until it has one."""
     tenant, owner = _owner(ctx, caller, tenant_name, shared=False)
-    chosen, skipped = sort_out(read_env(file["text"], file["name"]), file.get("only", []))
+    chosen, skipped = select_secrets(read_env(file["text"], file["name"]), file.get("only", []))
     imported = []
     with ctx.db.write(tenant.id) as tx:
         in_use = bool(secrets.usable(tx, tenant.id))
         for name, given in chosen.items():
             try:
                 secret = _from_file(
-                    name, given, _present(ctx, tx, owner, check_variable(name)), file
+                    name, given, _existing(ctx, tx, owner, check_variable(name)), file
                 )
             except Invalid as error:
                 raise Invalid(f"{file['name']}, {name[:128]}: {error}") from None
@@ -92,7 +92,7 @@ def remove(
 
 
 def missing(tx: Transaction, tenant_id: str, names: Iterable[str]) -> list[str]:
-    """Those that neither the tenant nor the operator has set."""
+    """The names that neither the tenant nor the operator has set."""
     wanted = list(dict.fromkeys(names))
     found = secrets.usable(tx, tenant_id, wanted) if wanted else {}
     return [name for name in wanted if name not in found]
@@ -104,24 +104,24 @@ def credentials_for(ctx: Context, attempt: Attempt) -> Credentials:
         spec = tasks.revision(tx, attempt.tenant_id, run.digest or "").spec
         tenant = tenants.get(tx, attempt.tenant_id)
     zone = ZoneInfo(spec.timezone or "UTC") if spec.guardrails.prompt else None
-    terms = Terms(spec.budget, zone, Prices(ctx.settings.model_prices))
+    config = MeterConfig(spec.budget, zone, Prices(ctx.settings.model_prices))
     vault = AttemptVault(ctx, attempt, spec.secrets)
     mapped = mapped_hosts(ctx.settings.egress_hosts, tenant.name)
-    return Credentials(vault, terms, lambda to: (to.host, to.port) in mapped)
+    return Credentials(vault, config, lambda to: (to.host, to.port) in mapped)
 
 
 def _owner(ctx: Context, caller: Caller, tenant_name: str, shared: bool) -> tuple[Tenant, str]:
-    """A shared key's changes go into the trail of the tenant that the operator acts for."""
+    """A shared key's changes go into the audit log of the tenant that the operator acts for."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.OPERATE if shared else Right.CONFIGURE)
     return tenant, SHARED if shared else tenant.id
 
 
-def _present(ctx: Context, tx: Transaction, owner: str, name: str) -> Secret | None:
+def _existing(ctx: Context, tx: Transaction, owner: str, name: str) -> Secret | None:
     try:
         row = secrets.find(tx, owner, name)
         return unseal(ctx, row) if row else None
     except Damaged:
-        return None  # Setting it again is the remedy.
+        return None  # Setting the secret again repairs it.
 
 
 def _from_file(name: str, given: NewSecret, before: Secret | None, file: EnvFile) -> Secret:

@@ -1,4 +1,4 @@
-"""Secrets at rest, and the records behind one attempt's credentials."""
+"""Encryption of secrets at rest, and the database access for one attempt's credentials."""
 
 import json
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import msgspec
 
-from midwatch.gateway.credentials.vault import Allowance, Reading
+from midwatch.gateway.credentials.vault import Allowance, SecretSnapshot
 from midwatch.model.billing.months import day_of, end_of, month_of
 from midwatch.model.errors import Damaged, Fenced
 from midwatch.model.llm.prices import Spend
@@ -24,7 +24,7 @@ from midwatch.service.context import Context
 from midwatch.storage.sealing import TenantKey
 
 _FORMAT = b"\x01"
-_MAX_COST = Decimal(1_000_000)  # Of one run; the column holds nine times that.
+_MAX_COST = Decimal(1_000_000)  # Per run; the column holds nine times that.
 
 
 def seal(ctx: Context, owner: str, secret: Secret) -> bytes:
@@ -52,12 +52,14 @@ class AttemptVault:
     def now(self) -> datetime:
         return self.ctx.now()
 
-    def read(self) -> Reading:
+    def read(self) -> SecretSnapshot:
         with self.ctx.db.read() as tx:
             rows = secrets.usable(tx, self.attempt.tenant_id, self.names)
             run = runs.find(tx, id=self.attempt.run_id)
         grants = {name: self._grant(rows[name]) for name in self.names if name in rows}
-        return Reading(grants, frozenset(run.restrictions.get("revoke", ()) if run else self.names))
+        return SecretSnapshot(
+            grants, frozenset(run.restrictions.get("revoke", ()) if run else self.names)
+        )
 
     def warn(self, message: str) -> None:
         with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
@@ -97,7 +99,7 @@ class AttemptVault:
             return secrets.claimed(tx, self.attempt.tenant_id, host, ids)
 
     def begin_refresh(self, name: str, seconds: float) -> bool:
-        """Take the turn at the token endpoint, unless another run has it."""
+        """Take the secret's OAuth refresh lock. Return False if another run holds it."""
         with self.ctx.db.write(self.attempt.tenant_id) as tx:
             runs.fence(tx, self.attempt)
             row, now = secrets.find(tx, self.attempt.tenant_id, name), self.now()
@@ -110,12 +112,12 @@ class AttemptVault:
     def end_refresh(
         self, grant: Grant, refresh_token: str | None, access_token: str | None
     ) -> None:
-        """Not fenced: whatever became of the attempt, the provider has retired the old token."""
+        """Not fenced: the provider has retired the old token, even if the attempt is over."""
         tenant_id, secret = self.attempt.tenant_id, grant.secret
         with self.ctx.db.write(tenant_id) as tx:
             row = secrets.find(tx, tenant_id, secret.name)
             if row is None or row.revision != grant.revision:
-                return  # What a person has set meanwhile stands.
+                return  # The secret was set or removed meanwhile; keep that change.
             secret = unseal(self.ctx, row)
             old = oauth_grant(secret.value)
             if refresh_token and refresh_token != old.refresh_token:

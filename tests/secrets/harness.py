@@ -2,7 +2,7 @@
 
 import inspect
 import json
-import secrets as random
+import secrets
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
@@ -47,7 +47,7 @@ def reply(content=b"", status=200, **headers):
     return Response(status, _encoded({k.replace("_", "-"): v for k, v in headers.items()}), body)
 
 
-class Bench:
+class Harness:
     def __init__(self, ctx, tenant, operator, runner):
         self.ctx, self.tenant, self.operator, self.wait = ctx, tenant, operator, runner.run
 
@@ -58,7 +58,7 @@ class Bench:
     def job(self, *names, tenant=None, **keys):
         tenant, now = tenant or self.tenant, self.ctx.now()
         spec = TaskSpec(command="true", secrets=names, **keys)
-        revision = tasks.Revision(random.token_hex(8), spec, None)
+        revision = tasks.Revision(secrets.token_hex(8), spec, None)
         with self.ctx.db.write(tenant.id) as tx:
             tasks.put(tx, tenant.id, "job", revision, now, one_off=False)
             run = runs.insert(
@@ -78,9 +78,9 @@ class Bench:
 
 
 class Job:
-    def __init__(self, bench, attempt):
-        self.bench, self.attempt = bench, attempt
-        self.credentials = secret_store.credentials_for(bench.ctx, attempt)
+    def __init__(self, harness, attempt):
+        self.harness, self.attempt = harness, attempt
+        self.credentials = secret_store.credentials_for(harness.ctx, attempt)
         self.env = self.credentials.environment
         self.sent = []
         self.used = set()
@@ -88,15 +88,15 @@ class Job:
 
     @property
     def run(self):
-        with self.bench.ctx.db.read() as tx:
+        with self.harness.ctx.db.read() as tx:
             return runs.find(tx, id=self.attempt.run_id)
 
     def restrict(self, **restrictions):
-        with self.bench.ctx.db.write(self.attempt.tenant_id) as tx:
+        with self.harness.ctx.db.write(self.attempt.tenant_id) as tx:
             runs.update(tx, self.attempt.run_id, restrictions=restrictions)
 
     def __call__(self, *arguments, **options):
-        return self.bench.wait(self.fetch(*arguments, **options))
+        return self.harness.wait(self.fetch(*arguments, **options))
 
     async def fetch(self, *arguments, **options):
         response = await self.open(*arguments, **options)

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import certifi
 
-from midwatch.gateway.messages import PIECE, Destination, Refusal
+from midwatch.gateway.messages import PIECE_SIZE, Destination, Refusal
 from midwatch.model.errors import Invalid
 from midwatch.model.network.addresses import Endpoint, is_public
 from midwatch.model.text.escape import decode_file
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
-_PER_ADDRESS = 10
-_IN_ALL = 30
+_ADDRESS_TIMEOUT = 10
+_DIAL_TIMEOUT = 30
 
 
 class Reader(asyncio.StreamReader):
-    """It counts what arrives, which shows when a server speaks out of turn."""
+    """Counts the bytes that arrive, to detect data that a server sends unrequested."""
 
     arrived = 0
 
@@ -31,25 +31,25 @@ class Reader(asyncio.StreamReader):
         super().feed_data(data)
 
 
-def verifying_context(more: Path | None) -> ssl.SSLContext:
+def verifying_context(ca_file: Path | None) -> ssl.SSLContext:
     """Trusts what the host trusts, and the operator's own authorities."""
     context = ssl.create_default_context()
     if not context.cert_store_stats()["x509_ca"]:
         context.load_verify_locations(certifi.where())
-    # Newer Pythons are strict by default, which many a company's own CA does not pass.
+    # Newer Pythons are strict by default, which rejects many corporate CAs.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if more:
+    if ca_file:
         try:
-            pem = decode_file(more.read_bytes(), str(more))
+            pem = decode_file(ca_file.read_bytes(), str(ca_file))
             context.load_verify_locations(cadata=pem.encode("ascii", "ignore").decode())
         except (OSError, ValueError):
             raise Invalid(
-                f"{more} holds no certificates; point MIDWATCH_EGRESS_CA_FILE at a PEM file."
+                f"{ca_file} holds no certificates; point MIDWATCH_EGRESS_CA_FILE at a PEM file."
             ) from None
     return context
 
 
-class Dialler:
+class Dialer:
     def __init__(
         self, mapped: Mapping[Endpoint, Endpoint], tls: ssl.SSLContext, threads: Executor
     ) -> None:
@@ -59,12 +59,12 @@ class Dialler:
 
     async def dial(self, destination: Destination) -> tuple[Reader, asyncio.StreamWriter]:
         try:
-            async with asyncio.timeout(_IN_ALL):
+            async with asyncio.timeout(_DIAL_TIMEOUT):
                 *others, last = await self._addresses(destination)
                 for address in others:
                     try:
                         return await asyncio.wait_for(
-                            self._open(destination, address), _PER_ADDRESS
+                            self._open(destination, address), _ADDRESS_TIMEOUT
                         )
                     except OSError:
                         continue
@@ -100,7 +100,7 @@ class Dialler:
     async def _open(
         self, destination: Destination, address: Endpoint
     ) -> tuple[Reader, asyncio.StreamWriter]:
-        loop, reader = asyncio.get_running_loop(), Reader(PIECE)
+        loop, reader = asyncio.get_running_loop(), Reader(PIECE_SIZE)
         secure = destination.scheme == "https"
         transport, protocol = await loop.create_connection(
             lambda: asyncio.StreamReaderProtocol(reader),
@@ -126,5 +126,5 @@ def unreachable(destination: Destination, error: Exception) -> Refusal:
     return Refusal(
         504 if isinstance(error, TimeoutError) else 502,
         "upstream",
-        f"{destination} gave no usable answer ({cause}); check the address, or try again.",
+        f"{destination} gave no usable response ({cause}); check the address, or try again.",
     )
