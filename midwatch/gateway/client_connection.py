@@ -20,14 +20,14 @@ class ClientConnection:
         self.flow: Flow | None = None  # Set while an allowed request or tunnel is in progress.
         self.streaming = False  # A reply is being relayed, and the job may disconnect meanwhile.
         self.deadline = math.inf
-        self.cancel_reason: Refusal | None = None
+        self.refusal: Refusal | None = None
 
     def set_timeout(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
 
     def cancel(self, reason: Refusal | None = None) -> None:
         if self.task and not self.task.cancelling():
-            self.cancel_reason = reason
+            self.refusal = reason
             self.task.cancel()
 
 

@@ -28,7 +28,7 @@ class Flow:
     decision: PolicyDecision | None = None
     decision_inputs: object = None  # The decision is reused until these change.
     gate: str | None = None  # The kind of gate that it passed.
-    suggested_rule: str | None = None
+    suggestion: str | None = None
     sent_at: float | None = None  # When it was authorized to be sent (monotonic clock).
     narrows: frozenset[int] = frozenset()  # `narrow` entries that it triggered and is exempt from.
     recorded: bool = False
@@ -61,11 +61,8 @@ class DecisionLog:
             outcome = "denied"
             batch.denied += 1
             metrics.DENIALS.labels(refusal.reason).inc()
-            allow = (
-                flow.suggested_rule
-                if flow.suggested_rule and self.safe(flow.suggested_rule) == flow.suggested_rule
-                else None
-            )
+            rule = flow.suggestion
+            allow = rule if rule and self.safe(rule) == rule else None
             kind = DenialKind(self.label(flow.call), refusal.reason, allow)
             if kind not in batch.denials and len(batch.denials) >= MAX_KINDS:
                 kind = DenialKind(OTHERS, refusal.reason, None)

@@ -13,7 +13,7 @@ from midwatch.model.errors import MidwatchError
 from midwatch.model.task import Policy
 from midwatch.threads import in_thread
 
-_SENSITIVE_NAME = re.compile("sig|token|key|secret|pass|auth|code|cred", re.IGNORECASE)
+_SENSITIVE = re.compile("sig|token|key|secret|pass|auth|code|cred", re.IGNORECASE)
 _LONG_VALUE = 40
 
 
@@ -25,9 +25,7 @@ def shown_query(query: str) -> str:
 def _shown_parameter(parameter: str) -> str:
     name, equals, value = parameter.partition("=")
     # A value may itself be an address with a query.
-    if equals and (
-        len(value) >= _LONG_VALUE or _SENSITIVE_NAME.search(parameter.rpartition("=")[0])
-    ):
+    if equals and (len(value) >= _LONG_VALUE or _SENSITIVE.search(parameter.rpartition("=")[0])):
         return f"{name}=..."
     return parameter
 
@@ -35,7 +33,7 @@ def _shown_parameter(parameter: str) -> str:
 class Gates:
     def __init__(self, install: Policy, store: GatewayStore, decisions: DecisionLog) -> None:
         self.lock = asyncio.Lock()  # One open gate at a time.
-        self.saved_replies: dict[Hashable, Response] = {}  # For the retry after a client timeout.
+        self.replies: dict[Hashable, Response] = {}  # For the retry after a client timeout.
         self._install = install
         self._store = store
         self._decisions = decisions

@@ -84,15 +84,10 @@ class HttpConnection:
             keep = head.keep_alive and not refused and refusal.reason != "malformed"
             keep = await self._reply(head, reply_to(refusal, head), keep=keep)
         except asyncio.CancelledError:
-            if (
-                client.task
-                and client.cancel_reason
-                and not self._replied
-                and not client.task.uncancel()
-            ):
+            if client.task and client.refusal and not self._replied and not client.task.uncancel():
                 client.set_timeout(1)
-                session.decisions.record(flow, client.cancel_reason.status, client.cancel_reason)
-                await self._reply(head, reply_to(client.cancel_reason, head), keep=False)
+                session.decisions.record(flow, client.refusal.status, client.refusal)
+                await self._reply(head, reply_to(client.refusal, head), keep=False)
                 return False
             raise
         finally:

@@ -9,13 +9,7 @@ from typing import TypeVar
 from midwatch.gateway.credentials.decoding import decoded
 from midwatch.gateway.messages import Body, Refusal, Request
 from midwatch.model.network.rules import Rule
-from midwatch.model.secrets.leaks import (
-    BASE_UNPACK_BYTES,
-    MAX_UNPACK_RATIO,
-    Detector,
-    Scan,
-    spellings,
-)
+from midwatch.model.secrets.leaks import BASE_UNPACK_BYTES, MAX_RATIO, Detector, Scan, spellings
 from midwatch.model.units import KiB, MiB, format_size
 
 T = TypeVar("T")
@@ -37,7 +31,7 @@ class Inspector:
         head = b"\0".join([request.target, *[value for _, value in request.headers]])
         await self._scan(b"%b\0%b" % (head, body.whole or b""))
         if layers:
-            limit = BASE_UNPACK_BYTES + MAX_UNPACK_RATIO * await body.spool()
+            limit = BASE_UNPACK_BYTES + MAX_RATIO * await body.spool()
             try:
                 await self._feed_all(_unpacked(body, layers), limit)
             except _Unreadable:  # An unknown encoding, such as Snappy, may still have literals.

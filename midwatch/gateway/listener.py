@@ -85,7 +85,7 @@ class Listener:
             with contextlib.suppress(EOFError):
                 await self._dispatch(client, sock)
             if client.writer:
-                client.set_timeout(1 if client.cancel_reason else self._session.limits.head_seconds)
+                client.set_timeout(1 if client.refusal else self._session.limits.head_seconds)
                 client.writer.close()
                 async with asyncio.timeout(client.deadline - time.monotonic()):
                     await client.writer.wait_closed()

@@ -19,7 +19,7 @@ from midwatch.model.task import TaskSpec
 
 _BURST_SECONDS = 60
 _WHY = {
-    "not_allowed": "no rule allows it; add this line to the task's `allow`: {suggested_rule}",
+    "not_allowed": "no rule allows it; add this line to the task's `allow`: {suggestion}",
     "ambiguous_path": "its path has `..` or is otherwise ambiguous; send a plain path.",
     "denied": "it matches the task's `deny` rule {rule}.",
     "restricted": "{rule} was withdrawn from this run.",
@@ -103,8 +103,8 @@ class LivePolicy:
         if decision.action != "deny":
             return decision
         if decision.reason == "not_allowed":
-            flow.suggested_rule = self.policy.suggested_rule(flow.call)
-        why = _WHY[decision.reason].format(rule=decision.rule, suggested_rule=flow.suggested_rule)
+            flow.suggestion = self.policy.suggest_rule(flow.call)
+        why = _WHY[decision.reason].format(rule=decision.rule, suggestion=flow.suggestion)
         raise Refusal(
             403, decision.reason, f"Midwatch denied a request to {flow.call.destination}: {why}"
         )

@@ -89,9 +89,9 @@ class RequestHandler:
         key = (self._flow.call, request.target, hashlib.sha256(whole or b"").digest())
         self._client.deadline = math.inf
         async with gates.lock:
-            if whole is not None and key in gates.saved_replies:
+            if whole is not None and key in gates.replies:
                 self._flow.gate = "request"
-                return gates.saved_replies.pop(key)
+                return gates.replies.pop(key)
             await gates.pass_request(self._flow, self._query)
             if whole is not None and not self._head.websocket:
                 return await self._deliver_or_save(request, key, disconnected)
@@ -114,10 +114,8 @@ class RequestHandler:
                 await asyncio.sleep(_POLL_SECONDS)
             session.decisions.record(self._flow, response.status)
             content = await _at_most(response.body, _MAX_SAVED_SIZE)
-        if content is not None and len(session.gates.saved_replies) < _MAX_SAVED_REPLIES:
-            session.gates.saved_replies[key] = Response(
-                response.status, response.headers, Body(content)
-            )
+        if content is not None and len(session.gates.replies) < _MAX_SAVED_REPLIES:
+            session.gates.replies[key] = Response(response.status, response.headers, Body(content))
         raise ConnectionResetError
 
     async def _exchange(self, request: Request) -> Response:
@@ -141,9 +139,7 @@ class RequestHandler:
 
     def _reserve(self, size: int) -> None:
         if self._session.spooled + size > self._session.limits.spool_bytes:
-            raise Refusal(
-                413, "too_large", "Too much is being uploaded at once; send one at a time."
-            )
+            raise Refusal(413, "too_large", "Too many large uploads at once; send them singly.")
         self._session.spooled += size
         self._spooled += size
 

@@ -39,9 +39,7 @@ def check_head(head: Head, destination: Destination, tls_name: str | None) -> No
         raise malformed(Malformed("A WebSocket handshake is a GET with no body"))
     # A shared front end routes by these names, so they must be the one that was allowed.
     named = fields.get(b"host")
-    host_fits = (
-        _host_header_matches(named, destination) if named is not None else head.version == "1.0"
-    )
+    host_fits = _same_host(named, destination) if named is not None else head.version == "1.0"
     if not host_fits or tls_name not in (None, destination.host):
         raise Refusal(
             403,
@@ -52,7 +50,7 @@ def check_head(head: Head, destination: Destination, tls_name: str | None) -> No
 
 
 @lru_cache(maxsize=256)
-def _host_header_matches(header: bytes, destination: Destination) -> bool:
+def _same_host(header: bytes, destination: Destination) -> bool:
     try:
         host, port = split_port(header.decode("ascii"))
         return normal_host(host) == destination.host and port in (None, destination.port)

@@ -81,9 +81,7 @@ class AttemptSession:
         async with self._loading:
             if self._loaded_version < version:
                 try:
-                    await asyncio.get_running_loop().run_in_executor(
-                        self._threads, self._load_secrets
-                    )
+                    await asyncio.get_running_loop().run_in_executor(self._threads, self._load)
                 except MidwatchError as error:
                     raise refusal_for(error) from None
                 self._loaded_version = version
@@ -107,5 +105,5 @@ class AttemptSession:
             self.upstreams.close()
             self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _load_secrets(self) -> None:
+    def _load(self) -> None:
         self._detector.set_values(self._store.workspace_secrets())

@@ -39,20 +39,18 @@ async def tunnel(
             upstream_tls=session.dialer.tls,
         )
         job, server = logged_in or (job, await connect())
-        await session.live_policy.authorize(
-            flow
-        )  # Only now is it known which secrets the login used.
+        await session.live_policy.authorize(flow)  # Again, with the secrets that the login used.
         session.decisions.record(flow, None)
         await splice(session, client, job, server)
     except Refusal as refusal:
         await session.refuse(flow, refusal)
     finally:
         if client.flow:
-            session.decisions.record(flow, None, client.cancel_reason)
+            session.decisions.record(flow, None, client.refusal)
         for writer in opened:
             writer.close()
             asyncio.get_running_loop().call_later(
-                0 if client.cancel_reason else 30, writer.transport.abort
+                0 if client.refusal else 30, writer.transport.abort
             )
 
 

@@ -15,7 +15,7 @@ _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
 _IDLE_TIMEOUT = 30.0
 # Many servers drop an idle connection after five seconds. A request that cannot be retried reuses
 # only connections that have been idle for less.
-_SAFE_IDLE_SECONDS = 4.0
+_SAFE_IDLE = 4.0
 _MAX_IDLE = 64
 
 Counter = Callable[[int, int], None]  # Takes bytes sent and bytes received.
@@ -49,36 +49,34 @@ class Upstreams:
     ) -> tuple[Response, UpstreamConnection]:
         """The response, and its connection, which after a 101 is the caller's to use."""
         idempotent = request.method in _IDEMPOTENT and request.body.whole is not None
-        connection = self._reuse(
-            request.destination, _IDLE_TIMEOUT if idempotent else _SAFE_IDLE_SECONDS
-        )
+        conn = self._reuse(request.destination, _IDLE_TIMEOUT if idempotent else _SAFE_IDLE)
         while True:
-            may_retry = idempotent and connection is not None
-            if connection is None:
-                connection = UpstreamConnection(
+            may_retry = idempotent and conn is not None
+            if conn is None:
+                conn = UpstreamConnection(
                     request.destination, *await self._dialer.dial(request.destination)
                 )
-                self._open.add(connection)
-            exchange = _Exchange(self, connection)
+                self._open.add(conn)
+            exchange = _Exchange(self, conn)
             try:
-                return await exchange.start(request, websocket), connection
+                return await exchange.start(request, websocket), conn
             except BaseException as error:
                 await exchange.aclose()
                 if not isinstance(error, OSError | EOFError | wire.Malformed):
                     raise
                 if not may_retry or exchange.answered:
                     raise unreachable(request.destination, error) from None
-            connection = None
+            conn = None
 
-    def keep(self, connection: UpstreamConnection) -> None:
-        connection.idle_since = time.monotonic()
-        self._idle.append(connection)
+    def keep(self, conn: UpstreamConnection) -> None:
+        conn.idle_since = time.monotonic()
+        self._idle.append(conn)
         if len(self._idle) > _MAX_IDLE:
             self.drop(self._idle.pop(0))
 
-    def drop(self, connection: UpstreamConnection) -> None:
-        self._open.discard(connection)
-        connection.writer.transport.abort()
+    def drop(self, conn: UpstreamConnection) -> None:
+        self._open.discard(conn)
+        conn.writer.transport.abort()
 
     @property
     def has_idle(self) -> bool:
@@ -86,45 +84,43 @@ class Upstreams:
 
     def drop_idle(self, withdrawn: Callable[[Destination], bool]) -> None:
         """Close pooled connections that have timed out or whose destination is now denied."""
-        for connection in list(self._idle):
-            if time.monotonic() - connection.idle_since > _IDLE_TIMEOUT or withdrawn(
-                connection.destination
-            ):
-                self._idle.remove(connection)
-                self.drop(connection)
+        for conn in list(self._idle):
+            if time.monotonic() - conn.idle_since > _IDLE_TIMEOUT or withdrawn(conn.destination):
+                self._idle.remove(conn)
+                self.drop(conn)
 
     def close(self) -> None:
         self._idle.clear()
-        for connection in list(self._open):
-            self.drop(connection)
+        for conn in list(self._open):
+            self.drop(conn)
 
     def _reuse(self, destination: Destination, within: float) -> UpstreamConnection | None:
         for index in reversed(range(len(self._idle))):
             if self._idle[index].destination == destination:
-                connection = self._idle.pop(index)
-                if connection.reusable and time.monotonic() - connection.idle_since < within:
-                    return connection
-                self.drop(connection)
+                conn = self._idle.pop(index)
+                if conn.reusable and time.monotonic() - conn.idle_since < within:
+                    return conn
+                self.drop(conn)
         return None
 
 
 class _Exchange:
     """One request and its response. Iterating it gives the body, and may be cancelled safely."""
 
-    def __init__(self, upstreams: Upstreams, connection: UpstreamConnection) -> None:
+    def __init__(self, upstreams: Upstreams, conn: UpstreamConnection) -> None:
         self._upstreams = upstreams
-        self._connection = connection
-        self._before = self._counted = connection.incoming.received
+        self._conn = conn
+        self._before = self._counted = conn.incoming.received
         self._upload: asyncio.Task[None] | None = None
         self._failure: Exception | None = None
         self._reusable = self._ends_at_close = self._closed = False
 
     @property
     def answered(self) -> bool:
-        return self._connection.incoming.received > self._before
+        return self._conn.incoming.received > self._before
 
     async def start(self, request: Request, websocket: bool) -> Response:
-        body, incoming = request.body, self._connection.incoming
+        body, incoming = request.body, self._conn.incoming
         hop_headers = UPGRADE if websocket else b""
         if body.length != 0 or wire.is_framed(request.headers):
             hop_headers += wire.framing(body.length)
@@ -155,10 +151,10 @@ class _Exchange:
         if self._closed:  # The connection may be another request's by now.
             raise StopAsyncIteration
         try:
-            piece = await self._connection.incoming.piece()
+            piece = await self._conn.incoming.piece()
         except (OSError, EOFError, wire.Malformed) as error:
             if self._failure or not (self._ends_at_close and isinstance(error, EOFError)):
-                raise self._failure or unreachable(self._connection.destination, error) from None
+                raise self._failure or unreachable(self._conn.destination, error) from None
             piece = b""
         self._count()
         if not piece:
@@ -171,17 +167,15 @@ class _Exchange:
         self._closed = True
         self._count()
         unfinished = self._upload is not None and self._upload.cancel()
-        if self._reusable and not (
-            unfinished or self._failure or self._connection.incoming.in_body
-        ):
-            self._upstreams.keep(self._connection)
+        if self._reusable and not (unfinished or self._failure or self._conn.incoming.in_body):
+            self._upstreams.keep(self._conn)
         else:
-            self._upstreams.drop(self._connection)
+            self._upstreams.drop(self._conn)
         if self._upload and unfinished:
             await asyncio.wait([self._upload])
 
     async def _final_head(self) -> wire.Head:
-        incoming = self._connection.incoming
+        incoming = self._conn.incoming
         try:
             while (head := await incoming.head()).status < 200 and head.status != 101:
                 incoming.whole_body()
@@ -191,7 +185,7 @@ class _Exchange:
         return head
 
     async def _send_body(self, body: Body) -> None:
-        writer = self._connection.writer
+        writer = self._conn.writer
         try:
             async for piece in body:
                 if piece:
@@ -200,19 +194,19 @@ class _Exchange:
             if body.length is None:
                 self._write(wire.LAST_CHUNK)
         except OSError as error:
-            self._failure = unreachable(self._connection.destination, error)
+            self._failure = unreachable(self._conn.destination, error)
         except Exception as error:
             # Abort, so that the server does not treat a partial body as complete.
             self._failure = error
             writer.transport.abort()
 
     def _write(self, data: bytes) -> None:
-        if self._connection.writer.is_closing():
+        if self._conn.writer.is_closing():
             raise ConnectionResetError
-        self._connection.writer.write(data)
+        self._conn.writer.write(data)
         self._upstreams.count(len(data), 0)
 
     def _count(self) -> None:
-        received = self._connection.incoming.received
+        received = self._conn.incoming.received
         self._upstreams.count(0, received - self._counted)
         self._counted = received

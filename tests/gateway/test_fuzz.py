@@ -75,7 +75,7 @@ def test_no_server_takes_an_allowed_path_for_one_outside_the_rule(path):
             for seen in (reading, "/".join(part.split(";")[0] for part in reading.split("/"))):
                 assert f"{posixpath.normpath(seen)}/".startswith("/ok/")
     elif decision.reason == "not_allowed":
-        assert parse_rule(policy.suggested_rule(get(path))).grants(get(path))
+        assert parse_rule(policy.suggest_rule(get(path))).grants(get(path))
 
 
 @fuzz

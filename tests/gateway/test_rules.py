@@ -149,7 +149,7 @@ def test_narrowing_and_restricting_never_widen():
     ],
 )
 def test_the_suggested_line_permits_the_request(allow, text, line):
-    assert policy(allow=allow).suggested_rule(call(text)) == line
+    assert policy(allow=allow).suggest_rule(call(text)) == line
     assert policy(allow=[line]).decide(call(text)).action == "allow"
 
 
@@ -161,7 +161,7 @@ def test_patterns_match_in_linear_time():
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
+    ("keys", "message"),
     [
         ({"allow": [""]}, "cannot be read"),
         ({"allow": ["https://me:pw@a.test"]}, "cannot be read"),

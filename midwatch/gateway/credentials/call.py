@@ -99,7 +99,7 @@ class Call:
         elif not isinstance(error, Refusal | OSError):
             _log.error("metering failed", exc_info=error)
 
-    async def observe_prediction(self, response: Response) -> Response:
+    async def observe(self, response: Response) -> Response:
         """Read usage from a status reply for this prediction, polled by the job or by us."""
         try:
             response = uncompressed(response)
@@ -249,9 +249,7 @@ class Call:
 
     async def _poll(self) -> bool:
         try:
-            response = await self.observe_prediction(
-                await self.forward(self._prediction_request("GET"))
-            )
+            response = await self.observe(await self.forward(self._prediction_request("GET")))
         except (Refusal, OSError):
             return False
         await response.aclose()

@@ -41,7 +41,7 @@ class MeterConfig:
 
 
 @dataclass(frozen=True)
-class _RequestSummary:
+class _Summary:
     """What is kept of a parsed request body while the call waits for the semaphore."""
 
     model: str = ""
@@ -106,7 +106,7 @@ class Meter:
 
     async def _inspect(
         self, request: Request, endpoint: Endpoint, shared: bool, limited: bool
-    ) -> _RequestSummary | None:
+    ) -> _Summary | None:
         """Parse and check the request. Return None if it is not a model call."""
         posted, body = request.method == "POST", request.body
         readable = (
@@ -128,7 +128,7 @@ class Meter:
 
     def _summarize(
         self, content: bytes | None, endpoint: Endpoint, shared: bool, must_meter: bool
-    ) -> _RequestSummary | Refusal | None:
+    ) -> _Summary | Refusal | None:
         """Return a refusal instead of raising it: a traceback would keep the document alive."""
         document, dialect = calls.parse(content), endpoint.dialect
         if not (shared or _is_model_call(endpoint, document)):
@@ -136,10 +136,10 @@ class Meter:
         if must_meter and (refusal := _unmeterable(document)):
             return refusal
         if not document:
-            return _RequestSummary()
+            return _Summary()
         prepared = self._prepared(endpoint, document)
         named = document.get("version" if dialect == Dialect.PREDICTION else "model")
-        return _RequestSummary(
+        return _Summary(
             str(named or "")[:200],
             frozenset(calls.references(dialect, document) if shared else ()),
             # Re-serialise, so that the provider cannot read a duplicate JSON key differently.
@@ -147,9 +147,7 @@ class Meter:
             hides_usage=_asks_usage(prepared) and not _asks_usage(document),
         )
 
-    async def _outgoing(
-        self, request: Request, endpoint: Endpoint, summary: _RequestSummary
-    ) -> Request:
+    async def _outgoing(self, request: Request, endpoint: Endpoint, summary: _Summary) -> Request:
         def written(content: bytes | None) -> bytes:
             return json.dumps(self._prepared(endpoint, calls.parse(content) or {})).encode()
 
@@ -168,7 +166,7 @@ class Meter:
         return calls.with_usage(endpoint.dialect, document)
 
     async def _run_call(
-        self, call: Call, endpoint: Endpoint, summary: _RequestSummary, budget: Decimal | None
+        self, call: Call, endpoint: Endpoint, summary: _Summary, budget: Decimal | None
     ) -> None:
         self._calls.add(call)
         try:
@@ -231,9 +229,7 @@ class Meter:
             return
         valid = len(ids) <= _MAX_REFERENCES and all(one.isprintable() for one in ids)
         if not valid or ids - await asyncio.to_thread(self._vault.claimed, host, ids):
-            raise shared_key_misuse(
-                "names something stored at the provider that is not your tenant's"
-            )
+            raise shared_key_misuse("names a provider object that is not your tenant's")
 
     async def _look_up(
         self, request: Request, endpoint: Endpoint, forward: Forward, shared: bool
@@ -243,7 +239,7 @@ class Meter:
             await self._check_owned(host, {wanted})
         for call in self._calls:
             if call.info.host == host and wanted in call.reader.ids:
-                return await call.observe_prediction(await forward(request))
+                return await call.observe(await forward(request))
         return await forward(request) if shared else None
 
 

@@ -141,11 +141,10 @@ async def _aws_signature(
 
 
 async def _refuse_minting(outgoing: OutgoingRequest, params: list[tuple[str, str]]) -> None:
-    form = parse_qsl((await outgoing.request.body.read(64 * KiB) or b"").decode("latin-1"))
+    body = outgoing.request.body
+    form = parse_qsl((await body.read(64 * KiB) or b"").decode("latin-1"))
     actions = [value for name, value in params + form if name.lower() == "action"]
-    whole = (
-        outgoing.request.body.whole is not None and (outgoing.request.body.length or 0) <= 64 * KiB
-    )
+    whole = body.whole is not None and (body.length or 0) <= 64 * KiB
     if not (whole and actions and all(map(_HARMLESS_ACTION.fullmatch, actions))):
         raise _unsignable("could give the job real credentials; store those as a secret instead")
 

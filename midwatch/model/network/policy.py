@@ -101,7 +101,7 @@ class Policy:
                     return PolicyDecision("deny", "narrowed", entry.secret or entry.host)
         return decision
 
-    def suggested_rule(self, call: Call) -> str:
+    def suggest_rule(self, call: Call) -> str:
         """An `allow` rule for this call, with method and path if the host's rules have them."""
         host = call.destination.host
         exact = any(host_matches(r.host, host) and (r.methods or r.path) for r in self.allow)

@@ -31,7 +31,7 @@ _IS_BASE64 = bytes(b in _ALPHABET or b in _URL_SAFE for b in range(256))
 _RUN = b"\x01" * 11  # Eight bytes, encoded.
 
 # Limits on decompression, so that a compression bomb cannot keep the host busy.
-BASE_UNPACK_BYTES, MAX_UNPACK_RATIO = 16 * MiB, 200
+BASE_UNPACK_BYTES, MAX_RATIO = 16 * MiB, 200
 _STEP = 256 * KiB
 _MAX_DEPTH = 2
 _MAX_ARCHIVES = 64  # In one piece.
@@ -93,7 +93,7 @@ class Scan:
         found, packed = self._detector.quick_scan(window)
         if found or self._depth == _MAX_DEPTH:
             return found
-        self._allowance += len(piece) * (MAX_UNPACK_RATIO if self._depth == 0 else 2)
+        self._allowance += len(piece) * (MAX_RATIO if self._depth == 0 else 2)
         if packed and packed is not window and (found := self._unpack_once(packed)):
             return found
         # The gzip magic number may span two pieces.

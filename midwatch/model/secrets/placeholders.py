@@ -16,9 +16,7 @@ from midwatch.model.secrets.values import Secret
 _MIN_TAG_LENGTH, _MAX_LENGTH = 12, 256
 _USUAL_LENGTH = 40
 # Webhook path segments that are not secret. They are kept, so `allow` rules can match them.
-_PUBLIC_SEGMENTS = re.compile(
-    r"(?:/(?:api|services|(?:web)?hooks?|workflows|triggers|v\d)(?=/[^/]))*"
-)
+_KEPT_PATH = re.compile(r"(?:/(?:api|services|(?:web)?hooks?|workflows|triggers|v\d)(?=/[^/]))*")
 # The job's client connects to the gateway, so it does not get the server's login options.
 _LOGIN_OPTIONS = re.compile(r"ssl.*|channel_binding|require_auth|password")
 _PUBLIC_OAUTH_FIELDS = {"type", "client_id", "token_uri", "token_url", "scope", "scopes", "account"}
@@ -51,7 +49,7 @@ class Grant:
 
     @property
     def webhook_path(self) -> str:
-        kept = _PUBLIC_SEGMENTS.match(values.webhook_url(self.secret.value).path)
+        kept = _KEPT_PATH.match(values.webhook_url(self.secret.value).path)
         return f"{kept[0] if kept else ''}/{self.placeholder}"
 
     @cached_property

@@ -70,7 +70,7 @@ class HostGateway:
         )
         mapped_hosts(ctx.settings.egress_hosts, "")  # Fail on a bad entry at startup.
         _allow_many_sockets()
-        self._served: dict[Attempt, _ServedAttempt] = {}
+        self._served: dict[Attempt, _Server] = {}
         self._opening = threading.Lock()
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
@@ -82,9 +82,7 @@ class HostGateway:
             session, store = self._new_session(attempt, sandbox_id)
             with self._opening, structlog.contextvars.bound_contextvars(run_id=attempt.run_id):
                 if attempt not in self._served:
-                    self._served[attempt] = self._call(
-                        _ServedAttempt.start(session, store, socket_path)
-                    )
+                    self._served[attempt] = self._call(_Server.start(session, store, socket_path))
         session = self._served[attempt].session
         environment = _TRUST | session.credentials.environment
         return JobNetwork(environment, self._shared.authority.pem, session.live_policy.policy.ports)
@@ -146,7 +144,7 @@ class HostGateway:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
-class _ServedAttempt:
+class _Server:
     """An attempt's listener, and the task that periodically stores its decisions."""
 
     def __init__(self, session: AttemptSession, store: SqlGatewayStore, listener: Listener) -> None:
@@ -159,7 +157,7 @@ class _ServedAttempt:
     @classmethod
     async def start(
         cls, session: AttemptSession, store: SqlGatewayStore, socket_path: Path
-    ) -> "_ServedAttempt":
+    ) -> "_Server":
         return cls(session, store, Listener(session, listen(socket_path)))
 
     async def stop(self, *, last: bool) -> None:
