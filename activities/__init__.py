@@ -1,1 +1,1 @@
-"""One thin module per step of a run. The logic lives in midwatch.service."""
+"""Temporal activities. Each is a thin adapter to a use case in midwatch.service."""

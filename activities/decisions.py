@@ -1,7 +1,8 @@
-"""The steps that any worker can take, since they need no sandbox."""
+"""The activities that any worker can run, since they need no sandbox."""
 
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio import activity
 
@@ -9,34 +10,47 @@ from midwatch.activities.threads import blocking, this_workflow
 from midwatch.model.runs.activity_io import ControlCommand, NextAction, Request, Settlement
 from midwatch.service.context import Context
 from midwatch.service.runs import admission, settlement, temporal_updates
-from midwatch.service.runs.ownership import owned_run
+from midwatch.service.runs.ownership import Workflow, owned_run
+
+T = TypeVar("T")
+
+CONCURRENCY = 16  # Of each activity. More would only queue for the database.
 
 
 class Decisions:
+    """Each activity has its own limit, so a `settle` that waits for storage delays no `admit`."""
+
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
+        self._limits = {each.__name__: threading.Semaphore(CONCURRENCY) for each in self.all()}
 
     def all(self) -> list[Callable[..., Any]]:
         return [self.admit, self.settle, self.control]
 
     @activity.defn
     async def admit(self, request: Request) -> NextAction:
-        workflow = this_workflow()
-        return await blocking(lambda: admission.admit(self._ctx, workflow, request), request.run_id)
+        return await self._run(admission.admit, request, request.run_id)
 
     @activity.defn
     async def settle(self, ending: Settlement) -> NextAction:
-        workflow, attempt = this_workflow(), ending.attempt
-
-        def settle() -> NextAction:
-            owned_run(self._ctx, attempt.run_id, workflow)
-            return settlement.settle(self._ctx, attempt, ending.outcome)
-
-        return await blocking(settle, attempt.run_id)
+        return await self._run(_settle, ending, ending.attempt.run_id)
 
     @activity.defn
-    async def control(self, order: ControlCommand) -> Any:
-        workflow = this_workflow()
-        return await blocking(
-            lambda: temporal_updates.handle_update(self._ctx, workflow, order), order.run_id
-        )
+    async def control(self, command: ControlCommand) -> Any:
+        return await self._run(temporal_updates.handle_update, command, command.run_id)
+
+    async def _run(
+        self, use_case: Callable[[Context, Workflow, Any], T], argument: object, run_id: str | None
+    ) -> T:
+        workflow, limit = this_workflow(), self._limits[activity.info().activity_type]
+
+        def work() -> T:
+            with limit:
+                return use_case(self._ctx, workflow, argument)
+
+        return await blocking(work, run_id)
+
+
+def _settle(ctx: Context, workflow: Workflow, ending: Settlement) -> NextAction:
+    owned_run(ctx, ending.attempt.run_id, workflow)
+    return settlement.settle(ctx, ending.attempt, ending.outcome)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
@@ -15,7 +14,6 @@ from midwatch.service.runs.ownership import Workflow
 
 T = TypeVar("T")
 
-_log = structlog.get_logger()
 
 _HEARTBEAT_SECONDS = 2
 
@@ -30,21 +28,20 @@ async def blocking(work: Callable[[], T], run_id: str | None = None) -> T:
 
 
 async def joined(running: Future[T], progress: Callable[[], str] | None = None) -> T:
-    """Wait for a thread. If Temporal gives this try up, the thread goes on for the next."""
+    """Wait for a thread. If this try of the activity times out, the thread goes on for the next."""
     waiting = asyncio.wrap_future(running)
-    waiting.add_done_callback(lambda done: done.exception())  # Else asyncio logs an unheard error.
+    waiting.add_done_callback(
+        lambda done: done.exception()
+    )  # `in_background` has logged any error.
     while not (await asyncio.wait([waiting], timeout=_HEARTBEAT_SECONDS))[0]:
         activity.heartbeat(*([progress()] if progress else []))
     try:
         return running.result()
     except MidwatchError as error:
-        passing = isinstance(error, Unavailable)
-        raise ApplicationError(str(error), type=error.code, non_retryable=not passing) from None
+        transient = isinstance(error, Unavailable)
+        raise ApplicationError(str(error), type=error.code, non_retryable=not transient) from None
     except Exception as error:
-        # Histories are stored in the clear, and a stray error may quote anything.
-        _log.exception(
-            "step failed", step=activity.info().activity_type, workflow_id=this_workflow().id
-        )
+        # Histories are stored in the clear, and an unexpected error may quote a secret.
         raise ApplicationError(
             f"{type(error).__name__}; the worker's log has the details."
         ) from None

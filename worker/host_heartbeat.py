@@ -1,4 +1,4 @@
-"""The host's one heartbeat, by which it offers its room to waiting runs."""
+"""The host heartbeat, which tells the scheduler that the host is alive and what it can run."""
 
 import os
 
@@ -7,7 +7,6 @@ from midwatch.model.runs.placement import HostCapacity
 from midwatch.records import hosts
 from midwatch.sandbox import start_limiter
 from midwatch.service.attempts.executor import Executor
-from midwatch.service.runs import scheduler
 
 _SHARE_FOR_SANDBOXES = 0.8  # Of the machine's memory. The services need the rest.
 
@@ -27,9 +26,8 @@ class HostHeartbeat:
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         memory = ctx.settings.host_memory or int(machine * _SHARE_FOR_SANDBOXES)
         closed = self.draining or not has_docker
-        room, starts = ctx.settings.host_slots, start_limiter.at_once()
+        slots, starts = ctx.settings.host_slots, start_limiter.at_once()
         with ctx.db.write("hosts") as tx:
             hosts.beat(
-                tx, HostCapacity(host.id, memory, room, self._images, closed, ctx.now(), starts)
+                tx, HostCapacity(host.id, memory, slots, self._images, closed, ctx.now(), starts)
             )
-        scheduler.follow_up(ctx)

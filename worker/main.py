@@ -14,7 +14,7 @@ from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from midwatch.activities.billing import BillingSteps
-from midwatch.activities.decisions import Decisions
+from midwatch.activities.decisions import CONCURRENCY, Decisions
 from midwatch.activities.sandboxed import Sandboxed
 from midwatch.model.errors import Unavailable
 from midwatch.model.runs.run import Status
@@ -31,7 +31,7 @@ from midwatch.telemetry import metrics
 from midwatch.telemetry.steps import ObservedSteps
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.identity import claimed_host_id
-from midwatch.worker.periodic import doing_chores
+from midwatch.worker.periodic import periodic_jobs
 from midwatch.worker.pool import Pool
 from midwatch.worker.reaper import Reaper
 from midwatch.workflows.billing import PushLedger
@@ -39,9 +39,8 @@ from midwatch.workflows.run_task import RunTask
 
 _log = structlog.get_logger()
 
-# Each open poll of a host that freezes swallows a task until that times out.
+# If a host freezes, each of its open polls takes a task and holds it until that times out.
 _POLLERS = PollerBehaviorSimpleMaximum(2)
-_DECISIONS_AT_ONCE = 16  # They queue for the database anyway.
 
 
 def work(settings: Settings) -> None:
@@ -57,21 +56,21 @@ def work(settings: Settings) -> None:
         ):
             sandboxes.check()
             host = Executor(ctx, host_id, sandboxes, pool.take, gateway)
-            presence, reaper = HostHeartbeat(host), Reaper(host, pool.idle_ids)
+            heartbeat, reaper = HostHeartbeat(host), Reaper(host, pool.idle_ids)
             reaper.resume()
-            presence.beat()
-            with doing_chores(host, pool, presence, reaper):
-                uvloop.run(_serve(host, presence))
+            heartbeat.beat()
+            with periodic_jobs(host, pool, heartbeat, reaper):
+                uvloop.run(_serve(host, heartbeat))
 
 
 def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own, where what one step frees is no use to the next."""
-    most_arenas = -8  # M_ARENA_MAX in mallopt(3).
+    """By default glibc gives each thread its own arena, so freed memory is rarely reused."""
+    arena_max = -8  # M_ARENA_MAX in mallopt(3).
     with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(most_arenas, 1)
+        ctypes.CDLL(None).mallopt(arena_max, 1)
 
 
-async def _serve(host: Executor, presence: HostHeartbeat) -> None:
+async def _serve(host: Executor, heartbeat: HostHeartbeat) -> None:
     settings, signals = host.ctx.settings, asyncio.Queue[None]()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
@@ -80,21 +79,23 @@ async def _serve(host: Executor, presence: HostHeartbeat) -> None:
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)
             await signals.get()
-            await _drain(host, presence, signals)
+            await _drain(host, heartbeat, signals)
 
 
 def _workers(client: Client, host: Executor) -> tuple[Worker, Worker]:
+    # Every run that has a slot may be in `settle` at once, and `admit` must still find room.
+    activities = host.ctx.settings.host_slots + CONCURRENCY
     shared = Worker(
         client,
         task_queue=TASK_QUEUE,
         workflows=[RunTask, PushLedger],
-        # Temporal's checks for determinism would import the code anew for each run. The replay
+        # Temporal's checks for determinism would import the code again for each run. The replay
         # tests run under them instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
         activities=[*Decisions(host.ctx).all(), BillingSteps(host.ctx).push_events],
-        activity_executor=ThreadPoolExecutor(_DECISIONS_AT_ONCE),
+        activity_executor=ThreadPoolExecutor(activities),
         interceptors=[ObservedSteps()],
-        max_concurrent_activities=_DECISIONS_AT_ONCE,
+        max_concurrent_activities=activities,
         max_cached_workflows=500,
         workflow_task_poller_behavior=_POLLERS,
         activity_task_poller_behavior=_POLLERS,
@@ -106,7 +107,7 @@ def _workers(client: Client, host: Executor) -> tuple[Worker, Worker]:
         task_queue=host_queue(host.id),
         activities=Sandboxed(host).all(),
         interceptors=[ObservedSteps()],
-        # A step that waited here for long would be taken for the sign of a dead host.
+        # A step that waited long for a free place would make the host look dead.
         max_concurrent_activities=4 * host.ctx.settings.host_slots,
         activity_task_poller_behavior=_POLLERS,
         max_heartbeat_throttle_interval=timedelta(seconds=3),
@@ -114,17 +115,17 @@ def _workers(client: Client, host: Executor) -> tuple[Worker, Worker]:
     return shared, own
 
 
-async def _drain(host: Executor, presence: HostHeartbeat, signals: asyncio.Queue[None]) -> None:
-    """Take no more runs, and give those here a while. The rest run on, for the next worker."""
+async def _drain(host: Executor, heartbeat: HostHeartbeat, signals: asyncio.Queue[None]) -> None:
+    """Accept no more runs, and wait for the active ones. The next worker adopts any that remain."""
 
     def busy() -> bool:
         with host.ctx.db.read() as tx:
             return runs.find(tx, status=Status.RUNNING, host_id=host.id) is not None
 
     _log.info("draining; a second signal ends the worker at once")
-    presence.draining = True
+    heartbeat.draining = True
     deadline = time.monotonic() + host.ctx.settings.drain_timeout.total_seconds()
     with suppress(Unavailable):
-        await asyncio.to_thread(presence.beat)
+        await asyncio.to_thread(heartbeat.beat)
         while signals.empty() and time.monotonic() < deadline and await asyncio.to_thread(busy):
             await asyncio.sleep(0.2)

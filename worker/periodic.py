@@ -1,4 +1,4 @@
-"""What a worker does by the clock. Each chore is safe on several workers at once."""
+"""A worker's periodic jobs. Each is safe on several workers at once."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -6,44 +6,50 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
-import structlog
-
-from midwatch.model.errors import MidwatchError
 from midwatch.records import tenants
 from midwatch.service.admin import monitor_ping
 from midwatch.service.attempts import steps
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import verification
+from midwatch.service.background import isolated, log_failure
 from midwatch.service.billing import export, storage_meter
 from midwatch.service.notifications import delivery
-from midwatch.service.runs import catch_up, control, gates, scheduler
+from midwatch.service.runs import (
+    admission,
+    catch_up,
+    control,
+    gates,
+    lifecycle,
+    scheduler,
+    workflow_outbox,
+)
 from midwatch.service.schedules import schedule_state
 from midwatch.service.workspaces import commit
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.pool import Pool
 from midwatch.worker.reaper import Reaper
 
-_log = structlog.get_logger()
-
 _WARM_AHEAD = timedelta(seconds=45)
 
 
 @contextmanager
-def doing_chores(
-    host: Executor, pool: Pool, presence: HostHeartbeat, reaper: Reaper
+def periodic_jobs(
+    host: Executor, pool: Pool, heartbeat: HostHeartbeat, reaper: Reaper
 ) -> Iterator[None]:
     ctx = host.ctx
-    chores: dict[str, tuple[float, Callable[[], object]]] = {
-        "heartbeat": (scheduler.HOST_HEARTBEAT.total_seconds(), presence.beat),
+    jobs: dict[str, tuple[float, Callable[[], object]]] = {
+        "host heartbeat": (scheduler.HOST_HEARTBEAT.total_seconds(), heartbeat.beat),
         "abandoned runs": (5, reaper.end_abandoned_runs),
         "stray sandboxes": (5, reaper.remove_sandboxes),
-        "stranded runs": (30, partial(scheduler.wake_stranded, ctx)),
+        "free slots": (5, partial(lifecycle.fill_slots, ctx)),
+        "pending signals": (2, partial(workflow_outbox.send_pending, ctx)),
+        "unplaceable runs": (30, partial(admission.wake_unplaceable, ctx)),
         "gates": (2, partial(gates.remind_and_expire, ctx)),
         "pauses": (2, partial(control.end_long_pauses, ctx)),
         "due times": (5, partial(catch_up.catch_up, ctx)),
-        "alarms": (30, partial(catch_up.reconcile_schedules, ctx)),
-        "notices": (1, partial(delivery.deliver, ctx)),
-        "heartbeat URL": (60, partial(monitor_ping.ping, ctx)),
+        "schedules": (30, partial(catch_up.reconcile_schedules, ctx)),
+        "notifications": (1, partial(delivery.deliver, ctx)),
+        "monitor ping": (60, partial(monitor_ping.ping, ctx)),
         "version markers": (60, partial(commit.repair_markers, ctx)),
         "storage meter": (60, partial(storage_meter.read_storage, ctx)),
         "billing push": (10, partial(export.start_push, ctx)),
@@ -52,29 +58,26 @@ def doing_chores(
     }
     over = threading.Event()
     # A thread each, so that one that waits for a dead service holds up no other.
-    for name, (seconds, chore) in chores.items():
-        threading.Thread(target=_repeat, args=(name, seconds, chore, over), daemon=True).start()
+    for name, (seconds, job) in jobs.items():
+        threading.Thread(target=_repeat, args=(name, seconds, job, over), daemon=True).start()
     try:
         yield
     finally:
         over.set()
 
 
-def _repeat(name: str, seconds: float, chore: Callable[[], object], over: threading.Event) -> None:
+def _repeat(name: str, seconds: float, job: Callable[[], object], over: threading.Event) -> None:
     while not over.is_set():
         try:
-            chore()
-        except MidwatchError as error:
-            _log.warning("chore failed", chore=name, error=str(error))
-        except Exception:
-            _log.exception("chore failed", chore=name)
+            job()
+        except Exception as error:
+            log_failure(error, job=name)
         over.wait(seconds)
 
 
 def warm(host: Executor, pool: Pool) -> None:
-    due = schedule_state.due_soon(host.ctx, _WARM_AHEAD)
-    with host.ctx.db.read() as tx:
-        tiers = [tenants.get(tx, tenant_id).tier for tenant_id, _ in due]
-    pool.expect(
-        steps.sandbox_spec(host, spec, tier) for (_, spec), tier in zip(due, tiers, strict=True)
-    )
+    specs = []
+    for tenant_id, spec in schedule_state.due_soon(host.ctx, _WARM_AHEAD):
+        with isolated(tenant_id=tenant_id), host.ctx.db.read() as tx:
+            specs.append(steps.sandbox_spec(host, spec, tenants.get(tx, tenant_id).tier))
+    pool.expect(specs)

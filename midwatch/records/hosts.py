@@ -1,4 +1,4 @@
-"""The hosts that run sandboxes, each with its one heartbeat."""
+"""The hosts that run sandboxes, as each one's last heartbeat described it."""
 
 from dataclasses import asdict
 from datetime import datetime
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from midwatch.model.runs.placement import HostCapacity
 from midwatch.records import statements
 from midwatch.records.database import Transaction
-from midwatch.records.schema import Time, metadata, tenant_column
+from midwatch.records.schema import Time, metadata
 
 hosts = sa.Table(
     "hosts",
@@ -22,19 +22,7 @@ hosts = sa.Table(
     sa.Column("starts", sa.Integer),
 )
 
-# When each tenant was last given a slot.
-turns = sa.Table(
-    "turns",
-    metadata,
-    tenant_column(primary_key=True),
-    sa.Column("served_at", Time, nullable=False),
-)
-
 _SEEN = sa.select(hosts).where(hosts.c.seen_at >= sa.bindparam("since")).order_by(hosts.c.id)
-
-
-def note_turn(tx: Transaction, tenant_id: str, now: datetime) -> None:
-    statements.put(tx, turns, tenant_id=tenant_id, served_at=now)
 
 
 def beat(tx: Transaction, host: HostCapacity) -> None:

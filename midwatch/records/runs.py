@@ -1,7 +1,10 @@
-"""Runs. A row here is the record, the slot and the fence."""
+"""Runs. One row is a run's record, its claim to a slot, and the fence for its attempts.
+
+Only `service.runs.lifecycle` calls `insert`, `update` and `start_next_attempt`.
+"""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -10,6 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.errors import Fenced, NotFound
+from midwatch.model.runs.placement import Waiter
 from midwatch.model.runs.run import (
     ACTIVE,
     OPEN,
@@ -35,7 +39,7 @@ runs = sa.Table(
     sa.Column("trigger", sa.Text, nullable=False),
     sa.Column("actor", sa.Text, nullable=False),
     sa.Column("params", sa.JSON, nullable=False, default={}),
-    # What makes a second request for the same run find the first.
+    # Idempotency keys: a repeated request or due time finds the first run.
     sa.Column("request_key", sa.Text),
     sa.Column("due_at", Time),
     # The one workflow execution that may act for this run.
@@ -48,7 +52,7 @@ runs = sa.Table(
     sa.Column("image", sa.Text),
     sa.Column("memory", sa.BigInteger),
     sa.Column("base_version", sa.Integer),
-    # Where it stands.
+    # Its state.
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("host_id", sa.Text),
     sa.Column("attempt", sa.Integer, nullable=False, default=0),
@@ -63,7 +67,7 @@ runs = sa.Table(
     sa.Column("admitted_at", Time),
     sa.Column("started_at", Time),
     sa.Column("finished_at", Time),
-    # What came of it.
+    # Its results.
     sa.Column("reason", sa.Text),
     sa.Column("message", sa.Text),
     sa.Column("exit_code", sa.Integer),
@@ -119,8 +123,8 @@ class Run:
     attempt: int
     wants_slot: bool  # Admitted, and neither waiting for its time nor backing off.
     behind: str | None  # An earlier run of the task, which must end first.
-    wake_at: datetime | None  # Set while its workflow is owed a signal.
-    stop: Outcome | None  # Set once someone has told it to end, with how.
+    wake_at: datetime | None  # Set while its workflow is due to be started or signalled.
+    stop: Outcome | None  # Set once a stop was requested: the outcome that it will end with.
     paused_at: datetime | None
     restrictions: Restriction
     scheduled_for: datetime | None
@@ -161,6 +165,31 @@ def update(tx: Transaction, run_id: str, **values: Any) -> Run:
     return _run(statements.update(tx, runs, values, id=run_id))
 
 
+def start_next_attempt(tx: Transaction, waiter: Waiter, **values: Any) -> Run | None:
+    """Update the run and count one more attempt, unless it has changed since it was chosen.
+
+    On PostgreSQL, a transaction of its tenant may have ended or resized the run meanwhile.
+    """
+    unchanged = {"status": Status.QUEUED, "image": waiter.image, "memory": waiter.memory}
+    change = sa.update(runs).filter_by(id=waiter.run_id, **unchanged)
+    row = tx.execute(change.values(attempt=runs.c.attempt + 1, **values).returning(runs)).first()
+    return _run(row) if row else None
+
+
+def resize_queued(tx: Transaction, tenant_id: str, task: str, image: str, memory: int) -> None:
+    queued = sa.update(runs).filter_by(status=Status.QUEUED, tenant_id=tenant_id, task=task)
+    tx.execute(queued.where(runs.c.wants_slot).values(image=image, memory=memory))
+
+
+def clear_wake(tx: Transaction, run: Run) -> None:
+    """Mark the run's signal as sent, unless a newer one has been requested."""
+    tx.execute(sa.update(runs).filter_by(id=run.id, wake_at=run.wake_at).values(wake_at=None))
+
+
+def add_warnings(tx: Transaction, run: Run, warnings: list[str]) -> Run:
+    return update(tx, run.id, warnings=run.warnings + warnings) if warnings else run
+
+
 def add(tx: Transaction, run_id: str, **amounts: int | Decimal) -> Run:
     """Raise some of the run's counters."""
     raised = {name: runs.c[name] + by for name, by in amounts.items()}
@@ -199,8 +228,49 @@ def where(
     return [_run(row) for row in tx.execute(query)]
 
 
+def page(
+    tx: Transaction,
+    tenant_id: str,
+    *,
+    task: str | None,
+    status: Status | None,
+    since: datetime | None,
+    after: Run | None,
+    limit: int,
+) -> list[Run]:
+    """The tenant's runs, newest first."""
+    conditions = [runs.c.tenant_id == tenant_id]
+    if task is not None:
+        conditions.append(runs.c.task == task)
+    if status is not None:
+        conditions.append(runs.c.status == status)
+    if since is not None:
+        conditions.append(runs.c.queued_at >= since)
+    if after is not None:
+        conditions.append(runs.c.queued_at <= after.queued_at)
+        conditions.append((runs.c.queued_at < after.queued_at) | (runs.c.id < after.id))
+    return where(tx, *conditions, limit=limit, newest_first=True)
+
+
+def matching(tx: Transaction, **equal: Any) -> list[Run]:
+    return _oldest_first(statements.select(tx, _RUNS, **equal))
+
+
+def active_on(tx: Transaction, host_id: str) -> list[Run]:
+    return where(tx, runs.c.status.in_(ACTIVE), runs.c.host_id == host_id)
+
+
+def active_except_on(tx: Transaction, host_ids: Collection[str]) -> list[Run]:
+    return where(tx, runs.c.status.in_(ACTIVE), runs.c.host_id.not_in(host_ids))
+
+
+def due_to_wake(tx: Transaction, now: datetime, limit: int) -> list[str]:
+    query = sa.select(runs.c.id).where(runs.c.wake_at <= now)
+    return list(tx.scalars(query.order_by(runs.c.wake_at).limit(limit)))
+
+
 def of_workflow(tx: Transaction, workflow_id: str) -> list[Run]:
-    """Given a task as well, the database might look through all of that task's runs instead."""
+    """Takes no task as a filter, which could make the planner scan all of that task's runs."""
     return [_run(row) for row in statements.select(tx, _RUNS, workflow_id=workflow_id)]
 
 
@@ -210,7 +280,7 @@ def open_of(tx: Transaction, tenant_id: str, **equal: Any) -> list[Run]:
 
 
 def waiting(tx: Transaction, until: datetime, after: Run | None, limit: int) -> list[Run]:
-    """Runs that were queued by then, and whose workflow is owed no word, tenant by tenant."""
+    """Runs that were queued by then and have no pending signal, tenant by tenant."""
     order = runs.c["tenant_id", "queued_at", "id"]
     query = _RUNS.filter_by(status=Status.QUEUED, wake_at=None).where(runs.c.queued_at <= until)
     if after:
@@ -219,7 +289,7 @@ def waiting(tx: Transaction, until: datetime, after: Run | None, limit: int) -> 
 
 
 def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
-    """The other runs of the same task that were let in and are not over."""
+    """The other runs of the same task that were admitted and are not over."""
     found = statements.select(tx, _ADMITTED, tenant_id=run.tenant_id, task=run.task)
     return _oldest_first(row for row in found if row.id != run.id)
 
@@ -236,7 +306,7 @@ def fence(tx: Transaction, attempt: Attempt) -> Run:
 
 
 def _oldest_first(rows: Iterable[statements.Row]) -> list[Run]:
-    """Asked to sort, the database would save itself that by walking the tenant's whole history."""
+    """Sorted here, because ORDER BY makes the planner scan the tenant's whole history by index."""
     return sorted(map(_run, rows), key=lambda run: (run.queued_at, run.id))
 
 

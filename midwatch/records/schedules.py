@@ -1,4 +1,4 @@
-"""Schedules: how each alarm should stand, and which due times are still to be accounted for."""
+"""Schedules: the wanted state of each Temporal Schedule, and the due times that need a run."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -41,17 +41,17 @@ windows = sa.Table(
 class ScheduleState:
     tenant_id: str
     task: str
-    schedule: Schedule | None  # None while the alarm waits to be deleted.
+    schedule: Schedule | None  # None while the Temporal Schedule waits to be deleted.
     paused: bool
-    pause_unsent: bool  # Until `paused` is sent it overrules Temporal; from then on it follows.
-    set_at: datetime | None  # When Temporal was brought in step. None while it is not.
+    pause_unsent: bool  # Until `paused` is sent it overrides Temporal; then Temporal leads.
+    set_at: datetime | None  # When this was sent to Temporal. None while it is unsent.
 
 
 @dataclass(frozen=True)
 class ScheduleWindow:
-    """A stretch of time in which a task was on one schedule, and not paused.
+    """A period in which a task was on one schedule, and not paused.
 
-    A change or a pause ends the span, which stays until its last due time has a record.
+    A change or a pause ends the window, which stays until its last due time has a record.
     """
 
     id: int
@@ -66,30 +66,20 @@ class ScheduleWindow:
 
 
 def state(tx: Transaction, tenant_id: str, task: str) -> ScheduleState | None:
-    return next(iter(states_where(tx, _of(states, tenant_id, task))), None)
+    return next(iter(_states(tx, _of(states, tenant_id, task))), None)
+
+
+def all_states(tx: Transaction) -> list[ScheduleState]:
+    return _states(tx)
+
+
+def unsent_states(tx: Transaction, tenant_id: str | None = None) -> list[ScheduleState]:
+    of_tenant = [states.c.tenant_id == tenant_id] if tenant_id else []
+    return _states(tx, states.c.set_at.is_(None), *of_tenant)
 
 
 def paused_tasks(tx: Transaction, tenant_id: str) -> list[str]:
-    return [
-        each.task for each in states_where(tx, states.c.tenant_id == tenant_id, states.c.paused)
-    ]
-
-
-def states_where(
-    tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[ScheduleState]:
-    rows = tx.execute(sa.select(states).where(*conditions).limit(limit))
-    return [
-        ScheduleState(
-            row.tenant_id,
-            row.task,
-            row.expression and Schedule(row.expression, row.timezone),
-            row.paused,
-            row.pause_unsent,
-            row.set_at,
-        )
-        for row in rows
-    ]
+    return [each.task for each in _states(tx, states.c.tenant_id == tenant_id, states.c.paused)]
 
 
 def add_state(tx: Transaction, tenant_id: str, task: str) -> None:
@@ -104,27 +94,19 @@ def remove_state(tx: Transaction, tenant_id: str, task: str) -> None:
     tx.execute(sa.delete(states).where(_of(states, tenant_id, task)))
 
 
+def window(tx: Transaction, window_id: int) -> ScheduleWindow | None:
+    return next(iter(_windows(tx, windows.c.id == window_id)), None)
+
+
 def windows_of(tx: Transaction, tenant_id: str, task: str) -> list[ScheduleWindow]:
-    return windows_where(tx, _of(windows, tenant_id, task))
+    return _windows(tx, _of(windows, tenant_id, task))
 
 
 def overdue_windows(
     tx: Transaction, before: datetime, limit: int | None = None
 ) -> list[ScheduleWindow]:
     """The windows with a due time up to then that is not yet known to have a run."""
-    return windows_where(tx, windows.c.cursor <= before, limit=limit)
-
-
-def windows_where(
-    tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[ScheduleWindow]:
-    rows = tx.execute(sa.select(windows).where(*conditions).order_by(windows.c.cursor).limit(limit))
-    return [
-        ScheduleWindow(
-            r.id, r.tenant_id, r.task, Schedule(r.expression, r.timezone), r.cursor, r.until
-        )
-        for r in rows
-    ]
+    return _windows(tx, windows.c.cursor <= before, limit=limit)
 
 
 def begin_window(
@@ -148,15 +130,42 @@ def end_window(tx: Transaction, tenant_id: str, task: str, now: datetime) -> Non
 
 
 def drop_window(tx: Transaction, tenant_id: str, task: str) -> None:
-    """End the open span where its cursor stands, so that it owes no more records."""
+    """End the open window at its cursor, so that no more of its due times get a run."""
     tx.execute(sa.delete(windows).where(_of(windows, tenant_id, task), windows.c.until.is_(None)))
 
 
-def advance(tx: Transaction, span: ScheduleWindow, cursor: datetime) -> None:
-    if span.covers(cursor):
-        tx.execute(sa.update(windows).where(windows.c.id == span.id).values(cursor=cursor))
+def advance(tx: Transaction, window: ScheduleWindow, cursor: datetime) -> None:
+    if window.covers(cursor):
+        tx.execute(sa.update(windows).where(windows.c.id == window.id).values(cursor=cursor))
     else:
-        tx.execute(sa.delete(windows).where(windows.c.id == span.id))
+        tx.execute(sa.delete(windows).where(windows.c.id == window.id))
+
+
+def _states(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[ScheduleState]:
+    rows = tx.execute(sa.select(states).where(*conditions))
+    return [
+        ScheduleState(
+            row.tenant_id,
+            row.task,
+            row.expression and Schedule(row.expression, row.timezone),
+            row.paused,
+            row.pause_unsent,
+            row.set_at,
+        )
+        for row in rows
+    ]
+
+
+def _windows(
+    tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
+) -> list[ScheduleWindow]:
+    rows = tx.execute(sa.select(windows).where(*conditions).order_by(windows.c.cursor).limit(limit))
+    return [
+        ScheduleWindow(
+            r.id, r.tenant_id, r.task, Schedule(r.expression, r.timezone), r.cursor, r.until
+        )
+        for r in rows
+    ]
 
 
 def _of(table: sa.Table, tenant_id: str, task: str) -> sa.ColumnElement[bool]:

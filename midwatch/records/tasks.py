@@ -74,7 +74,7 @@ def named(tx: Transaction, tenant_id: str, name: str) -> Task:
     if task := find(tx, tenant_id, check_name("task", name)):
         return task
     near = nearest(name, (task.name for task in of_tenant(tx, tenant_id)))
-    remedy = f"did you mean {near}?" if near else "`midwatch tasks` lists those that there are."
+    remedy = f"did you mean {near}?" if near else "`midwatch tasks` lists them."
     raise NotFound(f"There is no task {name}; {remedy}")
 
 
@@ -89,7 +89,7 @@ def of_tenant(
 
 
 def following(tx: Transaction, tenant_id: str, name: str) -> list[Task]:
-    # Sorted here: to save itself a sort, the database would walk all the tenant's tasks.
+    # Sorted here, because ORDER BY makes the planner scan all the tenant's tasks by index.
     rows = statements.select(tx, _TASKS, tenant_id=tenant_id, follows=name)
     return sorted((Task(**row._asdict()) for row in rows), key=lambda task: task.name)
 
@@ -136,8 +136,16 @@ def skills(tx: Transaction, tenant_id: str) -> set[str]:
     return set(filter(None, tx.scalars(query)))
 
 
+def spec_in_force(tx: Transaction, task: Task) -> TaskSpec:
+    """The revision that says when the task is due and whom to notify.
+
+    With no approval it is the newest, so that each due time is recorded as a refused run.
+    """
+    return revision(tx, task.tenant_id, task.approved_digest or task.digest).spec
+
+
 def spec_of(tx: Transaction, run: Run) -> TaskSpec:
-    """What the run was admitted under, or else is about to be judged by."""
+    """The revision that the run was admitted with or, for an unapproved task, the pending one."""
     return revision(tx, run.tenant_id, run.digest or run.pending_digest or "").spec
 
 

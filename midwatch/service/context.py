@@ -1,4 +1,4 @@
-"""One installation, as a process that is connected to it sees it."""
+"""A process's connections to the services of one installation."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -26,7 +26,11 @@ class Context:
 
 @contextmanager
 def open_context(settings: Settings) -> Iterator[Context]:
-    with closing(Database(settings.records_url)) as db, closing(Bucket(settings)) as bucket:
+    with closing(Bucket(settings)) as bucket:
         keyring = Keyring(bucket, settings.master_key_path)
-        with closing(Temporal(settings, keyring)) as temporal:
+        with (
+            # Audit entries need the tenant's key, which must not be fetched under a write lock.
+            closing(Database(settings.records_url, before_write=keyring.preload)) as db,
+            closing(Temporal(settings, keyring)) as temporal,
+        ):
             yield Context(settings, db, bucket, keyring, temporal)

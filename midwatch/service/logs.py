@@ -74,7 +74,7 @@ class LogWriter:
             if frames:
                 logs.add(tx, Segment(run.id, self._start, self._end, attempt.number, blob))
             if warning:
-                runs.update(tx, run.id, warnings=[*run.warnings, warning])
+                runs.add_warnings(tx, run, [warning])
         self._frames, self._start = [], self._end
         self.stored_offset, self._flushed = self.offset, time.monotonic()
 

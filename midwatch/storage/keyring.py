@@ -5,6 +5,7 @@ rotation, and are used only to unwrap.
 """
 
 import fcntl
+import re
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from midwatch.storage.bucket import Bucket
 from midwatch.storage.sealing import KEY_SIZE, TenantKey, key_id
 
 INSTALLATION = "installation"
+_TENANT_ID = re.compile(r"[0-9a-f]{16}")
 
 
 class _DataKey(msgspec.Struct):
@@ -63,6 +65,12 @@ class Keyring:
             secret = self._unwrap(tenant_id, self._masters()).secret
             key = self._keys[tenant_id] = TenantKey(tenant_id, secret)
         return key
+
+    def preload(self, scope: str) -> None:
+        """Cache the key if `scope` is a tenant's id, so that using it later needs no request."""
+        if _TENANT_ID.fullmatch(scope):
+            with suppress(NotFound):  # The tenant is being removed.
+                self.of(scope)
 
     def installation(self) -> TenantKey:
         """The key for what belongs to no tenant, made on first use."""

@@ -41,6 +41,7 @@ class Waiter:
     image: str
     memory: int
     served_at: datetime | None = None  # When its tenant last got a slot.
+    tier: str = ""  # Its tenant's present tier.
 
 
 def next_to_start(

@@ -1,4 +1,4 @@
-"""`execute`: starts the job, or finds it running, and stays with it until it ends."""
+"""`execute`: starts the job, or finds it running, and supervises it until it ends."""
 
 import time
 from contextlib import suppress
@@ -18,49 +18,49 @@ from midwatch.service.attempts.steps import StepState, sandbox_of, step
 from midwatch.service.background import in_background
 from midwatch.service.billing import tiers
 from midwatch.service.logs import LogWriter
-from midwatch.service.runs import gates
-from midwatch.service.sync import transfer
+from midwatch.service.runs import gates, lifecycle
+from midwatch.service.sync.live import live
 from midwatch.telemetry import metrics
 
-_LOOK_SECONDS = 0.2  # How often the run's row is read for orders.
+_POLL_SECONDS = 0.2  # How often the run's row is read for control commands.
 _SEEN_EVERY = timedelta(seconds=5)
 _TERM_GRACE_SECONDS = 5
-_STOP_PATIENCE_SECONDS = 20
-# After a reattach: time to learn that the job has ended, before the hours that nobody watched
-# are held against it.
+_STOP_TIMEOUT_SECONDS = 20
+# After a reattach, the time allowed for learning that the job has already ended. Otherwise the
+# time without a worker would count toward its timeout and its bill.
 _CATCH_UP_SECONDS = 1
 
 
 def execute(host: Executor, attempt: Attempt) -> Execution:
-    with step(host, attempt, "execute") as taken:
+    with step(host, attempt, "execute") as state:
         try:
-            return _Watch(host, attempt, taken).keep()
+            return _JobSupervisor(host, attempt, state).run()
         finally:
             host.progress.pop(attempt, None)
 
 
-class _Watch:
-    def __init__(self, host: Executor, attempt: Attempt, taken: StepState) -> None:
+class _JobSupervisor:
+    def __init__(self, host: Executor, attempt: Attempt, state: StepState) -> None:
         self._host, self._ctx, self._attempt = host, host.ctx, attempt
-        self._run, self._row = taken.run, taken.row
+        self._run, self._row = state.run, state.row
         with self._ctx.db.read() as tx:
-            self._spec = tasks.spec_of(tx, taken.run)
-        self._disk = tiers.tier_named(self._ctx, taken.run.tier or "").disk
-        self._sandbox = sandbox_of(host, taken.row)
+            self._spec = tasks.spec_of(tx, state.run)
+        self._disk = tiers.tier_named(self._ctx, state.run.tier or "").disk
+        self._sandbox = sandbox_of(host, state.row)
         self._log = LogWriter(self._ctx, attempt)
         self._asks: dict[int, str] = {}  # The gate at which each of the guest's questions waits.
-        reattached = taken.row.started_at is not None
+        reattached = state.row.started_at is not None
         self._catching_up_until = time.monotonic() + _CATCH_UP_SECONDS * reattached
         self._renew_at = self._ctx.now() if reattached else self._first_renewal()
         self._give_up_at: float | None = None
 
-    def keep(self) -> Execution:
+    def run(self) -> Execution:
         try:
             if not self._start():
                 return Execution(self._run.stop or Outcome(Status.CANCELLED), has_files=False)
             with (
                 syscalls.recording(self._ctx, self._attempt, self._sandbox),
-                transfer.live(self._ctx, self._attempt, self._sandbox),
+                live(self._ctx, self._attempt, self._sandbox),
             ):
                 self._sandbox.start(self._job)
                 outcome = self._follow()
@@ -70,7 +70,7 @@ class _Watch:
             oom = self._sandbox.out_of_memory()
             outcome = self._end(outcomes.out_of_memory(self._spec.memory) if oom else lost)
             has_files = False
-            if outcome.status is Status.SUCCEEDED:  # It ended well, but its files went with it.
+            if outcome.status is Status.SUCCEEDED:  # Its files were lost with the sandbox.
                 outcome = lost
         self._log.finish()
         return Execution(outcome, has_files, outcomes.last_lines(self._log.tail))
@@ -90,19 +90,19 @@ class _Watch:
                 if self._run.stop:
                     return False
                 if self._run.status is Status.RUNNING:
-                    self._row = attempts.update(tx, self._attempt, started_at=now, seen_at=now)
+                    lifecycle.job_started(tx, self._run, now)
+                    self._row = attempts.get(tx, self._attempt)
                     if self._run.started_at is None:
-                        runs.update(tx, run.id, started_at=now)
                         delay = now - (run.scheduled_for or run.queued_at)
                         metrics.START_DELAY.observe(delay.total_seconds())
                     break
-            time.sleep(5 * _LOOK_SECONDS)
-        self._renew()
+            time.sleep(5 * _POLL_SECONDS)
+        self._renew_token()
         return True
 
     def _follow(self) -> Outcome:
-        looked = time.monotonic()
-        if self._log.stored_offset:  # The last worker may have died before it said so.
+        polled = time.monotonic()
+        if self._log.stored_offset:  # The last worker may have died before acknowledging.
             self._sandbox.acknowledge(self._log.stored_offset)
         for event in self._sandbox.events(self._log.offset):
             match event:
@@ -111,16 +111,18 @@ class _Watch:
                 case Ask():
                     self._ask(event)
                 case Exited():
-                    return self._end(self._excess() or outcomes.exited(event.code, self._denied()))
+                    return self._end(
+                        self._over_disk_limit() or outcomes.exited(event.code, self._last_denial())
+                    )
             if self._log.due:
-                self._store()
-            if time.monotonic() - looked >= _LOOK_SECONDS:
-                self._look()
-                looked = time.monotonic()
+                self._store_log()
+            if time.monotonic() - polled >= _POLL_SECONDS:
+                self._poll()
+                polled = time.monotonic()
         raise SandboxLost("The sandbox stopped answering; the job needs a new one.")
 
-    def _look(self) -> None:
-        """Do what the run's row and the limits call for."""
+    def _poll(self) -> None:
+        """Apply the run's control commands and enforce its limits."""
         with self._ctx.db.read() as tx:
             run, self._row = runs.fence(tx, self._attempt), attempts.get(tx, self._attempt)
             decided = {
@@ -130,12 +132,12 @@ class _Watch:
                 if gate.decision
             }
         self._host.progress[self._attempt] = outcomes.last_lines(self._log.tail)
-        self._renew()
+        self._renew_token()
         if time.monotonic() < self._catching_up_until:
             return None
-        if ending := self._row.outcome or run.stop or self._excess() or self._overtime():
+        if ending := self._row.outcome or run.stop or self._over_disk_limit() or self._timed_out():
             return self._stop(ending)
-        with suppress(Unavailable):  # With dockerd down, the next look tries again.
+        with suppress(Unavailable):  # With dockerd down, the next poll tries again.
             self._sandbox.resume() if run.status is Status.RUNNING else self._sandbox.pause()
         for ask, gate in decided.items():
             self._answer(ask, gate)
@@ -150,9 +152,9 @@ class _Watch:
             self._end(outcome)
             self._sandbox.resume()
             grace = 0 if outcome.reason is Reason.DISK_LIMIT else _TERM_GRACE_SECONDS
-            # In a thread, so that what the job says as it ends is still read.
-            in_background(lambda: self._sandbox.stop_job(grace))
-            self._give_up_at = time.monotonic() + _STOP_PATIENCE_SECONDS
+            # In a thread, so that the job's last output is still read.
+            in_background(lambda: self._sandbox.stop_job(grace), self._attempt.run_id)
+            self._give_up_at = time.monotonic() + _STOP_TIMEOUT_SECONDS
         elif time.monotonic() > self._give_up_at:
             raise SandboxLost("The sandbox did not end its job when told to, and was removed.")
 
@@ -168,11 +170,11 @@ class _Watch:
             self._row = attempts.update(tx, self._attempt, outcome=outcome, ended_at=ended_at)
         return outcome
 
-    def _store(self) -> None:
+    def _store_log(self) -> None:
         try:
             self._log.flush()
         except Unavailable:
-            # Nothing is acknowledged meanwhile, so an honest guest soon holds the job's writes.
+            # Nothing is acknowledged meanwhile, so the guest agent soon blocks the job's writes.
             if self._log.overflowing:
                 raise
         else:
@@ -191,21 +193,21 @@ class _Watch:
         self._sandbox.answer(ask, gate.decision == "allow", message)
         del self._asks[ask]
 
-    def _denied(self) -> str | None:
+    def _last_denial(self) -> str | None:
         with self._ctx.db.read() as tx:
             mine = {"run_id": self._attempt.run_id, "attempt": self._attempt.number}
             denied = gate_rows.matching(tx, **mine, decision="deny")
         return denied[-1].detail if denied else None
 
-    def _excess(self) -> Outcome | None:
+    def _over_disk_limit(self) -> Outcome | None:
         over = self._disk is not None and self._sandbox.disk_used() > self._disk
         return outcomes.out_of_disk(self._disk or 0) if over else None
 
-    def _overtime(self) -> Outcome | None:
+    def _timed_out(self) -> Outcome | None:
         over = self._row.worked(self._ctx.now()) >= self._spec.timeout
         return outcomes.timed_out(self._spec.timeout) if over else None
 
-    def _renew(self) -> None:
+    def _renew_token(self) -> None:
         if self._ctx.now() >= self._renew_at and self._row.outcome is None:
             self._renew_at = self._ctx.now() + self._renewal_period
             self._sandbox.set_token(self._host.gateway.issue(self._attempt).jwt)

@@ -1,4 +1,4 @@
-"""The host on which a worker runs: its sandboxes, its gateway, and the steps under way there."""
+"""Runs the steps of attempts on this worker's host, with its sandboxes and its gateway."""
 
 import threading
 from collections.abc import Callable
@@ -22,16 +22,16 @@ class Executor:
     ctx: Context
     id: str
     sandboxes: Sandboxes
-    take: Callable[[SandboxSpec], Sandbox]  # Gives a sandbox that nothing has used.
+    take_sandbox: Callable[[SandboxSpec], Sandbox]  # Gives a sandbox that nothing has used.
     gateway: HostGateway
     progress: dict[Attempt, str] = field(default_factory=dict)  # The last output of each live job.
     _running: dict[tuple[object, Attempt], Future[Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def once(self, step: Callable[["Executor", Attempt], T], attempt: Attempt) -> Future[T]:
-        """Begin a step, or join it: Temporal may send it again while the first is still at work."""
+        """Start a step, or join it: Temporal may retry an activity while its thread still runs."""
 
-        def take_step() -> T:
+        def run_step() -> T:
             try:
                 return step(self, attempt)
             finally:
@@ -40,9 +40,9 @@ class Executor:
 
         with self._lock:
             if (step, attempt) not in self._running:
-                self._running[step, attempt] = in_background(take_step, attempt.run_id)
+                self._running[step, attempt] = in_background(run_step, attempt.run_id)
             return self._running[step, attempt]
 
-    def under_way(self, attempt: Attempt) -> list[Future[Any]]:
+    def in_progress(self, attempt: Attempt) -> list[Future[Any]]:
         with self._lock:
             return [future for (_, of), future in self._running.items() if of == attempt]

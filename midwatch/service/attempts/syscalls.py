@@ -1,13 +1,12 @@
-"""A job's system calls, on their way into the audit trail."""
+"""Copies a job's traced system calls into the audit log."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import structlog
-from sqlalchemy.exc import SQLAlchemyError
 
-from midwatch.model.errors import Fenced, MidwatchError
+from midwatch.model.errors import Fenced
 from midwatch.model.runs.run import Attempt
 from midwatch.records import runs
 from midwatch.sandbox.guest import Sandbox
@@ -18,7 +17,7 @@ from midwatch.service.context import Context
 log = structlog.get_logger()
 
 _ACTOR = "job"
-_EVERY = 1.0
+_INTERVAL_SECONDS = 1.0
 _LOST: Note = ("syscall.lost", {"message": "The rest of this attempt's calls went unrecorded."})
 
 
@@ -30,11 +29,11 @@ def recording(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> Iterator[None
         return
     recorder, over = _Recorder(ctx, attempt, sandbox), threading.Event()
 
-    def keep_up() -> None:
-        while not over.wait(_EVERY):
+    def store_periodically() -> None:
+        while not over.wait(_INTERVAL_SECONDS):
             recorder.store(last=False)
 
-    thread = threading.Thread(target=keep_up, name="syscalls", daemon=True)
+    thread = threading.Thread(target=store_periodically, name="syscalls", daemon=True)
     thread.start()
     try:
         yield
@@ -67,7 +66,7 @@ class _Recorder:
                 )
         except Fenced:
             self._done = True
-        except (MidwatchError, SQLAlchemyError) as error:
+        except Exception as error:  # Tracing must not fail the job.
             log.warning("syscalls_not_stored", run_id=attempt.run_id, error=str(error))
         else:
             self._done = notes is None

@@ -1,28 +1,28 @@
-"""`admit`: the one door through which every attempt of every run comes."""
+"""`admit`: checks approval, tier and quota before each attempt."""
 
 from datetime import datetime
 
 from midwatch.model.access import Tenant
 from midwatch.model.billing import tiers as tier_rules
 from midwatch.model.errors import Invalid, NotFound, OverLimit, Unavailable
-from midwatch.model.runs.activity_io import NextAction, Request
+from midwatch.model.runs.activity_io import NextAction, Placement, Request
 from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status, Trigger
 from midwatch.model.runs.workflow_input import RUN_EXAMPLE
 from midwatch.model.task import TaskSpec
 from midwatch.model.taskfile.validate import check_params
-from midwatch.model.units import format_size
+from midwatch.model.units import format_size, format_time
 from midwatch.records import attempts, hosts, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.records.tasks import Task
 from midwatch.service.audit import audit_log
+from midwatch.service.background import isolated
 from midwatch.service.billing import quota, tiers
 from midwatch.service.context import Context
-from midwatch.service.runs import control, scheduled, scheduler
-from midwatch.service.runs.finalize import close
-from midwatch.service.runs.ownership import Workflow, check_owner, verdict
-from midwatch.service.runs.requests import enqueue
-from midwatch.service.schedules.schedule_state import spec_in_force
+from midwatch.service.runs import control, lifecycle, scheduled, scheduler
+from midwatch.service.runs.finalize import close, ended
+from midwatch.service.runs.lifecycle import NewRun
+from midwatch.service.runs.ownership import Workflow, check_owner
 from midwatch.service.secrets import secret_store
 
 
@@ -40,23 +40,27 @@ def admit(ctx: Context, workflow: Workflow, request: Request) -> NextAction:
     with ctx.db.write(tenant.id) as tx:
         run = _bind(ctx, tx, tenant, workflow, request)
         if run is None:
-            return NextAction(
-                None, "This ring of the task's alarm is no due time without a record."
-            )
-        if _is_at_the_door(ctx, tx, run):
+            return NextAction(None, "Nothing to run: this time is not due, or already has a run.")
+        if _needs_checks(ctx, tx, run):
             try:
-                _check_in(ctx, tx, tenants.get(tx, tenant.id), run)
+                _check_and_queue(ctx, tx, tenants.get(tx, tenant.id), run)
             except _Refusal as refusal:
                 _refuse(ctx, tx, run, refusal.outcome)
-    scheduler.follow_up(ctx, awake=run.id)
     with ctx.db.read() as tx:
-        return verdict(ctx, tx, runs.get(tx, run.id))
+        return _next_action(ctx, tx, runs.get(tx, run.id))
+
+
+def wake_unplaceable(ctx: Context) -> None:
+    """Periodic: have `admit` refuse each run that no host suits, since it blocks its queue."""
+    for waiter in scheduler.unplaceable(ctx):
+        with isolated(run_id=waiter.run_id), ctx.db.write(waiter.tenant_id) as tx:
+            lifecycle.wake(ctx, tx, runs.get(tx, waiter.run_id))
 
 
 def _bind(
     ctx: Context, tx: Transaction, tenant: Tenant, workflow: Workflow, request: Request
 ) -> Run | None:
-    """The row for which this execution acts: its own, one that waits for it, or a new one."""
+    """Find or create the run that this workflow execution acts for."""
     if request.run_id:
         return check_owner(runs.get(tx, request.run_id), workflow)
     mine = {
@@ -67,23 +71,19 @@ def _bind(
     if run := mine.get(workflow.run_id):
         return run
     if run := mine.get(None):
-        return runs.update(tx, run.id, workflow_run_id=workflow.run_id, wake_at=None)
+        return lifecycle.bind(tx, run, workflow)
 
     due = None
     if request.alarm_time:
-        due, task = (
-            datetime.fromisoformat(request.alarm_time),
-            tasks.find(tx, tenant.id, request.task),
-        )
-        ring = scheduled.ring(ctx, tx, tenant, task, due, ctx.now()) if task else "ignore"
-        if ring == "manual":
+        due = datetime.fromisoformat(request.alarm_time)
+        task = tasks.find(tx, tenant.id, request.task)
+        cause = scheduled.classify(ctx, tx, task, due) if task else "ignore"
+        if cause == "manual":
             due = None
-        elif ring == "ignore" or scheduled.has_record(tx, tenant.id, request.task, due):
+        elif cause == "ignore":
             return None
-    check_params(spec_in_force(tx, tasks.named(tx, tenant.id, request.task)), request.params)
-    return enqueue(
-        ctx,
-        tx,
+    check_params(tasks.spec_in_force(tx, tasks.named(tx, tenant.id, request.task)), request.params)
+    new = NewRun(
         tenant.id,
         request.task,
         Trigger.SCHEDULE if due else Trigger.TEMPORAL,
@@ -91,24 +91,22 @@ def _bind(
         params=request.params,
         due_at=due,
         scheduled_for=due,
-        queued_at=datetime.fromisoformat(request.queued_at) if request.queued_at else ctx.now(),
-        workflow_id=workflow.id,
-        workflow_run_id=workflow.run_id,
-        wake_at=None,
+        queued_at=datetime.fromisoformat(request.queued_at) if request.queued_at else None,
     )
+    return lifecycle.create(ctx, tx, new, workflow)
 
 
-def _is_at_the_door(ctx: Context, tx: Transaction, run: Run) -> bool:
+def _needs_checks(ctx: Context, tx: Transaction, run: Run) -> bool:
     if run.status in ACTIVE:
-        # Once it has a sandbox, this can only be a late copy of an `admit` that was answered.
+        # Once it has a sandbox, this can only be a late retry of an `admit` that was answered.
         return attempts.get(tx, run.current).sandbox_id is None
     early = run.trigger is Trigger.API and run.scheduled_for and run.scheduled_for > ctx.now()
     return run.status is Status.QUEUED and not early
 
 
-def _check_in(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) -> None:
+def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) -> None:
     task = tasks.find(tx, tenant.id, run.task)
-    if task is None or task.approved_digest is None or _is_spent(tx, task, run):
+    if task is None or task.approved_digest is None or _approval_is_used(tx, task, run):
         raise _Refusal(
             Reason.NOT_APPROVED,
             f"{run.task} is not approved; see it with `midwatch review {run.task}`, then run "
@@ -116,22 +114,15 @@ def _check_in(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) -> None:
         )
     spec = tasks.revision(tx, tenant.id, task.approved_digest).spec
     _check_tier(ctx, tenant, run.tier or tenant.tier, spec)
-    _check_means(ctx, tx, run, spec)
-    columns: dict[str, object] = {
-        "digest": task.approved_digest,
-        "pending_digest": task.pending_digest,
-        "workspace": spec.workspace,
-        "image": spec.image,
-        "memory": spec.memory,
-    }
+    _check_resources(ctx, tx, run, spec)
     if first := run.admitted_at is None:
-        earlier = _overlapped(tx, run, spec)
+        earlier = _overlapping(tx, run, spec)
         try:
             admitted_at = quota.reserve(ctx, tx, tenant, ctx.now())
         except OverLimit as error:
             raise _Refusal(Reason.QUOTA, str(error)) from None
-        run = runs.update(tx, run.id, admitted_at=admitted_at, tier=tenant.tier)
-        _line_up(ctx, tx, run, spec, earlier)
+        run = lifecycle.admit(tx, run, admitted_at, tenant.tier)
+        run = _apply_overlap(ctx, tx, run, spec, earlier)
     if first or run.digest != task.approved_digest:
         detail = {
             "task": run.task,
@@ -140,12 +131,10 @@ def _check_in(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) -> None:
             "approved_by": task.approved_by,
         }
         audit_log.record(ctx, tx, tenant.id, run.actor, "run.admitted", detail, run.id)
-    if run.workspace != spec.workspace:
-        columns["base_version"] = None
-    runs.update(tx, run.id, wants_slot=True, **columns)
+    lifecycle.request_slot(ctx, tx, run, task, spec)
 
 
-def _is_spent(tx: Transaction, task: Task, run: Run) -> bool:
+def _approval_is_used(tx: Transaction, task: Task, run: Run) -> bool:
     """A one-off's approval is for one run, and `close` withdraws it at that run's end."""
     return task.one_off and run.admitted_at is None and bool(runs.admitted_of_task(tx, run))
 
@@ -162,7 +151,7 @@ def _check_tier(ctx: Context, tenant: Tenant, tier: str, spec: TaskSpec) -> None
         raise _Refusal(Reason.TIER, str(error)) from None
 
 
-def _check_means(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) -> None:
+def _check_resources(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) -> None:
     for name in secret_store.missing(tx, run.tenant_id, spec.secrets):
         raise _Refusal(
             Reason.PLATFORM, f"The secret {name} is not set; run `midwatch secret set {name}`."
@@ -179,28 +168,41 @@ def _check_means(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) -> Non
     raise _Refusal(Reason.PLATFORM, f"No host has {lack}.")
 
 
-def _overlapped(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
-    """The task's earlier runs that this one must not overlap. A person's run may overlap any."""
+def _overlapping(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
+    """The task's earlier runs that this one must not overlap. A manual run may overlap any."""
     if run.trigger not in (Trigger.SCHEDULE, Trigger.AFTER):
         return []
     earlier = runs.admitted_of_task(tx, run)
     one_waits = any(other.behind for other in earlier)
     if earlier and (spec.overlap == "skip" or (spec.overlap == "queue" and one_waits)):
-        state = "already waits its turn" if one_waits else "was not over yet"
+        state = "is already waiting" if one_waits else "was not over yet"
         raise _Refusal(Reason.OVERLAP, f"Run {earlier[-1].id} {state}.", Status.SKIPPED)
     return earlier
 
 
-def _line_up(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec, earlier: list[Run]) -> None:
+def _apply_overlap(
+    ctx: Context, tx: Transaction, run: Run, spec: TaskSpec, earlier: list[Run]
+) -> Run:
     if spec.overlap == "replace":
         replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Run {run.id} took its place.")
         earlier = [control.stop(ctx, tx, other, audit_log.SYSTEM, replaced) for other in earlier]
-    if ahead := [other for other in earlier if other.status in OPEN]:
-        # It starts from what that run leaves, which is newer than any version it was given.
-        runs.update(tx, run.id, behind=ahead[-1].id, base_version=None)
+    ahead = [other for other in earlier if other.status in OPEN]
+    return lifecycle.wait_behind(tx, run, ahead[-1]) if ahead else run
 
 
 def _refuse(ctx: Context, tx: Transaction, run: Run, outcome: Outcome) -> None:
-    if run.started_at:  # An earlier attempt ran, so the run was not refused: it is cut short.
+    if run.started_at:  # An earlier attempt ran, so the run has failed rather than been refused.
         outcome = Outcome(Status.FAILED, outcome.reason, outcome.message)
     close(ctx, tx, run, run.stop or outcome)
+
+
+def _next_action(ctx: Context, tx: Transaction, run: Run) -> NextAction:
+    if run.status not in OPEN:
+        return ended(tx, run)
+    if run.status is not Status.QUEUED and run.host_id:
+        placement = Placement(run.current, run.host_id, ctx.settings.host_grace.total_seconds())
+        return NextAction(run.id, f"Attempt {run.attempt} has a slot.", placement)
+    if run.admitted_at is None and run.scheduled_for:
+        delay = max(0, (run.scheduled_for - ctx.now()).total_seconds())
+        return NextAction(run.id, f"Due at {format_time(run.scheduled_for)}.", sleep_seconds=delay)
+    return NextAction(run.id, f"Waits for run {run.behind}." if run.behind else "Waits for a slot.")

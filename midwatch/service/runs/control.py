@@ -1,6 +1,6 @@
-"""Live control. Each order is written to the run's row, which host and gateway keep reading.
+"""Live control. Each command is written to the run's row, which its host and gateway poll.
 
-So an order needs no route to the right host, and outlives a restart of any process.
+So a command needs no route to the right host, and survives a restart of any process.
 """
 
 import time
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from midwatch.model.access import Caller, Right, Tenant
+from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Conflict
 from midwatch.model.network.lease import FRESHNESS
 from midwatch.model.runs.restriction import narrowed
@@ -22,35 +22,28 @@ from midwatch.model.runs.run import (
     Restriction,
     Status,
 )
-from midwatch.model.units import format_duration, milliseconds
-from midwatch.records import attempts, gates, runs, tasks
+from midwatch.model.units import format_duration
+from midwatch.records import runs, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.audit import audit_log
+from midwatch.service.background import isolated
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import scheduler
+from midwatch.service.runs import lifecycle
 from midwatch.service.runs.finalize import close
 from midwatch.service.runs.requests import get
 
-TEMPORAL_ACTOR = "temporal"  # Whoever uses Temporal's UI, which does not tell us who that is.
-
-_column = runs.runs.c
+TEMPORAL_ACTOR = "temporal"  # Any user of Temporal's UI, which does not identify its users.
 
 
 def cancel(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
     with _changing(ctx, caller, tenant_name, run_id) as (tx, run):
         if run.status not in OPEN and run.status is not Status.CANCELLED:
             raise _over(run)
-        stop(
-            ctx,
-            tx,
-            run,
-            caller.actor,
-            Outcome(Status.CANCELLED, None, f"Cancelled by {caller.actor}."),
-        )
-    scheduler.follow_up(ctx)
+        cancelled = Outcome(Status.CANCELLED, None, f"Cancelled by {caller.actor}.")
+        stop(ctx, tx, run, caller.actor, cancelled)
     return get(ctx, caller, tenant_name, run_id)
 
 
@@ -70,28 +63,27 @@ def resume(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Recor
         if run.status not in OPEN:
             raise _over(run)
         if run.paused_at:
-            refresh_hold(ctx, tx, runs.update(tx, run.id, paused_at=None, wake_at=ctx.now()))
+            lifecycle.resume(ctx, tx, run)
             audit_log.record(ctx, tx, run.tenant_id, caller.actor, "run.resumed", {}, run.id)
-    scheduler.follow_up(ctx)
     return get(ctx, caller, tenant_name, run_id)
 
 
 def restrict(
     ctx: Context, caller: Caller, tenant_name: str, run_id: str, more: Restriction
 ) -> Restriction:
-    """Returns all that is now withdrawn, once no later request can use any of it."""
+    """Returns all the run's restrictions, after the gateway has begun to enforce them."""
     with _changing(ctx, caller, tenant_name, run_id) as (tx, run):
         if run.status not in OPEN:
             raise _over(run)
         result = narrowed(tasks.spec_of(tx, run), run.restrictions, more)
-        runs.update(tx, run.id, restrictions=run.restrictions | result)
+        lifecycle.restrict(tx, run, result)
         audit_log.record(ctx, tx, run.tenant_id, caller.actor, "run.restricted", more, run.id)
     time.sleep(FRESHNESS)
     return result
 
 
 def hold(ctx: Context, attempt: Attempt, why: str) -> None:
-    """Pause a run on the strength of its own `alarms`, and tell its owner."""
+    """Pause a run because one of its task's `alarms` went off, and notify its owner."""
     with ctx.db.write(attempt.tenant_id) as tx:
         run = runs.fence(tx, attempt)
         if run.paused_at is None:
@@ -112,13 +104,13 @@ def hold(ctx: Context, attempt: Attempt, why: str) -> None:
 
 
 def stop(ctx: Context, tx: Transaction, run: Run, actor: str, outcome: Outcome) -> Run:
-    """End a waiting run here and now, or tell an active one to end. Then `slots.follow_up`."""
+    """Close a queued run at once, or ask an active one to stop."""
     if run.status not in OPEN or run.stop:
         return run
     audit_log.record(
         ctx, tx, run.tenant_id, actor, "run.stopped", {"reason": outcome.reason}, run.id
     )
-    run = runs.update(tx, run.id, stop=outcome, wake_at=ctx.now())
+    run = lifecycle.request_stop(ctx, tx, run, outcome)
     return close(ctx, tx, run, outcome) if run.status is Status.QUEUED else run
 
 
@@ -129,48 +121,29 @@ def stop_runs(
         stop(ctx, tx, run, actor, outcome)
 
 
-def stop_all(ctx: Context, tenant: Tenant, actor: str, message: str) -> None:
-    with ctx.db.write(tenant.id) as tx:
-        stop_runs(ctx, tx, tenant.id, actor, Outcome(Status.CANCELLED, Reason.REVOKED, message))
-    scheduler.follow_up(ctx)
-
-
 def end_long_pauses(ctx: Context) -> None:
+    """Periodic: stop each run that has been paused for longer than its `gate_timeout`."""
     with ctx.db.read() as tx:
-        paused = runs.where(tx, _column.status == Status.PAUSED)
-        limits = [tasks.spec_of(tx, run).gate_timeout for run in paused]
-    for seen, limit in zip(paused, limits, strict=True):
-        if seen.paused_at and seen.paused_at + limit <= ctx.now():
-            message = f"Nobody resumed it within the `gate_timeout` of {format_duration(limit)}."
-            with ctx.db.write(seen.tenant_id) as tx:
-                if (run := runs.get(tx, seen.id)).paused_at == seen.paused_at:
-                    stop(
-                        ctx,
-                        tx,
-                        run,
-                        audit_log.SYSTEM,
-                        Outcome(Status.FAILED, Reason.GATE_DENIED, message),
-                    )
+        paused = runs.matching(tx, status=Status.PAUSED)
+    for seen in paused:
+        with isolated(run_id=seen.id):
+            _stop_if_overdue(ctx, seen)
 
 
-def refresh_hold(ctx: Context, tx: Transaction, run: Run) -> None:
-    """Derive an active run's status from its pause and its gates, and stop or start its clock."""
-    waits = gates.matching(tx, run_id=run.id, decision=None)
-    status = Status.PAUSED if run.paused_at else Status.WAITING if waits else Status.RUNNING
-    runs.update(tx, run.id, status=status)
-    now, row = ctx.now(), attempts.get(tx, run.current)
-    if status is not Status.RUNNING:
-        attempts.update(tx, run.current, held_since=row.held_since or now)
-    elif row.held_since:
-        # Only what falls within the job's own time is taken off it.
-        began, end = max(row.held_since, row.started_at or now), row.ended_at or now
-        held_ms = row.held_ms + max(0, milliseconds(end - began))
-        attempts.update(tx, run.current, held_since=None, held_ms=held_ms)
+def _stop_if_overdue(ctx: Context, seen: Run) -> None:
+    with ctx.db.read() as tx:
+        limit = tasks.spec_of(tx, seen).gate_timeout
+    if seen.paused_at and seen.paused_at + limit <= ctx.now():
+        message = f"Nobody resumed it within the `gate_timeout` of {format_duration(limit)}."
+        expired = Outcome(Status.FAILED, Reason.GATE_DENIED, message)
+        with ctx.db.write(seen.tenant_id) as tx:
+            if (run := runs.get(tx, seen.id)).paused_at == seen.paused_at:
+                stop(ctx, tx, run, audit_log.SYSTEM, expired)
 
 
 def _pause(ctx: Context, tx: Transaction, run: Run, actor: str, detail: dict[str, str]) -> None:
     if run.paused_at is None:
-        refresh_hold(ctx, tx, runs.update(tx, run.id, paused_at=ctx.now()))
+        lifecycle.pause(ctx, tx, run)
         audit_log.record(ctx, tx, run.tenant_id, actor, "run.paused", detail, run.id)
 
 

@@ -18,14 +18,14 @@ from midwatch.records.gates import Gate
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.audit import audit_log
+from midwatch.service.background import isolated
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import scheduler
-from midwatch.service.runs.control import refresh_hold
+from midwatch.service.runs import lifecycle
 
 _POLICY = "policy"
-_LONGEST_DETAIL = 4000
-_MAX_PER_ATTEMPT = 200  # Beyond this all are denied unseen, so a job cannot fill disk or inbox.
+_MAX_DETAIL = 4000
+_MAX_PER_ATTEMPT = 200  # Further gates are not stored or asked, so a job cannot flood anyone.
 _POLL_SECONDS = 0.25
 
 
@@ -56,7 +56,7 @@ def ask(
         )
         if policy != "ask":
             return _decide(ctx, tx, gate, _POLICY, allow=policy == "allow")
-        refresh_hold(ctx, tx, run)
+        lifecycle.update_hold(ctx, tx, run)
         audit_log.record(
             ctx, tx, run.tenant_id, audit_log.SYSTEM, "gate.asked", _about(gate), run.id
         )
@@ -82,7 +82,7 @@ def pass_gate(ctx: Context, attempt: Attempt, kind: str, detail: str) -> bool:
             (gate,) = gates.matching(tx, id=gate.id)
     if kind == "install" or gate.decision != "allow":
         return gate.decision == "allow"
-    # A person allowed one request. Of several alike that waited here, the others ask anew.
+    # A person allowed one request. Identical ones that waited at this gate each ask again.
     with ctx.db.write(attempt.tenant_id) as tx:
         if gates.matching(tx, id=gate.id, key=key):
             gates.update(tx, gate.id, key=None)
@@ -122,13 +122,11 @@ def decide(
             raise Conflict(
                 f"Gate {gate.id} is closed, as {why}; `midwatch gates` lists the open ones."
             )
-        view = _view(tx, gate)
-    scheduler.follow_up(ctx)
-    return view
+        return _view(tx, gate)
 
 
 def remind_and_expire(ctx: Context) -> None:
-    """Halfway through a wait, tell every channel once. At its end, deny."""
+    """Periodic: remind every channel halfway through a gate's timeout, and deny at its end."""
     with ctx.db.read() as tx:
         unanswered = gates.matching(tx, decision=None)
     now = ctx.now()
@@ -136,7 +134,7 @@ def remind_and_expire(ctx: Context) -> None:
         halfway = seen.asked_at + (seen.expires_at - seen.asked_at) / 2
         if now < (seen.expires_at if seen.reminded else halfway):
             continue
-        with ctx.db.write(seen.tenant_id) as tx:
+        with isolated(run_id=seen.run_id), ctx.db.write(seen.tenant_id) as tx:
             for gate in gates.matching(tx, id=seen.id, decision=None):
                 if now >= gate.expires_at:
                     _decide(ctx, tx, gate, "gate_timeout", allow=False)
@@ -148,9 +146,9 @@ def remind_and_expire(ctx: Context) -> None:
 def _decide(ctx: Context, tx: Transaction, gate: Gate, actor: str, *, allow: bool) -> Gate:
     gate = gates.update(tx, gate.id, decision="allow" if allow else "deny", decided_by=actor)
     run = runs.get(tx, gate.run_id)
-    refresh_hold(ctx, tx, run)
-    if gate.kind == "bulk_delete" and actor != _POLICY:  # Here it is the workflow that waits.
-        runs.update(tx, run.id, wake_at=ctx.now())
+    lifecycle.update_hold(ctx, tx, run)
+    if gate.kind == "bulk_delete" and actor != _POLICY:  # The workflow waits at this gate.
+        lifecycle.wake(ctx, tx, run)
     kind = "gate.allowed" if allow else "gate.denied"
     audit_log.record(ctx, tx, gate.tenant_id, actor, kind, _about(gate), run.id)
     return gate
@@ -174,8 +172,8 @@ def _notify(ctx: Context, tx: Transaction, run: Run, gate: Gate, *, reminder: bo
 
 
 def _shown(detail: str) -> str:
-    cut = len(detail) - _LONGEST_DETAIL
-    return visible(detail[:_LONGEST_DETAIL]) + (f" [and {cut} more characters]" if cut > 0 else "")
+    cut = len(detail) - _MAX_DETAIL
+    return visible(detail[:_MAX_DETAIL]) + (f" [and {cut} more characters]" if cut > 0 else "")
 
 
 def _about(gate: Gate) -> dict[str, str]:

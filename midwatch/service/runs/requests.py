@@ -1,8 +1,7 @@
-"""Runs as users meet them: asking for one, and reading its record."""
+"""Starting a run through the API, and reading runs' records."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict, Invalid
@@ -16,12 +15,8 @@ from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.context import Context
-from midwatch.service.runs.workflow_outbox import launch
-from midwatch.service.schedules.schedule_state import spec_in_force
-
-__all__ = ["enqueue", "get", "launch", "listing", "record", "start"]
-
-_LAUNCH_PATIENCE = timedelta(seconds=5)  # After this, the reaper starts the workflow instead.
+from midwatch.service.runs import lifecycle
+from midwatch.service.runs.lifecycle import NewRun
 
 
 def start(
@@ -44,44 +39,18 @@ def start(
         if at and at < arrived - timedelta(minutes=1):
             raise Invalid(f"{format_time(at)} is in the past; give a later time, or none for now.")
         task = tasks.named(tx, tenant.id, task_name)
-        check_params(spec_in_force(tx, task), params)
-        run = enqueue(
-            ctx, tx, tenant.id, task.name, Trigger.API, caller.actor,
-            params=dict(params), request_key=key, scheduled_for=at, queued_at=arrived,
-        )  # fmt: skip
-    launch(ctx, run)
-    return _record(run, tenant.name)
-
-
-def enqueue(
-    ctx: Context,
-    tx: Transaction,
-    tenant_id: str,
-    task: str,
-    trigger: Trigger,
-    actor: str,
-    **columns: Any,
-) -> Run:
-    """Write a new run's row. `launch` it after the commit; if that is lost, the reaper does."""
-    run_id, now, known = runs.new_id(), ctx.now(), tasks.named(tx, tenant_id, task)
-    defaults = {
-        "workflow_id": f"{tenants.get(tx, tenant_id).name}:{task}:{run_id}",
-        "queued_at": now,
-        "wake_at": now + _LAUNCH_PATIENCE,
-    }
-    return runs.insert(
-        tx,
-        id=run_id,
-        tenant_id=tenant_id,
-        task=task,
-        workspace=spec_in_force(tx, known).workspace,
-        digest=known.approved_digest,
-        pending_digest=known.pending_digest,
-        trigger=trigger,
-        actor=actor,
-        status=Status.QUEUED,
-        **defaults | columns,
-    )
+        check_params(tasks.spec_in_force(tx, task), params)
+        new = NewRun(
+            tenant.id,
+            task.name,
+            Trigger.API,
+            caller.actor,
+            params=dict(params),
+            request_key=key,
+            scheduled_for=at,
+            queued_at=arrived,
+        )
+        return _record(lifecycle.enqueue(ctx, tx, new), tenant.name)
 
 
 def get(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
@@ -103,20 +72,12 @@ def listing(
 ) -> Page[Record]:
     """Newest first."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
-    column = runs.runs.c
-    conditions = [column.tenant_id == tenant.id]
-    if task is not None:
-        conditions.append(column.task == check_name("task", task))
-    if status is not None:
-        conditions.append(column.status == status)
-    if since is not None:
-        conditions.append(column.queued_at >= since)
+    task = None if task is None else check_name("task", task)
     with ctx.db.read() as tx:
-        if after is not None:
-            last = runs.named(tx, tenant.id, after)
-            conditions.append(column.queued_at <= last.queued_at)
-            conditions.append((column.queued_at < last.queued_at) | (column.id < last.id))
-        found = runs.where(tx, *conditions, limit=limit + 1, newest_first=True)
+        last = None if after is None else runs.named(tx, tenant.id, after)
+        found = runs.page(
+            tx, tenant.id, task=task, status=status, since=since, after=last, limit=limit + 1
+        )
     return page_of([_record(run, tenant.name) for run in found], limit, lambda run: run["id"])
 
 
@@ -125,7 +86,7 @@ def record(tx: Transaction, run: Run) -> Record:
 
 
 def _repeated(first: Run, task: str, params: Mapping[str, str], tenant: Tenant) -> Record:
-    # One-off tasks are named anew for each request.
+    # A one-off task gets a new name with each request.
     same_task = first.task == task or all(n.startswith(ONE_OFF_PREFIX) for n in (first.task, task))
     if not same_task or first.params != params:
         raise Conflict(

@@ -1,11 +1,11 @@
-"""What a ring of a task's alarm means."""
+"""Decides whether a workflow that a Temporal Schedule started stands for a due time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal
 
 from midwatch.model import notifications as wording
-from midwatch.model.access import Tenant
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.schedules.temporal_spec import is_spare
@@ -15,30 +15,35 @@ from midwatch.records.tasks import Task
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
+from midwatch.service.runs import lifecycle
 from midwatch.service.runs.finalize import close
-from midwatch.service.schedules.schedule_state import spec_in_force
+from midwatch.service.runs.lifecycle import NewRun
 
-Ring = Literal["due", "manual", "ignore"]
+Cause = Literal["due", "manual", "ignore"]
 
 
-def ring(
-    ctx: Context, tx: Transaction, tenant: Tenant, task: Task, nominal: datetime, now: datetime
-) -> Ring:
-    """Judge a workflow that the task's alarm started for the time `nominal`.
+def classify(ctx: Context, tx: Transaction, task: Task, nominal: datetime) -> Cause:
+    """Why the task's Temporal Schedule fired for the time `nominal`.
 
-    Rings pile up while no worker runs. Those that come too late are recorded as missed here.
+    Such workflows pile up while no worker runs. Those that are too late are recorded as missed.
     """
     if nominal.second or nominal.microsecond:
         return "manual"
-    if has_record(tx, tenant.id, task.name, nominal):
-        return "due"
+    if has_record(tx, task.tenant_id, task.name, nominal):
+        return "ignore"
     due_by = _due_by(tx, task, nominal)
     if due_by is None:
         return "manual" if _was_triggered(tx, task, nominal) else "ignore"
-    if due_by.is_missed(nominal, now, spec_in_force(tx, task).catch_up):
-        record_missed(ctx, tx, tenant.id, task.name, due_by, [nominal])
+    if due_by.is_missed(nominal, ctx.now(), tasks.spec_in_force(tx, task).catch_up):
+        record_missed(ctx, tx, task.tenant_id, task.name, due_by, [nominal])
         return "ignore"
     return "due"
+
+
+def run_for(tenant_id: str, task: str, due: datetime) -> NewRun:
+    return NewRun(
+        tenant_id, task, Trigger.SCHEDULE, audit_log.SYSTEM, due_at=due, scheduled_for=due
+    )
 
 
 def has_record(tx: Transaction, tenant_id: str, task: str, due: datetime) -> bool:
@@ -53,23 +58,8 @@ def record_missed(
     schedule: Schedule,
     times: Sequence[datetime],
 ) -> None:
-    known = tasks.find(tx, tenant_id, task)  # It may have been removed since.
-    workspace = spec_in_force(tx, known).workspace if known else ""
     for due in times:
-        run = runs.insert(
-            tx,
-            tenant_id=tenant_id,
-            task=task,
-            workspace=workspace,
-            digest=known and known.approved_digest,
-            pending_digest=known and known.pending_digest,
-            trigger=Trigger.SCHEDULE,
-            actor=audit_log.SYSTEM,
-            due_at=due,
-            scheduled_for=due,
-            queued_at=due,
-            status=Status.QUEUED,
-        )
+        run = lifecycle.create(ctx, tx, replace(run_for(tenant_id, task, due), queued_at=due))
         why = wording.why_missed(schedule.local(due))
         run = close(ctx, tx, run, Outcome(Status.SKIPPED, Reason.MISSED, why))
     if times:
@@ -87,18 +77,18 @@ def record_missed(
 
 
 def _due_by(tx: Transaction, task: Task, nominal: datetime) -> Schedule | None:
-    for span in schedules.windows_of(tx, task.tenant_id, task.name):
-        if span.covers(nominal) and span.schedule.is_due(nominal):
-            return span.schedule
-    # No span knows yet of a resume in Temporal's UI; that the alarm rang is the proof.
+    for window in schedules.windows_of(tx, task.tenant_id, task.name):
+        if window.covers(nominal) and window.schedule.is_due(nominal):
+            return window.schedule
+    # After a resume in Temporal's UI there is no window yet, but the firing proves the resume.
     schedule = _set_to(tx, task, nominal)
     return schedule if schedule and schedule.is_due(nominal) else None
 
 
 def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
-    """A trigger on the full minute looks like any ring, but for the alarm's not being set to it.
+    """A manual trigger on the full minute differs only in that the schedule has no such time.
 
-    Temporal tells only its second, and the alarm may have been set within that, too late to ring.
+    Temporal reports whole seconds, and the schedule may have been set later in that same second.
     """
     schedule = _set_to(tx, task, nominal + timedelta(seconds=1))
     return schedule is not None and (schedule.is_due(nominal) or not is_spare(schedule, nominal))
@@ -106,5 +96,5 @@ def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
 
 def _set_to(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:
     """The schedule that Temporal had at that moment, if it is known."""
-    alarm = schedules.state(tx, task.tenant_id, task.name)
-    return alarm.schedule if alarm and alarm.set_at and alarm.set_at < moment else None
+    state = schedules.state(tx, task.tenant_id, task.name)
+    return state.schedule if state and state.set_at and state.set_at < moment else None

@@ -13,15 +13,15 @@ from midwatch.service.runs.ownership import Workflow, owned_run
 _CALLER = Caller(control.TEMPORAL_ACTOR, Role.OPERATOR)
 
 
-def handle_update(ctx: Context, workflow: Workflow, order: ControlCommand) -> object:
-    run = owned_run(ctx, order.run_id, workflow)
+def handle_update(ctx: Context, workflow: Workflow, command: ControlCommand) -> object:
+    run = owned_run(ctx, command.run_id, workflow)
     with ctx.db.read() as tx:
         tenant = tenants.get(tx, run.tenant_id).name
         waiting = [gate.id for gate in gate_rows.matching(tx, run_id=run.id, decision=None)]
-    if order.verb == "restrict":
-        return control.restrict(ctx, _CALLER, tenant, run.id, parse_restriction(order.argument))
-    if order.verb == "decide":
-        gate, allow = parse_decision(order.argument)
+    if command.verb == "restrict":
+        return control.restrict(ctx, _CALLER, tenant, run.id, parse_restriction(command.argument))
+    if command.verb == "decide":
+        gate, allow = parse_decision(command.argument)
         if gate is None and len(waiting) == 1:
             gate = waiting[0]
         if gate not in waiting:
@@ -30,4 +30,4 @@ def handle_update(ctx: Context, workflow: Workflow, order: ControlCommand) -> ob
             )
         return gates.decide(ctx, _CALLER, tenant, gate, allow=allow)
     verbs = {"cancel": control.cancel, "pause": control.pause, "resume": control.resume}
-    return {"status": verbs[order.verb](ctx, _CALLER, tenant, run.id)["status"]}
+    return {"status": verbs[command.verb](ctx, _CALLER, tenant, run.id)["status"]}

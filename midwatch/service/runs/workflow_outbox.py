@@ -1,77 +1,63 @@
-"""Telling Temporal what SQL has decided: starting a run's workflow, or waking it.
-
-The transaction that decides also sets the run's `wake_at`, which is cleared once Temporal has been
-told. So a crash in between only delays the word until the reaper's next pass.
-"""
+"""Starts and signals workflows. A run's `wake_at` is the outbox: it stays set until one is sent."""
 
 import threading
 from contextlib import suppress
 from datetime import datetime
 
-import sqlalchemy as sa
-import structlog
 from temporalio.client import Client
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from midwatch.model.errors import NotFound, Unavailable
 from midwatch.model.runs.run import OPEN
 from midwatch.model.runs.temporal_names import TASK_QUEUE, WAKE, WORKFLOW
 from midwatch.records import runs, tenants
 from midwatch.records.runs import Run
+from midwatch.service.background import isolated
 from midwatch.service.context import Context
 from midwatch.service.temporal_client import search_attributes
 
-_log = structlog.get_logger()
-
 _BATCH = 500
-# Every thread that frees a slot or asks for one comes here, and each word needs only one of them.
-_senders: dict[tuple[str, datetime | None], int] = {}
+_TIMEOUT_SECONDS = 10
+# The thread that is sending each signal, so that no other in this process sends it again.
+_senders: dict[tuple[str, datetime], int] = {}
 
 
-def launch(ctx: Context, run: Run) -> None:
-    """Start the workflow of a run that `enqueue` wrote. Its `admit` clears `wake_at`."""
+def start(ctx: Context, run_id: str) -> None:
+    """Start a new run's workflow. Its `admit` clears `wake_at`, which saves a write here."""
     with ctx.db.read() as tx:
+        run = runs.get(tx, run_id)
         tenant = tenants.get(tx, run.tenant_id).name
-    try:
-        ctx.temporal.call(lambda client: _start(client, tenant, run), timeout=10)
-    except (Unavailable, RPCError) as error:
-        _log.warning("launch left to the reaper", run_id=run.id, error=str(error))
+    ctx.temporal.call(lambda client: _start(client, tenant, run), _TIMEOUT_SECONDS)
 
 
-def send_owed(ctx: Context, *only: sa.ColumnElement[bool]) -> None:
-    with ctx.db.read() as tx:
-        owed = runs.where(tx, runs.runs.c.wake_at <= ctx.now(), *only, limit=_BATCH)
-    for run in owed:
-        word, me = (run.id, run.wake_at), threading.get_ident()
-        if _senders.setdefault(word, me) != me:
-            continue
-        try:
-            _send(ctx, run.id)
-        except (RPCError, NotFound) as error:  # One run's trouble must not hold up the others.
-            _log.warning("Temporal refused word of a run", run_id=run.id, error=str(error))
-        except Unavailable as error:
-            _log.warning("signals left to the reaper", error=str(error))
-            return
-        finally:
-            del _senders[word]
-
-
-def _send(ctx: Context, run_id: str) -> None:
+def send(ctx: Context, run_id: str) -> None:
+    """Signal the run's workflow, or start it if it has not arrived yet."""
     with ctx.db.read() as tx:
         run = runs.find(tx, id=run_id)
     if run is None or run.wake_at is None:
-        return  # Removed with its tenant, or sent, while the runs before it were.
-    if run.workflow_run_id is not None:
-        ctx.temporal.call(lambda client: _wake(client, run), timeout=10)
-    elif run.status in OPEN:
-        with ctx.db.read() as tx:
-            tenant = tenants.get(tx, run.tenant_id).name
-        ctx.temporal.call(lambda client: _start(client, tenant, run), timeout=10)
-    with ctx.db.write(run.tenant_id) as tx:
-        unchanged = (runs.runs.c.id == run.id, runs.runs.c.wake_at == run.wake_at)
-        tx.execute(sa.update(runs.runs).where(*unchanged).values(wake_at=None))
+        return  # The run was deleted, or another thread already signalled it.
+    signal, me = (run.id, run.wake_at), threading.get_ident()
+    if _senders.setdefault(signal, me) != me:
+        return
+    try:
+        with isolated(run_id=run.id):
+            if run.workflow_run_id is not None:
+                ctx.temporal.call(lambda client: _wake(client, run), _TIMEOUT_SECONDS)
+            elif run.status in OPEN:
+                start(ctx, run.id)
+            with ctx.db.write(run.tenant_id) as tx:
+                runs.clear_wake(tx, run)
+    finally:
+        del _senders[signal]
+
+
+def send_pending(ctx: Context) -> None:
+    """Periodic: send what a crash or an outage left unsent."""
+    with ctx.db.read() as tx:
+        pending = runs.due_to_wake(tx, ctx.now(), _BATCH)
+    for run_id in pending:
+        send(ctx, run_id)
 
 
 async def _start(client: Client, tenant: str, run: Run) -> None:
@@ -88,7 +74,7 @@ async def _start(client: Client, tenant: str, run: Run) -> None:
 
 
 async def _wake(client: Client, run: Run) -> None:
-    # To the newest execution, not the bound one: one that was reset must learn that it is fenced.
+    # Signal the newest execution, not the bound one, so that a reset one learns that it is fenced.
     try:
         await client.get_workflow_handle(run.workflow_id or run.id).signal(WAKE)
     except RPCError as error:

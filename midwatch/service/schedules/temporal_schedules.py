@@ -1,4 +1,4 @@
-"""Alarms as Temporal Schedules: setting, reading and deleting them."""
+"""Creating, updating, reading and deleting Temporal Schedules."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -28,25 +28,25 @@ async def put(
     now: datetime,
     *,
     paused: bool,
-    overrule: bool,
+    override: bool,
 ) -> bool:
-    """Create or update the alarm, and say whether it is paused.
+    """Create or update the schedule, and say whether it is paused.
 
-    One that exists stays as paused as it is, unless `overrule`.
+    One that exists keeps its paused state, unless `override`.
     """
-    # A new alarm overrules, so the usual one is created without a look first.
-    standing = None if overrule else await describe(client, schedule_id(tenant, task))
-    if standing:
-        paused = standing.schedule.state.paused
+    # A new schedule has `override` set, so it is created without a `describe` first.
+    existing = None if override else await describe(client, schedule_id(tenant, task))
+    if existing:
+        paused = existing.schedule.state.paused
     wanted = temporal.Schedule(
         action=_action(tenant, task),
         spec=spec_of(temporal_spec_for(schedule, now)),
-        # Admission applies `overlap`, and the sweep `catch_up`: both leave records, as Temporal
-        # would not.
+        # Admission applies `overlap`, and a periodic job applies `catch_up`. Both record a
+        # run, which Temporal's own policies would not.
         policy=temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.ALLOW_ALL, PUNCTUAL),
         state=temporal.ScheduleState(f"{schedule.in_words} ({schedule.timezone})", paused),
     )
-    if standing is None:
+    if existing is None:
         try:
             await client.create_schedule(schedule_id(tenant, task), wanted)
             return paused
@@ -75,7 +75,7 @@ async def delete(client: temporal.Client, name: str) -> None:
 
 
 async def listed(client: temporal.Client) -> dict[str, bool]:
-    """Whether each alarm is paused, by id. Temporal's list runs a little behind the truth."""
+    """Whether each schedule is paused, by id. Temporal's list is eventually consistent."""
     return {
         entry.id: bool(entry.schedule and entry.schedule.state.paused)
         async for entry in await client.list_schedules()
@@ -83,9 +83,9 @@ async def listed(client: temporal.Client) -> dict[str, bool]:
     }
 
 
-def spec_of(alarm: TemporalSpec) -> temporal.ScheduleSpec:
+def spec_of(spec: TemporalSpec) -> temporal.ScheduleSpec:
     return temporal.ScheduleSpec(
-        time_zone_name=alarm.timezone,
+        time_zone_name=spec.timezone,
         calendars=[
             temporal.ScheduleCalendarSpec(
                 minute=_ranges(calendar.minutes),
@@ -94,11 +94,11 @@ def spec_of(alarm: TemporalSpec) -> temporal.ScheduleSpec:
                 month=_ranges(calendar.months),
                 day_of_week=_ranges(calendar.weekdays),
             )
-            for calendar in alarm.calendars
+            for calendar in spec.calendars
         ],
         # A calendar cannot name a time that the local clock skips or repeats. An interval counts
         # from the epoch, so one that is as long as the time since then names that instant.
-        intervals=[temporal.ScheduleIntervalSpec(time - _EPOCH) for time in alarm.instants],
+        intervals=[temporal.ScheduleIntervalSpec(time - _EPOCH) for time in spec.instants],
     )
 
 

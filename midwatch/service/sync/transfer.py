@@ -1,27 +1,21 @@
-"""A run's files: into its sandbox, out of it, and into the workspace. Each step can be repeated."""
+"""Copying a run's files into its sandbox and out of it. Both steps are safe to repeat."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from midwatch.model.files import guardrails, paths
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.guest_changes import Rejections, Vetting
-from midwatch.model.files.ignore import IGNORE_FILE
 from midwatch.model.files.merge import (
-    ChangeCounts,
     describe_conflicts,
     is_bulk_delete,
-    merge,
     only_removes,
     verb,
 )
 from midwatch.model.files.scope import Scope, is_protected
-from midwatch.model.files.tree import EMPTY, Change, Node, diff, find, is_folder, same_content, walk
-from midwatch.model.files.tree_editor import TreeEditor
-from midwatch.model.runs.run import Attempt, RunFiles, no_files
-from midwatch.records import runs, snapshots, versions
+from midwatch.model.files.tree import EMPTY, Change, Node, diff, is_folder, walk
+from midwatch.model.runs.run import Attempt
+from midwatch.records import runs, snapshots, tasks, versions
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.records.snapshots import Snapshot
@@ -29,17 +23,9 @@ from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import Unsupported
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
-from midwatch.service.sync.checkout import Checkout, author_of, spec_of
-from midwatch.service.sync.live import live
-from midwatch.service.workspaces.commit import HeadUpdate, advance
+from midwatch.service.sync.checkout import Checkout, author_of
+from midwatch.service.sync.results import MAX_NAMED, shortened
 from midwatch.service.workspaces.store import Store
-
-__all__ = ["Changes", "Committed", "commit", "live", "sync_in", "sync_out"]
-
-T = TypeVar("T")
-
-_MAX_NAMED = 50  # Warnings of one kind in a record, and paths in an audit entry.
-_MAX_CONFLICTS = 300  # The record travels in one Temporal payload.
 
 
 @dataclass(frozen=True)
@@ -48,17 +34,10 @@ class Changes:
     bulk_delete: bool
 
 
-@dataclass(frozen=True)
-class Committed:
-    version: int | None
-    files: RunFiles
-    warnings: list[str]
-
-
 def sync_in(ctx: Context, attempt: Attempt, sandbox: Files) -> None:
     with ctx.db.write(attempt.tenant_id) as tx:
         run = runs.fence(tx, attempt)
-        spec = spec_of(tx, run)
+        spec = tasks.spec_of(tx, run)
         snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number) or _begin(tx, run)
     store, scope = Store(ctx, run.tenant_id), Scope(spec)
     seen = [
@@ -77,7 +56,7 @@ def sync_in(ctx: Context, attempt: Attempt, sandbox: Files) -> None:
 
 
 def sync_out(ctx: Context, attempt: Attempt, sandbox: Files) -> Changes:
-    """Store what the job left. The workspace stays as it is until `commit`."""
+    """Store what the job left. The workspace stays as it is until the run settles."""
     checkout = Checkout.of(ctx, attempt)
     snapshot = checkout.snapshot
     if snapshot.result is None:
@@ -90,43 +69,8 @@ def sync_out(ctx: Context, attempt: Attempt, sandbox: Files) -> Changes:
     return Changes(snapshot.deleted, is_bulk_delete(snapshot.deleted, snapshot.given.files))
 
 
-def commit(
-    ctx: Context, run: Run, *, keep: bool, finish: Callable[[Transaction, Committed], T]
-) -> T:
-    """Merge the run's snapshot if it is to be kept. If `finish` raises, the head does not move."""
-    with ctx.db.read() as tx:
-        snapshot = snapshots.find(tx, run_id=run.id, attempt=run.attempt)
-    if snapshot is None:
-        with ctx.db.write(run.tenant_id) as tx:
-            return finish(tx, Committed(_last_version(tx, run), no_files(), []))
-    with Store(ctx, run.tenant_id) as store:
-        final = (keep and snapshot.accepted) or _without_scratch(store, snapshot)
-        changes = list(diff(store.trees, snapshot.synced, final))
-        is_live = snapshot.given != snapshot.synced
-        counts = ChangeCounts.of(
-            diff(store.trees, snapshot.given, final) if is_live else changes
-        ).counts
-        of_rules = _ignore_warnings(store, snapshot.given, final)
-
-        def conclude(tx: Transaction, step: HeadUpdate) -> T:
-            conflicts = snapshot.conflicts | describe_conflicts(step.merged.conflicts)
-            named = sorted(conflicts)[:_MAX_CONFLICTS]
-            files: RunFiles = {
-                "added": counts["added"],
-                "changed": counts["changed"],
-                "deleted": counts["deleted"],
-                "conflicts": named,
-                "rejected": snapshot.rejected,
-            }
-            warnings = _first([conflicts[path] for path in sorted(conflicts)], "conflicts")
-            warnings += of_rules + snapshot.warnings
-            return finish(tx, Committed(_last_version(tx, run), files, warnings))
-
-        return advance(store, run.workspace, author_of(run.id), lambda _: changes, conclude)
-
-
 def _begin(tx: Transaction, run: Run) -> Snapshot:
-    """In one transaction with the look-up, so that no prune can take the version in between."""
+    """Shares a transaction with the look-up, so that no prune can remove the version in between."""
     workspace = {"tenant_id": run.tenant_id, "workspace": run.workspace}
     chosen = run.base_version and versions.newest(tx, **workspace, number=run.base_version)
     start = chosen or versions.head(tx, **workspace)
@@ -156,7 +100,7 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
     flags, accepted = checkout.flags(result), result
     if flags and checkout.spec.guardrails.files == "enforce":
         accepted = _without(checkout, result, flags, vetting.rejections)
-    warnings += _first([str(flag) for flag in flags], "flagged files")
+    warnings += shortened([str(flag) for flag in flags], "flagged files")
     return replace(
         snapshot,
         result=result,
@@ -171,7 +115,7 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
 def _without(
     checkout: Checkout, result: Node, flags: list[guardrails.Flag], rejections: Rejections
 ) -> Node:
-    """The result without the flagged files, but for those that live sync has committed already."""
+    """The result without the flagged files, except those that live sync has committed already."""
     changes = list(diff(checkout.store.trees, checkout.snapshot.synced, result))
     held = guardrails.held_back(flags, changes)
     for path, reason in held.items():
@@ -181,30 +125,6 @@ def _without(
     return checkout.apply(result, [Change(path, new, old) for path, old, new in undone])[0]
 
 
-def _without_scratch(store: Store, snapshot: Snapshot) -> Node:
-    """What live sync committed, less the files that the job itself made and then removed."""
-    if snapshot.result is None or snapshot.synced == snapshot.given:
-        return snapshot.synced
-    left = TreeEditor(store.trees, snapshot.result)
-    scratch = [
-        Change(path, made, None)
-        for path, before, made in diff(store.trees, snapshot.given, snapshot.synced)
-        if not before and not left.get(path)
-    ]
-    draft = TreeEditor(store.trees, snapshot.synced)
-    return draft.save() if merge(draft, scratch, snapshot.run_id).tally.any else snapshot.synced
-
-
-def _ignore_warnings(store: Store, given: Node, final: Node) -> list[str]:
-    before, after = (find(store.trees, root, IGNORE_FILE) for root in (given, final))
-    if same_content(before, after):
-        return []
-    return [
-        "The job changed .midwatchignore, which decides what later runs and pushes leave out; "
-        "check it with `midwatch files log .midwatchignore`."
-    ]
-
-
 def _lost(changes: list[Change]) -> int:
     """How many files these changes delete. One that only moved is not among them."""
     gone = Counter(c.before.sha256 for c in changes if c.before and verb(c) == "deleted")
@@ -212,22 +132,12 @@ def _lost(changes: list[Change]) -> int:
     return (gone - new).total()
 
 
-def _first(warnings: list[str], what: str) -> list[str]:
-    more = len(warnings) - _MAX_NAMED
-    return warnings[:_MAX_NAMED] + [f"There are {more} more {what}."] * (more > 0)
-
-
-def _last_version(tx: Transaction, run: Run) -> int | None:
-    made = versions.newest(tx, run_id=run.id)
-    return made.number if made else None
-
-
 def _audit_rejections(ctx: Context, tx: Transaction, snapshot: Snapshot) -> None:
     if snapshot.rejected:
         detail = {
             "workspace": snapshot.workspace,
             "count": len(snapshot.rejected),
-            "paths": [f"{r['reason']} {r['path'][:200]}" for r in snapshot.rejected[:_MAX_NAMED]],
+            "paths": [f"{r['reason']} {r['path'][:200]}" for r in snapshot.rejected[:MAX_NAMED]],
         }
         actor = author_of(snapshot.run_id).actor
         audit_log.record(

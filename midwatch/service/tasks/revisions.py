@@ -1,6 +1,6 @@
 """Applying, approving and removing tasks."""
 
-import secrets as random
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from midwatch.service.audit import audit_log
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import control, scheduler
+from midwatch.service.runs import control, lifecycle
 from midwatch.service.schedules import schedule_state
 from midwatch.service.secrets import secret_store
 from midwatch.service.workspaces import skills
@@ -43,14 +43,13 @@ def apply(
     tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
     for name, draft in drafts.items():
         if check_name("task", name).startswith(ONE_OFF_PREFIX):
-            raise Invalid(f"Names like {name} are kept for one-off runs; choose another.")
+            raise Invalid(f"Names like {name} are reserved for one-off runs; choose another.")
         _check(ctx, tenant, name, draft)
     revisions = {name: _store(ctx, tenant, draft) for name, draft in drafts.items()}
     with ctx.db.write(tenant.id) as tx:
         for name, revision in revisions.items():
             _put(ctx, tx, tenant, caller, name, revision, one_off=False)
         _check_links(tx, tenant, [name for name in drafts if drafts[name].spec.after])
-    schedule_state.reconcile(ctx, tenant.id)
     with ctx.db.read() as tx:
         return [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
 
@@ -64,9 +63,9 @@ def apply_one_off(
         raise Invalid("A one-off task has no `schedule` or `after`; put it in a task file.")
     _check(ctx, tenant, "one-off", TaskDraft(spec))
     revision = _store(ctx, tenant, TaskDraft(spec))
-    # Named by digest, it can be reviewed and then asked for again. An approval on the spot gets a
-    # name of its own, so that no other request can spend it.
-    name = f"{ONE_OFF_PREFIX}{random.token_hex(5) if approved else short(revision.digest)}"
+    # Named by digest, it can be reviewed and then asked for again. One that is approved at once gets a
+    # name of its own, so that no other request can use it.
+    name = f"{ONE_OFF_PREFIX}{secrets.token_hex(5) if approved else short(revision.digest)}"
     with ctx.db.write(tenant.id) as tx:
         _put(ctx, tx, tenant, caller, name, revision, one_off=True)
         if approved:
@@ -79,7 +78,7 @@ def approve(ctx: Context, caller: Caller, tenant_name: str, name: str, digest: s
     tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE)
     with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
-        # Only whole: a prefix short enough to type is short enough to forge.
+        # The whole digest is required, because a collision on a short prefix can be forged.
         if digest.removeprefix("sha256:") != task.digest.removeprefix("sha256:"):
             raise Conflict(
                 f"That is not the whole digest of the newest revision of {name}; "
@@ -87,19 +86,18 @@ def approve(ctx: Context, caller: Caller, tenant_name: str, name: str, digest: s
             )
         if task.pending_digest:
             _approve(ctx, tx, caller, task)
-    return _changed(ctx, tenant, name)
+    return get(ctx, caller, tenant_name, name)
 
 
 def revoke(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskView:
-    """Withdraw approval, and end the runs that rest on it."""
+    """Withdraw approval, and stop the task's runs."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE)
     with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
         tasks.withdraw_approval(tx, task)
         _withdrawn(ctx, tx, caller, task, "task.revoked")
-    scheduler.follow_up(ctx)
     time.sleep(FRESHNESS)
-    return _changed(ctx, tenant, name)
+    return get(ctx, caller, tenant_name, name)
 
 
 def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
@@ -110,8 +108,6 @@ def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
             raise Conflict(f"{followers[0].name} runs after {name}; change or remove it first.")
         tasks.remove(tx, task)
         _withdrawn(ctx, tx, caller, task, "task.removed")
-    scheduler.follow_up(ctx)
-    schedule_state.reconcile(ctx, tenant.id)
 
 
 def listing(
@@ -177,12 +173,12 @@ def _put(
     if before is None or before.digest != revision.digest:
         tasks.put(tx, tenant.id, name, revision, ctx.now(), one_off=one_off)
         if before is None or before.approved_digest is None:
-            # So that it leaves a refusal each time that it would have run, and not a silence.
+            # Then it is recorded as refused each time that it would have run.
             tasks.update(tx, tasks.named(tx, tenant.id, name), follows=revision.spec.after)
         detail = {"task": name, "digest": revision.digest}
         audit_log.record(ctx, tx, tenant.id, caller.actor, "task.applied", detail)
         if not one_off:
-            schedule_state.mark(tx, tenant.id, name, ctx.now())
+            schedule_state.mark(ctx, tx, tenant.id, name)
 
 
 def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
@@ -195,21 +191,21 @@ def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
         before = tasks.find(tx, tenant.id, follows(name) or "")
         if before is None or before.one_off:
             raise Invalid(
-                f"{name} is to run after {follows(name)}, which is no task; apply that too."
+                f"{name} is to run after {follows(name)}, which is not a task; apply that too."
             )
     check_order(follows, names)
 
 
 def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
-    after = tasks.revision(tx, task.tenant_id, task.digest).spec.after
+    spec = tasks.revision(tx, task.tenant_id, task.digest).spec
 
     def follows(name: str) -> str | None:
         if name == task.name:
-            return after
+            return spec.after
         other = tasks.find(tx, task.tenant_id, name)
         return other.follows if other and other.approved_digest else None
 
-    # The newest revisions have no circle, but a mix of new and approved ones may.
+    # The newest revisions have no cycle, but a mix of new and approved ones may.
     check_order(follows, [task.name])
     tasks.update(
         tx,
@@ -217,24 +213,19 @@ def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
         approved_digest=task.digest,
         approved_by=caller.actor,
         approved_at=ctx.now(),
-        follows=after,
+        follows=spec.after,
     )
+    lifecycle.resize_queued(ctx, tx, task, spec)
     detail = {"task": task.name, "digest": task.digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, "task.approved", detail)
     if not task.one_off:
-        schedule_state.mark(tx, task.tenant_id, task.name, ctx.now())
+        schedule_state.mark(ctx, tx, task.tenant_id, task.name)
 
 
 def _withdrawn(ctx: Context, tx: Transaction, caller: Caller, task: Task, kind: str) -> None:
     detail = {"task": task.name, "digest": task.approved_digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, kind, detail)
-    schedule_state.mark(tx, task.tenant_id, task.name, ctx.now())
+    schedule_state.mark(ctx, tx, task.tenant_id, task.name)
     message = f"{caller.actor} {kind.removeprefix('task.')} the task."
     outcome = Outcome(Status.CANCELLED, Reason.REVOKED, message)
     control.stop_runs(ctx, tx, task.tenant_id, caller.actor, outcome, task=task.name)
-
-
-def _changed(ctx: Context, tenant: Tenant, name: str) -> TaskView:
-    schedule_state.reconcile(ctx, tenant.id)
-    with ctx.db.read() as tx:
-        return view(ctx, tx, tasks.named(tx, tenant.id, name))

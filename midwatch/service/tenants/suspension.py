@@ -5,6 +5,7 @@ import time
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict
 from midwatch.model.names import DEFAULT_TENANT
+from midwatch.model.runs.run import Outcome, Reason, Status
 from midwatch.records import keys, runs, tenants
 from midwatch.service import access
 from midwatch.service.audit import audit_log
@@ -13,15 +14,17 @@ from midwatch.service.runs import control
 from midwatch.service.tenants.accounts import change
 from midwatch.service.workspaces import protected
 
-_PATIENCE_SECONDS = 60
+_STOP_TIMEOUT_SECONDS = 60
 
 
 def suspend(ctx: Context, caller: Caller, name: str) -> Tenant:
-    """Stop its runs and refuse new ones. Its keys still work, so its files stay in reach."""
+    """Stop its runs and refuse new ones. Its keys still work, so it can still read its files."""
     tenant = access.tenant(ctx, caller, name, Right.OPERATE)
     if not tenant.suspended:
         tenant = change(ctx, caller, tenant, suspended=True)
-    control.stop_all(ctx, tenant, caller.actor, "The operator suspended the tenant.")
+    outcome = Outcome(Status.CANCELLED, Reason.REVOKED, "The operator suspended the tenant.")
+    with ctx.db.write(tenant.id) as tx:
+        control.stop_runs(ctx, tx, tenant.id, caller.actor, outcome)
     return tenant
 
 
@@ -31,16 +34,16 @@ def resume(ctx: Context, caller: Caller, name: str) -> Tenant:
 
 
 def remove(ctx: Context, caller: Caller, name: str) -> Tenant:
-    """Erase all but its usage. If this is cut short, the tenant is still there to remove again."""
+    """Erase everything but its usage. If this is interrupted, it can be repeated."""
     if access.tenant(ctx, caller, name, Right.OPERATE).name == DEFAULT_TENANT:
         raise Conflict(
-            f"The tenant {DEFAULT_TENANT} holds the installation's own audit trail, so it stays; "
+            f"The tenant {DEFAULT_TENANT} holds the installation's own audit log, so it stays; "
             "suspend it instead."
         )
     tenant = suspend(ctx, caller, name)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
     # A run is billed when it settles, so its row must last until then.
-    while not _lock_out_if_idle(ctx, tenant):
+    while not _remove_keys_if_idle(ctx, tenant):
         if time.monotonic() > deadline:
             raise Conflict(
                 f"{tenant.name} is suspended, but some of its runs have not ended yet; "
@@ -57,7 +60,7 @@ def remove(ctx: Context, caller: Caller, name: str) -> Tenant:
     return tenant
 
 
-def _lock_out_if_idle(ctx: Context, tenant: Tenant) -> bool:
+def _remove_keys_if_idle(ctx: Context, tenant: Tenant) -> bool:
     with ctx.db.write(tenant.id) as tx:
         if not tenants.get(tx, tenant.id).suspended:
             raise Conflict(f"Someone resumed {tenant.name} meanwhile; remove it again if need be.")

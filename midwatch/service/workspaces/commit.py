@@ -1,19 +1,20 @@
-"""Moving a workspace's head. The order is: packs, the head by compare-and-swap, the marker."""
+"""Committing a version: upload its packs, move the head by compare-and-swap, write its marker."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from midwatch.model.errors import Damaged, NotFound, Unavailable
+from midwatch.model.errors import Damaged
 from midwatch.model.files import paths
 from midwatch.model.files.merge import Merged, merge
 from midwatch.model.files.tree import EMPTY, Change, Node, preload
 from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.files.version import Version
 from midwatch.records import versions
-from midwatch.records.database import Transaction
+from midwatch.records.database import Transaction, after_commit
 from midwatch.service.audit import audit_log
+from midwatch.service.background import isolated
 from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 from midwatch.storage.markers import Markers
@@ -33,12 +34,48 @@ class Author:
 
 @dataclass(frozen=True)
 class HeadUpdate:
-    head: Version | None  # Afterwards. It is a new one if the merge changed anything.
+    head: Version | None  # After the commit. It is a new version if the merge changed anything.
     merged: Merged
 
 
-class _Moved(Exception):
-    """Somebody else's version came first."""
+class Stale(Exception):
+    """What was prepared outside the transaction is out of date, and has to be prepared again."""
+
+
+@dataclass(frozen=True)
+class PendingCommit:
+    """A merge that is ready in its store's packs, but is not the head yet."""
+
+    store: Store
+    workspace: str
+    author: Author
+    old: Version | None
+    update: HeadUpdate
+
+    def record(self, tx: Transaction) -> None:
+        """Move the head. Call it in `store.recording()`."""
+        ctx, new = self.store.ctx, self.update.head
+        if versions.head(tx, self.store.tenant_id, self.workspace) != self.old:
+            raise Stale
+        if new and new != self.old:
+            versions.insert(tx, new)
+            if self.author.audited:
+                _audit(ctx, tx, new, self.update.merged)
+            after_commit(tx, _write_marker, ctx, new.tenant_id, new.workspace, new.number)
+
+
+def prepare(
+    store: Store, workspace: str, author: Author, changes: Callable[[Node], list[Change]]
+) -> PendingCommit:
+    """Merge `changes(head)` into the head."""
+    old = head(store, workspace)
+    try:
+        update = _merge(store, workspace, author, old, changes(old.root if old else EMPTY))
+    except Damaged:
+        if head(store, workspace) == old:
+            raise
+        raise Stale from None  # That version was replaced and pruned while it was read.
+    return PendingCommit(store, workspace, author, old, update)
 
 
 def advance(
@@ -48,29 +85,13 @@ def advance(
     changes: Callable[[Node], list[Change]],
     finish: Callable[[Transaction, HeadUpdate], T],
 ) -> T:
-    """Merge `changes(head)` into the head, and call `finish` in the transaction that moves it."""
+    """Commit `changes(head)`, and call `finish` in the transaction that moves the head."""
     while True:
-        old = head(store, workspace)
-        try:
-            step = _merge(store, workspace, author, old, changes(old.root if old else EMPTY))
+        with suppress(Stale):
+            pending = prepare(store, workspace, author, changes)
             with store.recording() as tx:
-                if versions.head(tx, store.tenant_id, workspace) != old:
-                    raise _Moved
-                if step.head and step.head != old:
-                    versions.insert(tx, step.head)
-                    if author.audited:
-                        _audit(store.ctx, tx, step.head, step.merged)
-                result = finish(tx, step)
-        except _Moved:
-            continue
-        except Damaged:
-            if head(store, workspace) == old:
-                raise
-            continue  # That version was replaced, and pruned, while it was read.
-        if step.head and step.head != old:
-            with suppress(Unavailable):  # It is committed; `repair_markers` tries again.
-                _mark(store.ctx, step.head)
-        return result
+                pending.record(tx)
+                return finish(tx, pending.update)
 
 
 def head(store: Store, workspace: str) -> Version | None:
@@ -83,8 +104,8 @@ def repair_markers(ctx: Context) -> None:
     with ctx.db.read() as tx:
         unmarked = versions.where(tx, marked=False)
     for version in unmarked:
-        with suppress(NotFound):  # Its tenant was removed just now.
-            _mark(ctx, version)
+        with isolated(tenant_id=version.tenant_id):
+            _write_marker(ctx, version.tenant_id, version.workspace, version.number)
 
 
 def markers(ctx: Context, tenant_id: str) -> Markers:
@@ -106,12 +127,12 @@ def _merge(
     base, number = (old.root, old.number + 1) if old else (EMPTY, 1)
     if len(changes) > _WORTH_PRELOADING:
         preload(store.trees, base)
-    draft = TreeEditor(store.trees, base, number)
-    merged = merge(draft, changes, author.run_id or label)
+    editor = TreeEditor(store.trees, base, number)
+    merged = merge(editor, changes, author.run_id or label)
     if not merged.tally.any:
         return HeadUpdate(old, merged)
-    root, counts = draft.save(), merged.tally.counts
-    # A run's count was checked while it could still fail for it.
+    root, counts = editor.save(), merged.tally.counts
+    # For a run, `sync_out` has already checked the count.
     if not author.run_id and root.files + root.folders > base.files + base.folders:
         paths.check_count(root.files + root.folders)
     new = Version(
@@ -147,7 +168,10 @@ def _audit(ctx: Context, tx: Transaction, version: Version, merged: Merged) -> N
     )
 
 
-def _mark(ctx: Context, version: Version) -> None:
-    markers(ctx, version.tenant_id).put(version)
-    with ctx.db.write(version.tenant_id) as tx:
-        versions.mark(tx, version)
+def _write_marker(ctx: Context, tenant_id: str, workspace: str, number: int) -> None:
+    with ctx.db.read() as tx:
+        version = versions.newest(tx, tenant_id=tenant_id, workspace=workspace, number=number)
+    if version:  # Or it was pruned, or its tenant removed, since the commit.
+        markers(ctx, tenant_id).put(version)
+        with ctx.db.write(tenant_id) as tx:
+            versions.mark(tx, version)

@@ -1,0 +1,242 @@
+"""A run's state machine. No other module changes a run's status or flags.
+
+Each transition works in its caller's write transaction, and registers there what has to follow the
+commit: a signal to the run's workflow, or giving a free slot to a waiting run.
+"""
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from midwatch.model.runs.placement import Waiter
+from midwatch.model.runs.run import (
+    ACTIVE,
+    Outcome,
+    Restriction,
+    RunFiles,
+    Status,
+    Trigger,
+)
+from midwatch.model.task import TaskSpec
+from midwatch.model.units import milliseconds
+from midwatch.records import attempts, gates, queue, runs, tasks, tenants
+from midwatch.records.database import Transaction, after_commit
+from midwatch.records.runs import Run
+from midwatch.records.tasks import Task
+from midwatch.service.context import Context
+from midwatch.service.runs import scheduler, workflow_outbox
+from midwatch.service.runs.ownership import Workflow
+
+_ABORTED = frozenset({Status.FAILED, Status.CANCELLED, Status.REFUSED})
+
+# The statuses that may follow each status. One that is not a key here is final.
+TRANSITIONS = {
+    Status.QUEUED: _ABORTED | {Status.RUNNING, Status.SKIPPED},
+    Status.RUNNING: _ABORTED | ACTIVE | {Status.QUEUED, Status.SUCCEEDED},
+    Status.WAITING: _ABORTED | ACTIVE | {Status.QUEUED, Status.SUCCEEDED},
+    Status.PAUSED: _ABORTED | ACTIVE,
+}
+
+_START_TIMEOUT = timedelta(seconds=5)  # After this, a periodic job starts the workflow again.
+_SLOTS_SCOPE = "slots"
+
+
+class IllegalTransition(AssertionError):
+    """A bug in the caller. Raising it rolls the transaction back."""
+
+
+@dataclass(frozen=True)
+class NewRun:
+    tenant_id: str
+    task: str
+    trigger: Trigger
+    actor: str
+    params: dict[str, str] = field(default_factory=dict)
+    request_key: str | None = None
+    due_at: datetime | None = None
+    scheduled_for: datetime | None = None
+    queued_at: datetime | None = None  # The default is now.
+    base_version: int | None = None
+
+
+def create(ctx: Context, tx: Transaction, new: NewRun, workflow: Workflow | None = None) -> Run:
+    """Add a queued run for a workflow that exists or, with none, one that is to end at once."""
+    if workflow is None:
+        return _insert(ctx, tx, new)
+    return _insert(ctx, tx, new, workflow_id=workflow.id, workflow_run_id=workflow.run_id)
+
+
+def enqueue(ctx: Context, tx: Transaction, new: NewRun) -> Run:
+    """Add a queued run, and start a workflow for it."""
+    run_id = runs.new_id()
+    workflow_id = f"{tenants.get(tx, new.tenant_id).name}:{new.task}:{run_id}"
+    after_commit(tx, workflow_outbox.start, ctx, run_id)
+    return _insert(
+        ctx, tx, new, id=run_id, workflow_id=workflow_id, wake_at=ctx.now() + _START_TIMEOUT
+    )
+
+
+def bind(tx: Transaction, run: Run, workflow: Workflow) -> Run:
+    """The workflow that `enqueue` started has arrived, and is now the only one that may act."""
+    return runs.update(tx, run.id, workflow_run_id=workflow.run_id, wake_at=None)
+
+
+def admit(tx: Transaction, run: Run, admitted_at: datetime, tier: str) -> Run:
+    """From here on, the run counts against the tier's monthly quota."""
+    return runs.update(tx, run.id, admitted_at=admitted_at, tier=tier)
+
+
+def wait_behind(tx: Transaction, run: Run, ahead: Run) -> Run:
+    # It starts from the files that the other run leaves, which are newer than its base version.
+    return runs.update(tx, run.id, behind=ahead.id, base_version=None)
+
+
+def request_slot(ctx: Context, tx: Transaction, run: Run, task: Task, spec: TaskSpec) -> Run:
+    """Set the run to the task's approved revision, and queue it if it has no slot for that yet."""
+    if run.status in ACTIVE and (run.image, run.memory) != (spec.image, spec.memory):
+        # That revision was approved after the run was placed, so the slot may be too small.
+        if run.paused_at or run.stop:
+            return run  # It cannot leave its slot, so it keeps the revision that fits there.
+        run = requeue(ctx, tx, run)
+    after_commit(tx, fill_slots, ctx, run.id)
+    return runs.update(
+        tx,
+        run.id,
+        wants_slot=run.status is Status.QUEUED,
+        digest=task.approved_digest,
+        pending_digest=task.pending_digest,
+        workspace=spec.workspace,
+        image=spec.image,
+        memory=spec.memory,
+        base_version=run.base_version if run.workspace == spec.workspace else None,
+    )
+
+
+def resize_queued(ctx: Context, tx: Transaction, task: Task, spec: TaskSpec) -> None:
+    """A revision was approved, so the task's queued runs now need its image and memory."""
+    runs.resize_queued(tx, task.tenant_id, task.name, spec.image, spec.memory)
+    after_commit(tx, fill_slots, ctx)
+
+
+def fill_slots(ctx: Context, caller_run_id: str | None = None) -> None:
+    """Start an attempt of each queued run that fits. The caller's own run needs no signal."""
+    started = []
+    while scheduler.can_place(ctx):
+        # One run per transaction: with two rows locked, this could deadlock with their tenant's.
+        with ctx.db.write(_SLOTS_SCOPE) as tx:
+            if chosen := scheduler.next_placement(ctx, tx):
+                waiter, host_id = chosen
+                _start_attempt(ctx, tx, waiter, host_id, signal=waiter.run_id != caller_run_id)
+                started.append(waiter.run_id)
+    for run_id in started:
+        workflow_outbox.send(ctx, run_id)
+
+
+def sandbox_started(ctx: Context, tx: Transaction, run: Run, sandbox: str, image_id: str) -> None:
+    attempts.update(tx, run.current, sandbox_id=sandbox)
+    runs.update(tx, run.id, image_id=image_id)
+    after_commit(tx, fill_slots, ctx)  # The host can start another sandbox now.
+
+
+def job_started(tx: Transaction, run: Run, now: datetime) -> None:
+    attempts.update(tx, run.current, started_at=now, seen_at=now)
+    if run.started_at is None:
+        runs.update(tx, run.id, started_at=now)
+
+
+def pause(ctx: Context, tx: Transaction, run: Run) -> None:
+    update_hold(ctx, tx, runs.update(tx, run.id, paused_at=ctx.now()))
+
+
+def resume(ctx: Context, tx: Transaction, run: Run) -> None:
+    update_hold(ctx, tx, runs.update(tx, run.id, paused_at=None))
+    wake(ctx, tx, run)
+
+
+def update_hold(ctx: Context, tx: Transaction, run: Run) -> None:
+    """Derive an active run's status from its pause and its gates, and stop or start its clock."""
+    at_gate = gates.matching(tx, run_id=run.id, decision=None)
+    status = Status.PAUSED if run.paused_at else Status.WAITING if at_gate else Status.RUNNING
+    _move(tx, run, status)
+    now, row = ctx.now(), attempts.get(tx, run.current)
+    if status is not Status.RUNNING:
+        attempts.update(tx, run.current, held_since=row.held_since or now)
+    elif row.held_since:
+        # Only the part of the hold between the job's start and its end is subtracted.
+        began, end = max(row.held_since, row.started_at or now), row.ended_at or now
+        held_ms = row.held_ms + max(0, milliseconds(end - began))
+        attempts.update(tx, run.current, held_since=None, held_ms=held_ms)
+
+
+def restrict(tx: Transaction, run: Run, restriction: Restriction) -> None:
+    runs.update(tx, run.id, restrictions=run.restrictions | restriction)
+
+
+def request_stop(ctx: Context, tx: Transaction, run: Run, outcome: Outcome) -> Run:
+    """The run's host sees this flag and ends the job. The run then settles with this outcome."""
+    return wake(ctx, tx, runs.update(tx, run.id, stop=outcome))
+
+
+def wake(ctx: Context, tx: Transaction, run: Run) -> Run:
+    """Signal the run's workflow, so that it calls `admit` or `settle` again if it is waiting."""
+    after_commit(tx, workflow_outbox.send, ctx, run.id)
+    return runs.update(tx, run.id, wake_at=ctx.now())
+
+
+def requeue(ctx: Context, tx: Transaction, run: Run) -> Run:
+    """Free the slot. The run asks for another at its next `admit`."""
+    after_commit(tx, fill_slots, ctx)
+    return _move(tx, run, Status.QUEUED, wants_slot=False, host_id=None, base_version=None)
+
+
+def finish(
+    ctx: Context,
+    tx: Transaction,
+    run: Run,
+    outcome: Outcome,
+    version: int | None = None,
+    files: RunFiles | None = None,
+) -> Run:
+    """Give the run its final status, and free its slot. Only `finalize` calls this."""
+    after_commit(tx, fill_slots, ctx)
+    results = asdict(outcome) | ({"version": version, "files": files} if files else {})
+    run = _move(tx, run, **results, finished_at=ctx.now(), wants_slot=False, paused_at=None)
+    for waiting in runs.matching(tx, behind=run.id):
+        # Only behind a run that waits for none itself, or two could wait for each other.
+        ahead = [other.id for other in runs.admitted_of_task(tx, waiting) if other.behind is None]
+        runs.update(tx, waiting.id, behind=next(iter(ahead), None))
+    return run
+
+
+def _insert(ctx: Context, tx: Transaction, new: NewRun, **columns: Any) -> Run:
+    task = tasks.find(tx, new.tenant_id, new.task)  # A missed run's task may be removed by now.
+    return runs.insert(
+        tx,
+        **asdict(new) | {"queued_at": new.queued_at or ctx.now()} | columns,
+        status=Status.QUEUED,
+        workspace=tasks.spec_in_force(tx, task).workspace if task else "",
+        digest=task and task.approved_digest,
+        pending_digest=task and task.pending_digest,
+    )
+
+
+def _start_attempt(
+    ctx: Context, tx: Transaction, waiter: Waiter, host_id: str, *, signal: bool
+) -> None:
+    now = ctx.now()
+    if run := runs.start_next_attempt(
+        tx,
+        waiter,
+        status=Status.RUNNING,
+        host_id=host_id,
+        wants_slot=False,
+        wake_at=now if signal else None,
+    ):
+        attempts.insert(tx, run.current, host_id, now)
+        queue.mark_served(tx, run.tenant_id, now)
+
+
+def _move(tx: Transaction, run: Run, status: Status, **columns: Any) -> Run:
+    if status not in TRANSITIONS.get(run.status, ()):
+        raise IllegalTransition(f"Run {run.id} cannot go from {run.status} to {status}.")
+    return runs.update(tx, run.id, status=status, **columns)
