@@ -19,6 +19,7 @@ from midwatch.storage.keyring import new_master_key
 from tests.support import postgres as postgres_server
 from tests.support import services
 from tests.support.stack import Stack
+from tests.support.transactions import no_network_in_writes
 from tests.support.upstreams import Upstreams
 
 # The same examples in every run, and none is timed: the test groups compete for the cores.
@@ -82,7 +83,13 @@ def overrides():
 
 
 @pytest.fixture
-def settings(request, tmp_path_factory, minio, overrides):
+def database():
+    """`tests.support.postgres.on_both_databases` replaces this."""
+    return "sqlite"
+
+
+@pytest.fixture
+def settings(request, tmp_path_factory, minio, overrides, database):
     """A new home, database and bucket, with `temporal` and `dockerd` if the test uses them."""
     values = {
         "home": tmp_path_factory.mktemp("home"),
@@ -92,6 +99,8 @@ def settings(request, tmp_path_factory, minio, overrides):
         "docker_host": f"unix://{tmp_path_factory.getbasetemp()}/none",
         **minio.settings,
     }
+    if database == "postgresql":
+        values["database_url"] = request.getfixturevalue("postgres").new_database()
     for name in ("temporal", "dockerd"):
         if name in request.fixturenames:
             values |= request.getfixturevalue(name).settings
@@ -113,7 +122,7 @@ def ctx(request, settings, empty_records):
     if settings.database_url is None:
         shutil.copytree(empty_records, settings.home / "records")
     new_master_key(settings.master_key_path)
-    with open_context(settings) as ctx:
+    with open_context(settings) as ctx, no_network_in_writes(ctx):
         setup.prepare(ctx)
         if "temporal" in request.fixturenames:
             setup.prepare_temporal(ctx)

@@ -25,7 +25,7 @@ from midwatch.service import temporal_client
 from midwatch.service.admin import setup
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.gateway_host import HostGateway
-from midwatch.service.context import open_context
+from midwatch.service.context import Context, open_context
 from midwatch.settings import Settings
 from midwatch.telemetry import metrics
 from midwatch.telemetry.steps import ObservedSteps
@@ -74,25 +74,25 @@ async def _serve(host: Executor, heartbeat: HostHeartbeat) -> None:
     settings, signals = host.ctx.settings, asyncio.Queue[None]()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-    shared, own = _workers(await temporal_client.connect(settings, host.ctx.keyring), host)
-    async with shared, own:
+    client = await temporal_client.connect(settings, host.ctx.keyring)
+    async with shared_worker(client, host.ctx), _host_worker(client, host):
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)
             await signals.get()
             await _drain(host, heartbeat, signals)
 
 
-def _workers(client: Client, host: Executor) -> tuple[Worker, Worker]:
+def shared_worker(client: Client, ctx: Context) -> Worker:
     # Every run that has a slot may be in `settle` at once, and `admit` must still find room.
-    activities = host.ctx.settings.host_slots + CONCURRENCY
-    shared = Worker(
+    activities = ctx.settings.host_slots + CONCURRENCY
+    return Worker(
         client,
         task_queue=TASK_QUEUE,
         workflows=[RunTask, PushLedger],
         # Temporal's checks for determinism would import the code again for each run. The replay
         # tests run under them instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
-        activities=[*Decisions(host.ctx).all(), BillingSteps(host.ctx).push_events],
+        activities=[*Decisions(ctx).all(), BillingSteps(ctx).push_events],
         activity_executor=ThreadPoolExecutor(activities),
         interceptors=[ObservedSteps()],
         max_concurrent_activities=activities,
@@ -102,7 +102,10 @@ def _workers(client: Client, host: Executor) -> tuple[Worker, Worker]:
         # How long a workflow that a dead worker had cached waits for another.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
     )
-    own = Worker(
+
+
+def _host_worker(client: Client, host: Executor) -> Worker:
+    return Worker(
         client,
         task_queue=host_queue(host.id),
         activities=Sandboxed(host).all(),
@@ -112,7 +115,6 @@ def _workers(client: Client, host: Executor) -> tuple[Worker, Worker]:
         activity_task_poller_behavior=_POLLERS,
         max_heartbeat_throttle_interval=timedelta(seconds=3),
     )
-    return shared, own
 
 
 async def _drain(host: Executor, heartbeat: HostHeartbeat, signals: asyncio.Queue[None]) -> None:

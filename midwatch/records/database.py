@@ -23,7 +23,7 @@ _log = structlog.get_logger()
 
 
 class Database:
-    """`before_write` is called with the scope of each write transaction, before its lock is taken."""
+    """`before_write` is called with each write transaction's scope, before its lock is taken."""
 
     def __init__(self, url: str, before_write: Callable[[str], None] = lambda _scope: None) -> None:
         self._engine = _engine(url)

@@ -9,12 +9,6 @@ from tests.support.serving import serving
 
 
 @pytest.fixture
-def database():
-    """`on_both_databases` replaces this."""
-    return "sqlite"
-
-
-@pytest.fixture
 def tiers_file(tmp_path):
     path = tmp_path / "tiers.toml"
     path.write_text("[small]\nruns_per_month = 5\n[large]\nruns_per_month = 500\n[power]\n")
@@ -22,9 +16,8 @@ def tiers_file(tmp_path):
 
 
 @pytest.fixture
-def overrides(request, database, tiers_file):
-    url = request.getfixturevalue("postgres").new_database() if database == "postgresql" else None
-    return {"database_url": url, "tiers_file": tiers_file, "rate_limit": 100_000}
+def overrides(tiers_file):
+    return {"tiers_file": tiers_file, "rate_limit": 100_000}
 
 
 @pytest.fixture

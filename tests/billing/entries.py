@@ -1,13 +1,9 @@
 """Puts runs through the quota and the ledger, with no workflow and no sandbox."""
 
-import pytest
-
 from midwatch.model.runs.run import Status
 from midwatch.model.units import MiB
 from midwatch.records import runs, tenants
 from midwatch.service.billing import ledger, quota
-
-on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def admit(ctx, tenant, task="report", now=None, memory=512 * MiB):

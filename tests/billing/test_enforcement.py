@@ -11,7 +11,7 @@ from midwatch.service.billing import feed, usage
 from midwatch.service.context import open_context
 from midwatch.service.runs import gates, settlement
 from midwatch.service.tenants import accounts, suspension
-from tests.billing.entries import on_both_databases
+from tests.support.postgres import on_both_databases
 from tests.support.simulator import BROKEN, FAILED, LOST, SUCCEEDED, Simulator
 
 
@@ -70,9 +70,9 @@ def test_only_time_in_which_the_job_could_work_is_billed(ctx, operator, acme, si
     sim.ask_again(acme, second)
     sim.pass_time(7)  # Provisioning and syncing in.
     sim.work(second, 2)
-    sim.order("pause", acme, second)
+    sim.control("pause", acme, second)
     sim.pass_time(3600)
-    sim.order("resume", acme, second)
+    sim.control("resume", acme, second)
     gate = gates.ask(ctx, sim[second].current, "request", "DELETE https://api.test/", "key")
     sim.pass_time(3600)
     gates.decide(ctx, operator, "acme", gate.id, allow=True)
@@ -111,12 +111,12 @@ def test_a_run_across_midnight_counts_in_the_month_that_admitted_it(acme, sim, c
 def test_a_cancelled_run_frees_its_slot_and_counts_only_if_it_had_started(acme, sim, tiers_file):
     tiers_file.write_text("[small]\nconcurrent_runs = 1\nruns_per_month = 3\n")
     running, waiting, third = (sim.ask(acme) for _ in range(3))
-    sim.order("cancel", acme, waiting)
+    sim.control("cancel", acme, waiting)
     assert sim[waiting].status is Status.CANCELLED
     assert sim[sim.ask(acme)].status is Status.QUEUED
 
     sim.work(running, 4)
-    sim.order("cancel", acme, running)
+    sim.control("cancel", acme, running)
     sim.settle(running, FAILED)
     assert sim[running].status is Status.CANCELLED
     assert sim.running() == [third]

@@ -8,7 +8,8 @@ from cloudevents.core.bindings.http import HTTPMessage, from_structured_event
 from midwatch.model.errors import Conflict, Invalid
 from midwatch.service.billing import feed
 from midwatch.service.tenants import accounts
-from tests.billing.entries import admit, finished, on_both_databases, settle_in
+from tests.billing.entries import admit, finished, settle_in
+from tests.support.postgres import on_both_databases
 
 
 def test_an_event_is_a_cloud_event_and_never_changes(ctx, operator, acme, clock, client):

@@ -7,7 +7,7 @@ from midwatch import Client
 from midwatch.model.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
 from midwatch.records.audit import audit
 from midwatch.service.tenants import accounts, api_keys
-from tests.billing.entries import on_both_databases
+from tests.support.postgres import on_both_databases
 
 
 def test_a_key_works_until_it_is_revoked_and_is_stored_nowhere(ctx, acme, url, client):

@@ -14,7 +14,8 @@ from midwatch.records import runs
 from midwatch.records.ledger import ledger
 from midwatch.service.billing import feed, quota, usage
 from midwatch.service.tenants import accounts
-from tests.billing.entries import admit, finished, on_both_databases, settle
+from tests.billing.entries import admit, finished, settle
+from tests.support.postgres import on_both_databases
 
 
 def summary(ctx, operator, month=None, tenant="acme"):

@@ -7,7 +7,8 @@ from midwatch.model.errors import OverLimit
 from midwatch.records import notifications
 from midwatch.service.billing import feed, storage_meter, usage
 from midwatch.service.tenants import accounts
-from tests.billing.entries import admit, finished, on_both_databases, settle
+from tests.billing.entries import admit, finished, settle
+from tests.support.postgres import on_both_databases
 from tests.workspaces.desk import Desk
 
 

@@ -13,8 +13,9 @@ from midwatch.service.billing import export, export_http, feed
 from midwatch.service.tenants import accounts
 from midwatch.stack.ports import free_port
 from midwatch.workflows.billing import PushLedger
-from tests.billing.entries import finished, on_both_databases
+from tests.billing.entries import finished
 from tests.billing.receivers import HANG_UP, KEY, OpenMeter, Stripe, listening
+from tests.support.postgres import on_both_databases
 
 RUNS = ("cus_acme", "midwatch_runs")
 

@@ -4,8 +4,9 @@ from midwatch import Client
 from midwatch.model.errors import Conflict, NotFound, Unauthenticated
 from midwatch.service.billing import storage_meter
 from midwatch.service.tenants import suspension
-from tests.billing.entries import admit, finished, on_both_databases, settle
+from tests.billing.entries import admit, finished, settle
 from tests.billing.sample_tenant import rows_of
+from tests.support.postgres import on_both_databases
 from tests.workspaces.desk import Desk
 
 

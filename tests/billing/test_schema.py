@@ -9,7 +9,7 @@ import midwatch.records
 from midwatch.records.migrations import migrate
 from midwatch.records.migrations.versions import r0011_indexes
 from midwatch.records.schema import metadata
-from tests.billing.entries import on_both_databases
+from tests.support.postgres import on_both_databases
 from tests.support.simulator import Simulator
 
 for module in pkgutil.iter_modules(midwatch.records.__path__):

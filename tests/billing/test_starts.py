@@ -10,9 +10,9 @@ from midwatch.model.runs.run import Status
 from midwatch.records import hosts
 from midwatch.service.attempts import steps
 from midwatch.service.attempts.executor import Executor
-from midwatch.service.runs import scheduler
+from midwatch.service.runs import lifecycle
 from midwatch.service.tenants import accounts
-from tests.billing.entries import on_both_databases
+from tests.support.postgres import on_both_databases
 from tests.support.simulator import Simulator
 
 
@@ -32,7 +32,7 @@ def busy(ctx, operator, sim):
 
 def provision(sim, run_id):
     sandbox = SimpleNamespace(id=f"for-{run_id}", image_id="image")
-    host = Executor(sim.ctx, "host", sandboxes=None, take=lambda _: sandbox, gateway=None)
+    host = Executor(sim.ctx, "host", sandboxes=None, take_sandbox=lambda _: sandbox, gateway=None)
     steps.provision(host, sim[run_id].current)
 
 
@@ -49,7 +49,7 @@ def test_starts_that_hang_stop_counting_after_five_seconds(sim, busy, ctx):
     asked = [sim.ask(busy) for _ in range(5)]
     for seconds, running in [(4, 2), (1, 4), (5, 5)]:
         sim.pass_time(seconds)
-        scheduler.follow_up(ctx)
+        lifecycle.fill_slots(ctx)
         assert sim.running() == asked[:running]
 
 
@@ -75,7 +75,7 @@ def test_a_tenant_with_many_long_runs_alternates_with_a_burst(sim, busy, ctx, op
 
 def test_a_run_that_waits_to_start_is_cancelled_at_once(sim, busy):
     *_, last = [sim.ask(busy) for _ in range(3)]
-    sim.order("cancel", busy, last)
+    sim.control("cancel", busy, last)
     assert (sim[last].status, sim[last].attempt) == (Status.CANCELLED, 0)
 
 

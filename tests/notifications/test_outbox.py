@@ -8,7 +8,7 @@ from midwatch.model.schedules.cron import Schedule
 from midwatch.model.task import TaskSpec
 from midwatch.records import notifications
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import requests, scheduled
+from midwatch.service.runs import lifecycle, scheduled
 from midwatch.service.runs.finalize import close
 from midwatch.service.tasks import revisions
 
@@ -32,7 +32,7 @@ def end(ctx, tenant, later):
     def end(outcome, trigger=Trigger.SCHEDULE, **columns):
         later(seconds=1)
         with ctx.db.write(tenant.id) as tx:
-            run = requests.enqueue(ctx, tx, tenant.id, "report", trigger, "test")
+            run = lifecycle.create(ctx, tx, lifecycle.NewRun(tenant.id, "report", trigger, "test"))
             return close(ctx, tx, run, outcome, **columns)
 
     return end

@@ -12,15 +12,13 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from midwatch.model.runs.activity_io import Request
 from midwatch.model.runs.run import Trigger
 from midwatch.records import notifications, runs, totals
 from midwatch.records.schedules import states, windows
 from midwatch.records.tasks import tasks as task_rows
 from midwatch.service.reports import overnight
-from midwatch.service.runs import admission, catch_up, control, gates, scheduler
-from midwatch.service.runs.ownership import Workflow
-from midwatch.service.runs.requests import enqueue, listing
+from midwatch.service.runs import admission, catch_up, control, gates, workflow_outbox
+from midwatch.service.runs.requests import listing
 from midwatch.service.schedules import schedule_state
 from midwatch.service.tasks import revisions
 from midwatch.service.tenants.api_keys import INSTALLATION
@@ -94,10 +92,10 @@ def waiting_runs(sim, tenant, count):
 
 def runs_for_later(sim, tenant, count):
     later = sim.ctx.now() + timedelta(days=30)
-    copy_run(sim, count, arrive(sim, tenant, "report", Trigger.API, scheduled_for=later))
+    copy_run(sim, count, sim.arrive(tenant, "report", Trigger.API, scheduled_for=later))
 
 
-def sent_notices(sim, tenant, count):
+def sent_notifications(sim, tenant, count):
     sim.finish(sim.ask(tenant), outcome=FAILED)
     sent = {"send_at": None, "sent_at": sim.ctx.now(), "fold": None}
     copy(sim.ctx, count, notifications.notices, lambda n: sent | {"id": 10_000 * count + n})
@@ -110,21 +108,13 @@ def other_tasks(sim, tenant, count):
     copy(sim.ctx, count, windows, lambda n: {"id": 10_000 + n, "task": f"copy{n}"}, task=name)
 
 
-def arrive(sim, tenant, task, trigger, **columns):
-    sim.pass_time(1)
-    with sim.ctx.db.write(tenant.id) as tx:
-        run = enqueue(sim.ctx, tx, tenant.id, task, trigger, "test", **columns)
-    admission.admit(sim.ctx, Workflow(run.workflow_id, "first"), Request(tenant.name, task))
-    return run.id
-
-
 def work(sim, tenant, new):
-    """Tasks come and go, runs are asked for and end, lists are read, and the chores go round."""
+    """Tasks come and go, runs are asked for and end, lists are read, and the periodic jobs run."""
     ctx, owner = sim.ctx, (sim.ctx, INSTALLATION, tenant.name)
     sim.task(tenant, new, **RARELY)
     sim.task(tenant, f"{new}-next", after=new)
-    arrive(sim, tenant, "nightly", Trigger.SCHEDULE)
-    arrive(sim, tenant, "nightly", Trigger.API)
+    sim.arrive(tenant, "nightly", Trigger.SCHEDULE)
+    sim.arrive(tenant, "nightly", Trigger.API)
     sim.finish(*sim.running(), outcome=FAILED)
     sim.ask_again(tenant, *sim.running())
     sim.finish(*sim.running())
@@ -136,9 +126,10 @@ def work(sim, tenant, new):
     listing(*owner, task="nightly", limit=5)
     revisions.listing(*owner, None, 5)
 
-    for chore in (catch_up.catch_up, scheduler.wake_stranded, gates.remind_and_expire):
-        chore(ctx)
+    for job in (catch_up.catch_up, admission.wake_unplaceable, gates.remind_and_expire):
+        job(ctx)
     control.end_long_pauses(ctx)
+    workflow_outbox.send_pending(ctx)
     schedule_state.due_soon(ctx, timedelta(minutes=1))
     with ctx.db.read() as tx:
         notifications.ready(tx, ctx.now(), 5)
@@ -160,7 +151,7 @@ def grown(sim, tenant, crowd, action):
 
 
 @pytest.mark.parametrize(
-    "crowd", [ended_runs, waiting_runs, runs_for_later, sent_notices, other_tasks]
+    "crowd", [ended_runs, waiting_runs, runs_for_later, sent_notifications, other_tasks]
 )
 def test_the_daily_work_does_not_grow_with(crowd, sim, tenant):
     assert grown(sim, tenant, crowd, lambda count: work(sim, tenant, f"new-{count}")) == {}

@@ -14,15 +14,19 @@ from midwatch.model.runs.run import Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import hosts, runs
 from midwatch.service import logs
-from midwatch.service.runs import admission, scheduler, workflow_outbox
+from midwatch.service.runs import admission, lifecycle, workflow_outbox
+from midwatch.service.runs.lifecycle import NewRun
 from midwatch.service.runs.ownership import Workflow
-from midwatch.service.runs.requests import enqueue, start
+from midwatch.service.runs.requests import start
 from midwatch.service.sync import transfer
 from midwatch.service.tasks import revisions
 from tests.support.clock import Clock
+from tests.support.postgres import on_both_databases
 from tests.support.simulator import LOST, SUCCEEDED, Simulator
 from tests.workspaces.desk import Desk
 from tests.workspaces.guests import LawlessGuest
+
+pytestmark = on_both_databases
 
 
 @pytest.fixture
@@ -39,11 +43,7 @@ def sim(temporal, ctx, tenant):
 
 
 def fall_due(sim, tenant):
-    sim.pass_time(1)
-    with sim.ctx.db.write(tenant.id) as tx:
-        run = enqueue(sim.ctx, tx, tenant.id, "report", Trigger.SCHEDULE, "midwatch")
-    admission.admit(sim.ctx, Workflow(run.workflow_id, "first"), Request(tenant.name, "report"))
-    return run.id
+    return sim.arrive(tenant, "report", Trigger.SCHEDULE)
 
 
 def test_overlap_queue_waits_for_every_earlier_run_and_only_one_waits(sim, tenant):
@@ -73,10 +73,10 @@ def test_overlap_replace_ends_the_earlier_run_before_it_starts(sim, tenant):
 def test_a_paused_run_neither_commits_nor_retries_until_it_is_resumed(sim, tenant, outcome, then):
     run = sim.ask(tenant)
     sim.work(run, 1)
-    sim.order("pause", tenant, run)
+    sim.control("pause", tenant, run)
     sim.settle(run, outcome)
     assert sim[run].status == "paused"
-    sim.order("resume", tenant, run)
+    sim.control("resume", tenant, run)
     sim.settle(run, outcome)
     assert sim[run].status == then
 
@@ -97,9 +97,7 @@ def test_the_approval_of_a_one_off_is_good_for_one_run_with_its_retries(sim, ctx
     ]
 
 
-def test_a_circle_is_refused_among_new_revisions_and_among_approved_ones(
-    sim, ctx, operator, tenant
-):
+def test_a_cycle_is_refused_among_new_revisions_and_among_approved_ones(sim, ctx, operator, tenant):
     def apply(**links):
         drafts = {
             n: revisions.TaskDraft(TaskSpec(command="true", after=a)) for n, a in links.items()
@@ -129,7 +127,7 @@ def test_a_run_that_no_host_suits_any_more_is_refused_rather_than_left_waiting(s
     ctx.now.time += timedelta(seconds=1)
     with ctx.db.write("hosts") as tx:
         hosts.beat(tx, HostCapacity("host", 1, 1, ["default"], False, ctx.now()))
-    scheduler.wake_stranded(ctx)
+    admission.wake_unplaceable(ctx)
     assert sim[stranded].wake_at == ctx.now()
     sim.ask_again(tenant, stranded)
     assert "No host has 512MiB" in sim[stranded].message
@@ -140,29 +138,20 @@ def test_a_run_that_temporal_will_not_take_holds_up_no_other(sim, ctx, operator,
         start(ctx, operator, tenant.name, "report", {"A": "é" * 32_000})
     with ctx.db.write(tenant.id) as tx:
         huge, plain = (
-            enqueue(
-                ctx,
-                tx,
-                tenant.id,
-                "report",
-                Trigger.API,
-                "test",
-                params=params,
-                queued_at=ctx.now() + timedelta(seconds=n),
-                wake_at=ctx.now(),
-            )
-            for n, params in enumerate([{"A": "x" * 3_000_000}, {}])
+            lifecycle.enqueue(ctx, tx, NewRun(tenant.id, "report", Trigger.API, "test", params))
+            for params in [{"A": "x" * 3_000_000}, {}]
         )
-    workflow_outbox.send_owed(ctx)
+    sim.pass_time(5)
+    workflow_outbox.send_pending(ctx)
     with ctx.db.read() as tx:
         assert [runs.get(tx, run.id).wake_at is None for run in (huge, plain)] == [False, True]
 
 
 def test_threads_that_meet_wake_each_run_once(sim, ctx, tenant, monkeypatch):
-    owed = [sim.ask(tenant), sim.ask(tenant)]
+    pending = [sim.ask(tenant), sim.ask(tenant)]
     with ctx.db.write(tenant.id) as tx:
-        for run_id in owed:
-            runs.update(tx, run_id, wake_at=ctx.now())
+        for n, run_id in enumerate(pending):
+            runs.update(tx, run_id, wake_at=ctx.now() - timedelta(seconds=9 - n))
     woken, sending, go_on = [], threading.Event(), threading.Event()
 
     async def wake(_client, run):
@@ -173,19 +162,21 @@ def test_threads_that_meet_wake_each_run_once(sim, ctx, tenant, monkeypatch):
 
     monkeypatch.setattr(workflow_outbox, "_wake", wake)
     with ThreadPoolExecutor() as threads:
-        slow = threads.submit(workflow_outbox.send_owed, ctx)
+        slow = threads.submit(workflow_outbox.send_pending, ctx)
         assert sending.wait(10)
-        workflow_outbox.send_owed(ctx)
+        workflow_outbox.send_pending(ctx)
         go_on.set()
         slow.result()
-    assert woken == owed
+    assert woken == pending
 
 
-def test_a_run_that_is_removed_while_owed_a_word_holds_up_no_other(sim, ctx, tenant, monkeypatch):
+def test_a_run_that_is_removed_while_its_signal_is_pending_holds_up_no_other(
+    sim, ctx, tenant, monkeypatch
+):
     first, removed, last = (sim.ask(tenant) for _ in range(3))
     with ctx.db.write(tenant.id) as tx:
-        for run_id in (first, removed, last):
-            runs.update(tx, run_id, wake_at=ctx.now())
+        for n, run_id in enumerate((first, removed, last)):
+            runs.update(tx, run_id, wake_at=ctx.now() - timedelta(seconds=9 - n))
     woken = []
 
     async def wake(_client, run):
@@ -194,7 +185,7 @@ def test_a_run_that_is_removed_while_owed_a_word_holds_up_no_other(sim, ctx, ten
             tx.execute(runs.runs.delete().filter_by(id=removed))
 
     monkeypatch.setattr(workflow_outbox, "_wake", wake)
-    workflow_outbox.send_owed(ctx)
+    workflow_outbox.send_pending(ctx)
     assert woken == [first, last]
 
 

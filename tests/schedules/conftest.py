@@ -13,14 +13,14 @@ from midwatch.service.schedules import temporal_schedules
 from midwatch.service.tasks import revisions
 
 
-class Bench:
+class ScheduledTask:
     """One task on the real Temporal, with no worker, and a clock that the test sets."""
 
     def __init__(self, ctx, operator, tenant, name):
         self.ctx, self.tenant, self.name = ctx, tenant, name
         self.caller = (ctx, operator, tenant.name)
-        self.alarm_id = temporal_schedules.schedule_id(tenant.name, name)
-        # In the past, so that the real alarm has rung at none of the times that a test passes.
+        self.schedule_id = temporal_schedules.schedule_id(tenant.name, name)
+        # In the past, so that the real schedule has fired at none of the times that a test passes.
         self.start = (ctx.now() - timedelta(days=3)).replace(
             hour=0, minute=0, second=0, microsecond=0
         )
@@ -37,8 +37,8 @@ class Bench:
         [view] = revisions.apply(*self.caller, {self.name: revisions.TaskDraft(spec)})
         return revisions.approve(*self.caller, self.name, view["digest"]) if approve else view
 
-    def ring(self, **since_start):
-        """Admit a workflow as if the alarm had started it for that time."""
+    def fire(self, **since_start):
+        """Admit a workflow as if the schedule had started it for that time."""
         time = format_time(self.at(**since_start))
         request = Request(self.tenant.name, self.name, alarm_time=time)
         return admission.admit(self.ctx, Workflow(f"{self.name}-{time}", time), request).run_id
@@ -53,17 +53,17 @@ class Bench:
         ]
         return sorted(pairs, key=lambda pair: pair[0] or 0)
 
-    def alarm(self):
-        found = self.ctx.temporal.call(partial(temporal_schedules.describe, name=self.alarm_id))
+    def in_temporal(self):
+        found = self.ctx.temporal.call(partial(temporal_schedules.describe, name=self.schedule_id))
         return found and found.schedule
 
     def in_ui(self, action):
         """What a button in Temporal's UI does."""
-        self.ctx.temporal.call(lambda c: getattr(c.get_schedule_handle(self.alarm_id), action)())
+        self.ctx.temporal.call(lambda c: getattr(c.get_schedule_handle(self.schedule_id), action)())
 
 
 @pytest.fixture
-def bench(request, temporal, ctx, operator, tenant):
-    bench = Bench(ctx, operator, tenant, request.node.name[5:60].partition("[")[0])
-    yield bench
-    ctx.temporal.call(partial(temporal_schedules.delete, name=bench.alarm_id))
+def nightly(request, temporal, ctx, operator, tenant):
+    nightly = ScheduledTask(ctx, operator, tenant, request.node.name[5:60].partition("[")[0])
+    yield nightly
+    ctx.temporal.call(partial(temporal_schedules.delete, name=nightly.schedule_id))

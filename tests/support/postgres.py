@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from midwatch.stack import system
 from midwatch.stack.part import Part
 from midwatch.stack.ports import LOOPBACK, free_port
 from tests.support.services import running
+
+on_both_databases = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Takes runs through the real admission, slots and settlement. The test plays host and job."""
+"""Takes runs through the real admission, scheduler and settlement, with no workflow or sandbox."""
 
 import itertools
 import secrets
@@ -11,7 +11,7 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import TiB
 from midwatch.records import attempts, hosts, runs
 from midwatch.service.billing import usage
-from midwatch.service.runs import admission, control, settlement
+from midwatch.service.runs import admission, control, lifecycle, settlement
 from midwatch.service.runs.ownership import Workflow
 from midwatch.service.tasks import revisions
 from midwatch.service.tenants.api_keys import INSTALLATION
@@ -25,6 +25,7 @@ BROKEN = Outcome(Status.FAILED, Reason.PLATFORM, "The step provision failed.")
 class Simulator:
     def __init__(self, ctx, slots=100):
         self.ctx, self.slots, self.starts = ctx, slots, None
+        self.memory = TiB
         self._arrivals = itertools.count()
         self.pass_time(0)
 
@@ -33,7 +34,8 @@ class Simulator:
         with self.ctx.db.write("hosts") as tx:
             now = self.ctx.now()
             hosts.beat(
-                tx, HostCapacity("host", TiB, self.slots, ["default"], False, now, self.starts)
+                tx,
+                HostCapacity("host", self.memory, self.slots, ["default"], False, now, self.starts),
             )
 
     def task(self, tenant, name="report", **keys):
@@ -48,6 +50,15 @@ class Simulator:
         arrived = self.ctx.now() + timedelta(microseconds=next(self._arrivals))
         request = Request(tenant.name, task, queued_at=arrived.isoformat())
         return admission.admit(ctx or self.ctx, workflow, request).run_id
+
+    def arrive(self, tenant, task, trigger, **fields):
+        """Like `ask`, for a run that Midwatch itself has queued."""
+        self.pass_time(1)
+        workflow = Workflow(secrets.token_hex(8), secrets.token_hex(8))
+        with self.ctx.db.write(tenant.id) as tx:
+            new = lifecycle.NewRun(tenant.id, task, trigger, "test", **fields)
+            lifecycle.create(self.ctx, tx, new, workflow)
+        return admission.admit(self.ctx, workflow, Request(tenant.name, task)).run_id
 
     def ask_again(self, tenant, run_id, *, knows_its_id=True):
         run = self[run_id]
@@ -71,7 +82,7 @@ class Simulator:
         self.work(run_id, seconds)
         self.settle(run_id, outcome)
 
-    def order(self, verb, tenant, run_id):
+    def control(self, verb, tenant, run_id):
         getattr(control, verb)(self.ctx, INSTALLATION, tenant.name, run_id)
 
     def running(self):

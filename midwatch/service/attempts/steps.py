@@ -105,7 +105,7 @@ def destroy(host: Executor, attempt: Attempt) -> None:
 
 
 def discard(host: Executor, attempt: Attempt, sandbox_id: str | None) -> None:
-    """Release the token and the sandbox. This needs no fence: it is right for a stale attempt too."""
+    """Release the token and the sandbox. A stale attempt needs that too, so this has no fence."""
     try:
         host.gateway.release(attempt)
     finally:

@@ -14,7 +14,6 @@ from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.runs import requests
-from midwatch.service.schedules import schedule_state
 from midwatch.service.tasks import revisions
 
 _HOST_STEPS = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
@@ -63,7 +62,7 @@ def task(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskDetai
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         found = tasks.named(tx, tenant.id, name)
-        return TaskDetail(revisions.view(ctx, tx, found), schedule_state.spec_in_force(tx, found))
+        return TaskDetail(revisions.view(ctx, tx, found), tasks.spec_in_force(tx, found))
 
 
 def tenant_of_run(ctx: Context, caller: Caller, run_id: str) -> str | None:

@@ -123,7 +123,7 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
             raise _Refusal(Reason.QUOTA, str(error)) from None
         run = lifecycle.admit(tx, run, admitted_at, tenant.tier)
         run = _apply_overlap(ctx, tx, run, spec, earlier)
-    if first or run.digest != task.approved_digest:
+    if lifecycle.request_slot(ctx, tx, run, task, spec).digest != run.digest or first:
         detail = {
             "task": run.task,
             "trigger": run.trigger,
@@ -131,7 +131,6 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
             "approved_by": task.approved_by,
         }
         audit_log.record(ctx, tx, tenant.id, run.actor, "run.admitted", detail, run.id)
-    lifecycle.request_slot(ctx, tx, run, task, spec)
 
 
 def _approval_is_used(tx: Transaction, task: Task, run: Run) -> bool:

@@ -199,7 +199,9 @@ def finish(
 ) -> Run:
     """Give the run its final status, and free its slot. Only `finalize` calls this."""
     after_commit(tx, fill_slots, ctx)
-    results = asdict(outcome) | ({"version": version, "files": files} if files else {})
+    results: dict[str, Any] = asdict(outcome) | (
+        {"version": version, "files": files} if files else {}
+    )
     run = _move(tx, run, **results, finished_at=ctx.now(), wants_slot=False, paused_at=None)
     for waiting in runs.matching(tx, behind=run.id):
         # Only behind a run that waits for none itself, or two could wait for each other.

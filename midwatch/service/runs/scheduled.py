@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from midwatch.model import notifications as wording
+from midwatch.model import notifications
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.schedules.temporal_spec import is_spare
@@ -60,10 +60,10 @@ def record_missed(
 ) -> None:
     for due in times:
         run = lifecycle.create(ctx, tx, replace(run_for(tenant_id, task, due), queued_at=due))
-        why = wording.why_missed(schedule.local(due))
+        why = notifications.why_missed(schedule.local(due))
         run = close(ctx, tx, run, Outcome(Status.SKIPPED, Reason.MISSED, why))
     if times:
-        title, body = wording.missed(task, [schedule.local(due) for due in times])
+        title, body = notifications.missed(task, [schedule.local(due) for due in times])
         outbox.post(
             ctx,
             tx,

@@ -63,8 +63,8 @@ def apply_one_off(
         raise Invalid("A one-off task has no `schedule` or `after`; put it in a task file.")
     _check(ctx, tenant, "one-off", TaskDraft(spec))
     revision = _store(ctx, tenant, TaskDraft(spec))
-    # Named by digest, it can be reviewed and then asked for again. One that is approved at once gets a
-    # name of its own, so that no other request can use it.
+    # Named by digest, it can be reviewed and then asked for again. One that is approved at once
+    # gets a name of its own, so that no other request can use it.
     name = f"{ONE_OFF_PREFIX}{secrets.token_hex(5) if approved else short(revision.digest)}"
     with ctx.db.write(tenant.id) as tx:
         _put(ctx, tx, tenant, caller, name, revision, one_off=True)
