@@ -1,4 +1,4 @@
-"""A host's lasting id, which names its task queue and labels its containers."""
+"""A host's persistent id, which names its task queue and labels its containers."""
 
 import fcntl
 import secrets
@@ -12,7 +12,7 @@ from midwatch.model.errors import Conflict
 
 @contextmanager
 def claimed_host_id(home: Path) -> Iterator[str]:
-    """Two workers with one id would each take the other's sandboxes for strays."""
+    """Two workers with one id would remove each other's sandboxes as orphans."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(home / "host.lock", "w") as lock:
         try:

@@ -40,7 +40,7 @@ def periodic_jobs(
     jobs: dict[str, tuple[float, Callable[[], object]]] = {
         "host heartbeat": (scheduler.HOST_HEARTBEAT.total_seconds(), heartbeat.beat),
         "abandoned runs": (5, reaper.end_abandoned_runs),
-        "stray sandboxes": (5, reaper.remove_sandboxes),
+        "orphaned sandboxes": (5, reaper.remove_sandboxes),
         "free slots": (5, partial(lifecycle.fill_slots, ctx)),
         "pending signals": (2, partial(workflow_outbox.send_pending, ctx)),
         "unplaceable runs": (30, partial(admission.wake_unplaceable, ctx)),

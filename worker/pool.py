@@ -19,7 +19,7 @@ from midwatch.telemetry import metrics
 
 log = structlog.get_logger()
 
-LINGER = 120.0  # Seconds for which a shape stays warm after it was last taken or expected.
+LINGER = 120.0  # Seconds for which a spec stays warm after it was last taken or expected.
 _IDLE_PER_CORE = 2  # An idle sandbox takes some hundredths of a core.
 _MEMORY_SHARE = 0.5  # Their limits add up to at most this much of the host's memory.
 _AFTER_FAILURE = 10.0
@@ -39,43 +39,43 @@ class Pool:
         self._sandboxes = sandboxes
         self._size = settings.pool_size
         self._linger = linger
-        self._most = _IDLE_PER_CORE * len(os.sched_getaffinity(0))
+        self._max_idle = _IDLE_PER_CORE * len(os.sched_getaffinity(0))
         memory = settings.host_memory or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self._most_memory = int(memory * _MEMORY_SHARE)
+        self._max_memory = int(memory * _MEMORY_SHARE)
         self._changed = threading.Condition()
         self._demand: dict[SandboxSpec, _Demand] = {}
         self._idle: list[tuple[SandboxSpec, Sandbox]] = []
         self._starting: SandboxSpec | None = None
         self._awaited = False
-        self._rest_until = 0.0
+        self._paused_until = 0.0
         self._closed = False
-        self._thread = threading.Thread(target=self._tend, name="pool", daemon=True)
+        self._thread = threading.Thread(target=self._maintain, name="pool", daemon=True)
         self._thread.start()
         metrics.POOL_IDLE.set_function(lambda: len(self._idle))
 
-    def take(self, shape: SandboxSpec) -> Sandbox:
+    def take(self, spec: SandboxSpec) -> Sandbox:
         """A warm sandbox if there is one, or else a new one. It never comes back to the pool."""
-        while sandbox := self._pop(shape):
-            # It may have died while it waited, or the operator may have built its image anew.
-            if sandbox.alive() and sandbox.image_id == self._sandboxes.image_id(shape.image):
+        while sandbox := self._pop(spec):
+            # It may have died while it waited, or the operator may have rebuilt its image.
+            if sandbox.alive() and sandbox.image_id == self._sandboxes.image_id(spec.image):
                 metrics.POOL_TAKES.labels("warm").inc()
                 break
             self._sandboxes.remove(sandbox.id)
         else:
             metrics.POOL_TAKES.labels("cold").inc()
-            sandbox = self._sandboxes.create(shape)
+            sandbox = self._sandboxes.create(spec)
         with self._changed:
-            self._demand[shape] = _Demand(self._size, time.monotonic())
-            rest = _AFTER_ONE_TAKEN if shape in dict(self._idle) else _AFTER_LAST_TAKEN
-            self._rest_until = time.monotonic() + rest
+            self._demand[spec] = _Demand(self._size, time.monotonic())
+            pause = _AFTER_ONE_TAKEN if spec in dict(self._idle) else _AFTER_LAST_TAKEN
+            self._paused_until = time.monotonic() + pause
             self._changed.notify_all()
         return sandbox
 
-    def expect(self, shapes: Iterable[SandboxSpec]) -> None:
-        """Runs of these shapes are due soon."""
+    def expect(self, specs: Iterable[SandboxSpec]) -> None:
+        """Runs of these specs are due soon."""
         with self._changed:
-            for shape, count in Counter(shapes).items():
-                self._demand[shape] = _Demand(min(count, self._size), time.monotonic())
+            for spec, count in Counter(specs).items():
+                self._demand[spec] = _Demand(min(count, self._size), time.monotonic())
                 self._changed.notify_all()
 
     def idle_ids(self) -> list[str]:
@@ -88,59 +88,59 @@ class Pool:
             self._changed.notify_all()
         self._thread.join()
 
-    def _pop(self, shape: SandboxSpec) -> Sandbox | None:
+    def _pop(self, spec: SandboxSpec) -> Sandbox | None:
         with self._changed:
-            if self._starting == shape and not self._awaited and shape not in dict(self._idle):
-                # The one on its way will be ready sooner than another would.
+            if self._starting == spec and not self._awaited and spec not in dict(self._idle):
+                # The one that is starting will be ready sooner than another would.
                 self._awaited = True
-                self._changed.wait_for(lambda: self._starting is None or shape in dict(self._idle))
+                self._changed.wait_for(lambda: self._starting is None or spec in dict(self._idle))
                 self._awaited = False
-            for place, (idle_shape, _) in enumerate(self._idle):
-                if idle_shape == shape:
+            for place, (idle_spec, _) in enumerate(self._idle):
+                if idle_spec == spec:
                     return self._idle.pop(place)[1]
             return None
 
     def _wanted(self) -> Counter[SandboxSpec]:
-        """One of each shape before a second of any, the latest first, as far as the caps go."""
+        """One of each spec before a second of any, the latest first, as far as the caps go."""
         stale = time.monotonic() - self._linger
-        self._demand = {shape: d for shape, d in self._demand.items() if d.since > stale}
+        self._demand = {spec: d for spec, d in self._demand.items() if d.since > stale}
         latest = sorted(self._demand.items(), key=lambda item: -item[1].since)
-        rounds = zip_longest(*([shape] * demand.count for shape, demand in latest))
-        wanted, room = Counter[SandboxSpec](), self._most_memory
-        for shape in filter(None, chain.from_iterable(rounds)):
-            if not self._closed and wanted.total() < self._most and shape.memory <= room:
-                wanted[shape] += 1
-                room -= shape.memory
+        rounds = zip_longest(*([spec] * demand.count for spec, demand in latest))
+        wanted, free_memory = Counter[SandboxSpec](), self._max_memory
+        for spec in filter(None, chain.from_iterable(rounds)):
+            if not self._closed and wanted.total() < self._max_idle and spec.memory <= free_memory:
+                wanted[spec] += 1
+                free_memory -= spec.memory
         return wanted
 
     def _next(self) -> SandboxSpec | Sandbox | None:
-        """Wait for a shape to start, a sandbox to remove, or the end."""
+        """Wait for a spec to start, a sandbox to remove, or the end."""
         with self._changed:
             while True:
                 missing = self._wanted()
-                for place, (shape, _) in enumerate(self._idle):
-                    missing[shape] -= 1
-                    if missing[shape] < 0:
+                for place, (spec, _) in enumerate(self._idle):
+                    missing[spec] -= 1
+                    if missing[spec] < 0:
                         return self._idle.pop(place)[1]
                 if self._closed:
                     return None
-                rest = self._rest_until - time.monotonic()
-                if +missing and rest <= 0 and not self._awaited:
+                pause = self._paused_until - time.monotonic()
+                if +missing and pause <= 0 and not self._awaited:
                     self._starting = next(missing.elements())
                     return self._starting
-                self._changed.wait(max(rest, 0.05) if +missing else 1 if self._demand else None)
+                self._changed.wait(max(pause, 0.05) if +missing else 1 if self._demand else None)
 
-    def _tend(self) -> None:
-        while chore := self._next():
+    def _maintain(self) -> None:
+        while item := self._next():
             started = []
             try:
-                if isinstance(chore, SandboxSpec):
-                    started.append((chore, self._sandboxes.create(chore)))
+                if isinstance(item, SandboxSpec):
+                    started.append((item, self._sandboxes.create(item)))
                 else:
-                    self._sandboxes.remove(chore.id)
+                    self._sandboxes.remove(item.id)
             except (MidwatchError, OSError) as error:
                 log.warning("pool_failed", error=str(error))
-                self._rest_until = time.monotonic() + _AFTER_FAILURE
+                self._paused_until = time.monotonic() + _AFTER_FAILURE
             with self._changed:
                 self._idle += started
                 self._starting = None

@@ -31,7 +31,7 @@ _TERMINATED = Outcome(
     "Its workflow was terminated or reset in Temporal; start a new run.",
 )
 _WAITING_PER_PASS = 10  # Each costs Temporal a look-up, just when the queue keeps it busy.
-_STRAY_SECONDS = 30  # A sandbox that is being started belongs to nobody yet.
+_ORPHAN_SECONDS = 30  # A sandbox that is being started belongs to nobody yet.
 _STOP_SECONDS = 10
 
 
@@ -40,7 +40,7 @@ class Reaper:
         self._host, self._ctx, self._pool_ids = host, host.ctx, pool_ids
         self._waiting_cursor: Run | None = None
         self._round_began = self._ctx.now()
-        self._strays: dict[str, float] = {}
+        self._orphans: dict[str, float] = {}
 
     def resume(self) -> None:
         """At start: remove orphaned sandboxes, and reattach to live jobs.
@@ -63,7 +63,7 @@ class Reaper:
                     with isolated(run_id=run.id):
                         self._end(run, outcome)
 
-    def remove_sandboxes(self, min_age: float = _STRAY_SECONDS) -> None:
+    def remove_sandboxes(self, min_age: float = _ORPHAN_SECONDS) -> None:
         found, pooled, now = self._host.sandboxes.ids(), self._pool_ids(), time.monotonic()
         with self._ctx.db.read() as tx:
             owners = attempts.owning(tx, found)
@@ -74,12 +74,12 @@ class Reaper:
                 _log.info("removing the sandbox of an attempt that is over", run_id=attempt.run_id)
                 with isolated(run_id=attempt.run_id):
                     steps.discard(self._host, attempt, sandbox_id)
-        strays = set(found) - set(pooled) - owners.keys()
-        self._strays = {stray: self._strays.get(stray, now) for stray in strays}
-        for stray, since in self._strays.items():
+        orphans = set(found) - set(pooled) - owners.keys()
+        self._orphans = {orphan: self._orphans.get(orphan, now) for orphan in orphans}
+        for orphan, since in self._orphans.items():
             if now - since >= min_age:
-                with isolated(sandbox=stray):
-                    self._host.sandboxes.remove(stray)
+                with isolated(sandbox=orphan):
+                    self._host.sandboxes.remove(orphan)
 
     def _active(self) -> list[Run]:
         """This host's runs, and those of dead hosts. A live host checks its own."""

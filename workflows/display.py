@@ -15,10 +15,10 @@ class Display:
     def step(self, attempt: int, summary: str) -> None:
         self._show("running", f"Attempt {attempt}: {summary}.")
 
-    def verdict(self, verdict: NextAction) -> None:
-        self._run_id = verdict.run_id
-        status = "running" if verdict.placement else "waiting" if verdict.run_id else "ignored"
-        self._show(verdict.record["status"] if verdict.record else status, verdict.summary)
+    def next_action(self, action: NextAction) -> None:
+        self._run_id = action.run_id
+        status = "running" if action.placement else "waiting" if action.run_id else "ignored"
+        self._show(action.record["status"] if action.record else status, action.summary)
 
     def _show(self, status: str, summary: str) -> None:
         parts = [f"**{status}**", _verbatim(summary)]
@@ -32,5 +32,5 @@ class Display:
 
 
 def _verbatim(text: str) -> str:
-    """An indented block, which unlike a fenced one no text within it can end."""
+    """An indented block, since the text could close a fenced one."""
     return indent(text.strip("\n"), "    ", lambda _line: True)

@@ -1,7 +1,7 @@
 """`RunTask`: one run of one task.
 
-SQL decides everything. This workflow asks (`admit`, `settle`), does the steps in between on the
-host that it was given, and otherwise sleeps until it is woken.
+The database decides everything. This workflow calls `admit` and `settle`, runs the steps in
+between on the host that it was given, and otherwise waits for a signal.
 """
 
 import asyncio
@@ -43,9 +43,9 @@ class RunTask:
             try:
                 await workflow.wait_condition(work.done)
             except asyncio.CancelledError:
-                # A cancellation takes the same way as `midwatch cancel`, so no step is cut short.
+                # A cancellation takes the same path as `midwatch cancel`, so no step is cut short.
                 with suppress(ApplicationError):
-                    await self._order("cancel")
+                    await self._control("cancel")
         await workflow.wait_condition(workflow.all_handlers_finished)
         record = work.result()
         if record and record["status"] != Status.SUCCEEDED:
@@ -58,14 +58,14 @@ class RunTask:
     async def _run(self, request: Request) -> dict[str, Any] | None:
         try:
             while True:
-                verdict = await self._ask(steps.ADMIT, replace(request, run_id=self._run_id))
-                if verdict.placement:
-                    verdict = await self._settle(
-                        verdict.placement, await self._attempt(verdict.placement)
+                action = await self._decide(steps.ADMIT, replace(request, run_id=self._run_id))
+                if action.placement:
+                    action = await self._settle(
+                        action.placement, await self._attempt(action.placement)
                     )
-                if verdict.record or verdict.run_id is None:
-                    return verdict.record
-                await self._rest(verdict)
+                if action.record or action.run_id is None:
+                    return action.record
+                await self._wait(action)
         finally:
             self._over = True
 
@@ -84,10 +84,10 @@ class RunTask:
             if execution.has_files:
                 await on_host(steps.SYNC_OUT)
         except ActivityError as error:
-            # If the job had failed anyway, that is what its owner needs to hear.
+            # If the job had failed anyway, that is what its owner needs to know.
             if outcome is None or outcome.status is Status.SUCCEEDED:
                 outcome = steps.outcome_of(error)
-            if steps.host_is_silent(error):
+            if steps.host_is_dead(error):
                 return outcome
         with suppress(ActivityError):  # The reaper removes what this leaves.
             await on_host(steps.DESTROY)
@@ -95,24 +95,24 @@ class RunTask:
 
     async def _settle(self, placement: Placement, outcome: Outcome) -> NextAction:
         while True:
-            verdict = await self._ask(steps.SETTLE, Settlement(placement.attempt, outcome))
-            if verdict.record or verdict.sleep_seconds is not None:
-                return verdict
-            await self._rest(verdict)
+            action = await self._decide(steps.SETTLE, Settlement(placement.attempt, outcome))
+            if action.record or action.sleep_seconds is not None:
+                return action
+            await self._wait(action)
 
-    async def _ask(self, step: steps.ActivityDef, argument: Request | Settlement) -> NextAction:
+    async def _decide(self, step: steps.ActivityDef, argument: Request | Settlement) -> NextAction:
         self._woken = False
-        verdict: NextAction = await steps.anywhere(step, argument)
-        self._run_id = verdict.run_id
-        self._display.verdict(verdict)
-        return verdict
+        action: NextAction = await steps.anywhere(step, argument)
+        self._run_id = action.run_id
+        self._display.next_action(action)
+        return action
 
-    async def _rest(self, verdict: NextAction) -> None:
-        timeout = None if verdict.sleep_seconds is None else max(verdict.sleep_seconds, 0.01)
+    async def _wait(self, action: NextAction) -> None:
+        timeout = None if action.sleep_seconds is None else max(action.sleep_seconds, 0.01)
         with suppress(TimeoutError):
             await workflow.wait_condition(lambda: self._woken, timeout=timeout)
 
-    async def _order(self, verb: str, argument: Any = None) -> Any:
+    async def _control(self, verb: str, argument: Any = None) -> Any:
         await workflow.wait_condition(lambda: self._run_id is not None or self._over)
         if self._run_id is None:
             raise ApplicationError("This workflow has no run to control.", non_retryable=True)
@@ -124,18 +124,18 @@ class RunTask:
 
     @workflow.update(description="Freeze the sandbox. No input.")
     async def pause(self, _ignored: Any = None) -> Any:
-        return await self._order("pause")
+        return await self._control("pause")
 
     @workflow.update(description="Let a paused run go on. No input.")
     async def resume(self, _ignored: Any = None) -> Any:
-        return await self._order("resume")
+        return await self._control("resume")
 
     @workflow.update(
         description='Narrow the run: {"deny": [HOST], "revoke": [SECRET], "budget": "1"}'
     )
     async def restrict(self, typed: Any = None) -> Any:
-        return await self._order("restrict", typed)
+        return await self._control("restrict", typed)
 
     @workflow.update(description='Decide a gate: {"decision": "allow" or "deny", "gate": ID}')
     async def decide(self, typed: Any = None) -> Any:
-        return await self._order("decide", typed)
+        return await self._control("decide", typed)

@@ -1,4 +1,4 @@
-"""Reads how a workflow was started: what was typed, and whether a schedule rang."""
+"""Reads how a workflow was started: what was typed, and whether a schedule fired."""
 
 from dataclasses import replace
 
@@ -27,11 +27,11 @@ def read_start(typed: object) -> Request:
     wanted = {SearchAttributeKey.for_keyword(key): name for key, name in names.items()}
     if missing := [key.value_set(v) for key, v in wanted.items() if attributes.get(key) != v]:
         workflow.upsert_search_attributes(missing)
-    # A schedule that someone made by hand in Temporal is a trigger like any other.
-    is_alarm = (attributes.get(_SCHEDULE) or "").startswith("midwatch:")
-    rang = attributes.get(_NOMINAL_TIME) if is_alarm else None
+    # A schedule that someone made by hand in Temporal counts as a manual start.
+    is_ours = (attributes.get(_SCHEDULE) or "").startswith("midwatch:")
+    fired_for = attributes.get(_NOMINAL_TIME) if is_ours else None
     return replace(
         request,
         queued_at=format_time(info.workflow_start_time),
-        alarm_time=format_time(rang) if rang else None,
+        alarm_time=format_time(fired_for) if fired_for else None,
     )

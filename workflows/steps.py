@@ -14,7 +14,7 @@ from midwatch.model.runs.run import Outcome
 from midwatch.model.runs.temporal_names import host_queue
 
 _HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # How long a step of a killed worker waits for the next.
-_UNTIL_IT_WORKS = 0
+_UNLIMITED = 0
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ ADMIT = ActivityDef(
     "admit",
     "Check approval and quota, and ask for a slot",
     2 * _MINUTE,
-    _UNTIL_IT_WORKS,
+    _UNLIMITED,
     NextAction,
 )
 PROVISION = ActivityDef("provision", "Take a fresh gVisor sandbox", 5 * _MINUTE, 12)
 SYNC_IN = ActivityDef("sync_in", "Copy the skill and the workspace in", 2 * _HOUR, 12)
 ISSUE_TOKEN = ActivityDef("issue_token", "Give the sandbox its short-lived token", 2 * _MINUTE, 12)
-# The job's own timeout is the host's to enforce. When this one passes, the next try reattaches.
+# The host enforces the job's own timeout. When this one passes, the next try reattaches.
 EXECUTE = ActivityDef(
     "execute", "Run the job; the heartbeat shows its output", 168 * _HOUR, 100, Execution
 )
@@ -49,14 +49,14 @@ SETTLE = ActivityDef(
     "settle",
     "Commit version, record and bill, and free the slot",
     _HOUR,
-    _UNTIL_IT_WORKS,
+    _UNLIMITED,
     NextAction,
 )
-CONTROL = ActivityDef("control", "Pass on a cancellation or an update", _MINUTE, _UNTIL_IT_WORKS)
+CONTROL = ActivityDef("control", "Pass on a cancellation or an update", _MINUTE, _UNLIMITED)
 
 
 async def anywhere(step: ActivityDef, argument: object) -> Any:
-    """Run a step on any worker. Its refusal becomes the workflow's own, in the same words."""
+    """Run a step on any worker. If it fails for good, the workflow fails with the same message."""
     try:
         return await _execute(step, argument)
     except ActivityError as error:
@@ -74,14 +74,14 @@ async def on_host(step: ActivityDef, placement: Placement) -> Any:
     )
 
 
-def host_is_silent(error: ActivityError) -> bool:
+def host_is_dead(error: ActivityError) -> bool:
     cause = error.cause
     return isinstance(cause, TimeoutError) and cause.type is TimeoutType.SCHEDULE_TO_START
 
 
 def outcome_of(error: ActivityError) -> Outcome:
-    if host_is_silent(error):
-        return fault(error.activity_type, SandboxLost.code, "The sandbox's host fell silent.")
+    if host_is_dead(error):
+        return fault(error.activity_type, SandboxLost.code, "The sandbox's host stopped responding.")
     if isinstance(error.cause, ApplicationError):
         return fault(error.activity_type, error.cause.type, error.cause.message)
     return fault(error.activity_type, None, "it timed out.")

@@ -50,7 +50,7 @@ class AttemptRow:
     ended_at: datetime | None
     held_since: datetime | None  # Set while it is paused or waits at a gate.
     held_ms: int
-    log_offset: int  # How much of its output has been dealt with: stored, or dropped.
+    log_offset: int  # How much of its output has been stored or dropped.
     log_dropped: int
     outcome: Outcome | None
     steps: dict[str, list[str]]  # The start and end of each step, for the run's page.

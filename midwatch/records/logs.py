@@ -26,7 +26,7 @@ _NEWEST_FIRST = sa.select(log_segments).order_by(log_segments.c.start.desc())
 @dataclass(frozen=True)
 class Segment:
     run_id: str
-    start: int  # Offsets in the run's whole log, which runs on through its attempts.
+    start: int  # Offsets in the run's whole log, across all its attempts.
     end: int
     attempt: int
     blob: str

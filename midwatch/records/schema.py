@@ -18,7 +18,7 @@ metadata = sa.MetaData(
     }
 )
 
-# SQLite counts up by itself only in a column declared as INTEGER.
+# SQLite auto-increments only a column declared as INTEGER.
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
@@ -63,7 +63,7 @@ class OutcomeJson(sa.TypeDecorator[Outcome]):
 
 
 def tenant_column(*, primary_key: bool = False) -> sa.Column[str]:
-    """The owner of a row, which goes when the tenant is removed."""
+    """The owner of a row, which is deleted with its tenant."""
     owner = sa.ForeignKey("tenants.id", ondelete="CASCADE")
     return sa.Column("tenant_id", sa.Text, owner, nullable=False, primary_key=primary_key)
 

@@ -1,4 +1,4 @@
-"""The check with which every use case on a tenant's things begins."""
+"""The access check with which every use case on a tenant's data begins."""
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Forbidden, NotFound

@@ -18,7 +18,7 @@ from midwatch.storage.blobs import Blobs
 STDOUT, STDERR = 1, 2
 
 _FORMAT = b"\x01"
-_FRAME = struct.Struct(">BI")  # The stream and the length, before each stretch of output.
+_FRAME = struct.Struct(">BI")  # The stream and the length, before each piece of output.
 _SEGMENT_BYTES = 1 * MiB
 _SEGMENT_FRAMES = 20_000
 _PAGE_BYTES = 2 * MiB
@@ -27,7 +27,7 @@ _TAIL_BYTES = 64 * KiB
 
 
 class LogWriter:
-    """Takes an attempt's output from wherever the last writer, perhaps a dead one, stopped."""
+    """Stores an attempt's output, resuming where an earlier writer stopped."""
 
     def __init__(self, ctx: Context, attempt: Attempt) -> None:
         self._ctx, self._attempt = ctx, attempt
@@ -43,9 +43,9 @@ class LogWriter:
     def write(self, stream: int, data: bytes, offset: int) -> None:
         self.offset = offset
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
-        room = max(0, self._ctx.settings.max_log - self._end)
-        self._append(stream, data[:room])
-        if excess := data[room:]:
+        allowed = max(0, self._ctx.settings.max_log - self._end)
+        self._append(stream, data[:allowed])
+        if excess := data[allowed:]:
             self._dropped += len(excess)
             self._last_dropped = (self._last_dropped + excess)[-_TAIL_BYTES:]
 
@@ -54,7 +54,7 @@ class LogWriter:
         pending, now = self.offset - self.stored_offset, time.monotonic()
         if pending >= _SEGMENT_BYTES or len(self._frames) >= _SEGMENT_FRAMES:
             return True
-        # Prompt while someone may be watching, then sparing: a day of chatter is 17,000 objects.
+        # Often at first, when someone may be watching. Then every 5 s, or 17,000 objects a day.
         return pending > 0 and now - self._flushed >= min(5, (now - self._began) / 100 + 0.1)
 
     @property
@@ -64,7 +64,7 @@ class LogWriter:
     def flush(self, warning: str | None = None) -> None:
         """Once this returns, the guest may forget its output up to `stored_offset`."""
         ctx, attempt = self._ctx, self._attempt
-        # A name of its own, so that a writer that has been fenced overwrites nothing.
+        # A unique name, so that a writer that has been fenced overwrites nothing.
         blob = f"logs/{attempt.run_id}/{self._start}-{secrets.token_hex(4)}"
         if frames := b"".join(_FRAME.pack(s, len(data)) + data for s, data in self._frames):
             Blobs(ctx.bucket, ctx.keyring, attempt.tenant_id).put(blob, _FORMAT + frames)
@@ -79,7 +79,7 @@ class LogWriter:
         self.stored_offset, self._flushed = self.offset, time.monotonic()
 
     def finish(self) -> None:
-        """Of a log that passed its limit, keep the very end too: that is where the error is."""
+        """If the log passed its limit, store its very end too, since errors are printed last."""
         if self._dropped:
             limit = format_size(self._ctx.settings.max_log)
             lost = self._dropped - len(self._last_dropped)

@@ -1,4 +1,4 @@
-"""The way from synchronous use cases to Temporal's asynchronous client."""
+"""Lets synchronous use cases call Temporal's asynchronous client."""
 
 import threading
 from collections.abc import Awaitable, Callable
@@ -89,7 +89,7 @@ def _tls(settings: Settings) -> TLSConfig | bool:
     def read(path: Path | None) -> bytes | None:
         return path.read_bytes() if path else None
 
-    # An API key implies TLS, so that no slip in the settings sends it in the clear.
+    # An API key implies TLS, so that a mistake in the settings cannot send it in the clear.
     implied = settings.temporal_api_key or settings.temporal_ca_file or settings.temporal_cert_file
     if not (settings.temporal_tls or implied):
         return False

@@ -89,11 +89,11 @@ def test_runs_spread_over_both_and_live_control_reaches_the_right_one(hosts, mid
 def test_quotas_hold_across_them(hosts, one, tmp_path):
     with closing(one.new_tenant(tmp_path, tier="three")) as midwatch, ExitStack() as exits:
         task = midwatch.task(command="true")
-        doors = [
+        servers = [
             exits.enter_context(closing(s.cli_for("owner", midwatch.tenant)))
             for s in hosts.values()
         ]
-        started = [door.client.runs.start(task)["id"] for _ in range(10) for door in doors]
+        started = [server.client.runs.start(task)["id"] for _ in range(10) for server in servers]
         records = [midwatch.client.runs.wait(run) for run in started]
     assert sorted(record["reason"] or "" for record in records) == [""] * 3 + ["quota"] * 17
 

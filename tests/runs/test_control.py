@@ -20,7 +20,7 @@ def gate_of(client, run):
     return eventually(lambda: [gate for gate in client.gates.list() if gate["run"] == run])[0]
 
 
-def trail_of(client, run, kind):
+def audit_of(client, run, kind):
     """Who did what, of the entries whose kind starts so."""
     entries = (e for e in client.audit.entries(run=run) if e["kind"].startswith(kind))
     return [(entry["actor"].partition(":")[0], entry["kind"]) for entry in entries]
@@ -48,7 +48,7 @@ def test_a_gate_pauses_the_sandbox_and_its_wait_is_neither_timed_nor_billed(midw
     assert Decimal(record["usage"]["sandbox_seconds"]) < 4
     with pytest.raises(Conflict, match="said allow"):
         client.gates.deny(gate["id"])
-    assert ("key", "gate.allowed") in trail_of(client, run, "gate.")
+    assert ("key", "gate.allowed") in audit_of(client, run, "gate.")
 
 
 def test_a_gate_is_denied_by_policy_by_an_update_or_by_silence(midwatch, stack):
@@ -78,7 +78,7 @@ def test_a_gate_is_denied_by_policy_by_an_update_or_by_silence(midwatch, stack):
             1,
         )
         assert who.encode() in client.runs.logs(record["id"])
-        assert trail_of(client, record["id"], "gate.denied") == [(who, "gate.denied")]
+        assert audit_of(client, record["id"], "gate.denied") == [(who, "gate.denied")]
     assert client.gates.list() == []
     midwatch("wait", by_policy["id"], code=126)
 
@@ -142,6 +142,6 @@ def test_no_request_after_restrict_uses_what_was_withdrawn(midwatch, stack, upst
     assert (len(cut.requests), count("/keyed")) == before
     narrowed = midwatch("restrict", record["id"], "--revoke", "KEY", "--budget", "1.5", json=True)
     assert (narrowed["revoke"], Decimal(narrowed["budget"])) == (["KEY"], Decimal("1.5"))
-    restricted = trail_of(client, record["id"], "run.restricted")
+    restricted = audit_of(client, record["id"], "run.restricted")
     assert [who for who, _ in restricted] == ["key", "temporal", "key"]
     midwatch("cancel", record["id"])

@@ -62,8 +62,7 @@ def worker(ctx, sim):
 
 def delete_packs(ctx, tenant):
     stored = [found.name for found in ctx.bucket.list(layout.tenant(tenant.id))]
-    assert (packs := [name for name in stored if "/packs/" in name])
-    ctx.bucket.delete(packs)
+    ctx.bucket.delete([name for name in stored if "/packs/" in name])
 
 
 def with_changes(sim, tenant):

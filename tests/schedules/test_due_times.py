@@ -23,7 +23,7 @@ def test_after_an_outage_the_latest_time_runs_and_the_others_are_missed(nightly,
     assert nightly.records() == [*missed(*range(1, 250)), (250, "queued")]
 
 
-def test_rings_that_piled_up_for_want_of_a_worker_come_to_the_same(nightly, ctx):
+def test_firings_that_piled_up_for_want_of_a_worker_come_to_the_same(nightly, ctx):
     nightly.apply("* * * * *")
     nightly.set_clock(minutes=5, seconds=30)
     for minute in (2, 5, 1, 4):
@@ -38,7 +38,7 @@ def test_a_time_older_than_catch_up_is_missed_but_one_that_is_punctual_never_is(
     catch_up(ctx)
     nightly.set_clock(minutes=120, seconds=5)
     catch_up(ctx)
-    assert nightly.records() == missed(60), "the alarm still has time to ring"
+    assert nightly.records() == missed(60), "the schedule still has time to fire"
     nightly.set_clock(minutes=120, seconds=30)
     catch_up(ctx)
     assert nightly.records() == [*missed(60), (120, "queued")]
@@ -80,7 +80,7 @@ def test_times_paused_in_temporal_are_not_due_and_the_first_after_a_resume_is(ni
     assert nightly.records() == [(40, "queued")]
 
 
-def test_a_trigger_runs_and_a_spare_ring_leaves_nothing(nightly, ctx):
+def test_a_trigger_runs_and_an_extra_firing_leaves_nothing(nightly, ctx):
     nth = 2 if nightly.start.day <= 7 else 1  # Another week of the month.
     nightly.apply(f"0 3 * * {nightly.start.isoweekday()}#{nth}")
     nightly.set_clock(hours=4)
@@ -91,7 +91,7 @@ def test_a_trigger_runs_and_a_spare_ring_leaves_nothing(nightly, ctx):
 
 
 @pytest.mark.parametrize("schedule", ["* * * * *", "0 3 * * *"])
-def test_a_trigger_in_the_second_in_which_the_alarm_was_set_runs(nightly, schedule):
+def test_a_trigger_in_the_second_in_which_the_schedule_was_set_runs(nightly, schedule):
     nightly.set_clock(minutes=7, milliseconds=400)
     nightly.apply(schedule)
     assert nightly.fire(minutes=6) is None

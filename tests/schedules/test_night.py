@@ -1,4 +1,4 @@
-"""A night on the real stack. Its schedules are set first, and ring while the other tests run."""
+"""A night on the real stack. Its schedules are set first, and fire while the other tests run."""
 
 import json
 from contextlib import closing
@@ -118,7 +118,7 @@ def test_a_real_schedule_fires_and_starts_the_run_itself(sleeper):
     run = eventually(lambda: records(sleeper, "tick", status="succeeded"), timeout=120)[0]
     due = sleeper.latest + MINUTE
     assert (run["trigger"], datetime.fromisoformat(run["scheduled_for"])) == ("schedule", due)
-    assert run["workflow_id"].endswith(f"{due:%Y-%m-%dT%H:%M:%SZ}"), "Temporal's, not the sweep's"
+    assert run["workflow_id"].endswith(f"{due:%Y-%m-%dT%H:%M:%SZ}"), "Temporal's, not catch-up's"
     assert sleeper.client.runs.logs(run["id"]).decode().strip() == run["scheduled_for"]
 
 

@@ -32,7 +32,7 @@ def shown(nightly):
     return revisions.get(*nightly.caller, nightly.name)
 
 
-def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(nightly):
+def test_the_schedule_follows_the_approved_revision_and_goes_with_the_task(nightly):
     view = nightly.apply("0 3 * * *")
     assert (view["in_words"], view["next_run"][11:16]) == ("At 03:00 every day", "03:00")
     assert nightly.in_temporal().action.workflow == "RunTask"
@@ -55,7 +55,7 @@ def test_the_alarm_follows_the_approved_revision_and_goes_with_the_task(nightly)
     assert nightly.in_temporal() is None
 
 
-def test_the_sweep_sets_an_alarm_that_apply_could_not(nightly, ctx):
+def test_catch_up_sets_a_schedule_that_apply_could_not(nightly, ctx):
     reachable = ctx.temporal
     nowhere = ctx.settings.model_copy(update={"temporal_address": "127.0.0.1:0"})
     with closing(Temporal(nowhere, ctx.keyring)) as ctx.temporal:
@@ -66,10 +66,10 @@ def test_the_sweep_sets_an_alarm_that_apply_could_not(nightly, ctx):
     assert hours(nightly) == [3]
 
 
-def test_a_sweep_during_an_apply_does_not_repeat_its_work(nightly, ctx, monkeypatch):
+def test_a_catch_up_during_an_apply_does_not_repeat_its_work(nightly, ctx, monkeypatch):
     sent, push_to_temporal = [], schedule_state.push_to_temporal
 
-    def set_then_sweep(*arguments):
+    def set_then_catch_up(*arguments):
         push_to_temporal(*arguments)
         catch_up(ctx)
 
@@ -78,13 +78,13 @@ def test_a_sweep_during_an_apply_does_not_repeat_its_work(nightly, ctx, monkeypa
         return False
 
     monkeypatch.setattr(temporal_schedules, "put", put)
-    monkeypatch.setattr(schedule_state, "push_to_temporal", set_then_sweep)
+    monkeypatch.setattr(schedule_state, "push_to_temporal", set_then_catch_up)
     draft = revisions.TaskDraft(TaskSpec(command="true", schedule="0 3 * * *", timezone="UTC"))
     revisions.apply(*nightly.caller, dict.fromkeys(ascii_lowercase, draft))
     assert sorted(sent) == list(ascii_lowercase)
 
 
-def test_an_alarm_that_temporal_refuses_keeps_no_other_from_being_set(nightly, ctx, monkeypatch):
+def test_a_schedule_that_temporal_refuses_keeps_no_other_from_being_set(nightly, ctx, monkeypatch):
     put = temporal_schedules.put
 
     async def refuse_one(client, tenant, task, *rest, **named):
@@ -128,7 +128,7 @@ def test_a_pause_on_either_side_shows_on_the_other_and_outlasts_a_change(nightly
     assert not nightly.in_temporal().state.paused
 
 
-def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(nightly, ctx):
+def test_a_schedule_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(nightly, ctx):
     nightly.apply("0 3 * * *")
     nightly.in_ui("delete")
     eventually(lambda: reconcile_schedules(ctx) or catch_up(ctx) or nightly.in_temporal())
@@ -138,7 +138,7 @@ def test_an_alarm_deleted_by_hand_comes_back_and_that_of_a_removed_tenant_goes(n
     eventually(lambda: reconcile_schedules(ctx) or nightly.in_temporal() is None)
 
 
-def test_an_alarm_edited_by_hand_is_restored_once_it_fails_to_ring(nightly, ctx):
+def test_a_schedule_edited_by_hand_is_restored_once_it_fails_to_fire(nightly, ctx):
     nightly.apply("0 3 * * *")
     edited = ScheduleUpdate(
         replace(nightly.in_temporal(), spec=ScheduleSpec(cron_expressions=["@yearly"]))
@@ -151,7 +151,7 @@ def test_an_alarm_edited_by_hand_is_restored_once_it_fails_to_ring(nightly, ctx)
     assert (hours(nightly), nightly.records()) == ([3], [(180, "queued")])
 
 
-def test_an_alarm_is_set_anew_before_its_clock_changes_run_out(nightly, ctx):
+def test_a_schedule_is_sent_again_before_its_clock_changes_run_out(nightly, ctx):
     spec = TaskSpec(command="true", schedule="30 2 * * *", timezone="Europe/Berlin")
     revisions.apply(*nightly.caller, {nightly.name: revisions.TaskDraft(spec)})
     last = max(interval.every for interval in nightly.in_temporal().spec.intervals)

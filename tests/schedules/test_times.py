@@ -86,7 +86,7 @@ def test_a_schedule_that_cannot_work_is_refused_with_its_cause(expression, zone,
         ("Pacific/Chatham", "04-03 14:00"),
     ],
 )
-def test_the_sweep_and_admission_agree_on_what_is_due_around_a_clock_change(zone, change):
+def test_catch_up_and_admission_agree_on_what_is_due_around_a_clock_change(zone, change):
     quarters = [utc(change) + n * timedelta(minutes=15) for n in range(-12, 24)]
     for expression in ("*/15 0,3 14,28,3,4 * *", "30 * * * *", "0,30 0-3 * * *"):
         schedule = Schedule.read(expression, zone)

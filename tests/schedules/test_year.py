@@ -64,7 +64,7 @@ def cron_times(schedule, start, end, proposed):
     return times
 
 
-async def rings(client, schedule, start, end):
+async def firings(client, schedule, start, end):
     task = f"year-{random.getrandbits(64):x}"
     name = temporal_schedules.schedule_id("proof", task)
     await temporal_schedules.put(client, "proof", task, schedule, start, paused=True, overrule=True)
@@ -85,7 +85,7 @@ async def rings(client, schedule, start, end):
         await temporal_schedules.delete(client, name)
 
 
-def test_the_times_that_ring_and_are_admitted_over_a_year_are_cronsims(temporal, ctx):
+def test_the_times_that_fire_and_are_admitted_over_a_year_are_cronsims(temporal, ctx):
     now = ctx.now().replace(microsecond=0)
     cases = [Schedule.read(text, zone) for zone in ZONES for text in expressions(zone, now)]
     cases += [Schedule.read("0 * * * *", zone) for zone in ("Europe/Berlin", "Australia/Lord_Howe")]
@@ -95,17 +95,17 @@ def test_the_times_that_ring_and_are_admitted_over_a_year_are_cronsims(temporal,
 
         async def one(schedule):
             async with few:
-                return await rings(client, schedule, now, now + YEAR)
+                return await firings(client, schedule, now, now + YEAR)
 
         return await asyncio.gather(*map(one, cases))
 
     wrong = {}
-    for schedule, rung in zip(cases, ctx.temporal.call(ask, timeout=240), strict=True):
-        admitted = {time for time in rung if schedule.is_due(time)}
+    for schedule, fired in zip(cases, ctx.temporal.call(ask, timeout=240), strict=True):
+        admitted = {time for time in fired if schedule.is_due(time)}
         expected = cron_times(schedule, now, now + YEAR, admitted)
-        taken_for_triggers = [t for t in set(rung) - admitted if not is_spare(schedule, t)]
+        taken_for_triggers = [t for t in set(fired) - admitted if not is_spare(schedule, t)]
         assert expected, schedule
-        if admitted != expected or taken_for_triggers or len(rung) != len(set(rung)):
+        if admitted != expected or taken_for_triggers or len(fired) != len(set(fired)):
             wrong[schedule] = [
                 [time.isoformat() for time in sorted(times)]
                 for times in (expected - admitted, admitted - expected, taken_for_triggers)

@@ -25,14 +25,14 @@ class Request:
 class Placement:
     attempt: Attempt
     host_id: str
-    grace_seconds: float  # How long the host may be silent before it counts as dead.
+    grace_seconds: float  # How long the host may be unresponsive before it counts as dead.
 
 
 @dataclass(frozen=True)
 class NextAction:
     """What `admit` or `settle` tells the workflow to do next. With nothing else set: wait."""
 
-    run_id: str | None  # None for an alarm that rang at no due time, which leaves no run.
+    run_id: str | None  # None if a schedule fired at a time that is not due: there is no run.
     summary: str
     placement: Placement | None = None
     sleep_seconds: float | None = None
@@ -73,5 +73,5 @@ def fault(step: str, code: str | None, message: str) -> Outcome:
         "over_limit": Reason.STORAGE,
     }
     reason = reasons.get(code or "", Reason.PLATFORM)
-    words = f"The step {step} failed: {message}" if reason is Reason.PLATFORM else message
-    return Outcome(Status.FAILED, reason, words)
+    text = f"The step {step} failed: {message}" if reason is Reason.PLATFORM else message
+    return Outcome(Status.FAILED, reason, text)

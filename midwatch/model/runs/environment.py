@@ -1,4 +1,4 @@
-"""What a job is told about its run."""
+"""The environment variables of a job."""
 
 from collections.abc import Mapping
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""How a job's end is put into words, and what of its output Temporal may see."""
+"""The outcome for each way that a job can end, and the part of its output that Temporal gets."""
 
 import re
 from datetime import timedelta
@@ -50,7 +50,7 @@ def out_of_disk(disk: int) -> Outcome:
 
 
 def last_lines(output: bytes) -> str:
-    """For a history, which is in the clear: short, and with no token that the job printed."""
+    """Short and without tokens, because workflow histories are not encrypted."""
     text = _JWT.sub("[token]", _COLOUR.sub("", output[-16 * KiB :].decode(errors="replace")))
     lines = (
         visible(text.replace("\r\n", "\n").replace("\r", "\n"), keep="\n\t").rstrip().split("\n")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-LONGEST_START = timedelta(seconds=5)  # A slower one is stuck or throttled, and holds up no other.
+MAX_START = timedelta(seconds=5)  # A slower sandbox start is stuck, and no longer delays others.
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Slot:
     tenant_id: str
     host_id: str
     memory: int
-    starting: bool = False  # Its sandbox is on its way.
+    starting: bool = False  # Its sandbox is being started.
 
 
 @dataclass(frozen=True)
@@ -50,37 +50,37 @@ def next_to_start(
     hosts: Iterable[HostCapacity],
     limits: Mapping[str, int | None],
 ) -> tuple[Waiter, HostCapacity] | None:
-    """Fewest running first, then whoever was served longest ago: a long queue delays its owner."""
+    """Fewest running first, then whoever was served longest ago: a long queue delays only itself."""
     running = Counter(slot.tenant_id for slot in taken)
-    rooms = [_room(host, taken) for host in hosts if not host.draining]
+    capacities = [_free(host, taken) for host in hosts if not host.draining]
     ready = [
         waiter
         for waiter in waiters
         if ((limit := limits[waiter.tenant_id]) is None or running[waiter.tenant_id] < limit)
-        and any(room.host.suits(waiter.image, waiter.memory) for room in rooms)
+        and any(free.host.suits(waiter.image, waiter.memory) for free in capacities)
     ]
-    # A tenant with a burst of short runs never has many going, and would win every start.
-    if _only_starts_are_short(ready, rooms):
+    # A tenant with a burst of short runs never has many running, and would win every start.
+    if _limited_by_starts_only(ready, capacities):
         running.clear()
 
-    def turn(waiter: Waiter) -> tuple[int, float, datetime]:
+    def priority(waiter: Waiter) -> tuple[int, float, datetime]:
         served = waiter.served_at.timestamp() if waiter.served_at else 0
         return running[waiter.tenant_id], served, waiter.queued_at
 
-    free = [room for room in rooms if room.starts]
-    for waiter in sorted(ready, key=turn):
-        suited = [room for room in free if room.host.suits(waiter.image, waiter.memory)]
-        if roomy := [room for room in suited if waiter.memory <= room.memory]:
-            emptiest = min(roomy, key=lambda room: (-room.memory / room.host.memory, room.host.id))
+    available = [free for free in capacities if free.starts]
+    for waiter in sorted(ready, key=priority):
+        suited = [free for free in available if free.host.suits(waiter.image, waiter.memory)]
+        if fitting := [free for free in suited if waiter.memory <= free.memory]:
+            emptiest = min(fitting, key=lambda free: (-free.memory / free.host.memory, free.host.id))
             return waiter, emptiest.host
         # Keep one host clear for it, or a stream of small runs would starve a large one.
         if suited:
-            free.remove(max(suited, key=lambda room: room.memory))
+            available.remove(max(suited, key=lambda free: free.memory))
     return None
 
 
 @dataclass(frozen=True)
-class _Room:
+class _Free:
     """What a host has left."""
 
     host: HostCapacity
@@ -89,15 +89,15 @@ class _Room:
     starts: int
 
 
-def _room(host: HostCapacity, taken: Iterable[Slot]) -> _Room:
+def _free(host: HostCapacity, taken: Iterable[Slot]) -> _Free:
     here = [slot for slot in taken if slot.host_id == host.id]
     slots = max(0, host.slots - len(here))
     starts = slots if host.starts is None else host.starts - sum(slot.starting for slot in here)
     memory = host.memory - sum(slot.memory for slot in here)
-    return _Room(host, slots, memory, max(0, min(slots, starts)))
+    return _Free(host, slots, memory, max(0, min(slots, starts)))
 
 
-def _only_starts_are_short(waiters: Sequence[Waiter], rooms: Sequence[_Room]) -> bool:
-    slots, starts = sum(room.slots for room in rooms), sum(room.starts for room in rooms)
-    memory = sum(room.memory for room in rooms if room.slots)
+def _limited_by_starts_only(waiters: Sequence[Waiter], capacities: Sequence[_Free]) -> bool:
+    slots, starts = sum(free.slots for free in capacities), sum(free.starts for free in capacities)
+    memory = sum(free.memory for free in capacities if free.slots)
     return starts < len(waiters) <= slots and sum(waiter.memory for waiter in waiters) <= memory

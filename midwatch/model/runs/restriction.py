@@ -40,10 +40,10 @@ def narrowed(spec: TaskSpec, before: Restriction, more: Restriction) -> Restrict
 def _lowered(present: Decimal | None, typed: str) -> str:
     try:
         budget = Decimal(typed.removeprefix("$"))
-        sound = 0 <= budget <= 1_000_000 and budget == round(budget, 12)
+        valid = 0 <= budget <= 1_000_000 and budget == round(budget, 12)
     except InvalidOperation:
-        sound = False
-    if not sound:
+        valid = False
+    if not valid:
         raise Invalid(f"{typed[:40]!r} is not an amount of dollars; write it like 1.50.")
     if present is not None and budget > present:
         raise Invalid(f"The run's budget is {format_money(present)}, and can only be lowered.")

@@ -10,7 +10,7 @@ PLATFORM_FAULTS = frozenset({Reason.SANDBOX_LOST, Reason.PLATFORM})
 
 _PLATFORM_DELAYS = tuple(timedelta(seconds=seconds) for seconds in (1, 5, 30, 120, 600))
 _FIRST_JOB_DELAY = timedelta(seconds=5)
-_LONGEST_JOB_DELAY = timedelta(minutes=10)
+_MAX_JOB_DELAY = timedelta(minutes=10)
 
 
 def retry_delay(
@@ -18,11 +18,11 @@ def retry_delay(
 ) -> timedelta | None:
     """How long to wait before the next attempt, or None if the last of `outcomes` stands.
 
-    The job's faults and the platform's are counted apart, so that ours use none of its retries.
+    The job's faults and the platform's are counted separately, so ours use none of its retries.
     """
     if outcomes[-1].reason in JOB_FAULTS:
         used = sum(outcome.reason in JOB_FAULTS for outcome in outcomes) - 1
-        return min(_FIRST_JOB_DELAY * (1 << used), _LONGEST_JOB_DELAY) if used < retries else None
+        return min(_FIRST_JOB_DELAY * (1 << used), _MAX_JOB_DELAY) if used < retries else None
     if outcomes[-1].reason in PLATFORM_FAULTS and not (at_most_once and job_started):
         used = sum(outcome.reason in PLATFORM_FAULTS for outcome in outcomes) - 1
         return _PLATFORM_DELAYS[used] if used < len(_PLATFORM_DELAYS) else None

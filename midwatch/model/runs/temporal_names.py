@@ -2,7 +2,7 @@
 
 WORKFLOW = "RunTask"
 TASK_QUEUE = "midwatch"
-WAKE = "wake"  # The signal that says: the run's row has changed, so look again.
+WAKE = "wake"  # The signal that the run's row has changed.
 TENANT_ATTRIBUTE = "MidwatchTenant"
 TASK_ATTRIBUTE = "MidwatchTask"
 

@@ -13,7 +13,7 @@ _DECIDE_EXAMPLE = '{"decision": "allow", "gate": "ID"}; with one gate waiting, l
 
 
 def parse_request(typed: object) -> Request:
-    """The input only names a task. What runs, and with which rights, is never its to say."""
+    """The input only names a task. It cannot set the command or the permissions."""
     keys = _object(typed, ("tenant", "task", "params"), RUN_EXAMPLE)
     tenant, task = keys.get("tenant", DEFAULT_TENANT), keys.get("task")
     params = keys.get("params", {})
@@ -49,7 +49,7 @@ def _object(typed: object, known: tuple[str, ...], example: str) -> dict[str, An
     for key in sorted(typed.keys() - known):
         guess = nearest(key, known)
         raise _wrong(
-            f'"{key[:40]}" is no key of it' + (f' (is "{guess}" meant?)' if guess else ""), example
+            f'"{key[:40]}" is not one of its keys' + (f' (is "{guess}" meant?)' if guess else ""), example
         )
     return {key: value for key, value in typed.items() if value is not None}
 

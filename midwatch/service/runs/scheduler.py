@@ -5,7 +5,7 @@ Slots are computed from the rows of active runs, so a crash cannot leak one.
 
 from datetime import timedelta
 
-from midwatch.model.runs.placement import LONGEST_START, Waiter, next_to_start
+from midwatch.model.runs.placement import MAX_START, Waiter, next_to_start
 from midwatch.records import hosts, queue
 from midwatch.records.database import Transaction
 from midwatch.service.billing import tiers
@@ -23,7 +23,7 @@ def next_placement(ctx: Context, tx: Transaction) -> tuple[Waiter, str] | None:
     for waiter in waiters:
         tier = tiers.find(ctx, waiter.tier)
         limits[waiter.tenant_id] = tier.concurrent_runs if tier else None
-    taken = queue.taken_slots(tx, starting_since=ctx.now() - LONGEST_START)
+    taken = queue.taken_slots(tx, starting_since=ctx.now() - MAX_START)
     alive = hosts.seen_since(tx, ctx.now() - 3 * HOST_HEARTBEAT)
     chosen = next_to_start(waiters, taken, alive, limits)
     return chosen and (chosen[0], chosen[1].id)

@@ -1,4 +1,4 @@
-"""One tenant's storage, for the length of one read or write."""
+"""One tenant's storage, for the duration of one read or write."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -15,19 +15,19 @@ from midwatch.storage.reader import Reader
 from midwatch.storage.trees import StoredTrees
 from midwatch.storage.writer import Writer
 
-# Prune takes a pack that nobody has recorded for twice this long to be a dead writer's.
+# Prune deletes a pack that is still unrecorded after twice this long.
 LONGEST_WRITE = timedelta(hours=12)
 
 
 class Store:
-    """To write, use it as a context manager, which deletes again what was not recorded."""
+    """To write, use it as a context manager, which deletes the packs that were not recorded."""
 
     def __init__(self, ctx: Context, tenant_id: str, limit: int | None = None) -> None:
         self.ctx = ctx
         self.tenant_id = tenant_id
         self.room = StorageQuota(ctx, tenant_id, limit)
         self.packs = Packs(ctx.bucket, ctx.keyring.of(tenant_id), tenant_id)
-        # No part refers back to the whole, so a large tree's memory is freed as soon as it is used.
+        # These hold no reference to the store: a cycle would keep large trees in memory.
         self.writer = Writer(self.packs, partial(_locate, ctx), self.room.check_early)
         self.reader = Reader(self.packs, partial(_locate_with_own, ctx, self.writer))
         self.trees = StoredTrees(self.reader, self.writer)
@@ -40,11 +40,11 @@ class Store:
 
     @contextmanager
     def recording(self) -> Iterator[Transaction]:
-        """The transaction in which to name a new tree. All that the tree needs is there in it."""
+        """The transaction in which to refer to a new tree. It records the packs that hold it."""
         writer = self.writer
         writer.flush()
         with self.ctx.db.write(self.tenant_id) as tx:
-            still_there = {span[0] for _, span in packs.places(tx, writer.reused)}
+            still_there = {location[0] for _, location in packs.places(tx, writer.reused)}
             oldest = self.ctx.now() - LONGEST_WRITE
             if still_there != writer.reused or any(
                 written_at(pack.id) < oldest for pack in writer.written
@@ -55,12 +55,12 @@ class Store:
             for pack in writer.written:
                 packs.add(tx, self.tenant_id, pack.id, pack.size, pack.spans)
             yield tx
-            # Before the commit: one that seems to fail may have happened, so these must stay.
+            # A commit that raises may still have succeeded, so from here on keep the packs.
             writer.written.clear()
 
 
 class StorageQuota:
-    """What the tier's storage limit leaves."""
+    """Checks writes against the tier's storage limit."""
 
     def __init__(self, ctx: Context, tenant_id: str, limit: int | None) -> None:
         self._ctx, self._tenant_id = ctx, tenant_id
@@ -85,12 +85,12 @@ class StorageQuota:
 def _locate(ctx: Context, chunks: Collection[bytes]) -> dict[bytes, tuple[str, ChunkLocation]]:
     with ctx.db.read() as tx:
         return {
-            span[0]: (pack_id, ChunkLocation(*span)) for pack_id, span in packs.places(tx, chunks)
+            row[0]: (pack_id, ChunkLocation(*row)) for pack_id, row in packs.places(tx, chunks)
         }
 
 
 def _locate_with_own(
     ctx: Context, writer: Writer, chunks: Collection[bytes]
 ) -> dict[bytes, tuple[str, ChunkLocation]]:
-    own = ((pack.id, span) for pack in writer.written for span in pack.spans)
+    own = ((pack.id, location) for pack in writer.written for location in pack.spans)
     return _locate(ctx, chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}
