@@ -58,9 +58,9 @@ class Reaper:
     def end_abandoned_runs(self) -> None:
         if suspects := [*self._active(), *self._some_waiting()]:
             endings = self._ctx.temporal.call(lambda client: _workflow_endings(client, suspects))
-            for run, outcome in zip(suspects, endings, strict=True):
-                if outcome:
-                    with isolated(run_id=run.id):
+            for run, ending in zip(suspects, endings, strict=True):
+                with isolated(run_id=run.id):
+                    if outcome := ending.result():
                         self._end(run, outcome)
 
     def remove_sandboxes(self, min_age: float = _ORPHAN_SECONDS) -> None:
@@ -114,12 +114,16 @@ class Reaper:
         settlement.settle(self._ctx, run.current, outcome)
 
 
-async def _workflow_endings(client: Client, suspects: Sequence[Run]) -> list[Outcome | None]:
-    """For each run, the outcome that the end of its workflow gives it, or None if that runs."""
-    return await asyncio.gather(*(_workflow_ending(client, run) for run in suspects))
+async def _workflow_endings(
+    client: Client, suspects: Sequence[Run]
+) -> list[asyncio.Task[Outcome | None]]:
+    endings = [asyncio.create_task(_workflow_ending(client, run)) for run in suspects]
+    await asyncio.gather(*endings, return_exceptions=True)
+    return endings
 
 
 async def _workflow_ending(client: Client, run: Run) -> Outcome | None:
+    """The outcome that the end of its workflow gives the run, or None if that still runs."""
     handle = client.get_workflow_handle(run.workflow_id or run.id, run_id=run.workflow_run_id)
     try:
         status = (await handle.describe()).status

@@ -81,7 +81,9 @@ def host_is_dead(error: ActivityError) -> bool:
 
 def outcome_of(error: ActivityError) -> Outcome:
     if host_is_dead(error):
-        return fault(error.activity_type, SandboxLost.code, "The sandbox's host stopped responding.")
+        return fault(
+            error.activity_type, SandboxLost.code, "The sandbox's host stopped responding."
+        )
     if isinstance(error.cause, ApplicationError):
         return fault(error.activity_type, error.cause.type, error.cause.message)
     return fault(error.activity_type, None, "it timed out.")

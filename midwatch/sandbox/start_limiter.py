@@ -9,10 +9,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from midwatch.model.runs.placement import LONGEST_START
+from midwatch.model.runs.placement import MAX_START
 
 _PER_CORE = 2  # Enough to keep a core busy.
-_SLOT_TIMEOUT = LONGEST_START.total_seconds()
+_SLOT_TIMEOUT = MAX_START.total_seconds()
 
 
 def at_once() -> int:

@@ -20,20 +20,11 @@ from midwatch.threads import in_thread
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.main import shared_worker
 from midwatch.worker.reaper import Reaper
-from tests.support.clock import Clock
 from tests.support.postgres import on_both_databases
-from tests.support.simulator import FAILED, Simulator
+from tests.support.simulator import FAILED
 from tests.support.waiting import eventually
 from tests.workspaces.desk import Desk
 from tests.workspaces.guests import LawlessGuest
-
-
-@pytest.fixture
-def sim(temporal, ctx, tenant):
-    ctx.now = Clock()
-    sim = Simulator(ctx)
-    sim.task(tenant)
-    return sim
 
 
 @pytest.fixture

@@ -20,9 +20,8 @@ from midwatch.service.runs.ownership import Workflow
 from midwatch.service.runs.requests import start
 from midwatch.service.sync import transfer
 from midwatch.service.tasks import revisions
-from tests.support.clock import Clock
 from tests.support.postgres import on_both_databases
-from tests.support.simulator import LOST, SUCCEEDED, Simulator
+from tests.support.simulator import LOST, SUCCEEDED
 from tests.workspaces.desk import Desk
 from tests.workspaces.guests import LawlessGuest
 
@@ -32,14 +31,6 @@ pytestmark = on_both_databases
 @pytest.fixture
 def overrides():
     return {"max_log": 10}
-
-
-@pytest.fixture
-def sim(temporal, ctx, tenant):
-    ctx.now = Clock()
-    sim = Simulator(ctx)
-    sim.task(tenant, params={"A": "", "B": ""})
-    return sim
 
 
 def fall_due(sim, tenant):
@@ -120,15 +111,21 @@ def test_a_run_revoked_just_as_it_gets_its_slot_is_cancelled(sim, ctx, operator,
     assert (sim[run].status, sim[run].reason) == ("cancelled", "revoked")
 
 
-def test_a_run_that_no_host_suits_any_more_is_refused_rather_than_left_waiting(sim, ctx, tenant):
+def test_a_run_that_no_host_suits_any_more_is_refused(sim, ctx, tenant, monkeypatch):
     sim.slots = 1
     sim.pass_time(1)
     _, stranded = sim.ask(tenant), sim.ask(tenant)
     ctx.now.time += timedelta(seconds=1)
     with ctx.db.write("hosts") as tx:
         hosts.beat(tx, HostCapacity("host", 1, 1, ["default"], False, ctx.now()))
+    woken = []
+
+    async def wake(_client, run):
+        woken.append(run.id)
+
+    monkeypatch.setattr(workflow_outbox, "_wake", wake)
     admission.wake_unplaceable(ctx)
-    assert sim[stranded].wake_at == ctx.now()
+    assert woken == [stranded]
     sim.ask_again(tenant, stranded)
     assert "No host has 512MiB" in sim[stranded].message
 

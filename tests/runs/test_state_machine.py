@@ -15,19 +15,10 @@ from midwatch.model.units import GiB
 from midwatch.records import runs
 from midwatch.records.database import after_commit
 from midwatch.service.runs import lifecycle
-from tests.support.clock import Clock
 from tests.support.postgres import on_both_databases
-from tests.support.simulator import SUCCEEDED, Simulator
+from tests.support.simulator import SUCCEEDED
 
 PACKAGE = Path(midwatch.__file__).parent
-
-
-@pytest.fixture
-def sim(temporal, ctx, tenant):
-    ctx.now = Clock()
-    sim = Simulator(ctx)
-    sim.task(tenant)
-    return sim
 
 
 def modules_with(pattern):
@@ -108,7 +99,7 @@ def test_racing_settlements_and_cancellations_end_and_bill_each_run_once(sim, ct
     actions += [partial(sim.settle, run, SUCCEEDED) for run in started * 2]
     with ThreadPoolExecutor(len(actions)) as threads:
         list(threads.map(lambda action: action(), actions))
-    assert sim.billed(tenant)[0] == 6 + len(sim.running())  # Active runs count as reserved.
+    assert sim.billed(tenant)[0] == 6
     assert {sim[run].status for run in started} <= {"succeeded", "cancelled"}
     with ctx.db.read() as tx:
         left = runs.open_of(tx, tenant.id)

@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from datetime import timedelta
+from uuid import uuid4
 
 from midwatch.model.runs.activity_io import Request
 from midwatch.model.runs.placement import HostCapacity
@@ -45,7 +46,7 @@ class Simulator:
 
     def ask(self, tenant, task="report", ctx=None):
         """Admit a new run, and give its id."""
-        workflow = Workflow(secrets.token_hex(8), secrets.token_hex(8))
+        workflow = Workflow(secrets.token_hex(8), str(uuid4()))
         # The clock stands still, and no two runs may seem to have come at the same instant.
         arrived = self.ctx.now() + timedelta(microseconds=next(self._arrivals))
         request = Request(tenant.name, task, queued_at=arrived.isoformat())
@@ -54,7 +55,7 @@ class Simulator:
     def arrive(self, tenant, task, trigger, **fields):
         """Like `ask`, for a run that Midwatch itself has queued."""
         self.pass_time(1)
-        workflow = Workflow(secrets.token_hex(8), secrets.token_hex(8))
+        workflow = Workflow(secrets.token_hex(8), str(uuid4()))
         with self.ctx.db.write(tenant.id) as tx:
             new = lifecycle.NewRun(tenant.id, task, trigger, "test", **fields)
             lifecycle.create(self.ctx, tx, new, workflow)

@@ -8,7 +8,7 @@ _STRICTEST_FIRST: tuple[Policy, ...] = ("deny", "ask", "allow")
 
 
 def policy_for(gates: Gates, kind: str, patterns: Sequence[str] = ()) -> Policy:
-    """`patterns` are the keys of `gates.commands` that a command matched, according to the guest."""
+    """`patterns` are the keys of `gates.commands` that the guest says a command matched."""
     if kind == "command":
         matched = [gates.commands[pattern] for pattern in patterns if pattern in gates.commands]
         return min(matched, key=_STRICTEST_FIRST.index, default="deny")

@@ -50,7 +50,7 @@ def next_to_start(
     hosts: Iterable[HostCapacity],
     limits: Mapping[str, int | None],
 ) -> tuple[Waiter, HostCapacity] | None:
-    """Fewest running first, then whoever was served longest ago: a long queue delays only itself."""
+    """Fewest running first, then least recently served: a long queue delays only itself."""
     running = Counter(slot.tenant_id for slot in taken)
     capacities = [_free(host, taken) for host in hosts if not host.draining]
     ready = [
@@ -71,7 +71,9 @@ def next_to_start(
     for waiter in sorted(ready, key=priority):
         suited = [free for free in available if free.host.suits(waiter.image, waiter.memory)]
         if fitting := [free for free in suited if waiter.memory <= free.memory]:
-            emptiest = min(fitting, key=lambda free: (-free.memory / free.host.memory, free.host.id))
+            emptiest = min(
+                fitting, key=lambda free: (-free.memory / free.host.memory, free.host.id)
+            )
             return waiter, emptiest.host
         # Keep one host clear for it, or a stream of small runs would starve a large one.
         if suited:

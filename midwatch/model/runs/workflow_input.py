@@ -49,7 +49,8 @@ def _object(typed: object, known: tuple[str, ...], example: str) -> dict[str, An
     for key in sorted(typed.keys() - known):
         guess = nearest(key, known)
         raise _wrong(
-            f'"{key[:40]}" is not one of its keys' + (f' (is "{guess}" meant?)' if guess else ""), example
+            f'"{key[:40]}" is not one of its keys' + (f' (is "{guess}" meant?)' if guess else ""),
+            example,
         )
     return {key: value for key, value in typed.items() if value is not None}
 

@@ -84,9 +84,7 @@ class StorageQuota:
 
 def _locate(ctx: Context, chunks: Collection[bytes]) -> dict[bytes, tuple[str, ChunkLocation]]:
     with ctx.db.read() as tx:
-        return {
-            row[0]: (pack_id, ChunkLocation(*row)) for pack_id, row in packs.places(tx, chunks)
-        }
+        return {row[0]: (pack_id, ChunkLocation(*row)) for pack_id, row in packs.places(tx, chunks)}
 
 
 def _locate_with_own(
