@@ -7,7 +7,8 @@ import httpx
 
 from midwatch.model.runs.run import Status, Trigger
 from midwatch.records import attempts, runs
-from midwatch.service.runs import requests
+from midwatch.service.runs import lifecycle
+from midwatch.service.runs.ownership import Workflow
 
 
 class ConsoleClient(httpx.Client):
@@ -44,7 +45,9 @@ class Page(HTMLParser):
 def add_run(ctx, tenant, task, **columns):
     """A run's row, as a worker would have it. Nothing runs."""
     with ctx.db.write(tenant.id) as tx:
-        run = requests.enqueue(ctx, tx, tenant.id, task, Trigger.API, "key:test")
+        run = lifecycle.create(
+            ctx, tx, lifecycle.NewRun(tenant.id, task, Trigger.API, "key:test"), Workflow(task, "1")
+        )
         run = runs.update(tx, run.id, **{"status": Status.RUNNING, "attempt": 1} | columns)
         attempts.insert(tx, run.current, "host", ctx.now())
         return run
