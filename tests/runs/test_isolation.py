@@ -82,7 +82,7 @@ def test_a_run_on_a_damaged_workspace_fails_with_reason_storage(stack, midwatch)
     [tenant] = [t for t in stack.operator.client.tenants.list() if t["name"] == midwatch.tenant]
     found = stack.ctx.bucket.list(layout.tenant(tenant["id"]))
     stack.ctx.bucket.delete([each.name for each in found if "/packs/" in each.name])
-    record = midwatch("run", midwatch.task(command="true"), json=True, code=1)
+    record = midwatch("run", midwatch.task(command="true"), json=True, code=125)
     assert (record["status"], record["reason"], record["attempts"]) == ("failed", "storage", 1)
 
 

@@ -49,9 +49,9 @@ def sleeper(midwatch):
         ({"tenant": "default", "task": "no-such-task"}, "There is no task no-such-task; "),
         ({"tenant": "nobody", "task": "x"}, "There is no tenant nobody; type the input like {"),
         ({"task": "x", "params": {"N": 5}}, "values in quotes; type it like {"),
-        ({"task": "x", "command": "id"}, '"command" is no key of it'),
-        ({"task": "x", "allow": ["*"]}, '"allow" is no key of it'),
-        ({"task": "x", "run_id": "abc"}, '"run_id" is no key of it'),
+        ({"task": "x", "command": "id"}, '"command" is not one of its keys'),
+        ({"task": "x", "allow": ["*"]}, '"allow" is not one of its keys'),
+        ({"task": "x", "run_id": "abc"}, '"run_id" is not one of its keys'),
     ],
 )
 def test_wrong_input_fails_the_workflow_and_says_what_to_type(stack, typed, said):
