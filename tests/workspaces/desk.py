@@ -2,13 +2,15 @@
 
 import secrets
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.transfer import Decoder, Item
-from midwatch.model.runs.run import Attempt, Status, Trigger
+from midwatch.model.runs.run import Attempt, Outcome, Status, Trigger
 from midwatch.model.task import TaskSpec
-from midwatch.records import runs, tasks
+from midwatch.records import attempts, runs, tasks
+from midwatch.service.runs import settlement
 from midwatch.service.sync import transfer
 from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.service.workspaces import edits, reads
@@ -59,6 +61,7 @@ class Desk:
                 attempt=1,
                 queued_at=self.ctx.now(),
             )
+            attempts.insert(tx, run.current, "host", self.ctx.now())
         job = Job(self.ctx, run, guest or LawlessGuest())
         transfer.sync_in(self.ctx, job.attempt, job.guest)
         return job
@@ -78,13 +81,10 @@ class Job:
         return transfer.sync_out(self.ctx, self.attempt, self.guest)
 
     def settle(self, keep=True):
-        def finish(tx, committed):
-            status = Status.SUCCEEDED if keep else Status.FAILED
-            now = self.ctx.now()
-            runs.update(tx, self.run.id, status=status, version=committed.version, finished_at=now)
-            return committed
-
-        return transfer.commit(self.ctx, self.run, keep=keep, finish=finish)
+        """The real settlement. Returns the version that it made, its files and its warnings."""
+        outcome = Outcome(Status.SUCCEEDED if keep else Status.FAILED)
+        record = settlement.settle(self.ctx, self.attempt, outcome).record
+        return SimpleNamespace(**record)
 
     def is_settled(self):
         with self.ctx.db.read() as tx:
