@@ -71,8 +71,10 @@ def test_each_step_can_be_repeated_and_a_failed_finish_moves_nothing(driver):
     assert job.guest.files() == {"a": b"1"}
     job.guest.write("b", b"3")
     assert job.sync_out() == job.sync_out()
-    with pytest.raises(ZeroDivisionError):
-        transfer.commit(driver.ctx, job.run, keep=True, finish=lambda *_: 1 / 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("midwatch.service.runs.settlement.close", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            job.settle()
     assert "b" not in driver.files()
     assert job.settle().version == job.settle().version == 3
 
