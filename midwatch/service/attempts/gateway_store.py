@@ -21,7 +21,7 @@ from midwatch.records.runs import Run
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import control, gates
+from midwatch.service.runs import control, gates, lifecycle
 from midwatch.service.workspaces import protected
 from midwatch.service.workspaces.store import Store
 
@@ -86,7 +86,7 @@ class SqlGatewayStore:
             before = set(run.restrictions.get("revoke", ()))
             if not (new := sorted(set(self._spec.secrets) - before)):
                 return
-            runs.update(tx, run.id, restrictions=run.restrictions | {"revoke": [*before, *new]})
+            lifecycle.restrict(tx, run, {"revoke": [*before, *new]})
             self._audit(tx, audit_log.SYSTEM, [("run.restricted", {"revoke": new, "why": why})])
             body = f"The run can no longer use {', '.join(new)}, as {why}."
             self._notify(tx, run, "alarm", f"{run.task} lost its secrets", body)

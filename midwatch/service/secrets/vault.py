@@ -65,7 +65,7 @@ class AttemptVault:
         with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
             run = runs.fence(tx, self.attempt)
             if message not in run.warnings:
-                runs.update(tx, run.id, warnings=[*run.warnings, message])
+                runs.add_warnings(tx, run, [message])
 
     def allowance(self, *, shared: bool) -> Allowance:
         with self.ctx.db.read() as tx:

@@ -31,11 +31,6 @@ from midwatch.service.workspaces.commit import Author
 from midwatch.service.workspaces.store import Store
 
 
-def spec_of(tx: Transaction, run: Run) -> TaskSpec:
-    assert run.digest, "A run is admitted before it has an attempt."
-    return tasks.revision(tx, run.tenant_id, run.digest).spec
-
-
 def author_of(run_id: str) -> Author:
     return Author(f"run:{run_id}", "run", run_id)
 
