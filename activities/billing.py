@@ -10,7 +10,7 @@ from midwatch.service.billing import export
 from midwatch.service.context import Context
 
 
-class BillingSteps:
+class BillingActivities:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks._bench import memory
-from midwatch.model.units import MiB, rough_size
+from midwatch.model.units import MiB, rounded_size
 from tests.support import eventually, services
 from tests.support.stack import Stack
 
@@ -52,7 +52,7 @@ def round_trip(stack, midwatch, folder, script):
     assert pushed == found != left == digest(folder)
     shutil.rmtree(folder)
     peaks = {part: memory(stack.status["pids"][part]) for part in ("api", "worker")}
-    sizes = (f"{part} {rough_size(peak)}" for part, peak in peaks.items())
+    sizes = (f"{part} {rounded_size(peak)}" for part, peak in peaks.items())
     print(f"{folder.name}: peak memory", *sizes, flush=True)
     return max(peaks.values()) < MAX_MEMORY
 
@@ -86,7 +86,7 @@ def edits(_stack, midwatch):
             old = os.pread(file.fileno(), 1, offset)
             os.pwrite(file.fileno(), b"a" if old != b"a" else b"b", offset)
         stored[edit] = midwatch.client.files.push(path.parent, workspace="edits")["stored_bytes"]
-        print(f"256 MiB file, {edit}: {rough_size(stored[edit])} stored", flush=True)
+        print(f"256 MiB file, {edit}: {rounded_size(stored[edit])} stored", flush=True)
     return all(0 < size < MAX_STORED for size in stored.values())
 
 

@@ -26,7 +26,7 @@ class HostHeartbeat:
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         memory = ctx.settings.host_memory or int(machine * _SHARE_FOR_SANDBOXES)
         closed = self.draining or not has_docker
-        slots, starts = ctx.settings.host_slots, start_limiter.at_once()
+        slots, starts = ctx.settings.host_slots, start_limiter.max_concurrent_starts()
         with ctx.db.write("hosts") as tx:
             hosts.beat(
                 tx, HostCapacity(host.id, memory, slots, self._images, closed, ctx.now(), starts)

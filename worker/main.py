@@ -13,7 +13,7 @@ import uvloop
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
-from midwatch.activities.billing import BillingSteps
+from midwatch.activities.billing import BillingActivities
 from midwatch.activities.decisions import CONCURRENCY, Decisions
 from midwatch.activities.sandboxed import Sandboxed
 from midwatch.model.errors import Unavailable
@@ -92,7 +92,7 @@ def shared_worker(client: Client, ctx: Context) -> Worker:
         # Temporal's checks for determinism would import the code again for each run. The replay
         # tests run under them instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
-        activities=[*Decisions(ctx).all(), BillingSteps(ctx).push_events],
+        activities=[*Decisions(ctx).all(), BillingActivities(ctx).push_events],
         activity_executor=ThreadPoolExecutor(activities),
         interceptors=[ObservedSteps()],
         max_concurrent_activities=activities,

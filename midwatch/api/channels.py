@@ -42,4 +42,4 @@ def remove_channel(ctx: ContextDep, caller: CallerDep, tenant: str, name: str) -
 @router.post("/{name}/test")
 def test_channel(ctx: ContextDep, caller: CallerDep, tenant: str, name: str) -> ChannelInfo:
     """Send a message now. If it does not arrive, the reply is a conflict that says why."""
-    return channels.try_out(ctx, caller, tenant, name)
+    return channels.send_test(ctx, caller, tenant, name)

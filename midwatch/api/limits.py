@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from midwatch.api.errors import reply
 from midwatch.model.access import Caller
 from midwatch.model.errors import MidwatchError, OverLimit, RateLimited, Unauthenticated
-from midwatch.model.rate_limit import Rates
+from midwatch.model.rate_limit import RateLimiter
 from midwatch.model.units import MiB, format_size
 from midwatch.service.context import Context
 from midwatch.service.tenants import api_keys
@@ -49,7 +49,7 @@ class _TooLarge(HTTPException):
 class _Limits:
     def __init__(self, app: ASGIApp, ctx: Context) -> None:
         self._app, self._ctx = app, ctx
-        self._rates = Rates(ctx.settings.rate_limit)
+        self._rates = RateLimiter(ctx.settings.rate_limit)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -9,8 +9,8 @@ import typer
 
 from midwatch.cli.framework import Invocation, command, listing, local_time
 from midwatch.model.audit.entry import Entry, Verification
-from midwatch.model.reports.audit_text import tell
-from midwatch.model.units import parse_moment
+from midwatch.model.reports.audit_text import describe_entry
+from midwatch.model.units import parse_time
 
 app = typer.Typer()
 
@@ -43,7 +43,7 @@ def audit(
     if since is not None:
         from tzlocal import get_localzone
 
-        moment = parse_moment(since, datetime.now(get_localzone()), ahead=False)
+        moment = parse_time(since, datetime.now(get_localzone()), ahead=False)
     entries = cli.client.audit.entries(run=run, kind=kind, since=moment, after=after)
     if cli.json:
         cli.show(list(entries))
@@ -71,7 +71,7 @@ def _log_lines(entries: Iterable[Entry]) -> Iterator[str]:
     for entry in entries:
         about = f"run {entry['run']}: " if entry["run"] else ""
         time = local_time(entry["time"])
-        yield f"{entry['seq']:>6}  {time}  {entry['actor']:<16}  {about}{tell(entry)}"
+        yield f"{entry['seq']:>6}  {time}  {entry['actor']:<16}  {about}{describe_entry(entry)}"
 
 
 def _run_lines(entries: Iterable[Entry]) -> Iterator[str]:
@@ -80,7 +80,7 @@ def _run_lines(entries: Iterable[Entry]) -> Iterator[str]:
         day, clock = str(local_time(entry["time"])).split()
         if day != today:
             yield (today := day)
-        yield f"  {clock}  {entry['actor']:<16}  {tell(entry)}"
+        yield f"  {clock}  {entry['actor']:<16}  {describe_entry(entry)}"
 
 
 def _verification_lines(result: Verification) -> Iterator[str]:

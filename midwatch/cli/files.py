@@ -14,7 +14,7 @@ import typer
 from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.errors import Damaged
 from midwatch.model.text.escape import visible
-from midwatch.model.units import rough_size
+from midwatch.model.units import rounded_size
 
 if TYPE_CHECKING:
     from midwatch.model.files.types import FileInfo, Progress, Pulled, Pushed, VersionInfo
@@ -170,7 +170,7 @@ def workspaces(cli: Invocation) -> None:
     """List the workspaces."""
     found = cli.client.files.workspaces()
     rows = (
-        (w["name"], w["version"], w["files"], rough_size(w["size"]), local_time(w["time"]))
+        (w["name"], w["version"], w["files"], rounded_size(w["size"]), local_time(w["time"]))
         for w in found
     )
     cli.show(found, lambda _: table(("name", "version", "files", "size", "changed"), rows))
@@ -180,7 +180,7 @@ def workspaces(cli: Invocation) -> None:
 def verify(cli: Invocation, workspace: Annotated[str | None, _WORKSPACE_OPTION] = None) -> None:
     """Read everything back and check it, in all workspaces unless one is named."""
     found = cli.client.files.verify(workspace=workspace)
-    read = f"Read {found['versions']} versions and {rough_size(found['bytes'])}"
+    read = f"Read {found['versions']} versions and {rounded_size(found['bytes'])}"
     cli.show(found, lambda _: found["problems"] or [f"{read}; no damage was found."])
     if not found["ok"]:
         raise Damaged("Some stored data is damaged; restore the objects named from a backup.")
@@ -195,7 +195,7 @@ def prune(
 ) -> None:
     """Remove old versions permanently, and free their space. The newest always stays."""
     done = cli.client.files.prune(keep, workspace=None if everywhere else workspace)
-    freed, left = rough_size(done["freed_bytes"]), rough_size(done["stored_bytes"])
+    freed, left = rounded_size(done["freed_bytes"]), rounded_size(done["stored_bytes"])
     cli.show(
         done, lambda _: [f"Removed {done['versions']} versions, freed {freed}; {left} is used."]
     )
@@ -237,7 +237,12 @@ def _counts(result: "Pushed | Pulled | VersionInfo") -> str:
 
 def _file_row(file: "FileInfo") -> tuple[object, ...]:
     ending = {"folder": "/", "link": f" -> {file['target']}"}.get(file["kind"], "")
-    return file["mode"], rough_size(file["size"]), local_time(file["mtime"]), file["path"] + ending
+    return (
+        file["mode"],
+        rounded_size(file["size"]),
+        local_time(file["mtime"]),
+        file["path"] + ending,
+    )
 
 
 def _version_row(version: "VersionInfo") -> tuple[object, ...]:

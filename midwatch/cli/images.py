@@ -31,7 +31,7 @@ def build(
 @command(images, example="midwatch image ls")
 def ls(cli: Invocation) -> None:
     """List the images that tasks can run in."""
-    from midwatch.model.units import rough_size
+    from midwatch.model.units import rounded_size
     from midwatch.sandbox import image
 
     cli.show(
@@ -39,7 +39,7 @@ def ls(cli: Invocation) -> None:
         lambda found: table(
             ["name", "id", "size", "built"],
             [
-                (i["name"], i["id"][:19], rough_size(i["size"]), local_time(i["built_at"]))
+                (i["name"], i["id"][:19], rounded_size(i["size"]), local_time(i["built_at"]))
                 for i in found
             ],
         ),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from midwatch.cli.framework import local_time, table
-from midwatch.model.notifications import count
+from midwatch.model.notifications import pluralize
 from midwatch.model.reports.overnight import Overnight, Tally
 from midwatch.model.runs.run import Record, Status
 
@@ -13,7 +13,7 @@ _COLUMNS = ("task", "runs", "last", "files", "blocked", "sandbox", "models")
 def report(night: Overnight) -> Iterator[str]:
     total, since = night["total"], local_time(night["since"])
     if total["runs"]:
-        yield f"Since {since}: {count(total['runs'], 'run')}; {_statuses(total)}."
+        yield f"Since {since}: {pluralize(total['runs'], 'run')}; {_statuses(total)}."
     else:
         yield f"Nothing has run since {since}."
     trouble = [
@@ -79,4 +79,4 @@ def _outcome(run: Record) -> str:
 
 
 def _counted(numbers: dict[str, int]) -> list[str]:
-    return [count(number, noun) for noun, number in numbers.items() if number]
+    return [pluralize(number, noun) for noun, number in numbers.items() if number]

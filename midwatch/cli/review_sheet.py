@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from midwatch.model.review.types import Review, Source, standing
-from midwatch.model.units import rough_size
+from midwatch.model.review.types import Review, Source, approval_status
+from midwatch.model.units import rounded_size
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", None: " "}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -51,7 +51,7 @@ def _unwrapped_rows(review: Review) -> Iterator[Row]:
     yield from _heading(f"Task {review['task']}")
     if review["description"]:
         yield Row("  Its SKILL.md says: ", review["description"])
-    yield Row("  ", standing(review))
+    yield Row("  ", approval_status(review))
     yield Row(f"  {review['digest']}")
 
 
@@ -77,7 +77,7 @@ def _file_details(source: Source) -> str:
         return ""
     binary = source["binary"] and f"binary, sha256 {source['sha256']}; only its text is shown"
     details = (
-        rough_size(source["size"]),
+        rounded_size(source["size"]),
         source["executable"] and "executable",
         source["note"],
         binary,

@@ -13,7 +13,7 @@ from midwatch.cli.live_output import Terminal, reporting_waits
 from midwatch.cli.review import prompt_approval
 from midwatch.model.runs.run import Record, Status
 from midwatch.model.text.escape import visible
-from midwatch.model.units import parse_moment
+from midwatch.model.units import parse_time
 
 app = typer.Typer()
 
@@ -240,4 +240,4 @@ def _moment(text: str | None, *, ahead: bool) -> datetime | None:
         return None
     from tzlocal import get_localzone
 
-    return parse_moment(text, datetime.now(get_localzone()), ahead=ahead)
+    return parse_time(text, datetime.now(get_localzone()), ahead=ahead)

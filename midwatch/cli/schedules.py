@@ -13,7 +13,7 @@ import typer
 from midwatch.cli.framework import Invocation, command, group, say, table
 from midwatch.model.errors import Invalid
 from midwatch.model.text.escape import decode_file
-from midwatch.model.units import parse_moment
+from midwatch.model.units import parse_time
 
 app = typer.Typer()
 schedule = group(
@@ -46,7 +46,7 @@ def next_times(
 
     cron = Schedule.read(expression, timezone or _machine_zone())
     now = datetime.now(cron.zone)
-    after = parse_moment(start, now, ahead=True) if start else now
+    after = parse_time(start, now, ahead=True) if start else now
     if after.year not in _YEARS:
         raise Invalid(f"{start!r} is too far from now; give a year from 1970 to 8999.")
     times = list(islice(takewhile(lambda t: t.year in _YEARS, cron.times_after(after)), count))
@@ -124,7 +124,7 @@ def overnight(
     from midwatch.model.reports.overnight import yesterday_evening
 
     now = datetime.now(get_localzone())
-    start = parse_moment(since, now, ahead=False) if since else yesterday_evening(now)
+    start = parse_time(since, now, ahead=False) if since else yesterday_evening(now)
     cli.show(cli.client.schedules.overnight(start), report)
 
 

@@ -10,7 +10,7 @@ import typer
 from midwatch.cli.framework import Invocation, command, say
 from midwatch.home import default_home, write_private
 from midwatch.model.errors import Conflict, Damaged
-from midwatch.model.units import rough_size
+from midwatch.model.units import rounded_size
 
 if TYPE_CHECKING:
     from midwatch.model.files.types import Copied
@@ -96,4 +96,4 @@ def _ctx(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Con
 
 
 def _amount(copied: "Copied") -> str:
-    return f"the records and {copied['objects']} objects ({rough_size(copied['bytes'])})"
+    return f"the records and {copied['objects']} objects ({rounded_size(copied['bytes'])})"

@@ -73,7 +73,7 @@ def _push_lines(push: "PushStatus", set_aside: "list[SetAside]") -> Iterable[str
 
 
 def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:
-    from midwatch.model.units import rough_size
+    from midwatch.model.units import rounded_size
 
     def cells(row: "UsageRow") -> list[object]:
         limit = row["runs_limit"] if by == "month" else None
@@ -83,8 +83,8 @@ def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:
             row["day"] or row["task"] or row["month"],
             row["runs"] if limit is None else f"{row['runs']} of {limit}",
             row["sandbox_seconds"],
-            None if by == "task" else rough_size(row["peak_storage_bytes"]),
-            rough_size(row["egress_bytes"]),
+            None if by == "task" else rounded_size(row["peak_storage_bytes"]),
+            rounded_size(row["egress_bytes"]),
             row["input_tokens"] + row["output_tokens"],
             f"${row['model_cost_usd']}",
             "yes" if row["final"] else "no",

@@ -16,12 +16,12 @@ from midwatch.console.pages import (
 )
 from midwatch.console.rendering import STATIC
 from midwatch.console.request_context import ConsoleState
-from midwatch.model.rate_limit import Rates
+from midwatch.model.rate_limit import RateLimiter
 from midwatch.service.context import Context
 
 
 def install(app: FastAPI, ctx: Context) -> None:
-    app.state.console = ConsoleState(ctx, Rates(ctx.settings.rate_limit))
+    app.state.console = ConsoleState(ctx, RateLimiter(ctx.settings.rate_limit))
     app.mount("/static", StaticFiles(directory=STATIC))
     for module in (sign_in, overnight, tasks, runs, gates, files, usage, audit, tenants):
         app.include_router(module.router)

@@ -11,7 +11,7 @@ from pygments import token
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
-from midwatch.model.text.hidden_chars import SPELLED
+from midwatch.model.text.hidden_chars import ESCAPED
 
 # Few languages, short lines and a deadline: a lexer is regular expressions over hostile text.
 _LANGUAGES = {
@@ -66,7 +66,7 @@ class Highlighter:
                 rows += [[]] if index else []
                 rows[-1].append(_styled(style, part))
         return [
-            _marked(line) if SPELLED.search(line) else Markup("").join(row)
+            _marked(line) if ESCAPED.search(line) else Markup("").join(row)
             for line, row in zip(lines, rows, strict=False)
         ]
 
@@ -117,5 +117,5 @@ def _styled(style: str, text: str) -> Markup:
 
 
 def _marked(line: str) -> Markup:
-    parts = enumerate(re.split(f"({SPELLED.pattern})", line))
+    parts = enumerate(re.split(f"({ESCAPED.pattern})", line))
     return Markup("").join(Markup("<mark>%s</mark>") % p if n % 2 else p for n, p in parts)

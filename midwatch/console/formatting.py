@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from midwatch.model.runs.run import Record
 from midwatch.model.text.hidden_chars import reveal
-from midwatch.model.units import rough_size
+from midwatch.model.units import rounded_size
 
 # Flash messages after a form. The URL carries only the key, so a link cannot inject text.
 DONE = {
@@ -85,7 +85,7 @@ def spell_count(text: str) -> str:
 
 
 def size(amount: float) -> str:
-    return rough_size(round(amount)).replace(".0 ", " ")
+    return rounded_size(round(amount)).replace(".0 ", " ")
 
 
 def outcome(run: Record) -> str:

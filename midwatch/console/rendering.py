@@ -12,7 +12,7 @@ from markupsafe import Markup
 from midwatch.console import charts, formatting
 from midwatch.model.reports import audit_text
 from midwatch.model.runs.run import OPEN, WANTS
-from midwatch.model.taskfile.validate import short
+from midwatch.model.taskfile.validate import short_digest
 from midwatch.model.text.hidden_chars import reveal, reveal_line
 
 STATIC = Path(__file__).with_name("static")
@@ -34,12 +34,12 @@ _templates = Environment(
 )
 _templates.filters.update(
     name=reveal_line,
-    short=short,
+    short=short_digest,
     share=charts.share,
-    describe=audit_text.tell,
+    describe=audit_text.describe_entry,
     **{each.__name__: each for each in formatting.FILTERS},
 )
-_templates.tests.update(alarming=audit_text.is_alarming, open=lambda run: run["status"] in OPEN)
+_templates.tests.update(alarming=audit_text.needs_attention, open=lambda run: run["status"] in OPEN)
 _templates.globals.update(
     WANTS=WANTS,
     DONE=formatting.DONE,

@@ -20,7 +20,7 @@ from midwatch.console.rendering import render
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Forbidden, Invalid, RateLimited
 from midwatch.model.names import DEFAULT_TENANT
-from midwatch.model.rate_limit import Rates
+from midwatch.model.rate_limit import RateLimiter
 from midwatch.model.schedules.cron import read_timezone
 from midwatch.service.context import Context
 from midwatch.service.tenants import sessions
@@ -30,7 +30,7 @@ After = Annotated[str | None, Query(max_length=8192, pattern=r"^[^\x00]*$")]
 
 class ConsoleState(NamedTuple):
     ctx: Context
-    rates: Rates
+    rates: RateLimiter
 
 
 class Browser:

@@ -44,25 +44,28 @@ def refused_text(task: str, reason: str | None, message: str | None) -> Text:
 
 
 def recovered_text(task: str, failures: int) -> Text:
-    return f"{task} recovered", f"It succeeded again, after {count(failures, 'run')} that did not."
+    return (
+        f"{task} recovered",
+        f"It succeeded again, after {pluralize(failures, 'run')} that did not.",
+    )
 
 
 def denied_text(task: str, requests: int) -> Text:
     return (
-        f"{task} had {count(requests, 'request')} denied",
+        f"{task} had {pluralize(requests, 'request')} denied",
         "The gateway refused what the task's rules do not allow.",
     )
 
 
-def missed(task: str, times: Sequence[str]) -> Text:
+def missed_text(task: str, times: Sequence[str]) -> Text:
     when = times[0] if len(times) == 1 else f"from {times[0]} to {times[-1]}"
     return (
-        f"{task} missed {count(len(times), 'due time')}",
+        f"{task} missed {pluralize(len(times), 'due time')}",
         f"Midwatch was not able to start it when it was due, {when}.",
     )
 
 
-def why_missed(time: str) -> str:
+def missed_run_message(time: str) -> str:
     return (
         f"Midwatch could not start the run due {time}, and makes up only for the latest due time, "
         "within `catch_up`; start it with `midwatch run` if it is still wanted."
@@ -83,5 +86,5 @@ def escape_chat_markup(text: str) -> str:
     return _CHAT_MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
-def count(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

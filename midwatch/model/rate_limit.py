@@ -3,7 +3,7 @@
 BURST_SECONDS = 2
 
 
-class Rates:
+class RateLimiter:
     """Allows each name `per_second` requests, with a burst of BURST_SECONDS' worth."""
 
     def __init__(self, per_second: int) -> None:

@@ -53,12 +53,12 @@ def format_size(size: int) -> str:
     return next((f"{size // n}{unit}" for unit, n in units if size >= n and size % n == 0), "0B")
 
 
-def rough_size(size: int) -> str:
+def rounded_size(size: int) -> str:
     """A size rounded for display: `3.4 MiB`."""
     return next((f"{size / n:.1f} {unit}" for unit, n in _BINARY.items() if size >= n), f"{size} B")
 
 
-def parse_moment(text: str, now: datetime, *, ahead: bool) -> datetime:
+def parse_time(text: str, now: datetime, *, ahead: bool) -> datetime:
     """Read a date and time, a time of day, or a duration: all as seen from `now`, in its zone.
 
     The last two lie after `now` if `ahead` is set, and otherwise before it.

@@ -21,7 +21,7 @@ channels = sa.Table(
     sa.Column("error", sa.Text),
 )
 
-notices = sa.Table(
+outbox = sa.Table(
     "notices",
     metadata,
     sa.Column("id", Serial, primary_key=True),
@@ -97,25 +97,25 @@ def remove_channel(tx: Transaction, tenant_id: str, name: str) -> None:
 
 
 def add(tx: Transaction, coalesce_key: str | None, **values: Any) -> None:
-    tx.execute(sa.insert(notices), {"fold": coalesce_key, **values})
+    tx.execute(sa.insert(outbox), {"fold": coalesce_key, **values})
 
 
 def update(tx: Transaction, notification_id: int, **values: Any) -> None:
-    tx.execute(sa.update(notices).filter_by(id=notification_id).values(values))
+    tx.execute(sa.update(outbox).filter_by(id=notification_id).values(values))
 
 
 def claim(tx: Transaction, seen: Notification, until: datetime) -> bool:
     """Count a try and postpone the next. False if it was claimed or coalesced since it was read."""
-    change = sa.update(notices).filter_by(id=seen.id, tries=seen.tries, events=seen.events)
+    change = sa.update(outbox).filter_by(id=seen.id, tries=seen.tries, events=seen.events)
     return tx.execute(change.values(tries=seen.tries + 1, send_at=until)).rowcount > 0
 
 
 def remove(tx: Transaction, notification_id: int) -> None:
-    tx.execute(sa.delete(notices).filter_by(id=notification_id))
+    tx.execute(sa.delete(outbox).filter_by(id=notification_id))
 
 
 def remove_sent(tx: Transaction, tenant_id: str, before: datetime) -> None:
-    tx.execute(sa.delete(notices).filter_by(tenant_id=tenant_id).where(notices.c.sent_at < before))
+    tx.execute(sa.delete(outbox).filter_by(tenant_id=tenant_id).where(outbox.c.sent_at < before))
 
 
 def latest(tx: Transaction, tenant_id: str, channel: str, key: str) -> Notification | None:
@@ -127,29 +127,29 @@ def latest(tx: Transaction, tenant_id: str, channel: str, key: str) -> Notificat
 def end_coalescing(tx: Transaction, tenant_id: str, keys: Collection[str]) -> None:
     """Drop the held-back repeats with these keys, so that the next one is sent at once."""
     matching = _with_keys(tenant_id, [each.name for each in channels_of(tx, tenant_id)], keys)
-    held_back = (notices.c.tries == 0, notices.c.send_at > notices.c.posted_at)
-    tx.execute(sa.delete(notices).where(matching, *held_back))
-    tx.execute(sa.update(notices).where(matching).values(fold=None))
+    held_back = (outbox.c.tries == 0, outbox.c.send_at > outbox.c.posted_at)
+    tx.execute(sa.delete(outbox).where(matching, *held_back))
+    tx.execute(sa.update(outbox).where(matching).values(fold=None))
 
 
 def where(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[Notification]:
-    query = sa.select(notices).where(*conditions).order_by(notices.c.id)
+    query = sa.select(outbox).where(*conditions).order_by(outbox.c.id)
     return [Notification(*row) for row in tx.execute(query)]
 
 
 def count_unsent(tx: Transaction, tenant_id: str, channel: str) -> int:
-    query = sa.select(sa.func.count(notices.c.id)).filter_by(tenant_id=tenant_id, channel=channel)
-    return tx.execute(query.where(notices.c.send_at.is_not(None))).scalar_one()
+    query = sa.select(sa.func.count(outbox.c.id)).filter_by(tenant_id=tenant_id, channel=channel)
+    return tx.execute(query.where(outbox.c.send_at.is_not(None))).scalar_one()
 
 
 def ready(tx: Transaction, now: datetime, limit: int) -> list[Notification]:
     """Each channel's oldest notification that is due. First tries come before retries."""
-    due = sa.select(*notices.c["id", "tenant_id", "channel"]).where(notices.c.send_at <= now)
+    due = sa.select(*outbox.c["id", "tenant_id", "channel"]).where(outbox.c.send_at <= now)
     # Materialized, or the planner would scan every sent row to avoid sorting for the GROUP BY.
     picked = due.cte().prefix_with("MATERIALIZED").c
     oldest = sa.select(sa.func.min(picked.id)).group_by(picked.tenant_id, picked.channel)
-    query = sa.select(notices).where(notices.c.id.in_(oldest))
-    rows = tx.execute(query.order_by(notices.c.tries, notices.c.id).limit(limit))
+    query = sa.select(outbox).where(outbox.c.id.in_(oldest))
+    rows = tx.execute(query.order_by(outbox.c.tries, outbox.c.id).limit(limit))
     return [Notification(*row) for row in rows]
 
 
@@ -157,7 +157,7 @@ def _with_keys(
     tenant_id: str, channel_names: Collection[str], keys: Collection[str]
 ) -> sa.ColumnElement[bool]:
     return sa.and_(
-        notices.c.tenant_id == tenant_id,
-        notices.c.channel.in_(channel_names),
-        notices.c.fold.in_(keys),
+        outbox.c.tenant_id == tenant_id,
+        outbox.c.channel.in_(channel_names),
+        outbox.c.fold.in_(keys),
     )

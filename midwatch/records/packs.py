@@ -56,7 +56,7 @@ def add(
     tx.execute(sa.insert(chunks), rows)
 
 
-def places(tx: Transaction, ids: Collection[bytes]) -> Iterator[tuple[str, Location]]:
+def locate(tx: Transaction, ids: Collection[bytes]) -> Iterator[tuple[str, Location]]:
     """Each pack that holds one of these chunks, and where."""
     for some in _batched(list(ids)):
         for pack_id, chunk, start, length in tx.execute(_LOCATIONS, {"ids": some}).all():

@@ -11,7 +11,7 @@ from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.sandbox import claims, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.control_channel import POLL_INTERVAL, ControlChannel, as_sandbox_lost
-from midwatch.sandbox.trace.summary import Note
+from midwatch.sandbox.trace.summary import TraceEntry
 from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import Event, Exited, Job, Output, Tick
@@ -158,7 +158,7 @@ class Sandbox(Files):
                 break
         return bool(state.get("OOMKilled"))
 
-    def trace(self, *, stored: int = 0, last: bool = False) -> list[Note] | None:
+    def trace(self, *, stored: int = 0, last: bool = False) -> list[TraceEntry] | None:
         """Audit entries for the job's system calls, after dropping the first `stored` entries.
 
         With `last` they end with the totals. None means that the trace was lost.

@@ -15,13 +15,13 @@ _PER_CORE = 2  # Enough to keep a core busy.
 _SLOT_TIMEOUT = MAX_START.total_seconds()
 
 
-def at_once() -> int:
+def max_concurrent_starts() -> int:
     return _PER_CORE * len(os.sched_getaffinity(0))
 
 
 class StartLimiter:
     def __init__(self) -> None:
-        self._free = threading.Semaphore(at_once())
+        self._free = threading.Semaphore(max_concurrent_starts())
 
     @contextmanager
     def slot(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ PREFIX_SIZE = 3  # The version, then the length of what follows.
 _FIELDS = re.compile(rb"([!-~]{1,255}) ([1-9][0-9]{0,4}) ([!-~]*)")
 
 
-class Greeting(NamedTuple):
+class Preamble(NamedTuple):
     host: str
     port: int
     token: str
@@ -25,8 +25,8 @@ def length_after(prefix: bytes) -> int:
     return int.from_bytes(prefix[1:], "big")
 
 
-def decode(fields: bytes) -> Greeting:
+def decode(fields: bytes) -> Preamble:
     match = _FIELDS.fullmatch(fields)
     if not match or int(match[2]) >= 2**16:
         raise ValueError("malformed preamble")
-    return Greeting(match[1].decode(), int(match[2]), match[3].decode())
+    return Preamble(match[1].decode(), int(match[2]), match[3].decode())

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from midwatch.sandbox_image.network.greeting import Greeting
+from midwatch.sandbox_image.network.greeting import Preamble
 from midwatch.sandbox_image.network.names import Names
 from midwatch.sandbox_image.network.pipes import Poller, join
 
@@ -85,7 +85,7 @@ class Network:
                 return False
             client.sock.close()
         else:
-            preamble = Greeting(client.host, client.port, self._token())
+            preamble = Preamble(client.host, client.port, self._token())
             join(self._poller, client.sock, gateway, preamble.encode())
         return True
 

@@ -3,7 +3,7 @@ import re
 
 import sqlalchemy as sa
 
-from midwatch.model.reports.audit_text import tell
+from midwatch.model.reports.audit_text import describe_entry
 from midwatch.records.audit import audit
 from tests.support import eventually
 
@@ -37,7 +37,9 @@ def test_a_run_is_described_in_order_and_the_audit_log_holds_no_secret(midwatch,
     export = midwatch("audit", "--jsonl").stdout
     entries = [json.loads(line) for line in export.splitlines()]
     assert [entry["seq"] for entry in entries] == list(range(1, len(entries) + 1))
-    assert [entry["kind"] for entry in entries if tell(entry).startswith(entry["kind"])] == []
+    assert [
+        entry["kind"] for entry in entries if describe_entry(entry).startswith(entry["kind"])
+    ] == []
     assert host.requests[0].headers["X-Key"] == value
     for private in (value, token, "31334\\n31335", midwatch.env["MIDWATCH_API_KEY"]):
         assert private not in export

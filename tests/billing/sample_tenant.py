@@ -9,7 +9,7 @@ from midwatch.service.secrets import secret_store
 from midwatch.service.tenants import accounts, api_keys
 from midwatch.service.tenants.api_keys import INSTALLATION
 from tests.support.simulator import Simulator
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 
 def create_sample_tenant(ctx, name):
@@ -20,7 +20,7 @@ def create_sample_tenant(ctx, name):
     tenant, sim = accounts.create(ctx, INSTALLATION, name, "power"), Simulator(ctx)
     task, workspace, secret = f"{name}-task", f"{name}-files", f"{name.upper()}_TOKEN"
     sim.task(tenant, task, workspace=workspace)
-    Desk(ctx, tenant, workspace).push({"notes.txt": f"What {name} wrote.".encode()})
+    WorkspaceDriver(ctx, tenant, workspace).push({"notes.txt": f"What {name} wrote.".encode()})
     secret_store.put(ctx, INSTALLATION, name, secret, {"value": "x" * 20, "hosts": ["api.test"]})
     run = sim.ask(tenant, task)
     sim.work(run, 1)

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from midwatch.api.limits import MAX_BODY
-from midwatch.model.rate_limit import Rates
+from midwatch.model.rate_limit import RateLimiter
 
 
 def bearer(key):
@@ -10,7 +10,7 @@ def bearer(key):
 
 
 def test_a_rate_allows_a_burst_of_two_seconds_and_then_a_steady_pace():
-    rates = Rates(10)
+    rates = RateLimiter(10)
     assert sum(rates.allows("a", 100.0) for _ in range(50)) == 20
     assert rates.allows("b", 100.0)
     assert sum(rates.allows("a", 100.0 + n / 100) for n in range(1, 101)) == 10

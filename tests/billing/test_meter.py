@@ -9,7 +9,7 @@ from midwatch.service.billing import feed, storage_meter, usage
 from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, settle
 from tests.support.postgres import on_both_databases
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_storage_is_entered_once_a_day_and_a_month_shows_its_peak(ctx, operator,
     readings = {}
     for day in ("01-30", "01-31", "02-01"):
         clock.set(f"2025-{day}T00:01")
-        Desk(ctx, acme).push({day: os.urandom(10_000)})
+        WorkspaceDriver(ctx, acme).push({day: os.urandom(10_000)})
         readings[f"2025-{day}"] = storage_meter.allowance(ctx, operator, "acme")["storage_bytes"]
         storage_meter.read_storage(ctx)
         storage_meter.read_storage(ctx)
@@ -82,7 +82,7 @@ def test_a_tenant_is_warned_when_shared_spend_or_storage_is_near_its_limit(
         finished(ctx, acme, shared_model_cost=Decimal(dollars))
     assert ["$0.8 of the $1" in warning for warning in warnings()] == [True]
 
-    desk = Desk(ctx, acme)
+    desk = WorkspaceDriver(ctx, acme)
     for name, size, expected in (("a", 1000, []), ("b", 85_000, [True]), ("c", 10, [])):
         desk.push({name: os.urandom(size)})
         storage_meter.read_storage(ctx)

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from temporalio.worker import Worker
 
-from midwatch.activities.billing import BillingSteps
+from midwatch.activities.billing import BillingActivities
 from midwatch.model.billing.export import parse_retry_after
 from midwatch.model.errors import Invalid
 from midwatch.model.runs.temporal_names import TASK_QUEUE
@@ -55,7 +55,10 @@ def test_the_workflow_retries_after_faults_and_stripe_counts_each_run_once(
 
     async def work(client):
         with ThreadPoolExecutor(1) as threads:
-            steps = {"activities": [BillingSteps(ctx).push_events], "activity_executor": threads}
+            steps = {
+                "activities": [BillingActivities(ctx).push_events],
+                "activity_executor": threads,
+            }
             # Debug mode lifts the limit of 2 s on a task, which a garbage collection can exceed.
             flows = {"workflows": [PushLedger], "debug_mode": True}
             async with Worker(client, task_queue=TASK_QUEUE, **flows, **steps):

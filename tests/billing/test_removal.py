@@ -7,13 +7,13 @@ from midwatch.service.tenants import suspension
 from tests.billing.entries import admit, finished, settle
 from tests.billing.sample_tenant import rows_of
 from tests.support.postgres import on_both_databases
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 
 @on_both_databases
 def test_a_removed_tenant_leaves_only_its_usage(ctx, acme, clock, url, client):
     key = client.for_tenant("acme").keys.create("owner")["key"]
-    Desk(ctx, acme).push({"report.txt": b"figures"})
+    WorkspaceDriver(ctx, acme).push({"report.txt": b"figures"})
     finished(ctx, acme, sandbox_ms=1500)
     storage_meter.read_storage(ctx)
     events = client.usage.events()

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import eventually
-from tests.support.browser import PATIENCE_MS
+from tests.support.browser import TIMEOUT_MS
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
 
@@ -20,7 +20,7 @@ def open_page(browser, midwatch):
     def open_page(signed_in=True, **options):
         contexts.append(browser.new_context(base_url=base, **{"timezone_id": "UTC"} | options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         page.on("pageerror", errors.append)
         page.on("dialog", errors.append)
         page.on("console", lambda log: "Policy" in log.text and errors.append(log.text))

@@ -14,7 +14,7 @@ from midwatch.service.secrets import secret_store
 from tests.gateway.guest import Guest, running
 from tests.support.authority import Authority
 from tests.support.upstreams import Host
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +73,7 @@ def secret(ctx, operator, tenant):
 
 @pytest.fixture
 def push(ctx, tenant):
-    return Desk(ctx, tenant).push
+    return WorkspaceDriver(ctx, tenant).push
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def notifications_of(ctx, operator, tenant, other):
 
     def waiting(kind):
         with ctx.db.read() as tx:
-            return notifications.where(tx, notifications.notices.c.kind == kind)
+            return notifications.where(tx, notifications.outbox.c.kind == kind)
 
     return waiting
 

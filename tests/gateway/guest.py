@@ -15,9 +15,9 @@ from midwatch.model.runs.run import Attempt, Status, Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks
 from midwatch.records.audit import audit
-from midwatch.sandbox_image.network.greeting import Greeting
+from midwatch.sandbox_image.network.greeting import Preamble
 from midwatch.service.sync import transfer
-from tests.workspaces.guests import LawlessGuest
+from tests.workspaces.guests import FakeGuest
 
 TIMEOUT = 60
 
@@ -63,7 +63,7 @@ def next_attempt(ctx, before):
     with ctx.db.write(attempt.tenant_id) as tx:
         runs.update(tx, attempt.run_id, attempt=attempt.number)
         attempts.insert(tx, attempt, "host", ctx.now())
-    transfer.sync_in(ctx, attempt, LawlessGuest())
+    transfer.sync_in(ctx, attempt, FakeGuest())
     return attempt
 
 
@@ -87,7 +87,7 @@ class Guest:
         sock = self._open.enter_context(socket.socket(socket.AF_UNIX))
         sock.settimeout(TIMEOUT)
         sock.connect(str(self.path))
-        sock.sendall(Greeting(host, port, self.token).encode())
+        sock.sendall(Preamble(host, port, self.token).encode())
         if port == 443 if tls is None else tls:
             name = (name or host).rstrip(".")
             return self._open.enter_context(self.tls.wrap_socket(sock, server_hostname=name))

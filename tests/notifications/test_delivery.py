@@ -23,7 +23,7 @@ HOSTILE = "@channel <b>bold</b> [ok](https://x.test)\r\n.\r\nBcc: x@x.test"
 def enqueue(ctx, tenant):
     def enqueue(title="report failed", body="why"):
         with ctx.db.write(tenant.id) as tx:
-            outbox.post(ctx, tx, tenant.id, kind="failed", title=title, body=body)
+            outbox.enqueue(ctx, tx, tenant.id, kind="failed", title=title, body=body)
 
     return enqueue
 
@@ -62,20 +62,20 @@ def test_a_channel_is_added_tested_and_removed_and_its_url_is_never_seen(
     added = channels.add(*owner, "ops", f" jsons://{hook.name}/s3cr3t-path\r\n")
     assert (added["service"], hook.requests) == ("JSON", [])
 
-    assert channels.try_out(*owner, "ops")["delivered_at"]
+    assert channels.send_test(*owner, "ops")["delivered_at"]
     assert (hook.requests[0].target, received(hook)[0]["title"]) == (
         "/s3cr3t-path",
         "Midwatch test",
     )
     with pytest.raises(Conflict, match="answered with status 401") as failure:
-        channels.try_out(*owner, "ops")
+        channels.send_test(*owner, "ops")
 
     stored = b"".join(path.read_bytes() for path in (ctx.settings.home / "records").iterdir())
     assert b"channel.added" in stored
     assert b"s3cr3t" not in stored + f"{failure.value}{channels.page(*owner, None, 9)}".encode()
     channels.remove(*owner, "ops")
     with pytest.raises(NotFound):
-        channels.try_out(*owner, "ops")
+        channels.send_test(*owner, "ops")
     with pytest.raises(Invalid, match="not one Apprise URL"):
         channels.add(*owner, "ops", "json://a.test\njson://b.test")
 
@@ -85,10 +85,10 @@ def test_a_tenant_tests_one_channel_at_a_time(owner, upstreams, channel):
     slow = upstreams.host().serve(lambda request: str(answer.wait(60)))
     channel("ops", f"jsons://{slow.name}?rto=60")
     with ThreadPoolExecutor() as threads:
-        first = threads.submit(channels.try_out, *owner, "ops")
+        first = threads.submit(channels.send_test, *owner, "ops")
         eventually(lambda: slow.requests)
         with pytest.raises(RateLimited):
-            channels.try_out(*owner, "ops")
+            channels.send_test(*owner, "ops")
         answer.set()
     assert first.result()["error"] is None
 

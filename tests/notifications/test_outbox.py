@@ -43,7 +43,7 @@ def sent(ctx, tenant):
     """Mark the notifications that are due as delivered, and return one field of each."""
 
     def take(field="title"):
-        ready = notifications.notices.c.send_at <= ctx.now()
+        ready = notifications.outbox.c.send_at <= ctx.now()
         with ctx.db.write(tenant.id) as tx:
             found = notifications.where(tx, ready)
             for notification in found:
@@ -123,7 +123,7 @@ def test_notify_picks_the_channels(ctx, tenant, apply, channel, end, sent, notif
     run = end(FAILED)
     assert sent("channel") == expected
     with ctx.db.write(tenant.id) as tx:
-        outbox.post(ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
+        outbox.enqueue(ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
     assert sent("channel") == ["dev", "ops"]
 
 

@@ -98,7 +98,7 @@ def runs_for_later(sim, tenant, count):
 def sent_notifications(sim, tenant, count):
     sim.finish(sim.ask(tenant), outcome=FAILED)
     sent = {"send_at": None, "sent_at": sim.ctx.now(), "fold": None}
-    copy(sim.ctx, count, notifications.notices, lambda n: sent | {"id": 10_000 * count + n})
+    copy(sim.ctx, count, notifications.outbox, lambda n: sent | {"id": 10_000 * count + n})
 
 
 def other_tasks(sim, tenant, count):

@@ -23,8 +23,8 @@ from midwatch.worker.reaper import Reaper
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import FAILED
 from tests.support.waiting import eventually
-from tests.workspaces.desk import Desk
-from tests.workspaces.guests import LawlessGuest
+from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.guests import FakeGuest
 
 
 @pytest.fixture
@@ -58,8 +58,8 @@ def delete_packs(ctx, tenant):
 
 def with_changes(sim, tenant):
     """A run whose job has added a file to a workspace that had one."""
-    Desk(sim.ctx, tenant).push({"old": b"1"})
-    run, guest = sim.ask(tenant), LawlessGuest()
+    WorkspaceDriver(sim.ctx, tenant).push({"old": b"1"})
+    run, guest = sim.ask(tenant), FakeGuest()
     transfer.sync_in(sim.ctx, sim[run].current, guest)
     guest.write("new", b"2")
     transfer.sync_out(sim.ctx, sim[run].current, guest)

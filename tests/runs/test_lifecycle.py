@@ -22,8 +22,8 @@ from midwatch.service.sync import transfer
 from midwatch.service.tasks import revisions
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import LOST, SUCCEEDED
-from tests.workspaces.desk import Desk
-from tests.workspaces.guests import LawlessGuest
+from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.guests import FakeGuest
 
 pytestmark = on_both_databases
 
@@ -203,7 +203,7 @@ def test_a_new_log_writer_goes_on_after_output_that_was_dropped(sim, ctx, tenant
 
 def test_a_follower_that_waits_starts_from_what_the_run_before_it_left(sim, ctx, tenant):
     sim.task(tenant, "follower", after="report")
-    desk, first, guest = Desk(ctx, tenant), sim.ask(tenant), LawlessGuest()
+    desk, first, guest = WorkspaceDriver(ctx, tenant), sim.ask(tenant), FakeGuest()
     transfer.sync_in(ctx, sim[first].current, guest)
     guest.write("word", b"left")
     transfer.sync_out(ctx, sim[first].current, guest)
@@ -213,5 +213,5 @@ def test_a_follower_that_waits_starts_from_what_the_run_before_it_left(sim, ctx,
     with ctx.db.read() as tx:
         follower = runs.find(tx, task="follower")
     admission.admit(ctx, Workflow(follower.workflow_id, "1"), Request(tenant.name, "follower"))
-    transfer.sync_in(ctx, sim[follower.id].current, guest := LawlessGuest())
+    transfer.sync_in(ctx, sim[follower.id].current, guest := FakeGuest())
     assert [b"".join(content) for _, content in guest.read_files([b"word"])] == [b"left"]

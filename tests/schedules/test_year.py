@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import ListScheduleMatchingTimesRequest
 
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.schedules.dst import clock_changes
-from midwatch.model.schedules.temporal_spec import is_spare
+from midwatch.model.schedules.temporal_spec import is_extra_firing
 from midwatch.service.schedules import temporal_schedules
 
 # Changes at midnight, by half an hour and by two hours, backwards in winter and around Ramadan.
@@ -103,7 +103,7 @@ def test_the_times_that_fire_and_are_admitted_over_a_year_are_cronsims(temporal,
     for schedule, fired in zip(cases, ctx.temporal.call(ask, timeout=240), strict=True):
         admitted = {time for time in fired if schedule.is_due(time)}
         expected = cron_times(schedule, now, now + YEAR, admitted)
-        taken_for_triggers = [t for t in set(fired) - admitted if not is_spare(schedule, t)]
+        taken_for_triggers = [t for t in set(fired) - admitted if not is_extra_firing(schedule, t)]
         assert expected, schedule
         if admitted != expected or taken_for_triggers or len(fired) != len(set(fired)):
             wrong[schedule] = [

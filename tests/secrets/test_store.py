@@ -10,7 +10,7 @@ from midwatch.records.audit import audit
 from midwatch.records.secrets import secrets as table
 from midwatch.service.secrets import inventory, secret_store
 from midwatch.service.tenants import accounts, api_keys
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 VALUE = "hunter2-Zq3vT8mKd2Lx"
 GITHUB = "ghp_Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi"
@@ -146,7 +146,7 @@ def test_an_import_takes_the_secrets_and_leaves_the_settings(harness, ctx, opera
 def test_the_inventory_names_what_a_task_could_use_and_read(harness, ctx, operator, tenant):
     files = {"app/.env": f"PORT=1\nAPI_KEY={VALUE}", "app/deploy.sh": f"t={GITHUB}"}
     files |= {"unseen/.env": f"API_KEY={VALUE}", "app/node_modules/a/test.js": GITHUB}
-    Desk(ctx, tenant).push({path: text.encode() for path, text in files.items()})
+    WorkspaceDriver(ctx, tenant).push({path: text.encode() for path, text in files.items()})
     harness.set("GITHUB_TOKEN", VALUE)
     env = {"LOG_LEVEL": "information", "DB_PASSWORD": VALUE}
     harness.job("GITHUB_TOKEN", "UNSET", allow=["api.github.com"], read=["app/"], env=env)

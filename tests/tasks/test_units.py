@@ -41,5 +41,5 @@ def test_an_unclear_duration_is_refused(text):
     ],
 )
 def test_a_moment_is_read_on_the_users_clock(text, ahead, utc):
-    moment = units.parse_moment(text, BEFORE_THE_CLOCKS_CHANGE, ahead=ahead)
+    moment = units.parse_time(text, BEFORE_THE_CLOCKS_CHANGE, ahead=ahead)
     assert f"{moment.astimezone(UTC):%Y-%m-%d %H:%M}" == utc

@@ -1,12 +1,12 @@
 import pytest
 
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 from tests.workspaces.serving import serving
 
 
 @pytest.fixture
 def driver(ctx, tenant):
-    return Desk(ctx, tenant)
+    return WorkspaceDriver(ctx, tenant)
 
 
 @pytest.fixture

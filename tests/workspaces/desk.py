@@ -14,10 +14,10 @@ from midwatch.service.runs import settlement
 from midwatch.service.sync import transfer
 from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.service.workspaces import edits, reads
-from tests.workspaces.guests import LawlessGuest, file_entry
+from tests.workspaces.guests import FakeGuest, file_entry
 
 
-class Desk:
+class WorkspaceDriver:
     def __init__(self, ctx, tenant, workspace="default"):
         self.ctx, self.tenant, self.workspace = ctx, tenant, workspace
         self.at = (ctx, INSTALLATION, tenant.name, workspace)
@@ -62,7 +62,7 @@ class Desk:
                 queued_at=self.ctx.now(),
             )
             attempts.insert(tx, run.current, "host", self.ctx.now())
-        job = Job(self.ctx, run, guest or LawlessGuest())
+        job = Job(self.ctx, run, guest or FakeGuest())
         transfer.sync_in(self.ctx, job.attempt, job.guest)
         return job
 
@@ -71,7 +71,7 @@ class Desk:
 class Job:
     ctx: object
     run: runs.Run
-    guest: LawlessGuest
+    guest: FakeGuest
 
     @property
     def attempt(self):

@@ -12,7 +12,7 @@ def file_entry(path, content, mode=0o644, mtime_ns=MTIME):
     return Entry(path, Kind.FILE, mode, mtime_ns, len(content), hashlib.sha256(content).digest())
 
 
-class LawlessGuest:
+class FakeGuest:
     def __init__(self):
         self.entries = {}
         self.contents = {}

@@ -24,7 +24,7 @@ from midwatch.storage.keyring import Keyring
 from tests.console.visitor import add_run
 from tests.support import eventually
 from tests.support.cli import Cli
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 
 def server_cli(settings, home, bucket):
@@ -68,7 +68,7 @@ def test_a_backup_restores_into_a_new_home(filled, ctx, settings, tmp_path):
     assert "is not the one that sealed" in refused.stderr
     cli("restore", "copy", "--master-key", settings.master_key_path)
     with open_context(new) as restored:
-        driver = Desk(restored, filled.tenant)
+        driver = WorkspaceDriver(restored, filled.tenant)
         assert rows(restored) == rows(ctx)
         assert driver.files(version=1) == filled.files(version=1)
         assert Blobs(restored.bucket, restored.keyring, driver.tenant.id).get("log") == b"output"
@@ -89,7 +89,7 @@ def test_a_backup_follows_a_prune_and_moves_to_postgres_and_back(filled, ctx, po
     with open_context(type(ctx.settings)(**dict(ctx.settings) | values)) as restored:
         backup.restore(restored, folder)
         assert rows(restored) == rows(ctx)
-        driver = Desk(restored, filled.tenant)
+        driver = WorkspaceDriver(restored, filled.tenant)
         driver.push({"b": b"three"})
         assert driver.files() == {"a": b"two", "b": b"three"}
         assert backup.back_up(restored, folder)["objects"] == second["objects"] + 1
@@ -120,7 +120,7 @@ def test_the_bucket_and_the_master_key_are_enough(filled, settings, tmp_path):
     found = cli("recover", "--master-key", settings.master_key_path, json=True)
     assert found == {"tenants": ["acme"], "versions": 2, "problems": []}
     with open_context(new) as recovered:
-        driver = Desk(recovered, filled.tenant)
+        driver = WorkspaceDriver(recovered, filled.tenant)
         assert history.log(*driver.at) == history.log(*filled.at)
         assert (driver.files(), driver.files(version=1)) == (
             filled.files(),
@@ -142,7 +142,7 @@ def test_rotation_rewrites_only_keys_and_retires_the_old_one(
     }
     later = accounts.create(ctx, operator, "later", "power")  # By a process that ran all along.
     with open_context(settings) as restarted:
-        assert Desk(restarted, filled.tenant).files() == {"a": b"two"}
+        assert WorkspaceDriver(restarted, filled.tenant).files() == {"a": b"two"}
         assert restarted.keyring.of(later.id)
     assert data() == before
     with pytest.raises(Damaged):
@@ -214,7 +214,7 @@ def test_a_restore_into_the_old_bucket_keeps_its_later_versions(filled, ctx, set
     values = {"database_url": f"sqlite:///{tmp_path}/db"}
     with open_context(type(settings)(**dict(settings) | values)) as restored:
         backup.restore(restored, tmp_path / "copy")
-        driver = Desk(restored, filled.tenant)
+        driver = WorkspaceDriver(restored, filled.tenant)
         assert driver.push({"c": b"5"})["version"] == 5
         assert recovery.recover(restored, "power")["versions"] == 0
         assert driver.files() == {"a": b"two", "b": b"4", "c": b"5"}

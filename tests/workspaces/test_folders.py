@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from midwatch.client.folder import disk
 from midwatch.client.folder.digests import Digests
-from midwatch.client.folder.disk import fits
+from midwatch.client.folder.disk import is_safe_path
 from midwatch.client.folder.parallel import LARGE
 from midwatch.client.folder.remote import Remote
 from midwatch.model.errors import Conflict, Damaged, Invalid, OverLimit, Unavailable
@@ -24,7 +24,7 @@ from midwatch.service.workspaces import prune
 from midwatch.service.workspaces.views import open_store, view
 from midwatch.storage.reader import Reader
 from tests.support import eventually
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 from tests.workspaces.folders import describe, make, read
 from tests.workspaces.serving import serving
 
@@ -301,9 +301,9 @@ def test_a_pull_distrusts_the_servers_paths(files, driver, other_local, tmp_path
 
 @pytest.mark.parametrize("path", [rb"..\x", b"C:x", b"d/NUL.txt", b"trailing.", b"MIDWAT~1/x"])
 def test_windows_gets_no_name_that_it_would_read_as_another(path):
-    assert fits(path, windows=False)
-    assert not fits(path, windows=True)
-    assert fits(b"dir/console.txt", windows=True)
+    assert is_safe_path(path, windows=False)
+    assert not is_safe_path(path, windows=True)
+    assert is_safe_path(b"dir/console.txt", windows=True)
 
 
 def test_what_a_failed_run_left_can_be_pulled_and_pushed(files, driver, local, other_local):
@@ -353,7 +353,7 @@ def test_work_that_a_restore_lost_survives_in_a_folder(
     values = {"s3_bucket": f"{old.s3_bucket}-2", "database_url": f"sqlite:///{tmp_path}/db"}
     with open_context(type(old)(**dict(old) | values)) as ctx:
         backup.restore(ctx, tmp_path / "copy")
-        restored = Desk(ctx, driver.tenant)
+        restored = WorkspaceDriver(ctx, driver.tenant)
         for n in range(later):
             restored.push({"dir/b.txt": b"since %d" % n})
         expected = restored.files()

@@ -9,7 +9,7 @@ from midwatch.model.files.transfer import Item, encode
 from midwatch.service.tenants import accounts
 from midwatch.service.workspaces import edits, history, prune, reads
 from midwatch.storage.packs import Packs
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 from tests.workspaces.folders import make, read
 from tests.workspaces.guests import file_entry
 
@@ -108,7 +108,7 @@ def test_files_are_visible_only_to_their_tenant(driver, ctx, operator):
     job = driver.start()
     job.guest.write("a", b"1")
     job.end()
-    other = Desk(ctx, accounts.create(ctx, operator, "other", "power"))
+    other = WorkspaceDriver(ctx, accounts.create(ctx, operator, "other", "power"))
     assert other.files() == {}
     with pytest.raises(NotFound):
         other.files(run=job.run.id)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from midwatch.model.files.merge import merge
 from midwatch.model.files.tree import EMPTY, Change, Node, diff, is_folder, walk
 from midwatch.model.files.tree_editor import TreeEditor
-from tests.workspaces.guests import LawlessGuest
+from tests.workspaces.guests import FakeGuest
 
 PATHS = st.lists(st.sampled_from(["a", "b.txt"]), min_size=1, max_size=3).map("/".join)
 EDITS = st.lists(
@@ -31,7 +31,7 @@ class TreesInMemory:
 
 def edited(**authors):
     """The entries after each author's edits in turn. No two writes have the same content."""
-    folder = LawlessGuest()
+    folder = FakeGuest()
     for author, edits in authors.items():
         for n, (edit, path) in enumerate(edits):
             if edit == "remove":

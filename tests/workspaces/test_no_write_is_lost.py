@@ -24,7 +24,7 @@ from midwatch.records.database import Database
 from midwatch.service.workspaces import history, prune, verify
 from midwatch.service.workspaces.commit import repair_markers
 from midwatch.storage.bucket import Bucket
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 from tests.workspaces.folders import make, read
 
 PEOPLE = st.sampled_from(["ann", "bob"])
@@ -158,7 +158,7 @@ def test_no_write_is_lost(ctx, tenant, files, tmp_path):
 
     def machine():
         name = next(names)
-        return Workspace(Desk(ctx, tenant, name), files, tmp_path / name)
+        return Workspace(WorkspaceDriver(ctx, tenant, name), files, tmp_path / name)
 
     chosen = settings(
         max_examples=10,
@@ -167,4 +167,4 @@ def test_no_write_is_lost(ctx, tenant, files, tmp_path):
     )
     run_state_machine_as_test(machine, settings=chosen)
     repair_markers(ctx)
-    assert verify.verify(*Desk(ctx, tenant).at[:3])["problems"] == []
+    assert verify.verify(*WorkspaceDriver(ctx, tenant).at[:3])["problems"] == []

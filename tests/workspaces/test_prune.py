@@ -10,7 +10,7 @@ from midwatch.model.files.transfer import Item
 from midwatch.model.units import MiB
 from midwatch.service.workspaces import edits, history, prune, reads, store, verify
 from midwatch.service.workspaces.store import Store
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 from tests.workspaces.guests import file_entry
 
 NOTHING = timedelta()
@@ -21,7 +21,7 @@ def in_bucket(driver, kind):
 
 
 def test_prune_frees_what_only_old_versions_need(driver, ctx, tenant):
-    kept, elsewhere = os.urandom(MiB), Desk(ctx, tenant, "elsewhere")
+    kept, elsewhere = os.urandom(MiB), WorkspaceDriver(ctx, tenant, "elsewhere")
     elsewhere.push({"x": b"1"})
     elsewhere.push({"x": b"2"})
     driver.push({"kept": kept, "dropped": os.urandom(3 * MiB)})
@@ -171,7 +171,7 @@ def test_the_version_that_was_the_head_at_the_cutoff_stays(driver, monkeypatch):
     driver.push({"a": b"2"})
     later = driver.ctx.now() + timedelta(days=60)
     with monkeypatch.context() as patch:
-        patch.setattr("midwatch.service.workspaces.store.LONGEST_WRITE", timedelta(days=61))
+        patch.setattr("midwatch.service.workspaces.store.MAX_WRITE_TIME", timedelta(days=61))
         patch.setattr(driver.ctx, "now", lambda: later)
         driver.push({"a": b"last night"})
         assert prune.prune(*driver.at, timedelta(days=30))["versions"] == 1

@@ -37,7 +37,7 @@ def test_any_name_survives_as_text(name):
     ],
 )
 def test_a_conflict_copy_keeps_its_extension_and_fits(path, copy):
-    assert paths.beside(path, "r1") == copy
+    assert paths.conflict_copy_name(path, "r1") == copy
 
 
 @pytest.mark.parametrize(

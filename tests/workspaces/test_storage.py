@@ -15,7 +15,7 @@ from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring, new_master_key
 from tests.workspaces import seaweedfs as second_s3
-from tests.workspaces.desk import Desk
+from tests.workspaces.desk import WorkspaceDriver
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_the_bucket_does_what_the_store_relies_on(ctx):
 
 
 def test_the_bucket_shows_no_name_and_no_content(ctx, tenant):
-    Desk(ctx, tenant, "payroll").push({"salaries/june.csv": b"confidential"})
+    WorkspaceDriver(ctx, tenant, "payroll").push({"salaries/june.csv": b"confidential"})
     blobs = Blobs(ctx.bucket, ctx.keyring, tenant.id)
     blobs.put("logs/nightly", b"confidential")
     assert blobs.get("logs/nightly") == b"confidential"
@@ -118,7 +118,7 @@ def test_the_storage_limit_refuses_a_whole_write_but_allows_deletion(ctx, operat
     ctx = replace(
         ctx, settings=ctx.settings.model_copy(update={"tiers_file": tmp_path / "tiers.toml"})
     )
-    driver = Desk(ctx, accounts.create(ctx, operator, "small", "tiny"))
+    driver = WorkspaceDriver(ctx, accounts.create(ctx, operator, "small", "tiny"))
     kept = {"kept": os.urandom(2 * MiB)}
     driver.push(kept)
     before, job = packs_of(driver), driver.start()
@@ -153,7 +153,7 @@ def test_a_marker_that_an_outage_left_out_is_written_later(driver, monkeypatch):
 
 
 def test_erasing_a_tenant_destroys_its_key_and_nothing_of_anothers(driver, ctx, operator):
-    other = Desk(ctx, accounts.create(ctx, operator, "other", "power"))
+    other = WorkspaceDriver(ctx, accounts.create(ctx, operator, "other", "power"))
     for each in (driver, other):
         each.push({"a": b"1"})
     for _ in range(2):

@@ -30,7 +30,7 @@ _NAMELESS = (
 )
 
 
-def fits(path: bytes, *, windows: bool = _WINDOWS) -> bool:
+def is_safe_path(path: bytes, *, windows: bool = _WINDOWS) -> bool:
     """Whether the path is safe on this system. On Windows, `..\\x` would leave the folder."""
     return not (windows and _NOT_ON_WINDOWS.search(path))
 

@@ -10,7 +10,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from midwatch.client.folder.disk import Disk, fits
+from midwatch.client.folder.disk import Disk, is_safe_path
 from midwatch.client.folder.parallel import ParallelDownload
 from midwatch.client.folder.remote import Remote
 from midwatch.client.folder.state import State
@@ -18,7 +18,12 @@ from midwatch.model.files import paths
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.ignore import is_reserved
 from midwatch.model.files.merge import describe_conflicts
-from midwatch.model.files.tree import alike, fault, is_folder, same_content
+from midwatch.model.files.tree import (
+    invalid_reason,
+    is_folder,
+    same_content,
+    same_content_and_metadata,
+)
 from midwatch.model.files.types import Progress, Pulled
 
 # The errors that a file system gives for a name or a file type that it does not support.
@@ -122,7 +127,9 @@ class Pull:
             # Even in a new parent, a folder may exist already under another letter case.
             is_new = paths.split(path)[0] in self._made and not is_folder(entry)
             before, local = self._base.get(path), None if is_new else self._disk.lstat(path)
-            if alike(before, entry) and (local or not (self._restore_deleted or is_folder(entry))):
+            if same_content_and_metadata(before, entry) and (
+                local or not (self._restore_deleted or is_folder(entry))
+            ):
                 continue
             if local is None and is_folder(entry):
                 self._make_folder(entry)
@@ -178,7 +185,7 @@ class Pull:
         metadata = replace(entry, mode=mode) if before and before.mode == entry.mode else entry
         if is_folder(entry):
             self._folder_metadata[entry.path] = metadata
-        elif not alike(local, metadata):
+        elif not same_content_and_metadata(local, metadata):
             self._disk.set_metadata(entry.path, metadata)
             self._counts["changed"] += 1
         self._base[entry.path] = entry
@@ -206,12 +213,16 @@ class Pull:
         parent = paths.split(path)[0]
         if parent in self._real_folders:
             return True
-        if fits(parent) and self._is_reachable(parent) and is_folder(self._disk.lstat(parent)):
+        if (
+            is_safe_path(parent)
+            and self._is_reachable(parent)
+            and is_folder(self._disk.lstat(parent))
+        ):
             self._real_folders.add(parent)
         return parent in self._real_folders
 
     def _conflict_path(self, entry: Entry) -> bytes:
-        names = (paths.beside(entry.path, self._label, number) for number in count(1))
+        names = (paths.conflict_copy_name(entry.path, self._label, number) for number in count(1))
         return next(name for name in names if self._disk.lstat(name) is None)
 
     def _skip_unsupported(self, path: bytes, error: Exception) -> None:
@@ -226,7 +237,9 @@ class Pull:
         """Treat the run's uncommitted changes as local edits, so that a push sends them."""
         for path in left.keys() | committed.keys():
             after, before = left.get(path), committed.get(path)
-            if alike(after, before) or not same_content(self._base.get(path), after):
+            if same_content_and_metadata(after, before) or not same_content(
+                self._base.get(path), after
+            ):
                 continue  # The change was committed, or this pull did not reach that path.
             if before is None:
                 del self._base[path]
@@ -238,4 +251,4 @@ class Pull:
 
 
 def _is_supported(entry: Entry) -> bool:
-    return not (fault(entry) or is_reserved(entry.path)) and fits(entry.path)
+    return not (invalid_reason(entry) or is_reserved(entry.path)) and is_safe_path(entry.path)

@@ -13,7 +13,7 @@ from midwatch.model.files import paths
 from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.ignore import IGNORE_FILE, Ignore
 from midwatch.model.files.transfer import Item, Items
-from midwatch.model.files.tree import alike, is_folder, same_content
+from midwatch.model.files.tree import is_folder, same_content, same_content_and_metadata
 from midwatch.model.files.types import Progress, Pushed
 
 _MAX_TRIES = 3
@@ -127,7 +127,7 @@ class Push:
             else:
                 with suppress(FileNotFoundError):
                     entry = self._disk.hashed(entry)
-        return None if alike(before, entry) else Item(entry, before)
+        return None if same_content_and_metadata(before, entry) else Item(entry, before)
 
     def _send_with_retries(self) -> Pushed:
         """Retrying is safe, because a push is idempotent."""

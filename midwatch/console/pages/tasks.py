@@ -10,7 +10,7 @@ from midwatch.console.code import Highlighter, diff_rows
 from midwatch.console.request_context import After, FormDep, RequestContext, RequestDep
 from midwatch.console.routing import Pages
 from midwatch.model.page import PAGE_SIZE
-from midwatch.model.review.types import standing
+from midwatch.model.review.types import approval_status
 from midwatch.model.schedules.cron import Schedule
 from midwatch.service.reports import details
 from midwatch.service.runs import requests
@@ -46,7 +46,7 @@ def show_review(req: RequestDep, name: str) -> Response:
         "review.html",
         **_task_values(req, name),
         review=found,
-        standing=standing(found),
+        standing=approval_status(found),
         highlight=highlighter.lines,
         diff_rows=diff_rows,
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from midwatch.model.billing.months import day_of, end_of
 from midwatch.model.billing.tiers import Tier
-from midwatch.model.units import format_money, rough_size
+from midwatch.model.units import format_money, rounded_size
 
 Limit = Literal["runs_per_month", "shared_spend_per_month", "storage"]
 
@@ -21,7 +21,7 @@ _TEXTS: dict[Limit, tuple[str, Callable[[Any], str], str]] = {
     ),
     "storage": (
         "its storage",
-        rough_size,
+        rounded_size,
         "new files are refused until `midwatch files prune` makes room",
     ),
 }

@@ -6,7 +6,14 @@ from midwatch.model.files import paths
 from midwatch.model.files.entry import Entry
 from midwatch.model.files.ignore import Ignore
 from midwatch.model.files.scope import Scope
-from midwatch.model.files.tree import Change, Node, alike, fault, is_folder, same_content
+from midwatch.model.files.tree import (
+    Change,
+    Node,
+    invalid_reason,
+    is_folder,
+    same_content,
+    same_content_and_metadata,
+)
 from midwatch.model.files.types import RejectedPath
 from midwatch.model.units import KiB
 
@@ -31,7 +38,7 @@ class Rejections:
         return [f"{self.unlisted} more paths were rejected than fit here."] if self.unlisted else []
 
 
-class Vetting:
+class ChangeValidator:
     """Takes the guest's listing one path at a time, and keeps the changes that are allowed."""
 
     def __init__(self, base: dict[bytes, Node], scope: Scope, ignore: Ignore) -> None:
@@ -47,7 +54,7 @@ class Vetting:
     def see(self, entry: Entry) -> None:
         if self._ignore.covers(entry.path, folder=is_folder(entry)):
             return
-        if fault(entry):
+        if invalid_reason(entry):
             # One rejection covers a folder that is too deep and everything in it.
             if not paths.within(entry.path, self._rejected_as_invalid):
                 self.rejections.add(entry.path, "invalid")
@@ -62,7 +69,7 @@ class Vetting:
                 return
             if not self._scope.may_replace_unseen(entry.path):
                 before = None
-        if not alike(before, after):
+        if not same_content_and_metadata(before, after):
             self._propose(Change(entry.path, before, after))
 
     def leave_out(self, path: bytes) -> None:

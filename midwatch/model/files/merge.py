@@ -9,7 +9,13 @@ from msgspec.structs import replace
 
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
-from midwatch.model.files.tree import Change, Node, alike, is_folder, same_content
+from midwatch.model.files.tree import (
+    Change,
+    Node,
+    is_folder,
+    same_content,
+    same_content_and_metadata,
+)
 from midwatch.model.files.tree_editor import TreeEditor
 
 _MAX_LISTED_PATHS = 50  # For `files log` and the audit log.
@@ -47,7 +53,7 @@ class ChangeCounts:
 
 
 @dataclass
-class Merged:
+class MergeResult:
     tally: ChangeCounts = field(default_factory=ChangeCounts)
     # Each conflicting path and its conflict copy. None if an edit won over a deletion.
     conflicts: dict[bytes, bytes | None] = field(default_factory=dict)
@@ -84,7 +90,7 @@ def describe_conflicts(conflicts: Mapping[bytes, bytes | None]) -> dict[str, str
 
 def merge(
     editor: TreeEditor, changes: Iterable[Change], conflict_label: str | Callable[[Node], str]
-) -> Merged:
+) -> MergeResult:
     """Apply changes whose `before` is what their author saw, to a tree that may have changed.
 
     `conflict_label` labels conflict copies, and decides which side becomes the copy. A run passes
@@ -105,7 +111,7 @@ def merge(
 
 class _Merger:
     def __init__(self, editor: TreeEditor, conflict_label: str | Callable[[Node], str]) -> None:
-        self.merged = Merged()
+        self.merged = MergeResult()
         self._editor = editor
         self._conflict_label = conflict_label
         self._folders = {b"": b""}  # Maps the author's folders to their merged paths.
@@ -173,7 +179,7 @@ class _Merger:
         return dest
 
     def _unused_name(self, path: bytes, label: str, *replaceable: Node | None) -> bytes:
-        names = (paths.beside(path, label, number) for number in count(1))
+        names = (paths.conflict_copy_name(path, label, number) for number in count(1))
         return next(
             name
             for name in names
@@ -181,7 +187,7 @@ class _Merger:
         )
 
     def _set(self, path: bytes, node: Node) -> None:
-        if not alike(current := self._editor.get(path), node):
+        if not same_content_and_metadata(current := self._editor.get(path), node):
             self._editor.set(path, node)
             self.merged.tally.add(Change(path, current, node))
 

@@ -35,7 +35,7 @@ def from_text(text: str) -> bytes:
     return path and check(path)
 
 
-def fault(path: bytes) -> str | None:
+def invalid_reason(path: bytes) -> str | None:
     """Why a workspace cannot hold this path, if it cannot."""
     names = path.split(b"/")
     if b"\0" in path or b"" in names or b"." in names or b".." in names:
@@ -50,7 +50,7 @@ def fault(path: bytes) -> str | None:
 
 
 def check(path: bytes) -> bytes:
-    if reason := fault(path):
+    if reason := invalid_reason(path):
         raise Invalid(f"The path {to_text(path[:200])} is {reason}; rename it or leave it out.")
     return path
 
@@ -97,7 +97,7 @@ def order(path: bytes) -> bytes:
     return path.replace(b"/", b"\0")
 
 
-def beside(path: bytes, label: str, count: int = 1) -> bytes:
+def conflict_copy_name(path: bytes, label: str, count: int = 1) -> bytes:
     """The name of a conflict copy: `a.conflict-LABEL.txt` for `a.txt`."""
     folder, name = split(path)
     stem, dot, extension = name.rpartition(b".")

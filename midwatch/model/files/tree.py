@@ -62,11 +62,11 @@ class Trees(Protocol):
         """Store a folder, and return the `chunks` of its node."""
 
 
-def fault(entry: Entry) -> str | None:
+def invalid_reason(entry: Entry) -> str | None:
     """Why a workspace cannot hold this entry, if it cannot."""
     if entry.kind is Kind.LINK and (not 0 < len(entry.target) < 4096 or b"\0" in entry.target):
         return "a link without a valid target"
-    return paths.fault(entry.path)
+    return paths.invalid_reason(entry.path)
 
 
 def check_file(entry: Entry) -> Entry:
@@ -123,7 +123,7 @@ def diff(trees: Trees, old: Node | None, new: Node | None, at: bytes = b"") -> I
             olds, news = trees.read(old_folder), trees.read(new_folder)
             for name in sorted(olds.keys() | news.keys()):
                 path, before, after = paths.join(prefix, name), olds.get(name), news.get(name)
-                if not alike(before, after):
+                if not same_content_and_metadata(before, after):
                     yield Change(path, before, after)
                 if is_folder(before) or is_folder(after):
                     deeper.append((path, _as_folder(before), _as_folder(after)))
@@ -137,7 +137,7 @@ def same_content(one: Node | Entry | None, other: Node | Entry | None) -> bool:
     return (one.kind, one.sha256, one.target) == (other.kind, other.sha256, other.target)
 
 
-def alike(one: Node | Entry | None, other: Node | Entry | None) -> bool:
+def same_content_and_metadata(one: Node | Entry | None, other: Node | Entry | None) -> bool:
     """The same content, mode and time."""
     if one is None or other is None:
         return one is other

@@ -26,7 +26,7 @@ _STEPS = {
 }
 
 
-def tell(entry: Entry) -> str:
+def describe_entry(entry: Entry) -> str:
     """One line, with control characters escaped. A kind with no template is shown as JSON."""
     template = _TEMPLATES.get(entry["kind"], "")
     try:
@@ -40,7 +40,7 @@ def tell(entry: Entry) -> str:
     return visible(text or f"{entry['kind']} {json.dumps(entry['detail'], ensure_ascii=False)}")
 
 
-def is_alarming(entry: Entry) -> bool:
+def needs_attention(entry: Entry) -> bool:
     detail = entry["detail"]
     return (
         entry["kind"] in ("gate.denied", "files.rejected", "syscall.lost", "audit.broken")

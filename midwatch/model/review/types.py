@@ -51,7 +51,7 @@ class Review(TypedDict):
     flags: list[Flag]
 
 
-def standing(review: Review) -> str:
+def approval_status(review: Review) -> str:
     """A sentence that says which revision runs now, if any."""
     if review["approved_digest"] is None:
         return "Not approved: nothing of this task runs."

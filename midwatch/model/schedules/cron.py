@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from midwatch.model.task import TaskSpec
 
 # However short `catch_up` is, a run that is late by no more than this is on time.
-PUNCTUAL = timedelta(minutes=1)
+ON_TIME_MARGIN = timedelta(minutes=1)
 
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -88,7 +88,7 @@ class Schedule:
     def is_missed(self, due: datetime, now: datetime, catch_up: timedelta) -> bool:
         """Only the latest due time is run late, and only within `catch_up`."""
         late = now - due
-        return late > PUNCTUAL and (late > catch_up or self.next_after(due) <= now)
+        return late > ON_TIME_MARGIN and (late > catch_up or self.next_after(due) <= now)
 
     def local(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%a %Y-%m-%d %H:%M %Z}"

@@ -65,7 +65,7 @@ def temporal_spec_for(schedule: Schedule, now: datetime) -> TemporalSpec:
     return TemporalSpec(schedule.timezone, calendars, tuple(instants))
 
 
-def is_spare(schedule: Schedule, fired_at: datetime) -> bool:
+def is_extra_firing(schedule: Schedule, fired_at: datetime) -> bool:
     """Whether the Temporal Schedule may fire untriggered at this time, although it is not due."""
     if any(
         calendar.matches(fired_at.astimezone(schedule.zone)) for calendar in _calendars(schedule)

@@ -28,7 +28,7 @@ def digest_of(spec: TaskSpec, skill: str | None) -> str:
     )
 
 
-def short(digest: str) -> str:
+def short_digest(digest: str) -> str:
     return digest.removeprefix("sha256:")[:_SHORT_DIGEST_LENGTH]
 
 
@@ -53,7 +53,7 @@ def check_params(spec: TaskSpec, params: Mapping[str, str]) -> None:
         )
 
 
-def check_order(follows: Callable[[str], str | None], names: Iterable[str]) -> None:
+def check_no_cycle(follows: Callable[[str], str | None], names: Iterable[str]) -> None:
     """Refuse a cycle of `after` that is reachable from one of these tasks."""
     acyclic: set[str] = set()
     for first in names:

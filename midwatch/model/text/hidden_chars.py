@@ -6,7 +6,7 @@ import unicodedata
 from typing import NamedTuple
 
 # How `reveal` writes a character, or a byte that is not UTF-8.
-SPELLED = re.compile(r"<U\+[0-9A-F]{4,6}>|<0x[0-9A-F]{2}>")
+ESCAPED = re.compile(r"<U\+[0-9A-F]{4,6}>|<0x[0-9A-F]{2}>")
 
 _INVISIBLE_CATEGORIES = frozenset({"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp", "Zs"})
 # Unicode files these under letters, marks and symbols, but they are drawn as nothing.

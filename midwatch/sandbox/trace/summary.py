@@ -16,7 +16,7 @@ from midwatch.sandbox.trace import points
 from midwatch.sandbox.trace.arguments import redact
 from midwatch.sandbox_image import layout
 
-Note = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
+TraceEntry = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
 
 # Each topic has its own limit, so installing a package does not crowd out workspace writes.
 LIMITS = {"programs": 300, "connections": 100, "workspace": 300, "elsewhere": 50, "removals": 50}
@@ -36,7 +36,7 @@ class TraceSummary:
     def __init__(self, name_call: Callable[[int], str] | None = None) -> None:
         self._name_call = name_call  # Given when every call is traced.
         self.container = ""
-        self.entries: list[Note] = []
+        self.entries: list[TraceEntry] = []
         self._listed: dict[str, set[object]] = {topic: set() for topic in LIMITS}
         self._programs: dict[int, str] = {}
         self._totals = Counter[str]()

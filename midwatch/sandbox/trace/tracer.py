@@ -13,7 +13,7 @@ from typing import Any
 from midwatch.home import write_private
 from midwatch.model.errors import Unavailable
 from midwatch.sandbox.trace import points, reader
-from midwatch.sandbox.trace.summary import Note
+from midwatch.sandbox.trace.summary import TraceEntry
 
 
 class Tracer:
@@ -47,7 +47,9 @@ class Tracer:
                 "MIDWATCH_TRACE=off."
             )
 
-    def entries(self, container: str, *, stored: int = 0, last: bool = False) -> list[Note] | None:
+    def entries(
+        self, container: str, *, stored: int = 0, last: bool = False
+    ) -> list[TraceEntry] | None:
         """Drop the first `stored` entries and return the rest. None if there is no trace."""
         if self._level == "off":
             return None

@@ -14,7 +14,7 @@ from midwatch.model.runs.run import Attempt, Reason, Status
 from midwatch.model.secrets.envfile import secret_values
 from midwatch.model.task import TaskSpec
 from midwatch.model.text.escape import visible
-from midwatch.model.units import rough_size
+from midwatch.model.units import rounded_size
 from midwatch.records import attempts, egress, runs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
@@ -149,7 +149,7 @@ class SqlGatewayStore:
         egress.put(tx, run.id, sent=sent, upload_told=row.upload_told or notify)
         if notify:
             body = (
-                f"The run has sent {rough_size(sent)} so far, far more than the task did before. "
+                f"The run has sent {rounded_size(sent)} so far, far more than the task did before. "
                 f"`midwatch audit --run {run.id}` shows where to."
             )
             self._notify(tx, run, "upload", f"{run.task} is uploading an unusual amount", body)
@@ -162,6 +162,6 @@ class SqlGatewayStore:
 
     def _notify(self, tx: Transaction, run: Run, kind: str, title: str, body: str) -> None:
         fold = f"{kind}:{run.task}"
-        outbox.post(
+        outbox.enqueue(
             self._ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold
         )

@@ -10,7 +10,7 @@ from midwatch.model.errors import Fenced
 from midwatch.model.runs.run import Attempt
 from midwatch.records import runs
 from midwatch.sandbox.guest import Sandbox
-from midwatch.sandbox.trace.summary import Note
+from midwatch.sandbox.trace.summary import TraceEntry
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 
@@ -18,7 +18,10 @@ log = structlog.get_logger()
 
 _ACTOR = "job"
 _INTERVAL_SECONDS = 1.0
-_LOST: Note = ("syscall.lost", {"message": "The rest of this attempt's calls went unrecorded."})
+_LOST: TraceEntry = (
+    "syscall.lost",
+    {"message": "The rest of this attempt's calls went unrecorded."},
+)
 
 
 @contextmanager

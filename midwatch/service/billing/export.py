@@ -159,4 +159,6 @@ def _notify_operator(ctx: Context, why: str) -> None:
         title = "Some usage has not reached the billing system"
         body = f"It was set aside: {why}. `midwatch billing status` lists it."
         with ctx.db.write(default.id) as tx:
-            outbox.post(ctx, tx, default.id, kind="billing", title=title, body=body, fold="billing")
+            outbox.enqueue(
+                ctx, tx, default.id, kind="billing", title=title, body=body, fold="billing"
+            )

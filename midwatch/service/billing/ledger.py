@@ -93,7 +93,7 @@ def warn_near_limit(
         period := billing_periods.find(tx, tenant.id)
     ):
         billing_periods.put(tx, replace(period, announced=[*period.announced, warning.key]))
-        outbox.post(ctx, tx, tenant.id, kind="quota", title=warning.title, body=warning.body)
+        outbox.enqueue(ctx, tx, tenant.id, kind="quota", title=warning.title, body=warning.body)
 
 
 def unsent_warning(

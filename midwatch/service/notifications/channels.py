@@ -66,7 +66,7 @@ def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
         audit_log.record(ctx, tx, tenant.id, caller.actor, "channel.removed", {"channel": name})
 
 
-def try_out(ctx: Context, caller: Caller, tenant_name: str, name: str) -> ChannelInfo:
+def send_test(ctx: Context, caller: Caller, tenant_name: str, name: str) -> ChannelInfo:
     """Send a test message now, as a notification is sent, and raise if it does not arrive."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     with ctx.db.read() as tx:

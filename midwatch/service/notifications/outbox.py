@@ -17,7 +17,7 @@ from midwatch.records.runs import Run
 from midwatch.service.context import Context
 
 
-def post(
+def enqueue(
     ctx: Context,
     tx: Transaction,
     tenant_id: str,
@@ -58,7 +58,7 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
 
     def queue(kind: str, text: Text, key: str | None) -> None:
         title, body = text
-        post(ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=key)
+        enqueue(ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=key)
 
     if not notifications.channels_of(tx, run.tenant_id):
         return

@@ -92,7 +92,7 @@ def hold(ctx: Context, attempt: Attempt, why: str) -> None:
                 f"{why}\nGo on with `midwatch resume {run.id}`, "
                 f"or end it with `midwatch cancel {run.id}`."
             )
-            outbox.post(
+            outbox.enqueue(
                 ctx,
                 tx,
                 run.tenant_id,

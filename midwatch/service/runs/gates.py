@@ -155,7 +155,7 @@ def _decide(ctx: Context, tx: Transaction, gate: Gate, actor: str, *, allow: boo
 
 
 def _notify(ctx: Context, tx: Transaction, run: Run, gate: Gate, *, reminder: bool) -> None:
-    outbox.post(
+    outbox.enqueue(
         ctx,
         tx,
         run.tenant_id,

@@ -8,7 +8,7 @@ from typing import Literal
 from midwatch.model import notifications
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedules.cron import Schedule
-from midwatch.model.schedules.temporal_spec import is_spare
+from midwatch.model.schedules.temporal_spec import is_extra_firing
 from midwatch.records import runs, schedules, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Task
@@ -60,11 +60,11 @@ def record_missed(
 ) -> None:
     for due in times:
         run = lifecycle.create(ctx, tx, replace(run_for(tenant_id, task, due), queued_at=due))
-        why = notifications.why_missed(schedule.local(due))
+        why = notifications.missed_run_message(schedule.local(due))
         run = close(ctx, tx, run, Outcome(Status.SKIPPED, Reason.MISSED, why))
     if times:
-        title, body = notifications.missed(task, [schedule.local(due) for due in times])
-        outbox.post(
+        title, body = notifications.missed_text(task, [schedule.local(due) for due in times])
+        outbox.enqueue(
             ctx,
             tx,
             tenant_id,
@@ -91,7 +91,9 @@ def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
     Temporal reports whole seconds, and the schedule may have been set later in that same second.
     """
     schedule = _set_to(tx, task, nominal + timedelta(seconds=1))
-    return schedule is not None and (schedule.is_due(nominal) or not is_spare(schedule, nominal))
+    return schedule is not None and (
+        schedule.is_due(nominal) or not is_extra_firing(schedule, nominal)
+    )
 
 
 def _set_to(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:

@@ -7,7 +7,7 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.runs.temporal_names import TASK_QUEUE, WORKFLOW
-from midwatch.model.schedules.cron import PUNCTUAL, Schedule
+from midwatch.model.schedules.cron import ON_TIME_MARGIN, Schedule
 from midwatch.model.schedules.temporal_spec import TemporalSpec, temporal_spec_for
 from midwatch.service.temporal_client import search_attributes
 
@@ -43,7 +43,7 @@ async def put(
         spec=spec_of(temporal_spec_for(schedule, now)),
         # Admission applies `overlap`, and a periodic job applies `catch_up`. Both record a
         # run, which Temporal's own policies would not.
-        policy=temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.ALLOW_ALL, PUNCTUAL),
+        policy=temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.ALLOW_ALL, ON_TIME_MARGIN),
         state=temporal.ScheduleState(f"{schedule.in_words} ({schedule.timezone})", paused),
     )
     if existing is None:

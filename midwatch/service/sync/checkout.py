@@ -12,7 +12,7 @@ from midwatch.model.errors import Conflict, Invalid, OverLimit
 from midwatch.model.files import guardrails, ignore, paths
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.ignore import Ignore
-from midwatch.model.files.merge import Merged, merge
+from midwatch.model.files.merge import MergeResult, merge
 from midwatch.model.files.scope import Scope
 from midwatch.model.files.tree import Change, Node, diff, find, is_folder, same_content, walk
 from midwatch.model.files.tree_editor import TreeEditor
@@ -89,7 +89,7 @@ class Checkout:
                 received.append(wanted.pop(entry.path)._replace(after=node))
         return received
 
-    def apply(self, root: Node, changes: Iterable[Change]) -> tuple[Node, Merged]:
+    def apply(self, root: Node, changes: Iterable[Change]) -> tuple[Node, MergeResult]:
         editor = TreeEditor(self.store.trees, root)
         merged = merge(editor, changes, self.snapshot.run_id)
         return (editor.save() if merged.tally.any else root), merged

@@ -148,7 +148,11 @@ class LiveSync:
         def may_commit(path: bytes) -> bool:
             above = (synced.get(folder) for folder in paths.parents(path))
             return (
-                not (paths.fault(path) or scope.refusal(path) or ignore.covers(path, folder=False))
+                not (
+                    paths.invalid_reason(path)
+                    or scope.refusal(path)
+                    or ignore.covers(path, folder=False)
+                )
                 and not _LOCK_OR_JOURNAL.search(path)
                 and all(node is None or is_folder(node) for node in above)
                 and not is_folder(synced.get(path))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from midwatch.model.files import guardrails, paths
 from midwatch.model.files.entry import Entry, Kind
-from midwatch.model.files.guest_changes import Rejections, Vetting
+from midwatch.model.files.guest_changes import ChangeValidator, Rejections
 from midwatch.model.files.merge import (
     describe_conflicts,
     is_bulk_delete,
@@ -83,7 +83,7 @@ def _begin(tx: Transaction, run: Run) -> Snapshot:
 def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
     snapshot, store = checkout.snapshot, checkout.store
     ignore, warnings = checkout.ignore()
-    vetting = Vetting(dict(walk(store.trees, snapshot.synced)), checkout.scope, ignore)
+    vetting = ChangeValidator(dict(walk(store.trees, snapshot.synced)), checkout.scope, ignore)
     for found in sandbox.list_files(checkout.tier.disk or paths.MAX_FILE_SIZE):
         if isinstance(found, Unsupported):
             vetting.leave_out(found.path)

@@ -15,7 +15,7 @@ from midwatch.model.page import Page, page_of
 from midwatch.model.runs.run import Outcome, Reason, Status, TaskView
 from midwatch.model.skill import SkillFile, check_skill
 from midwatch.model.task import TaskSpec
-from midwatch.model.taskfile.validate import check_order, check_spec, digest_of, short
+from midwatch.model.taskfile.validate import check_no_cycle, check_spec, digest_of, short_digest
 from midwatch.records import tasks
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Revision, Task
@@ -65,7 +65,7 @@ def apply_one_off(
     revision = _store(ctx, tenant, TaskDraft(spec))
     # Named by digest, it can be reviewed and then asked for again. One that is approved at once
     # gets a name of its own, so that no other request can use it.
-    name = f"{ONE_OFF_PREFIX}{secrets.token_hex(5) if approved else short(revision.digest)}"
+    name = f"{ONE_OFF_PREFIX}{secrets.token_hex(5) if approved else short_digest(revision.digest)}"
     with ctx.db.write(tenant.id) as tx:
         _put(ctx, tx, tenant, caller, name, revision, one_off=True)
         if approved:
@@ -193,7 +193,7 @@ def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
             raise Invalid(
                 f"{name} is to run after {follows(name)}, which is not a task; apply that too."
             )
-    check_order(follows, names)
+    check_no_cycle(follows, names)
 
 
 def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
@@ -206,7 +206,7 @@ def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
         return other.follows if other and other.approved_digest else None
 
     # The newest revisions have no cycle, but a mix of new and approved ones may.
-    check_order(follows, [task.name])
+    check_no_cycle(follows, [task.name])
     tasks.update(
         tx,
         task,

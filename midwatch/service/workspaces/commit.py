@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from midwatch.model.errors import Damaged
 from midwatch.model.files import paths
-from midwatch.model.files.merge import Merged, merge
+from midwatch.model.files.merge import MergeResult, merge
 from midwatch.model.files.tree import EMPTY, Change, Node, preload
 from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.files.version import Version
@@ -35,7 +35,7 @@ class Author:
 @dataclass(frozen=True)
 class HeadUpdate:
     head: Version | None  # After the commit. It is a new version if the merge changed anything.
-    merged: Merged
+    merged: MergeResult
 
 
 class Stale(Exception):
@@ -123,7 +123,7 @@ def _merge(
         return (made and made.run_id) or f"v{node.version}"
 
     if not changes:
-        return HeadUpdate(old, Merged())
+        return HeadUpdate(old, MergeResult())
     base, number = (old.root, old.number + 1) if old else (EMPTY, 1)
     if len(changes) > _WORTH_PRELOADING:
         preload(store.trees, base)
@@ -152,7 +152,7 @@ def _merge(
     return HeadUpdate(new, merged)
 
 
-def _audit(ctx: Context, tx: Transaction, version: Version, merged: Merged) -> None:
+def _audit(ctx: Context, tx: Transaction, version: Version, merged: MergeResult) -> None:
     detail = {
         "workspace": version.workspace,
         "version": version.number,

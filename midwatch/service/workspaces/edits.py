@@ -11,7 +11,15 @@ from midwatch.model.files.entry import Entry, Kind
 from midwatch.model.files.ignore import is_reserved
 from midwatch.model.files.merge import describe_conflicts, only_removes
 from midwatch.model.files.transfer import Item, Items
-from midwatch.model.files.tree import Change, Node, diff, fault, find, is_folder, same_content
+from midwatch.model.files.tree import (
+    Change,
+    Node,
+    diff,
+    find,
+    invalid_reason,
+    is_folder,
+    same_content,
+)
 from midwatch.model.files.types import Pushed
 from midwatch.records import tenants
 from midwatch.records.database import Transaction
@@ -99,7 +107,9 @@ def _received(store: Store, item: Item, content: Iterable[bytes]) -> Change:
 
 
 def _checked(entry: Entry) -> Entry:
-    if reason := fault(entry) or (is_reserved(entry.path) and "reserved for a folder's sync state"):
+    if reason := invalid_reason(entry) or (
+        is_reserved(entry.path) and "reserved for a folder's sync state"
+    ):
         name = paths.to_text(entry.path[:200])
         raise Invalid(f"The path {name!r} is {reason}; rename it or leave it out.")
     return entry

@@ -9,7 +9,16 @@ from midwatch.model.errors import Invalid
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.merge import ChangeCounts, verb
-from midwatch.model.files.tree import EMPTY, Change, Node, Trees, alike, diff, find, is_folder
+from midwatch.model.files.tree import (
+    EMPTY,
+    Change,
+    Node,
+    Trees,
+    diff,
+    find,
+    is_folder,
+    same_content_and_metadata,
+)
 from midwatch.model.files.types import FileChange, Patch, VersionInfo
 from midwatch.model.files.version import Version
 from midwatch.model.page import PAGE_SIZE, Page, page_of
@@ -104,7 +113,7 @@ def _sides(
 
 def _between(trees: Trees, old: Node, new: Node, path: bytes) -> Iterator[Change]:
     before, after = find(trees, old, path), find(trees, new, path)
-    if path and not alike(before, after):
+    if path and not same_content_and_metadata(before, after):
         yield Change(path, before, after)
     yield from diff(trees, before, after, path)
 

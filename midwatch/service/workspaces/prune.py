@@ -20,7 +20,7 @@ from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.workspaces.commit import markers
-from midwatch.service.workspaces.store import LONGEST_WRITE, Store
+from midwatch.service.workspaces.store import MAX_WRITE_TIME, Store
 from midwatch.storage.packs import ChunkLocation, written_at
 from midwatch.storage.reader import BATCH_SIZE
 from midwatch.storage.tree_walker import TreeWalker
@@ -113,7 +113,7 @@ class _Sweep:
 
     def delete(self) -> None:
         """Delete the packs marked for deletion, and those that a crashed writer never recorded."""
-        abandoned = self._ctx.now() - 2 * LONGEST_WRITE
+        abandoned = self._ctx.now() - 2 * MAX_WRITE_TIME
         old = [id_ for id_ in self._store.packs.sizes() if written_at(id_) < abandoned]
         with self._ctx.db.read() as tx:
             live = packs.sizes(tx, self._tenant_id)
@@ -133,7 +133,7 @@ class _Sweep:
     def _is_redundant(self, tx: Transaction, pack_id: str) -> bool:
         """Whether every needed chunk of this pack is also in another pack."""
         held = {loc[0] for loc in packs.locations(tx, self._tenant_id, pack_id)} & self._needed
-        return held == {loc[0] for other, loc in packs.places(tx, held) if other != pack_id}
+        return held == {loc[0] for other, loc in packs.locate(tx, held) if other != pack_id}
 
     def _write(self, batch: dict[bytes, bytes]) -> None:
         if batch:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from midwatch.model.errors import OverLimit, Unavailable
-from midwatch.model.units import format_size, rough_size
+from midwatch.model.units import format_size, rounded_size
 from midwatch.records import packs
 from midwatch.records.database import Transaction
 from midwatch.service.context import Context
@@ -16,7 +16,7 @@ from midwatch.storage.trees import StoredTrees
 from midwatch.storage.writer import Writer
 
 # Prune deletes a pack that is still unrecorded after twice this long.
-LONGEST_WRITE = timedelta(hours=12)
+MAX_WRITE_TIME = timedelta(hours=12)
 
 
 class Store:
@@ -44,8 +44,8 @@ class Store:
         writer = self.writer
         writer.flush()
         with self.ctx.db.write(self.tenant_id) as tx:
-            still_there = {location[0] for _, location in packs.places(tx, writer.reused)}
-            oldest = self.ctx.now() - LONGEST_WRITE
+            still_there = {location[0] for _, location in packs.locate(tx, writer.reused)}
+            oldest = self.ctx.now() - MAX_WRITE_TIME
             if still_there != writer.reused or any(
                 written_at(pack.id) < oldest for pack in writer.written
             ):
@@ -77,14 +77,14 @@ class StorageQuota:
         if (stored := packs.stored_bytes(tx, self._tenant_id)) + adding > self.limit:
             raise OverLimit(
                 f"These files would pass the tier's storage limit of {format_size(self.limit)}, "
-                f"of which {rough_size(stored)} is used, so they were not stored; delete files and "
+                f"of which {rounded_size(stored)} is used, so they were not stored; delete files and "
                 "run `midwatch files prune`, or ask for a higher tier."
             )
 
 
 def _locate(ctx: Context, chunks: Collection[bytes]) -> dict[bytes, tuple[str, ChunkLocation]]:
     with ctx.db.read() as tx:
-        return {row[0]: (pack_id, ChunkLocation(*row)) for pack_id, row in packs.places(tx, chunks)}
+        return {row[0]: (pack_id, ChunkLocation(*row)) for pack_id, row in packs.locate(tx, chunks)}
 
 
 def _locate_with_own(
