@@ -22,7 +22,7 @@ from midwatch.gateway.listener import listen
 from midwatch.model.units import MiB
 from midwatch.sandbox.registry import Sandboxes
 from midwatch.sandbox.types import SandboxSpec
-from midwatch.sandbox_image.network import greeting, pipes
+from midwatch.sandbox_image.network import pipes, preamble
 from midwatch.settings import Settings
 from midwatch.stack.ports import LOOPBACK, free_port
 from tests.sandbox import jobs
@@ -71,7 +71,7 @@ def bridged(path, port):
 
     def accept():
         near, far = listener.accept()[0], socket.create_connection((LOOPBACK, port))
-        size = greeting.length_after(near.recv(greeting.PREFIX_SIZE, socket.MSG_WAITALL))
+        size = preamble.length_after(near.recv(preamble.PREFIX_SIZE, socket.MSG_WAITALL))
         near.recv(size, socket.MSG_WAITALL)
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         near.setblocking(False)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.framework import Invocation, command, say
-from midwatch.cli.review_sheet import rows
+from midwatch.cli.review_layout import rows
 from midwatch.model.errors import Invalid
 from midwatch.model.review.types import Review
 from midwatch.model.text.escape import visible

@@ -20,10 +20,10 @@ from midwatch.gateway.messages import PIECE_SIZE, Destination, Refusal
 from midwatch.gateway.session import AttemptSession
 from midwatch.gateway.tunnel import tunnel
 from midwatch.model.errors import Invalid, MidwatchError
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.network.hostnames import normal_host
-from midwatch.model.network.lease import FRESHNESS
 from midwatch.model.network.rules import Call
-from midwatch.sandbox_image.network import greeting
+from midwatch.sandbox_image.network import preamble
 
 log = structlog.get_logger()
 
@@ -105,8 +105,8 @@ class Listener:
     async def _dispatch(self, client: ClientConnection, sock: socket.socket) -> None:
         session = self._session
         try:
-            size = greeting.length_after(await _receive(sock, greeting.PREFIX_SIZE))
-            name, port, token = greeting.decode(await _receive(sock, size))
+            size = preamble.length_after(await _receive(sock, preamble.PREFIX_SIZE))
+            name, port, token = preamble.decode(await _receive(sock, size))
             host = normal_host(name)
         except (ValueError, Invalid):
             return

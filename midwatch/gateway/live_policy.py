@@ -13,7 +13,7 @@ from midwatch.gateway.decision_log import Flow, is_denial
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import Lease, expired
 from midwatch.model.errors import Fenced, MidwatchError
-from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.network.policy import Policy, PolicyDecision
 from midwatch.model.task import TaskSpec
 

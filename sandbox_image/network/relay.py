@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from midwatch.sandbox_image.network.greeting import Preamble
 from midwatch.sandbox_image.network.names import Names
 from midwatch.sandbox_image.network.pipes import Poller, join
+from midwatch.sandbox_image.network.preamble import Preamble
 
 _CONNECT_TIMEOUT = 120.0  # Seconds. Covers a worker restart, so the job sees only a delay.
 _RECONNECT_INTERVAL = 0.05

@@ -9,7 +9,7 @@ from midwatch.service.secrets import secret_store
 from midwatch.service.tenants import accounts, api_keys
 from midwatch.service.tenants.api_keys import INSTALLATION
 from tests.support.simulator import Simulator
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 
 def create_sample_tenant(ctx, name):

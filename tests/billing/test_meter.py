@@ -9,7 +9,7 @@ from midwatch.service.billing import feed, storage_meter, usage
 from midwatch.service.tenants import accounts
 from tests.billing.entries import admit, finished, settle
 from tests.support.postgres import on_both_databases
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 
 @pytest.fixture

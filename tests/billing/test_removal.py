@@ -7,7 +7,7 @@ from midwatch.service.tenants import suspension
 from tests.billing.entries import admit, finished, settle
 from tests.billing.sample_tenant import rows_of
 from tests.support.postgres import on_both_databases
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 
 @on_both_databases

@@ -4,7 +4,7 @@ import pytest
 
 from midwatch.model.access import Role
 from midwatch.service.tenants import api_keys
-from tests.console.visitor import ConsoleClient
+from tests.console.client import ConsoleClient
 from tests.support.browser import browser
 from tests.support.served import owner, url
 

@@ -8,7 +8,7 @@ from fastapi.routing import iter_route_contexts
 from midwatch import Client
 from midwatch.api.app import create_app
 from midwatch.service.tenants import accounts, api_keys
-from tests.console.visitor import Page, add_run
+from tests.console.client import Page, add_run
 
 OPEN_TO_ALL = {"/sign-in", "/sign-in/{token}", "/openapi.json", "/healthz", "/readyz", "/metrics"}
 VERBS = {"tasks": "pause", "runs": "cancel", "gates": "allow"}

@@ -12,7 +12,7 @@ from midwatch.model.runs.run import Reason, Status
 from midwatch.model.units import KiB, MiB
 from midwatch.service import logs
 from midwatch.service.workspaces import edits
-from tests.console.visitor import Page, add_run
+from tests.console.client import Page, add_run
 
 HOSTILE = "\"'></pre></title><img src=x onerror=alert(1)><script>alert(1)<\\script>\u202e"
 

@@ -14,7 +14,7 @@ from midwatch.service.secrets import secret_store
 from tests.gateway.guest import Guest, running
 from tests.support.authority import Authority
 from tests.support.upstreams import Host
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from midwatch.model.runs.run import Attempt, Status, Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks
 from midwatch.records.audit import audit
-from midwatch.sandbox_image.network.greeting import Preamble
+from midwatch.sandbox_image.network.preamble import Preamble
 from midwatch.service.sync import transfer
 from tests.workspaces.guests import FakeGuest
 

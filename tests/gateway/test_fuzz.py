@@ -16,7 +16,7 @@ from midwatch.model.network.rules import Call, parse_rule
 from midwatch.model.network.urlpaths import read_path
 from midwatch.model.secrets.leaks import Detector, Scan
 from midwatch.model.task import BodyRule, TaskSpec
-from midwatch.sandbox_image.network import greeting
+from midwatch.sandbox_image.network import preamble
 from midwatch.sandbox_image.network.names import Names
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
@@ -102,9 +102,9 @@ def test_a_name_gets_a_loopback_address_that_leads_back_to_it(name):
 @given(st.binary(max_size=40) | joined("a.test", " ", "443", "0", "99999", "\n").map(str.encode))
 def test_a_greeting_is_read_back_exactly_or_refused(fields):
     with contextlib.suppress(ValueError):
-        encoded = greeting.decode(fields).encode()
-        assert encoded[greeting.PREFIX_SIZE :] == fields
-        assert greeting.length_after(encoded[: greeting.PREFIX_SIZE]) == len(fields)
+        encoded = preamble.decode(fields).encode()
+        assert encoded[preamble.PREFIX_SIZE :] == fields
+        assert preamble.length_after(encoded[: preamble.PREFIX_SIZE]) == len(fields)
 
 
 @fuzz

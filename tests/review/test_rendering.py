@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from midwatch.cli.review_sheet import rows
+from midwatch.cli.review_layout import rows
 from midwatch.model.review import comparison
 from midwatch.model.review.comparison import Contents
 from midwatch.model.skill import SkillFile

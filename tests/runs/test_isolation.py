@@ -23,7 +23,7 @@ from midwatch.worker.reaper import Reaper
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import FAILED
 from tests.support.waiting import eventually
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.guests import FakeGuest
 
 

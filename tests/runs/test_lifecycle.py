@@ -22,7 +22,7 @@ from midwatch.service.sync import transfer
 from midwatch.service.tasks import revisions
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import LOST, SUCCEEDED
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.guests import FakeGuest
 
 pytestmark = on_both_databases

@@ -10,7 +10,7 @@ from midwatch.records.audit import audit
 from midwatch.records.secrets import secrets as table
 from midwatch.service.secrets import inventory, secret_store
 from midwatch.service.tenants import accounts, api_keys
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 VALUE = "hunter2-Zq3vT8mKd2Lx"
 GITHUB = "ghp_Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.serving import serving
 
 

@@ -21,10 +21,10 @@ from midwatch.service.workspaces import history, prune, verify
 from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring
-from tests.console.visitor import add_run
+from tests.console.client import add_run
 from tests.support import eventually
 from tests.support.cli import Cli
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 
 def server_cli(settings, home, bucket):

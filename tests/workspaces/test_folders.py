@@ -24,7 +24,7 @@ from midwatch.service.workspaces import prune
 from midwatch.service.workspaces.views import open_store, view
 from midwatch.storage.reader import Reader
 from tests.support import eventually
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.folders import describe, make, read
 from tests.workspaces.serving import serving
 

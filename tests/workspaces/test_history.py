@@ -9,7 +9,7 @@ from midwatch.model.files.transfer import Item, encode
 from midwatch.service.tenants import accounts
 from midwatch.service.workspaces import edits, history, prune, reads
 from midwatch.storage.packs import Packs
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.folders import make, read
 from tests.workspaces.guests import file_entry
 

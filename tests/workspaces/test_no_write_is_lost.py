@@ -24,7 +24,7 @@ from midwatch.records.database import Database
 from midwatch.service.workspaces import history, prune, verify
 from midwatch.service.workspaces.commit import repair_markers
 from midwatch.storage.bucket import Bucket
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.folders import make, read
 
 PEOPLE = st.sampled_from(["ann", "bob"])

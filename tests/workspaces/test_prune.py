@@ -10,7 +10,7 @@ from midwatch.model.files.transfer import Item
 from midwatch.model.units import MiB
 from midwatch.service.workspaces import edits, history, prune, reads, store, verify
 from midwatch.service.workspaces.store import Store
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.guests import file_entry
 
 NOTHING = timedelta()

@@ -15,7 +15,7 @@ from midwatch.storage.blobs import Blobs
 from midwatch.storage.bucket import Bucket
 from midwatch.storage.keyring import Keyring, new_master_key
 from tests.workspaces import seaweedfs as second_s3
-from tests.workspaces.desk import WorkspaceDriver
+from tests.workspaces.driver import WorkspaceDriver
 
 
 @pytest.fixture(scope="module")

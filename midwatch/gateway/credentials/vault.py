@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from midwatch.gateway.credentials.scrubber import Scrubber, spellings
 from midwatch.gateway.messages import Destination
 from midwatch.model.llm.prices import Spend
-from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.secrets.placeholders import Grant, environment
 from midwatch.model.secrets.types import Kind
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Conflict
-from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.runs.restriction import narrowed
 from midwatch.model.runs.run import (
     ACTIVE,

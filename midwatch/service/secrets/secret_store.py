@@ -12,7 +12,7 @@ from midwatch.model.errors import Damaged, Invalid, NotFound, OverLimit
 from midwatch.model.llm.prices import Prices
 from midwatch.model.names import check_variable, nearest
 from midwatch.model.network.addresses import mapped_hosts
-from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.runs.run import Attempt
 from midwatch.model.secrets.envfile import read_env

@@ -17,7 +17,7 @@ from midwatch.model.files.merge import describe_conflicts
 from midwatch.model.files.scope import is_protected
 from midwatch.model.files.tree import Change, Node, diff, is_folder
 from midwatch.model.files.tree_editor import TreeEditor
-from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.runs.run import Attempt
 from midwatch.records import runs, snapshots, tasks, versions
 from midwatch.records.database import Transaction

@@ -10,7 +10,7 @@ from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.billing import tiers as tier_rules
 from midwatch.model.errors import Conflict, Invalid, OverLimit
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
-from midwatch.model.network.lease import FRESHNESS
+from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.page import Page, page_of
 from midwatch.model.runs.run import Outcome, Reason, Status, TaskView
 from midwatch.model.skill import SkillFile, check_skill
