@@ -80,7 +80,7 @@ def bridged(path, port):
 
     def serve():
         while not done.is_set():
-            poller.turn(0.1)
+            poller.poll(0.1)
 
     with listen(path) as listener:
         poller.watch(listener, select.EPOLLIN, accept)

@@ -33,7 +33,7 @@ class ChunkLocation(NamedTuple):
 class Pack:
     id: str
     size: int
-    spans: list[ChunkLocation]
+    locations: list[ChunkLocation]
 
 
 def written_at(pack_id: str) -> datetime:

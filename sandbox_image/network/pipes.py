@@ -28,7 +28,7 @@ class Poller:
         self._watched[fd] = events, ready
         (self._epoll.modify if before else self._epoll.register)(fd, events)
 
-    def turn(self, timeout: float | None) -> None:
+    def poll(self, timeout: float | None) -> None:
         for fd, _ in self._epoll.poll(timeout):
             if watched := self._watched.get(fd):
                 watched[1]()

@@ -48,7 +48,7 @@ class Network:
 
     def serve(self) -> None:
         while True:
-            self._poller.turn(_RECONNECT_INTERVAL if self._waiting else None)
+            self._poller.poll(_RECONNECT_INTERVAL if self._waiting else None)
             while self._waiting and self._forward(self._waiting[0]):
                 self._waiting.popleft()
 

@@ -82,10 +82,10 @@ def test_a_tenant_is_warned_when_shared_spend_or_storage_is_near_its_limit(
         finished(ctx, acme, shared_model_cost=Decimal(dollars))
     assert ["$0.8 of the $1" in warning for warning in warnings()] == [True]
 
-    desk = WorkspaceDriver(ctx, acme)
+    driver = WorkspaceDriver(ctx, acme)
     for name, size, expected in (("a", 1000, []), ("b", 85_000, [True]), ("c", 10, [])):
-        desk.push({name: os.urandom(size)})
+        driver.push({name: os.urandom(size)})
         storage_meter.read_storage(ctx)
         assert ["80% of its storage" in warning for warning in warnings()] == expected
     with pytest.raises(OverLimit, match="100"):
-        desk.push({"d": os.urandom(30_000)})
+        driver.push({"d": os.urandom(30_000)})

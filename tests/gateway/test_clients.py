@@ -213,13 +213,13 @@ def test_a_flood_does_not_keep_the_worker_from_its_heartbeats(midwatch, stack, u
 def test_a_job_outlives_its_tokens_without_noticing(new_stack, upstreams, tmp_path):
     api = upstreams.host().serve()
     script = f"""
-        until [ "$(sort -u /tmp/tokens | wc -l)" -gt 6 ]; do
-            curl -fsS {api.url} -o /dev/null
-            echo "$(cat "$MIDWATCH_TOKEN_FILE")" >> /tmp/tokens
+        first=$(cat "$MIDWATCH_TOKEN_FILE")
+        until curl -sS -H "Authorization: Bearer $first" {api.url} | grep -q "token has expired"; do
+            curl -fsS {api.url} -o /dev/null || exit 1
             sleep 0.3
-        done 2>&1
-        curl -sS -H "Authorization: Bearer $(head -1 /tmp/tokens)" {api.url}
+        done
+        test "$(cat "$MIDWATCH_TOKEN_FILE")" != "$first" && curl -fsS {api.url} -o /dev/null
     """
-    with closing(new_stack(token_ttl=4).new_tenant(tmp_path)) as midwatch:
-        task = midwatch.task(command=f"touch /tmp/tokens; {script}", allow=[api.name])
-        assert midwatch("run", task).stdout.startswith("The token has expired")
+    with closing(new_stack(token_ttl=15).new_tenant(tmp_path)) as midwatch:
+        task = midwatch.task(command=script, allow=[api.name])
+        assert midwatch("run", task, json=True)["status"] == "succeeded"

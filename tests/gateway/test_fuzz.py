@@ -100,7 +100,7 @@ def test_a_name_gets_a_loopback_address_that_leads_back_to_it(name):
 
 @fuzz
 @given(st.binary(max_size=40) | joined("a.test", " ", "443", "0", "99999", "\n").map(str.encode))
-def test_a_greeting_is_read_back_exactly_or_refused(fields):
+def test_a_preamble_is_read_back_exactly_or_refused(fields):
     with contextlib.suppress(ValueError):
         encoded = preamble.decode(fields).encode()
         assert encoded[preamble.PREFIX_SIZE :] == fields

@@ -17,7 +17,7 @@ def ends():
 
     def relay():
         while not done.is_set():
-            poller.turn(0.01)
+            poller.poll(0.01)
 
     with ExitStack() as sockets:
         job, near, far, gateway = map(

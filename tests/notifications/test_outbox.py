@@ -123,7 +123,9 @@ def test_notify_picks_the_channels(ctx, tenant, apply, channel, end, sent, notif
     run = end(FAILED)
     assert sent("channel") == expected
     with ctx.db.write(tenant.id) as tx:
-        outbox.enqueue(ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, everyone=True)
+        outbox.enqueue(
+            ctx, tx, tenant.id, kind="gate", title="t", body="b", run=run, all_channels=True
+        )
     assert sent("channel") == ["dev", "ops"]
 
 

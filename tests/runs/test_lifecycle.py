@@ -203,12 +203,12 @@ def test_a_new_log_writer_goes_on_after_output_that_was_dropped(sim, ctx, tenant
 
 def test_a_follower_that_waits_starts_from_what_the_run_before_it_left(sim, ctx, tenant):
     sim.task(tenant, "follower", after="report")
-    desk, first, guest = WorkspaceDriver(ctx, tenant), sim.ask(tenant), FakeGuest()
+    driver, first, guest = WorkspaceDriver(ctx, tenant), sim.ask(tenant), FakeGuest()
     transfer.sync_in(ctx, sim[first].current, guest)
     guest.write("word", b"left")
     transfer.sync_out(ctx, sim[first].current, guest)
     sim.finish(first)
-    desk.push({"word": b"newer"})
+    driver.push({"word": b"newer"})
 
     with ctx.db.read() as tx:
         follower = runs.find(tx, task="follower")

@@ -51,7 +51,7 @@ class ChangeValidator:
         self._count = 0
         self._rejected_as_invalid = b"\0"
 
-    def see(self, entry: Entry) -> None:
+    def add_entry(self, entry: Entry) -> None:
         if self._ignore.covers(entry.path, folder=is_folder(entry)):
             return
         if invalid_reason(entry):
@@ -72,7 +72,7 @@ class ChangeValidator:
         if not same_content_and_metadata(before, after):
             self._propose(Change(entry.path, before, after))
 
-    def leave_out(self, path: bytes) -> None:
+    def add_unsupported(self, path: bytes) -> None:
         """Note a file that cannot be stored, such as a FIFO. What is stored at its path is kept."""
         self._unsupported.add(path)
         if not self._ignore.covers(path, folder=False):

@@ -29,6 +29,8 @@ class Ignore:
             from pathspec import GitIgnoreSpec
 
             lines = decode_file(content, ".midwatchignore").split("\n")
+            if any("\0" in line for line in lines):  # No path has one, so nothing would match.
+                raise Invalid(".midwatchignore has a NUL character; save the file as UTF-8.")
             try:
                 # A job may write this file, and no pattern makes RE2 take exponential time.
                 self._spec = GitIgnoreSpec.from_lines(lines, backend="re2")

@@ -54,7 +54,7 @@ class ChangeCounts:
 
 @dataclass
 class MergeResult:
-    tally: ChangeCounts = field(default_factory=ChangeCounts)
+    changes: ChangeCounts = field(default_factory=ChangeCounts)
     # Each conflicting path and its conflict copy. None if an edit won over a deletion.
     conflicts: dict[bytes, bytes | None] = field(default_factory=dict)
 
@@ -174,7 +174,7 @@ class _Merger:
             copy, dest = self._unused_name(path, self._conflict_label(current)), path
             self._set(copy, self._editor.take(path))
             self._editor.set(path, after)
-            self.merged.tally.add(Change(path, current, after))
+            self.merged.changes.add(Change(path, current, after))
         self.merged.conflicts[path] = copy
         return dest
 
@@ -189,10 +189,10 @@ class _Merger:
     def _set(self, path: bytes, node: Node) -> None:
         if not same_content_and_metadata(current := self._editor.get(path), node):
             self._editor.set(path, node)
-            self.merged.tally.add(Change(path, current, node))
+            self.merged.changes.add(Change(path, current, node))
 
     def _take(self, path: bytes) -> None:
-        self.merged.tally.add(Change(path, self._editor.take(path), None))
+        self.merged.changes.add(Change(path, self._editor.take(path), None))
 
 
 def _without_children(node: Node) -> Node:

@@ -62,7 +62,7 @@ class Policy:
     @property
     def ports(self) -> list[int]:
         """The ports on which the guest accepts connections."""
-        named = {port for rule in self.allow + self.ask for _, port in rule.doors}
+        named = {port for rule in self.allow + self.ask for _, port in rule.scheme_ports}
         return sorted({*named, *DEFAULT_PORTS.values(), *_WELL_KNOWN_PORTS})
 
     def carries_http(self, host: str, port: int) -> bool:
@@ -70,7 +70,7 @@ class Policy:
         schemes = [
             (scheme, host_matches(rule.host, host))
             for rule in self.allow + self.ask
-            for scheme, rule_port in rule.doors
+            for scheme, rule_port in rule.scheme_ports
             if rule_port == port
         ]
         if ("tcp", True) in schemes:

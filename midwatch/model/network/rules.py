@@ -53,7 +53,7 @@ class Rule:
     body: Any = field(default=None, compare=False)  # A compiled RE2 pattern.
 
     @cached_property
-    def doors(self) -> tuple[tuple[str, int], ...]:
+    def scheme_ports(self) -> tuple[tuple[str, int], ...]:
         """The schemes and ports that this rule opens."""
         if self.host == "*" and not self.scheme and not self.port:
             return tuple(DEFAULT_PORTS.items())
@@ -65,7 +65,7 @@ class Rule:
         scheme, host, port = call.destination
         return (
             host_matches(self.host, host)
-            and (scheme, port) in self.doors
+            and (scheme, port) in self.scheme_ports
             and (self.methods is None or call.methods <= self.methods)
             and (self.path is None or bool(call.path and surely_matches(self.path, call.path)))
         )

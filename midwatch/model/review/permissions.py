@@ -48,7 +48,7 @@ def _network(spec: TaskSpec) -> Iterator[str]:
 def _describe_rule(entry: str | BodyRule) -> str:
     rule = parse_rule(entry)
     host = "any public host" if rule.host == "*" else rule.host.replace("*.", "any host under ")
-    (scheme, port), *more = rule.doors
+    (scheme, port), *more = rule.scheme_ports
     if scheme == "tcp":
         return f"open raw connections to {host} on port {port}, which are not inspected"
     if rule.methods or rule.path or rule.body:

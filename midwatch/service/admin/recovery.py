@@ -76,7 +76,7 @@ def _import_packs(store: Store, problems: list[str]) -> None:
             problems.append(str(error))
             continue
         with db.write(tenant_id) as tx:
-            packs.add(tx, tenant_id, pack.id, pack.size, pack.spans)
+            packs.add(tx, tenant_id, pack.id, pack.size, pack.locations)
 
 
 def _import_versions(store: Store, problems: list[str]) -> int:

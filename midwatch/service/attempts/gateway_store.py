@@ -161,7 +161,14 @@ class SqlGatewayStore:
         audit_log.record_many(self._ctx, tx, attempt.tenant_id, actor, entries, attempt.run_id)
 
     def _notify(self, tx: Transaction, run: Run, kind: str, title: str, body: str) -> None:
-        fold = f"{kind}:{run.task}"
+        coalesce_key = f"{kind}:{run.task}"
         outbox.enqueue(
-            self._ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=fold
+            self._ctx,
+            tx,
+            run.tenant_id,
+            kind=kind,
+            title=title,
+            body=body,
+            run=run,
+            coalesce_key=coalesce_key,
         )

@@ -160,5 +160,5 @@ def _notify_operator(ctx: Context, why: str) -> None:
         body = f"It was set aside: {why}. `midwatch billing status` lists it."
         with ctx.db.write(default.id) as tx:
             outbox.enqueue(
-                ctx, tx, default.id, kind="billing", title=title, body=body, fold="billing"
+                ctx, tx, default.id, kind="billing", title=title, body=body, coalesce_key="billing"
             )

@@ -26,8 +26,8 @@ def enqueue(
     title: str,
     body: str,
     run: Run | None = None,
-    fold: str | None = None,
-    everyone: bool = False,
+    coalesce_key: str | None = None,
+    all_channels: bool = False,
 ) -> None:
     """Queue plain text for the channels that the run's task names, or else for all the tenant's.
 
@@ -36,8 +36,8 @@ def enqueue(
     """
     now = ctx.now()
     content = {"kind": kind, "title": title, "body": body, "run_id": run.id if run else None}
-    for channel in _channels_for(tx, tenant_id, None if everyone else run):
-        last = notifications.latest(tx, tenant_id, channel, fold) if fold else None
+    for channel in _channels_for(tx, tenant_id, None if all_channels else run):
+        last = notifications.latest(tx, tenant_id, channel, coalesce_key) if coalesce_key else None
         if last and last.send_at and not last.tries:
             notifications.update(tx, last.id, events=last.events + 1, **content)
             continue
@@ -46,7 +46,7 @@ def enqueue(
             tx,
             tenant_id=tenant_id,
             channel=channel,
-            coalesce_key=fold,
+            coalesce_key=coalesce_key,
             posted_at=now,
             send_at=max(now, last_sent + COALESCE_WINDOW) if last_sent else now,
             **content,
@@ -58,7 +58,9 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
 
     def queue(kind: str, text: Text, key: str | None) -> None:
         title, body = text
-        enqueue(ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, fold=key)
+        enqueue(
+            ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, coalesce_key=key
+        )
 
     if not notifications.channels_of(tx, run.tenant_id):
         return

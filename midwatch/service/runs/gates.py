@@ -167,7 +167,7 @@ def _notify(ctx: Context, tx: Transaction, run: Run, gate: Gate, *, reminder: bo
             f"With no answer by {gate.expires_at:%Y-%m-%d %H:%M} UTC it is denied."
         ),
         run=run,
-        everyone=reminder,
+        all_channels=reminder,
     )
 
 

@@ -72,7 +72,7 @@ def record_missed(
             title=title,
             body=body,
             run=run,
-            fold=f"missed:{task}",
+            coalesce_key=f"missed:{task}",
         )
 
 

@@ -20,8 +20,6 @@ from midwatch.model.runs.run import Attempt
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_size
 from midwatch.records import runs, snapshots, tasks
-from midwatch.records.database import Transaction
-from midwatch.records.runs import Run
 from midwatch.records.snapshots import Snapshot
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import FileChanged
@@ -92,7 +90,7 @@ class Checkout:
     def apply(self, root: Node, changes: Iterable[Change]) -> tuple[Node, MergeResult]:
         editor = TreeEditor(self.store.trees, root)
         merged = merge(editor, changes, self.snapshot.run_id)
-        return (editor.save() if merged.tally.any else root), merged
+        return (editor.save() if merged.changes.any else root), merged
 
     def flags(self, result: Node) -> list[guardrails.Flag]:
         """The guardrails' flags for the files that the job has added."""

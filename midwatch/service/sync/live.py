@@ -122,7 +122,7 @@ class LiveSync:
             return
         checkout = Checkout.of(self._ctx, self._attempt)
         with checkout.store as store:
-            store.room.limit = None
+            store.quota.limit = None
             snapshot = checkout.snapshot
             if applied := self._deliver(checkout, newest.root):
                 given = TreeEditor(store.trees, snapshot.given)

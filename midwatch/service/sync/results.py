@@ -96,7 +96,7 @@ def _without_scratch(store: Store, snapshot: Snapshot) -> Node:
         if not before and not left.get(path)
     ]
     editor = TreeEditor(store.trees, snapshot.synced)
-    return editor.save() if merge(editor, scratch, snapshot.run_id).tally.any else snapshot.synced
+    return editor.save() if merge(editor, scratch, snapshot.run_id).changes.any else snapshot.synced
 
 
 def _ignore_warnings(store: Store, given: Node, final: Node) -> list[str]:

@@ -83,15 +83,15 @@ def _begin(tx: Transaction, run: Run) -> Snapshot:
 def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
     snapshot, store = checkout.snapshot, checkout.store
     ignore, warnings = checkout.ignore()
-    vetting = ChangeValidator(dict(walk(store.trees, snapshot.synced)), checkout.scope, ignore)
+    validator = ChangeValidator(dict(walk(store.trees, snapshot.synced)), checkout.scope, ignore)
     for found in sandbox.list_files(checkout.tier.disk or paths.MAX_FILE_SIZE):
         if isinstance(found, Unsupported):
-            vetting.leave_out(found.path)
+            validator.add_unsupported(found.path)
         else:
-            vetting.see(found)
-    changes = checkout.receive(sandbox, vetting.changes())
+            validator.add_entry(found)
+    changes = checkout.receive(sandbox, validator.changes())
     if only_removes(changes):
-        store.room.limit = None
+        store.quota.limit = None
     result, merged = checkout.apply(snapshot.synced, changes)
     paths.check_count(result.files + result.folders)
     deleted = _lost(changes)
@@ -99,15 +99,15 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
 
     flags, accepted = checkout.flags(result), result
     if flags and checkout.spec.guardrails.files == "enforce":
-        accepted = _without(checkout, result, flags, vetting.rejections)
+        accepted = _without(checkout, result, flags, validator.rejections)
     warnings += shortened([str(flag) for flag in flags], "flagged files")
     return replace(
         snapshot,
         result=result,
         accepted=accepted,
         conflicts=snapshot.conflicts | describe_conflicts(merged.conflicts),
-        rejected=vetting.rejections.listed,
-        warnings=warnings + vetting.rejections.warnings(),
+        rejected=validator.rejections.listed,
+        warnings=warnings + validator.rejections.warnings(),
         deleted=deleted,
     )
 

@@ -129,9 +129,9 @@ def _merge(
         preload(store.trees, base)
     editor = TreeEditor(store.trees, base, number)
     merged = merge(editor, changes, author.run_id or label)
-    if not merged.tally.any:
+    if not merged.changes.any:
         return HeadUpdate(old, merged)
-    root, counts = editor.save(), merged.tally.counts
+    root, counts = editor.save(), merged.changes.counts
     # For a run, `sync_out` has already checked the count.
     if not author.run_id and root.files + root.folders > base.files + base.folders:
         paths.check_count(root.files + root.folders)
@@ -147,7 +147,7 @@ def _merge(
         added=counts["added"],
         changed=counts["changed"],
         deleted=counts["deleted"],
-        paths=merged.tally.sample(),
+        paths=merged.changes.sample(),
     )
     return HeadUpdate(new, merged)
 
@@ -161,7 +161,7 @@ def _audit(ctx: Context, tx: Transaction, version: Version, merged: MergeResult)
         "changed": version.changed,
         "deleted": version.deleted,
         "conflicts": len(merged.conflicts),
-        "paths": [f"{verb} {paths.to_text(path[:200])}" for verb, path in merged.tally.first],
+        "paths": [f"{verb} {paths.to_text(path[:200])}" for verb, path in merged.changes.first],
     }
     audit_log.record(
         ctx, tx, version.tenant_id, version.actor, "files.committed", detail, version.run_id

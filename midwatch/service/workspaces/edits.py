@@ -40,7 +40,7 @@ def push(ctx: Context, caller: Caller, tenant_name: str, workspace: str, items: 
                 raise Invalid(f"{paths.to_text(change.path)} was sent twice; send each path once.")
             paths.check_count(len(changes) // 2)  # One push may replace a whole workspace.
         if only_removes(changes.values()):
-            store.room.limit = None
+            store.quota.limit = None
         return _commit(
             store, workspace, Author(caller.actor, "push"), lambda _: [*changes.values()]
         )
@@ -92,7 +92,7 @@ def _open_within_limit(ctx: Context, caller: Caller, tenant_name: str, workspace
     store = open_store(ctx, caller, tenant_name, workspace, Right.WORK)
     with ctx.db.read() as tx:
         tier = tenants.get(tx, store.tenant_id).tier
-    store.room.limit = tiers.tier_named(ctx, tier).storage
+    store.quota.limit = tiers.tier_named(ctx, tier).storage
     return store
 
 
@@ -125,7 +125,10 @@ def _commit(
     def finish(tx: Transaction, update: HeadUpdate) -> Pushed:
         if check:
             check(tx)
-        counts, conflicts = update.merged.tally.counts, describe_conflicts(update.merged.conflicts)
+        counts, conflicts = (
+            update.merged.changes.counts,
+            describe_conflicts(update.merged.conflicts),
+        )
         return {
             "version": update.head.number if update.head else None,
             "added": counts["added"],

@@ -139,7 +139,7 @@ class _Sweep:
         if batch:
             pack = self._store.packs.write(batch)
             with self._ctx.db.write(self._tenant_id) as tx:
-                packs.add(tx, self._tenant_id, pack.id, pack.size, pack.spans)
+                packs.add(tx, self._tenant_id, pack.id, pack.size, pack.locations)
             batch.clear()
 
 

@@ -25,10 +25,10 @@ class Store:
     def __init__(self, ctx: Context, tenant_id: str, limit: int | None = None) -> None:
         self.ctx = ctx
         self.tenant_id = tenant_id
-        self.room = StorageQuota(ctx, tenant_id, limit)
+        self.quota = StorageQuota(ctx, tenant_id, limit)
         self.packs = Packs(ctx.bucket, ctx.keyring.of(tenant_id), tenant_id)
         # These hold no reference to the store: a cycle would keep large trees in memory.
-        self.writer = Writer(self.packs, partial(_locate, ctx), self.room.check_early)
+        self.writer = Writer(self.packs, partial(_locate, ctx), self.quota.check_early)
         self.reader = Reader(self.packs, partial(_locate_with_own, ctx, self.writer))
         self.trees = StoredTrees(self.reader, self.writer)
 
@@ -51,9 +51,9 @@ class Store:
             ):
                 raise Unavailable("A prune overtook this write, so nothing changed; try again.")
             if writer.written:
-                self.room.check(tx, writer.size)
+                self.quota.check(tx, writer.size)
             for pack in writer.written:
-                packs.add(tx, self.tenant_id, pack.id, pack.size, pack.spans)
+                packs.add(tx, self.tenant_id, pack.id, pack.size, pack.locations)
             yield tx
             # A commit that raises may still have succeeded, so from here on keep the packs.
             writer.written.clear()
@@ -77,8 +77,8 @@ class StorageQuota:
         if (stored := packs.stored_bytes(tx, self._tenant_id)) + adding > self.limit:
             raise OverLimit(
                 f"These files would pass the tier's storage limit of {format_size(self.limit)}, "
-                f"of which {rounded_size(stored)} is used, so they were not stored; delete files and "
-                "run `midwatch files prune`, or ask for a higher tier."
+                f"of which {rounded_size(stored)} is used, so they were not stored; delete files "
+                "and run `midwatch files prune`, or ask for a higher tier."
             )
 
 
@@ -90,5 +90,5 @@ def _locate(ctx: Context, chunks: Collection[bytes]) -> dict[bytes, tuple[str, C
 def _locate_with_own(
     ctx: Context, writer: Writer, chunks: Collection[bytes]
 ) -> dict[bytes, tuple[str, ChunkLocation]]:
-    own = ((pack.id, location) for pack in writer.written for location in pack.spans)
+    own = ((pack.id, location) for pack in writer.written for location in pack.locations)
     return _locate(ctx, chunks) | {s.chunk: (pack, s) for pack, s in own if s.chunk in chunks}

@@ -108,7 +108,7 @@ class _Check:
             ]
         try:
             self._intact.update(chunk for chunk, _ in self._store.packs.read(pack_id, locations))
-            if self._store.packs.index(pack_id, size).spans != locations:
+            if self._store.packs.index(pack_id, size).locations != locations:
                 return f"The database's index of {self._store.packs.name(pack_id)} is wrong."
         except (Damaged, NotFound) as error:
             for location in locations if isinstance(error, Damaged) else ():
