@@ -23,6 +23,8 @@ class TierInfo(TypedDict):
     disk: str | None
     storage: str | None
     shared_spend_per_month: str | None
+    max_tasks: int | None
+    max_queued_runs: int | None
 
 
 class KeyInfo(TypedDict):

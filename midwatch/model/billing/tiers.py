@@ -30,6 +30,8 @@ class Tier(BaseModel):
     disk: Size | None = None
     storage: Size | None = None
     shared_spend_per_month: Annotated[Decimal, Field(ge=0, le=10**9)] | None = None
+    max_tasks: _Count | None = None
+    max_queued_runs: Annotated[_Count, Field(ge=1)] | None = None
 
 
 LIMITS = tuple(key for key in Tier.model_fields if key != "name")
@@ -47,6 +49,8 @@ BUILT_IN = {
             disk=2 * GiB,
             storage=1 * GiB,
             shared_spend_per_month=Decimal(1),
+            max_tasks=100,
+            max_queued_runs=100,
         ),
         Tier(
             name="pro",
@@ -58,6 +62,8 @@ BUILT_IN = {
             disk=20 * GiB,
             storage=50 * GiB,
             shared_spend_per_month=Decimal(20),
+            max_tasks=1000,
+            max_queued_runs=5000,
         ),
         Tier(
             name="power",
