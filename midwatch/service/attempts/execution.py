@@ -13,6 +13,7 @@ from midwatch.records import attempts, runs, tasks
 from midwatch.records import gates as gate_rows
 from midwatch.sandbox.types import Ask, Exited, Job, Output
 from midwatch.service.attempts import syscalls
+from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.steps import StepState, sandbox_of, step
 from midwatch.service.background import in_background
@@ -48,6 +49,7 @@ class _JobSupervisor:
         self._disk = tiers.tier_named(self._ctx, state.run.tier or "").disk
         self._sandbox = sandbox_of(host, state.row)
         self._log = LogWriter(self._ctx, attempt)
+        self._events = EventReader(self._ctx.now)
         self._asks: dict[int, str] = {}  # The gate at which each of the guest's questions waits.
         reattached = state.row.started_at is not None
         self._catching_up_until = time.monotonic() + _CATCH_UP_SECONDS * reattached
@@ -84,6 +86,7 @@ class _JobSupervisor:
             spec, run.id, self._attempt.number, run.params, run.scheduled_for, run.queued_at
         )
         self._job = Job(spec.argv, env, network.ca_pem, network.ports, spec.gates)
+        self._renew_token()  # Before the clock starts, since it may wait for the database.
         while self._row.started_at is None:
             with self._ctx.db.write(run.tenant_id) as tx:
                 self._run, now = runs.fence(tx, self._attempt), self._ctx.now()
@@ -104,7 +107,7 @@ class _JobSupervisor:
         polled = time.monotonic()
         if self._log.stored_offset:  # The last worker may have died before acknowledging.
             self._sandbox.acknowledge(self._log.stored_offset)
-        for event in self._sandbox.events(self._log.offset):
+        for event in self._events.read_ahead(self._sandbox.events(self._log.offset)):
             match event:
                 case Output():
                     self._log.write(event.stream, event.data, event.end_offset)
@@ -160,15 +163,19 @@ class _JobSupervisor:
 
     def _end(self, outcome: Outcome) -> Outcome:
         """Stop the clock. The first outcome stands, such as a timeout before the exit it causes."""
-        unseen = time.monotonic() < self._catching_up_until
+        unseen, now = time.monotonic() < self._catching_up_until, self._job_clock()
         with self._ctx.db.write(self._attempt.tenant_id) as tx:
             runs.fence(tx, self._attempt)
             self._row = row = attempts.get(tx, self._attempt)
             if row.outcome:
                 return row.outcome
-            ended_at = row.seen_at if unseen else self._ctx.now()
+            ended_at = row.seen_at if unseen else now
             self._row = attempts.update(tx, self._attempt, outcome=outcome, ended_at=ended_at)
         return outcome
+
+    def _job_clock(self) -> datetime:
+        """Now, or when the job exited if that is still waiting among its events."""
+        return self._events.exited_at or self._ctx.now()
 
     def _store_log(self) -> None:
         try:
@@ -204,7 +211,7 @@ class _JobSupervisor:
         return outcomes.out_of_disk(self._disk or 0) if over else None
 
     def _timed_out(self) -> Outcome | None:
-        over = self._row.worked(self._ctx.now()) >= self._spec.timeout
+        over = self._row.worked(self._job_clock()) >= self._spec.timeout
         return outcomes.timed_out(self._spec.timeout) if over else None
 
     def _renew_token(self) -> None:
