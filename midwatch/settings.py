@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     s3_access_key: str = ""
     s3_secret_key: SecretStr = SecretStr("")
     s3_ca_file: Path | None = None
+    disk_reserve: Size = 512 * MiB
 
     # Temporal
     temporal_address: str = "127.0.0.1:7233"

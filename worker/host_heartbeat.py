@@ -1,33 +1,84 @@
 """The host heartbeat, which tells the scheduler that the host is alive and what it can run."""
 
 import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 
-from midwatch.model.errors import Unavailable
+from midwatch.model.errors import MidwatchError
 from midwatch.model.runs.placement import HostCapacity
+from midwatch.model.units import MiB
 from midwatch.records import hosts
-from midwatch.sandbox import start_limiter
+from midwatch.sandbox import image, start_limiter
+from midwatch.sandbox.types import SandboxSpec
 from midwatch.service.attempts.executor import Executor
+from midwatch.threads import in_thread
 
 _SHARE_FOR_SANDBOXES = 0.8  # Of the machine's memory. The services need the rest.
+_WAIT_SECONDS = 2  # How long a probe may delay the heartbeat.
+_TRIAL = SandboxSpec(image.DEFAULT, 256 * MiB, None)
 
 
 class HostHeartbeat:
     def __init__(self, host: Executor) -> None:
         self._host = host
         self._images: list[str] = []
+        self._dockerd = _Probe(self._list_images, "dockerd has not answered", seconds=6)
+        self._starts = _Probe(self._try_a_start, "A trial sandbox has not started", seconds=30)
+        self._first = True
         self.draining = False
 
     def beat(self) -> None:
         host, ctx = self._host, self._host.ctx
-        try:
-            self._images, has_docker = host.sandboxes.images(), True
-        except Unavailable:
-            has_docker = False
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         memory = ctx.settings.host_memory or int(machine * _SHARE_FOR_SANDBOXES)
-        closed = self.draining or not has_docker
         slots, starts = ctx.settings.host_slots, start_limiter.max_concurrent_starts()
+        fault = self._fault()
         with ctx.db.write("hosts") as tx:
-            hosts.beat(
-                tx, HostCapacity(host.id, memory, slots, self._images, closed, ctx.now(), starts)
+            capacity = HostCapacity(
+                host.id, memory, slots, self._images, self.draining, ctx.now(), starts, fault
             )
+            hosts.beat(tx, capacity)
+
+    def _fault(self) -> str | None:
+        # A host that reported no images would get its runs refused, so the first beat waits.
+        dockerd = self._dockerd.fault(None if self._first else _WAIT_SECONDS)
+        self._first = False
+        return dockerd or self._starts.fault(0.1)
+
+    def _list_images(self) -> None:
+        self._images = self._host.sandboxes.images()
+
+    def _try_a_start(self) -> None:
+        """A task's own image or memory can fail a start. The host is at fault if this fails too."""
+        sandboxes = self._host.sandboxes
+        if sandboxes.last_start_failed:
+            sandboxes.remove(sandboxes.create(_TRIAL).id)
+
+
+class _Probe:
+    """Runs a check in a thread, one at a time, so that a check that hangs delays nobody."""
+
+    def __init__(self, check: Callable[[], None], late: str, seconds: int) -> None:
+        self._check, self._seconds = check, seconds
+        self._late = f"{late} within {seconds}s; run `midwatch doctor`, and restart dockerd."
+        self._running: Future[None] | None = None
+        self._began = 0.0
+        self._fault: str | None = None
+
+    def fault(self, patience: float | None) -> str | None:
+        """Start a check unless one runs, and return the latest result."""
+        if self._running is None or self._running.done():
+            self._began, self._running = time.monotonic(), in_thread(self._run)
+            wait([self._running], patience)
+        elif time.monotonic() - self._began > self._seconds:
+            self._fault = self._late
+        return self._fault
+
+    def _run(self) -> None:
+        try:
+            self._check()
+        except (MidwatchError, OSError) as error:
+            self._fault = str(error)
+        else:
+            self._fault = None

@@ -20,6 +20,8 @@ hosts = sa.Table(
     sa.Column("draining", sa.Boolean, nullable=False),
     sa.Column("seen_at", Time, nullable=False),
     sa.Column("starts", sa.Integer),
+    sa.Column("fault", sa.Text),
+    sa.Column("disk", sa.BigInteger),
 )
 
 _SEEN = sa.select(hosts).where(hosts.c.seen_at >= sa.bindparam("since")).order_by(hosts.c.id)

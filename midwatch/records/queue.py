@@ -12,6 +12,7 @@ from midwatch.records.attempts import attempts
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.records.schema import Time, metadata, tenant_column
+from midwatch.records.tasks import tasks
 from midwatch.records.tenants import tenants
 
 # When each tenant was last given a slot.
@@ -20,6 +21,18 @@ last_served = sa.Table(
     metadata,
     tenant_column(primary_key=True),
     sa.Column("served_at", Time, nullable=False),
+)
+
+# The most disk that each task's latest attempt used. Tasks that used little have no row.
+disk_needs = sa.Table(
+    "disk_needs",
+    metadata,
+    sa.Column("tenant_id", sa.Text, primary_key=True),
+    sa.Column("task", sa.Text, primary_key=True),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.ForeignKeyConstraint(
+        ["tenant_id", "task"], [tasks.c.tenant_id, tasks.c.name], ondelete="CASCADE"
+    ),
 )
 
 _STARTING = sa.exists().where(

@@ -44,12 +44,15 @@ class Sandboxes:
             self._short_folder = Path(f"/proc/{os.getpid()}/fd/{self._handle}")
         self._tracer = Tracer(settings.trace, self._short_folder)
         self._trace_file: Path | None = None
+        self.last_start_failed = False
+        self.data_folder: Path | None = None  # Where dockerd keeps the sandboxes' files.
 
     def check(self) -> None:
         """Raise Unavailable unless dockerd answers, and has gVisor."""
         with docker_call("answer"):
-            registered = self._api.info().get("Runtimes") or {}
-        self._trace_file = runtime.check(self._settings.runtime, registered)
+            info = self._api.info()
+        self.data_folder = Path(info["DockerRootDir"])
+        self._trace_file = runtime.check(self._settings.runtime, info.get("Runtimes") or {})
         self._tracer.check(self._trace_file)
         self._checked = True
 
@@ -62,6 +65,15 @@ class Sandboxes:
 
     def create(self, spec: SandboxSpec) -> Sandbox:
         """Start a sandbox, and wait until its agent answers."""
+        try:
+            sandbox = self._create(spec)
+        except Exception:
+            self.last_start_failed = True
+            raise
+        self.last_start_failed = False
+        return sandbox
+
+    def _create(self, spec: SandboxSpec) -> Sandbox:
         if not self._checked:
             self.check()
         if self._trace_file:

@@ -32,6 +32,8 @@ def host(ctx):
     """An executor with no dockerd, and an id under which no run is placed."""
 
     class NoSandboxes:
+        data_folder, last_start_failed = None, False
+
         def images(self):
             return []
 

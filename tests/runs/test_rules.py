@@ -15,8 +15,8 @@ from midwatch.model.task import TaskSpec
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
-def host(name, memory=4, slots=8, images=("default",), draining=False, starts=None):
-    return HostCapacity(name, memory, slots, list(images), draining, NOW, starts)
+def host(name, memory=4, slots=8, images=("default",), draining=False, starts=None, **more):
+    return HostCapacity(name, memory, slots, list(images), draining, NOW, starts, **more)
 
 
 def waiter(tenant, waited=0, memory=1, image="default", served=None):
@@ -36,6 +36,7 @@ BOTH = [waiter("a", served=9), waiter("b", served=1)]
         ([waiter("a")], [Slot("a", "h", 1)] * 2, [host("h")], None),
         ([waiter("a")], [Slot("b", "h", 1)], [host("h"), host("i")], ("a", "i")),
         ([waiter("a")], [Slot("b", "h", 1)], [host("h", slots=1), host("i", draining=True)], None),
+        ([waiter("a")], [Slot("b", "i", 1)], [host("h", fault="Full."), host("i")], ("a", "i")),
         ([waiter("a", 9, image="gpu"), waiter("b")], [], [host("h")], ("b", "h")),
         ([waiter("a", 9, memory=4), waiter("b")], [Slot("c", "h", 1)], [host("h")], None),
         ([waiter("a")], [Slot("b", "h", 1, starting=True)], [host("h", starts=1)], None),
@@ -51,6 +52,7 @@ BOTH = [waiter("a", served=9), waiter("b", served=1)]
         "the tier's limit",
         "the emptier host",
         "no host that is full or draining",
+        "no host that has a fault",
         "what no host suits holds nobody up",
         "small runs do not starve a large one",
         "no host that is busy starting sandboxes",

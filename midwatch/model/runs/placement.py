@@ -17,6 +17,12 @@ class HostCapacity:
     draining: bool
     seen_at: datetime
     starts: int | None = None  # How many sandboxes it starts at once. None is any number.
+    fault: str | None = None  # Why it cannot start a sandbox now.
+    disk: int | None = None  # What its sandboxes may write together. None is any amount.
+
+    @property
+    def takes_runs(self) -> bool:
+        return not self.draining and self.fault is None
 
     def suits(self, image: str, memory: int) -> bool:
         """Whether it could run this when it has nothing else to do."""
@@ -52,7 +58,7 @@ def next_to_start(
 ) -> tuple[Waiter, HostCapacity] | None:
     """Fewest running first, then least recently served: a long queue delays only itself."""
     running = Counter(slot.tenant_id for slot in taken)
-    capacities = [_free(host, taken) for host in hosts if not host.draining]
+    capacities = [_free(host, taken) for host in hosts if host.takes_runs]
     ready = [
         waiter
         for waiter in waiters
