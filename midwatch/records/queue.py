@@ -55,6 +55,13 @@ def oldest_of_each_tenant(tx: Transaction) -> list[Waiter]:
     return [Waiter(*row) for row in tx.execute(_first_in_line())]
 
 
+def length(tx: Transaction, tenant_id: str, at_most: int) -> int:
+    """How many of the tenant's runs are queued, those for a later time included."""
+    queued = sa.select(runs.c.status).filter_by(status=Status.QUEUED, tenant_id=tenant_id)
+    counted = sa.select(sa.func.count()).select_from(queued.limit(at_most).subquery())
+    return tx.execute(counted).scalar_one()
+
+
 def mark_served(tx: Transaction, tenant_id: str, now: datetime) -> None:
     statements.put(tx, last_served, tenant_id=tenant_id, served_at=now)
 

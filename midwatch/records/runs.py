@@ -1,6 +1,6 @@
 """Runs. One row is a run's record, its claim to a slot, and the fence for its attempts.
 
-Only `service.runs.lifecycle` calls `insert`, `update` and `start_next_attempt`.
+Only `service.runs.lifecycle` calls `insert`, `start_next_attempt` and the updates.
 """
 
 import secrets
@@ -95,6 +95,7 @@ runs = sa.Table(
 
 _RUNS = sa.select(runs)
 _OPEN = _RUNS.where(runs.c.status.in_(OPEN))
+_ACTIVE = _RUNS.where(runs.c.status.in_(ACTIVE))
 _ADMITTED = _OPEN.where(runs.c.admitted_at.is_not(None))
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
@@ -171,7 +172,7 @@ def start_next_attempt(tx: Transaction, waiter: Waiter, **values: Any) -> Run | 
     On PostgreSQL, a transaction of its tenant may have ended or resized the run meanwhile.
     """
     unchanged = {"status": Status.QUEUED, "image": waiter.image, "memory": waiter.memory}
-    change = sa.update(runs).filter_by(id=waiter.run_id, **unchanged)
+    change = sa.update(runs).filter_by(id=waiter.run_id, wants_slot=True, **unchanged)
     row = tx.execute(change.values(attempt=runs.c.attempt + 1, **values).returning(runs)).first()
     return _run(row) if row else None
 
@@ -179,6 +180,13 @@ def start_next_attempt(tx: Transaction, waiter: Waiter, **values: Any) -> Run | 
 def resize_queued(tx: Transaction, tenant_id: str, task: str, image: str, memory: int) -> None:
     queued = sa.update(runs).filter_by(status=Status.QUEUED, tenant_id=tenant_id, task=task)
     tx.execute(queued.where(runs.c.wants_slot).values(image=image, memory=memory))
+
+
+def update_queued(tx: Transaction, tenant_id: str, task: str | None, **values: Any) -> list[str]:
+    """Update the queued runs of one task or all that have no `stop`, and return their ids."""
+    queued = sa.update(runs).filter_by(status=Status.QUEUED, tenant_id=tenant_id, stop=None)
+    queued = queued.filter_by(task=task) if task else queued
+    return list(tx.scalars(queued.values(values).returning(runs.c.id)))
 
 
 def clear_wake(tx: Transaction, run: Run) -> None:
@@ -254,6 +262,10 @@ def page(
 
 def matching(tx: Transaction, **equal: Any) -> list[Run]:
     return _oldest_first(statements.select(tx, _RUNS, **equal))
+
+
+def active_of(tx: Transaction, tenant_id: str) -> list[Run]:
+    return _oldest_first(statements.select(tx, _ACTIVE, tenant_id=tenant_id))
 
 
 def active_on(tx: Transaction, host_id: str) -> list[Run]:

@@ -1,5 +1,6 @@
 """Schedules: the wanted state of each Temporal Schedule, and the due times that need a run."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.schedules.cron import Schedule
+from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Serial, Time, metadata, tenant_column
 
@@ -82,8 +84,25 @@ def paused_tasks(tx: Transaction, tenant_id: str) -> list[str]:
     return [each.task for each in _states(tx, states.c.tenant_id == tenant_id, states.c.paused)]
 
 
-def add_state(tx: Transaction, tenant_id: str, task: str) -> None:
-    tx.execute(sa.insert(states), {"tenant_id": tenant_id, "task": task})
+def states_of(tx: Transaction, tenant_id: str, tasks: Iterable[str]) -> dict[str, ScheduleState]:
+    query = sa.select(states).filter_by(tenant_id=tenant_id)
+    return {row.task: _state(row) for row in statements.among(tx, query, states.c.task, tasks)}
+
+
+def put_states(tx: Transaction, changed: Iterable[ScheduleState]) -> None:
+    rows = [
+        {
+            "tenant_id": each.tenant_id,
+            "task": each.task,
+            "expression": each.schedule and each.schedule.expression,
+            "timezone": each.schedule and each.schedule.timezone,
+            "paused": each.paused,
+            "pause_unsent": each.pause_unsent,
+            "set_at": each.set_at,
+        }
+        for each in changed
+    ]
+    statements.put_all(tx, states, rows)
 
 
 def update_state(tx: Transaction, tenant_id: str, task: str, **values: Any) -> None:
@@ -109,24 +128,30 @@ def overdue_windows(
     return _windows(tx, windows.c.cursor <= before, limit=limit)
 
 
-def begin_window(
-    tx: Transaction, tenant_id: str, task: str, schedule: Schedule, now: datetime
+def begin_windows(
+    tx: Transaction, tenant_id: str, by_task: Mapping[str, Schedule], now: datetime
 ) -> None:
-    tx.execute(
-        sa.insert(windows).values(
-            tenant_id=tenant_id,
-            task=task,
-            expression=schedule.expression,
-            timezone=schedule.timezone,
-            cursor=schedule.next_after(now),
-        )
-    )
+    first_due = {schedule: schedule.next_after(now) for schedule in set(by_task.values())}
+    rows = [
+        {
+            "tenant_id": tenant_id,
+            "task": task,
+            "expression": schedule.expression,
+            "timezone": schedule.timezone,
+            "cursor": first_due[schedule],
+        }
+        for task, schedule in by_task.items()
+    ]
+    if rows:
+        tx.execute(sa.insert(windows), rows)
 
 
-def end_window(tx: Transaction, tenant_id: str, task: str, now: datetime) -> None:
-    mine = _of(windows, tenant_id, task)
-    tx.execute(sa.update(windows).where(mine, windows.c.until.is_(None)).values(until=now))
-    tx.execute(sa.delete(windows).where(mine, windows.c.cursor > windows.c.until))
+def end_windows(tx: Transaction, tenant_id: str, tasks: Iterable[str], now: datetime) -> None:
+    theirs = (windows.c.tenant_id == tenant_id, windows.c.task == sa.bindparam("name"))
+    if names := [{"name": task} for task in tasks]:
+        end = sa.update(windows).where(*theirs, windows.c.until.is_(None)).values(until=now)
+        tx.execute(end, names)
+        tx.execute(sa.delete(windows).where(*theirs, windows.c.cursor > windows.c.until), names)
 
 
 def drop_window(tx: Transaction, tenant_id: str, task: str) -> None:
@@ -142,18 +167,14 @@ def advance(tx: Transaction, window: ScheduleWindow, cursor: datetime) -> None:
 
 
 def _states(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[ScheduleState]:
-    rows = tx.execute(sa.select(states).where(*conditions))
-    return [
-        ScheduleState(
-            row.tenant_id,
-            row.task,
-            row.expression and Schedule(row.expression, row.timezone),
-            row.paused,
-            row.pause_unsent,
-            row.set_at,
-        )
-        for row in rows
-    ]
+    return [_state(row) for row in tx.execute(sa.select(states).where(*conditions))]
+
+
+def _state(row: statements.Row) -> ScheduleState:
+    schedule = row.expression and Schedule(row.expression, row.timezone)
+    return ScheduleState(
+        row.tenant_id, row.task, schedule, row.paused, row.pause_unsent, row.set_at
+    )
 
 
 def _windows(

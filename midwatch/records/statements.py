@@ -1,7 +1,8 @@
 """The commonest statements, each built once, since building one costs more than running it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,6 +11,8 @@ from midwatch.records.database import Transaction, upsert_in
 
 Query = sa.Select[*tuple[Any, ...]]
 Row = sa.Row[*tuple[Any, ...]]
+
+_MAX_PARAMETERS = 10_000
 
 
 def select(tx: Transaction, query: Query, /, **equal: Any) -> list[Row]:
@@ -32,6 +35,22 @@ def update(tx: Transaction, table: sa.Table, values: Mapping[str, Any], /, **key
 def put(tx: Transaction, table: sa.Table, /, **row: Any) -> None:
     """Insert a row, or set these columns of the one that has its primary key."""
     tx.execute(_put(tx.dialect.name, table, tuple(row)), row)
+
+
+def put_all(tx: Transaction, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Like `put`, for rows that all have the same columns."""
+    if rows:
+        tx.execute(_put(tx.dialect.name, table, tuple(rows[0])), rows)
+
+
+def among(
+    tx: Transaction, query: Query, column: sa.Column[str], values: Iterable[str]
+) -> list[Row]:
+    """The rows in which the column has one of these values, however many there are."""
+    rows, left = list[Row](), iter(values)
+    while batch := list(islice(left, _MAX_PARAMETERS)):
+        rows += tx.execute(query.where(column.in_(batch))).all()
+    return rows
 
 
 @lru_cache

@@ -1,5 +1,6 @@
 """Tasks and their revisions."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -94,23 +95,41 @@ def following(tx: Transaction, tenant_id: str, name: str) -> list[Task]:
     return sorted((Task(**row._asdict()) for row in rows), key=lambda task: task.name)
 
 
+def find_all(tx: Transaction, tenant_id: str, names: Iterable[str]) -> dict[str, Task]:
+    rows = statements.among(tx, _TASKS.filter_by(tenant_id=tenant_id), tasks.c.name, names)
+    return {row.name: Task(*row) for row in rows}
+
+
+def count(tx: Transaction, tenant_id: str) -> int:
+    """How many tasks the tenant has, without the one-off ones."""
+    query = sa.select(sa.func.count()).where(tasks.c.tenant_id == tenant_id, ~tasks.c.one_off)
+    return tx.execute(query).scalar_one()
+
+
 def put(
-    tx: Transaction, tenant_id: str, name: str, revision: Revision, now: datetime, *, one_off: bool
+    tx: Transaction, tenant_id: str, newest: Mapping[str, Revision], now: datetime, *, one_off: bool
 ) -> None:
-    """Make this the task's newest revision. What is approved stays as it is."""
-    spec = revision.spec.model_dump(mode="json")
+    """Make these the newest revisions of the tasks so named. What is approved stays as it is."""
+    shared = {"tenant_id": tenant_id, "created_at": now}
+    stored = [
+        shared | {"digest": r.digest, "spec": r.spec.model_dump(mode="json"), "skill": r.skill}
+        for r in {r.digest: r for r in newest.values()}.values()
+    ]
+    tx.execute(upsert(tx, revisions).on_conflict_do_nothing(), stored)
+    insert = upsert(tx, tasks)
+    unapproved = tasks.c.approved_digest.is_(None)
+    changes = {
+        "digest": insert.excluded.digest,
+        # An unapproved task follows too, so that it is refused each time that it would have run.
+        "follows": sa.case((unapproved, insert.excluded.follows), else_=tasks.c.follows),
+    }
+    shared = {"tenant_id": tenant_id, "one_off": one_off}
     tx.execute(
-        upsert(tx, revisions).on_conflict_do_nothing(),
-        {
-            "tenant_id": tenant_id,
-            "digest": revision.digest,
-            "spec": spec,
-            "skill": revision.skill,
-            "created_at": now,
-        },
-    )
-    statements.put(
-        tx, tasks, tenant_id=tenant_id, name=name, digest=revision.digest, one_off=one_off
+        insert.on_conflict_do_update(index_elements=tasks.primary_key, set_=changes),
+        [
+            shared | {"name": n, "digest": r.digest, "follows": r.spec.after}
+            for n, r in newest.items()
+        ],
     )
 
 

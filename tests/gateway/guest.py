@@ -42,7 +42,7 @@ def running(ctx, tenant, task="nightly", **keys):
     spec, now = TaskSpec(command="true", **keys), ctx.now()
     revision = tasks.Revision(f"sha256:{secrets.token_hex(32)}", spec, None)
     with ctx.db.write(tenant.id) as tx:
-        tasks.put(tx, tenant.id, task, revision, now, one_off=False)
+        tasks.put(tx, tenant.id, {task: revision}, now, one_off=False)
         run = runs.insert(
             tx,
             tenant_id=tenant.id,

@@ -28,7 +28,7 @@ def modules_with(pattern):
 
 
 def test_only_the_lifecycle_writes_a_runs_state():
-    writers = modules_with(r"\bruns\.(insert|update|start_next_attempt|resize_queued)\(")
+    writers = modules_with(r"\bruns\.(insert|update\w*|start_next_attempt|resize_queued)\(")
     assert writers == {"service/runs/lifecycle.py"}
 
 

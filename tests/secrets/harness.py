@@ -60,7 +60,7 @@ class Harness:
         spec = TaskSpec(command="true", secrets=names, **keys)
         revision = tasks.Revision(secrets.token_hex(8), spec, None)
         with self.ctx.db.write(tenant.id) as tx:
-            tasks.put(tx, tenant.id, "job", revision, now, one_off=False)
+            tasks.put(tx, tenant.id, {"job": revision}, now, one_off=False)
             run = runs.insert(
                 tx,
                 tenant_id=tenant.id,

@@ -46,7 +46,7 @@ class WorkspaceDriver:
         spec = TaskSpec(command="true", workspace=self.workspace, **spec)
         revision = tasks.Revision(secrets.token_hex(8), spec, None)
         with self.ctx.db.write(self.tenant.id) as tx:
-            tasks.put(tx, self.tenant.id, "task", revision, self.ctx.now(), one_off=False)
+            tasks.put(tx, self.tenant.id, {"task": revision}, self.ctx.now(), one_off=False)
             run = runs.insert(
                 tx,
                 tenant_id=self.tenant.id,

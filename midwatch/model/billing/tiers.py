@@ -87,6 +87,16 @@ def check_task(tier: Tier, spec: TaskSpec) -> None:
         raise _over(tier, "memory", format_size(spec.memory), format_size(tier.max_memory))
 
 
+def check_task_count(tier: Tier, existing: int, adding: int) -> None:
+    """A tenant that is over the limit can still change the tasks that it has."""
+    if tier.max_tasks is not None and adding and existing + adding > tier.max_tasks:
+        raise OverLimit(
+            f"That would make {existing + adding} tasks, over the {tier.name} tier's max_tasks of "
+            f"{tier.max_tasks}, so none was applied; remove tasks with `midwatch tasks rm`, or ask "
+            "the operator for a higher tier."
+        )
+
+
 def parse_tiers(text: str, source: str) -> dict[str, Tier]:
     """Read a tiers file: a TOML table per tier."""
     try:

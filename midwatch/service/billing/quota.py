@@ -11,7 +11,7 @@ from midwatch.model.access import Tenant
 from midwatch.model.billing.months import month_of
 from midwatch.model.billing.quota import out_of_runs
 from midwatch.model.errors import OverLimit
-from midwatch.records import tenants, totals
+from midwatch.records import queue, tenants, totals
 from midwatch.records.database import Transaction
 from midwatch.service.billing import ledger
 from midwatch.service.billing.tiers import tier_named
@@ -28,6 +28,17 @@ def reserve(ctx: Context, tx: Transaction, tenant: Tenant, now: datetime) -> dat
             raise OverLimit(out_of_runs(tier, month))
         ledger.warn_near_limit(ctx, tx, tenant, month, "runs_per_month", runs)
     return admitted_at
+
+
+def check_queue(ctx: Context, tx: Transaction, tenant: Tenant, adding: int) -> None:
+    """Refuse a run that makes the queue too long. `adding` is 0 if it already has its row."""
+    tier = tier_named(ctx, tenant.tier)
+    limit = tier.max_queued_runs
+    if limit is not None and queue.length(tx, tenant.id, at_most=limit + 1) + adding > limit:
+        raise OverLimit(
+            f"{limit} runs are already queued, which is the {tier.name} tier's max_queued_runs; "
+            "wait for some to start, cancel some, or ask the operator for a higher tier."
+        )
 
 
 def shared_spend_left(ctx: Context, tx: Transaction, tenant_id: str, month: str) -> Decimal | None:

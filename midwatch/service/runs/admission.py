@@ -41,7 +41,9 @@ def admit(ctx: Context, workflow: Workflow, request: Request) -> NextAction:
         run = _bind(ctx, tx, tenant, workflow, request)
         if run is None:
             return NextAction(None, "Nothing to run: this time is not due, or already has a run.")
-        if _needs_checks(ctx, tx, run):
+        if run.status is Status.QUEUED and run.stop:
+            control.close_stopped(ctx, tx, run, audit_log.SYSTEM)
+        elif _needs_checks(ctx, tx, run):
             try:
                 _check_and_queue(ctx, tx, tenants.get(tx, tenant.id), run)
             except _Refusal as refusal:
@@ -118,6 +120,8 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
     if first := run.admitted_at is None:
         earlier = _overlapping(tx, run, spec)
         try:
+            if run.trigger is not Trigger.API:  # The API has checked this before it made the row.
+                quota.check_queue(ctx, tx, tenant, adding=0)
             admitted_at = quota.reserve(ctx, tx, tenant, ctx.now())
         except OverLimit as error:
             raise _Refusal(Reason.QUOTA, str(error)) from None

@@ -6,7 +6,6 @@ So a command needs no route to the right host, and survives a restart of any pro
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Conflict
@@ -24,7 +23,7 @@ from midwatch.model.runs.run import (
 )
 from midwatch.model.units import format_duration
 from midwatch.records import runs, tasks
-from midwatch.records.database import Transaction
+from midwatch.records.database import Transaction, after_commit
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.audit import audit_log
@@ -36,6 +35,7 @@ from midwatch.service.runs.finalize import close
 from midwatch.service.runs.requests import get
 
 TEMPORAL_ACTOR = "temporal"  # Any user of Temporal's UI, which does not identify its users.
+_CLOSE_BATCH = 25
 
 
 def cancel(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record:
@@ -107,18 +107,44 @@ def stop(ctx: Context, tx: Transaction, run: Run, actor: str, outcome: Outcome) 
     """Close a queued run at once, or ask an active one to stop."""
     if run.status not in OPEN or run.stop:
         return run
-    audit_log.record(
-        ctx, tx, run.tenant_id, actor, "run.stopped", {"reason": outcome.reason}, run.id
-    )
+    _audit_stop(ctx, tx, run, actor, outcome)
     run = lifecycle.request_stop(ctx, tx, run, outcome)
     return close(ctx, tx, run, outcome) if run.status is Status.QUEUED else run
 
 
 def stop_runs(
-    ctx: Context, tx: Transaction, tenant_id: str, actor: str, outcome: Outcome, **equal: Any
+    ctx: Context,
+    tx: Transaction,
+    tenant_id: str,
+    actor: str,
+    outcome: Outcome,
+    task: str | None = None,
 ) -> None:
-    for run in runs.open_of(tx, tenant_id, **equal):
-        stop(ctx, tx, run, actor, outcome)
+    """Stop the runs of one task, or all. Thousands may be queued, so those close in batches."""
+    queued = lifecycle.request_stop_of_queued(ctx, tx, tenant_id, task, outcome)
+    for run in runs.active_of(tx, tenant_id):
+        if task in (None, run.task):
+            stop(ctx, tx, run, actor, outcome)
+    after_commit(tx, _close_all, ctx, tenant_id, tuple(queued), actor)
+
+
+def close_stopped(ctx: Context, tx: Transaction, run: Run, actor: str) -> None:
+    """Close a run that `stop_runs` has marked, unless that is done already."""
+    if run.status is Status.QUEUED and run.stop:
+        _audit_stop(ctx, tx, run, actor, run.stop)
+        close(ctx, tx, lifecycle.wake(ctx, tx, run), run.stop)
+
+
+def _close_all(ctx: Context, tenant_id: str, run_ids: tuple[str, ...], actor: str) -> None:
+    for first in range(0, len(run_ids), _CLOSE_BATCH):
+        with ctx.db.write(tenant_id) as tx:
+            for run_id in run_ids[first : first + _CLOSE_BATCH]:
+                close_stopped(ctx, tx, runs.get(tx, run_id), actor)
+
+
+def _audit_stop(ctx: Context, tx: Transaction, run: Run, actor: str, outcome: Outcome) -> None:
+    detail = {"reason": outcome.reason}
+    audit_log.record(ctx, tx, run.tenant_id, actor, "run.stopped", detail, run.id)
 
 
 def end_long_pauses(ctx: Context) -> None:

@@ -38,6 +38,7 @@ TRANSITIONS = {
 }
 
 _START_TIMEOUT = timedelta(seconds=5)  # After this, a periodic job starts the workflow again.
+_CLOSE_TIMEOUT = timedelta(minutes=2)
 _SLOTS_SCOPE = "slots"
 
 
@@ -175,6 +176,14 @@ def restrict(tx: Transaction, run: Run, restriction: Restriction) -> None:
 def request_stop(ctx: Context, tx: Transaction, run: Run, outcome: Outcome) -> Run:
     """The run's host sees this flag and ends the job. The run then settles with this outcome."""
     return wake(ctx, tx, runs.update(tx, run.id, stop=outcome))
+
+
+def request_stop_of_queued(
+    ctx: Context, tx: Transaction, tenant_id: str, task: str | None, outcome: Outcome
+) -> list[str]:
+    """None of these runs will start. If the caller does not close them, their workflows do."""
+    wake_at = ctx.now() + _CLOSE_TIMEOUT
+    return runs.update_queued(tx, tenant_id, task, stop=outcome, wants_slot=False, wake_at=wake_at)
 
 
 def wake(ctx: Context, tx: Transaction, run: Run) -> Run:

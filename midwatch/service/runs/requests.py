@@ -14,6 +14,7 @@ from midwatch.records import runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
+from midwatch.service.billing import quota
 from midwatch.service.context import Context
 from midwatch.service.runs import lifecycle
 from midwatch.service.runs.lifecycle import NewRun
@@ -40,6 +41,7 @@ def start(
             raise Invalid(f"{format_time(at)} is in the past; give a later time, or none for now.")
         task = tasks.named(tx, tenant.id, task_name)
         check_params(tasks.spec_in_force(tx, task), params)
+        quota.check_queue(ctx, tx, tenant, adding=1)
         new = NewRun(
             tenant.id,
             task.name,

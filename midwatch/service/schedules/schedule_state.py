@@ -5,7 +5,8 @@ commit or, if that fails, by a periodic job.
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -29,29 +30,22 @@ from midwatch.service.schedules import temporal_schedules
 _AT_ONCE = 16
 
 
-def mark(ctx: Context, tx: Transaction, tenant_id: str, task_name: str) -> None:
-    """Update the schedule of a task that was just changed, approved, revoked or removed."""
-    now, task = ctx.now(), tasks.find(tx, tenant_id, task_name)
-    schedule = Schedule.of(tasks.spec_in_force(tx, task)) if task else None
-    state = schedules.state(tx, tenant_id, task_name)
-    if schedule == (state and state.schedule):
-        return
-    after_commit(tx, send_unsent, ctx, tenant_id)
-    if state is None:
-        schedules.add_state(tx, tenant_id, task_name)
-    schedules.update_state(
-        tx,
-        tenant_id,
-        task_name,
-        expression=schedule and schedule.expression,
-        timezone=schedule and schedule.timezone,
-        set_at=None,
-    )
-    schedules.end_window(tx, tenant_id, task_name, now)
-    if schedule is None:
-        schedules.update_state(tx, tenant_id, task_name, paused=False, pause_unsent=True)
-    elif not (state and state.paused):
-        schedules.begin_window(tx, tenant_id, task_name, schedule, now)
+def set_schedules(
+    ctx: Context, tx: Transaction, tenant_id: str, wanted: Mapping[str, Schedule | None]
+) -> None:
+    """Give tasks the schedules of their revisions in force. A removed task's is None."""
+    known, now, changed = schedules.states_of(tx, tenant_id, wanted), ctx.now(), []
+    for task, schedule in wanted.items():
+        blank = ScheduleState(tenant_id, task, None, paused=False, pause_unsent=True, set_at=None)
+        old = known.get(task, blank)
+        if schedule != old.schedule:
+            changed.append(replace(old, schedule=schedule, set_at=None) if schedule else blank)
+    if changed:
+        schedules.put_states(tx, changed)
+        schedules.end_windows(tx, tenant_id, (s.task for s in changed if s.task in known), now)
+        active = {s.task: s.schedule for s in changed if s.schedule and not s.paused}
+        schedules.begin_windows(tx, tenant_id, active, now)
+        after_commit(tx, send_unsent, ctx, tenant_id)
 
 
 def send_unsent(ctx: Context, tenant_id: str) -> None:
@@ -112,7 +106,7 @@ def follow_pause(ctx: Context, tx: Transaction, state: ScheduleState, paused: bo
         # Temporal does not say since when, so each time that did not fire counts as paused.
         schedules.drop_window(tx, state.tenant_id, state.task)
     else:
-        schedules.begin_window(tx, state.tenant_id, state.task, state.schedule, ctx.now())
+        schedules.begin_windows(tx, state.tenant_id, {state.task: state.schedule}, ctx.now())
     audit_log.record(ctx, tx, state.tenant_id, "temporal", _kind(paused), {"task": state.task})
 
 
@@ -128,9 +122,9 @@ def set_paused(ctx: Context, caller: Caller, tenant_name: str, name: str, paused
         # Sent even if nothing changes here, as Temporal's UI may have changed it there.
         schedules.update_state(tx, tenant.id, name, paused=paused, pause_unsent=True, set_at=None)
         if paused:
-            schedules.end_window(tx, tenant.id, name, now)
+            schedules.end_windows(tx, tenant.id, [name], now)
         elif state.paused:
-            schedules.begin_window(tx, tenant.id, name, state.schedule, now)
+            schedules.begin_windows(tx, tenant.id, {name: state.schedule}, now)
         audit_log.record(ctx, tx, tenant.id, caller.actor, _kind(paused), {"task": name})
         after_commit(tx, send_unsent, ctx, tenant.id)
         return upcoming(tx, task, now)

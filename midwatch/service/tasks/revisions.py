@@ -2,9 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.billing import tiers as tier_rules
@@ -13,6 +12,7 @@ from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.page import Page, page_of
 from midwatch.model.runs.run import Outcome, Reason, Status, TaskView
+from midwatch.model.schedules.cron import Schedule
 from midwatch.model.skill import SkillFile, check_skill
 from midwatch.model.task import TaskSpec
 from midwatch.model.taskfile.validate import check_no_cycle, check_spec, digest_of, short_digest
@@ -41,15 +41,20 @@ def apply(
 ) -> list[TaskView]:
     """Create or update these tasks, all or none. What was approved before keeps running."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
+    with ctx.db.read() as tx:  # Before any skill is stored.
+        _check_count(ctx, tx, tenant, drafts)
     for name, draft in drafts.items():
         if check_name("task", name).startswith(ONE_OFF_PREFIX):
             raise Invalid(f"Names like {name} are reserved for one-off runs; choose another.")
         _check(ctx, tenant, name, draft)
     revisions = {name: _store(ctx, tenant, draft) for name, draft in drafts.items()}
+    schedules = {name: Schedule.of(draft.spec) for name, draft in drafts.items()}
+    # Other writers wait for this, so it takes a fixed number of statements for any number of tasks.
     with ctx.db.write(tenant.id) as tx:
-        for name, revision in revisions.items():
-            _put(ctx, tx, tenant, caller, name, revision, one_off=False)
-        _check_links(tx, tenant, [name for name in drafts if drafts[name].spec.after])
+        _check_count(ctx, tx, tenant, drafts)
+        _check_links(tx, tenant, drafts)
+        unapproved = _put(ctx, tx, tenant, caller, revisions, one_off=False)
+        schedule_state.set_schedules(ctx, tx, tenant.id, {n: schedules[n] for n in unapproved})
     with ctx.db.read() as tx:
         return [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
 
@@ -67,7 +72,7 @@ def apply_one_off(
     # gets a name of its own, so that no other request can use it.
     name = f"{ONE_OFF_PREFIX}{secrets.token_hex(5) if approved else short_digest(revision.digest)}"
     with ctx.db.write(tenant.id) as tx:
-        _put(ctx, tx, tenant, caller, name, revision, one_off=True)
+        _put(ctx, tx, tenant, caller, {name: revision}, one_off=True)
         if approved:
             _approve(ctx, tx, caller, tasks.named(tx, tenant.id, name))
         return view(ctx, tx, tasks.named(tx, tenant.id, name))
@@ -159,41 +164,47 @@ def _store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
     return Revision(digest_of(draft.spec, skill), draft.spec, skill)
 
 
+def _check_count(ctx: Context, tx: Transaction, tenant: Tenant, names: Collection[str]) -> None:
+    tier = tiers.tier_named(ctx, tenant.tier)
+    if tier.max_tasks is not None:
+        adding = len(names) - len(tasks.find_all(tx, tenant.id, names))
+        tier_rules.check_task_count(tier, tasks.count(tx, tenant.id), adding)
+
+
 def _put(
     ctx: Context,
     tx: Transaction,
     tenant: Tenant,
     caller: Caller,
-    name: str,
-    revision: Revision,
+    revisions: Mapping[str, Revision],
     *,
     one_off: bool,
-) -> None:
-    before = tasks.find(tx, tenant.id, name)
-    if before is None or before.digest != revision.digest:
-        tasks.put(tx, tenant.id, name, revision, ctx.now(), one_off=one_off)
-        if before is None or before.approved_digest is None:
-            # Then it is recorded as refused each time that it would have run.
-            tasks.update(tx, tasks.named(tx, tenant.id, name), follows=revision.spec.after)
-        detail = {"task": name, "digest": revision.digest}
-        audit_log.record(ctx, tx, tenant.id, caller.actor, "task.applied", detail)
-        if not one_off:
-            schedule_state.mark(ctx, tx, tenant.id, name)
+) -> list[str]:
+    """Returns the changed tasks that have no approval, so that their new revision is in force."""
+    before = tasks.find_all(tx, tenant.id, revisions)
+    changed = {
+        n: r for n, r in revisions.items() if n not in before or before[n].digest != r.digest
+    }
+    if changed:
+        tasks.put(tx, tenant.id, changed, ctx.now(), one_off=one_off)
+        entries = (("task.applied", {"task": n, "digest": r.digest}) for n, r in changed.items())
+        audit_log.record_many(ctx, tx, tenant.id, caller.actor, entries)
+    return [name for name in changed if name not in before or not before[name].approved_digest]
 
 
-def _check_links(tx: Transaction, tenant: Tenant, names: Sequence[str]) -> None:
-    @cache
+def _check_links(tx: Transaction, tenant: Tenant, drafts: Mapping[str, TaskDraft]) -> None:
     def follows(name: str) -> str | None:
+        if name in drafts:
+            return drafts[name].spec.after
         task = tasks.find(tx, tenant.id, name)
         return tasks.revision(tx, tenant.id, task.digest).spec.after if task else None
 
-    for name in names:
-        before = tasks.find(tx, tenant.id, follows(name) or "")
-        if before is None or before.one_off:
-            raise Invalid(
-                f"{name} is to run after {follows(name)}, which is not a task; apply that too."
-            )
-    check_no_cycle(follows, names)
+    parents = {name: draft.spec.after for name, draft in drafts.items() if draft.spec.after}
+    stored = tasks.find_all(tx, tenant.id, set(parents.values()) - drafts.keys())
+    for name, parent in parents.items():
+        if parent not in drafts and (parent not in stored or stored[parent].one_off):
+            raise Invalid(f"{name} is to run after {parent}, which is not a task; apply that too.")
+    check_no_cycle(follows, parents)
 
 
 def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
@@ -219,13 +230,19 @@ def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
     detail = {"task": task.name, "digest": task.digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, "task.approved", detail)
     if not task.one_off:
-        schedule_state.mark(ctx, tx, task.tenant_id, task.name)
+        _update_schedule(ctx, tx, task)
 
 
 def _withdrawn(ctx: Context, tx: Transaction, caller: Caller, task: Task, kind: str) -> None:
     detail = {"task": task.name, "digest": task.approved_digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, kind, detail)
-    schedule_state.mark(ctx, tx, task.tenant_id, task.name)
+    _update_schedule(ctx, tx, task)
     message = f"{caller.actor} {kind.removeprefix('task.')} the task."
     outcome = Outcome(Status.CANCELLED, Reason.REVOKED, message)
     control.stop_runs(ctx, tx, task.tenant_id, caller.actor, outcome, task=task.name)
+
+
+def _update_schedule(ctx: Context, tx: Transaction, changed: Task) -> None:
+    task = tasks.find(tx, changed.tenant_id, changed.name)
+    schedule = Schedule.of(tasks.spec_in_force(tx, task)) if task else None
+    schedule_state.set_schedules(ctx, tx, changed.tenant_id, {changed.name: schedule})
