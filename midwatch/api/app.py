@@ -23,6 +23,7 @@ from midwatch.api import (
     tenants,
     usage,
 )
+from midwatch.api.long_polls import LongPolls
 from midwatch.console import install as install_console
 from midwatch.service.context import Context
 
@@ -54,6 +55,7 @@ def create_app(ctx: Context) -> FastAPI:
         responses={"4XX": {"model": errors.ErrorReply}, "5XX": {"model": errors.ErrorReply}},
     )
     app.state.ctx = ctx
+    app.state.long_polls = LongPolls(ctx)
     errors.install(app)
     limits.install(app, ctx)
     for module in _ROUTE_MODULES:

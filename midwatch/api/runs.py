@@ -1,22 +1,18 @@
 """Routes for runs and their logs."""
 
-import time
-from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-import anyio
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.long_polls import LongPollsDep
 from midwatch.model.fields import Instant, Text
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import OPEN, LogPage, Record, Status
 from midwatch.service import logs
 from midwatch.service.runs import requests
-
-T = TypeVar("T")
 
 router = APIRouter(prefix=TENANT, tags=["runs"])
 
@@ -63,33 +59,29 @@ def list_runs(
 
 @router.get("/runs/{run}")
 async def get_run(
-    ctx: ContextDep, caller: CallerDep, tenant: str, run: str, wait: Wait = 0
+    ctx: ContextDep, caller: CallerDep, polls: LongPollsDep, tenant: str, run: str, wait: Wait = 0
 ) -> Record:
     """The run's record. With `wait`, the reply is held until the run ends."""
-    return await _long_poll(
-        lambda: requests.get(ctx, caller, tenant, run),
-        lambda record: record["status"] not in OPEN,
-        wait,
-    )
+    record = await run_in_threadpool(requests.get, ctx, caller, tenant, run)
+    if wait and record["status"] in OPEN:
+        await polls.wait(caller, run, wait)
+        return await run_in_threadpool(requests.get, ctx, caller, tenant, run)
+    return record
 
 
 @router.get("/runs/{run}/log")
 async def read_log(
-    ctx: ContextDep, caller: CallerDep, tenant: str, run: str, offset: Offset = 0, wait: Wait = 0
+    ctx: ContextDep,
+    caller: CallerDep,
+    polls: LongPollsDep,
+    tenant: str,
+    run: str,
+    offset: Offset = 0,
+    wait: Wait = 0,
 ) -> LogPage:
     """A page of output. With `wait`, the reply is held until there is output or the run ends."""
-    return await _long_poll(
-        lambda: logs.read(ctx, caller, tenant, run, offset),
-        lambda page: bool(page["chunks"]) or page["finished"],
-        wait,
-    )
-
-
-async def _long_poll(fetch: Callable[[], T], ready: Callable[[T], bool], wait: float) -> T:
-    """Poll with a growing interval, and hold no thread between polls."""
-    began = time.monotonic()
-    while not ready(result := await run_in_threadpool(fetch)):
-        if (waited := time.monotonic() - began) >= wait:
-            break
-        await anyio.sleep(min(0.03 + waited / 20, 0.5))
-    return result
+    page = await run_in_threadpool(logs.read, ctx, caller, tenant, run, offset)
+    if wait and not (page["chunks"] or page["finished"]):
+        await polls.wait(caller, run, wait, log_size=max(page["size"], offset))
+        return await run_in_threadpool(logs.read, ctx, caller, tenant, run, offset)
+    return page

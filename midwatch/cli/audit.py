@@ -45,12 +45,10 @@ def audit(
 
         moment = parse_time(since, datetime.now(get_localzone()), ahead=False)
     entries = cli.client.audit.entries(run=run, kind=kind, since=moment, after=after)
-    if cli.json:
-        cli.show(list(entries))
-    elif jsonl:
-        cli.show(entries, lambda entries: map(json.dumps, entries))
+    if jsonl:
+        cli.stream(entries, lambda entries: map(json.dumps, entries))
     else:
-        cli.show(entries, _run_lines if run else _log_lines)
+        cli.stream(entries, _run_lines if run else _log_lines)
 
 
 @command(audit, example="midwatch audit verify\nmidwatch audit verify --head 1200:9f2c...")

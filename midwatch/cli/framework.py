@@ -4,10 +4,12 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from functools import cached_property
+from itertools import count, islice, zip_longest
+from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -68,6 +70,15 @@ class Invocation:
             for line in lines(document):
                 print(visible(line, keep="\t"))
 
+    def stream(self, items: Iterator[T], lines: Callable[[Iterator[T]], Iterable[str]]) -> int:
+        """Like `show` for a list of any length, printed as it arrives. Returns its length."""
+        counter = count()
+        counted = (item for item, _ in zip(items, counter, strict=False))
+        for line in _json_array(counted) if self.json else lines(counted):
+            self._shown = True
+            print(line if self.json else visible(line, keep="\t"))
+        return next(counter)
+
     def fail(self, error: MidwatchError) -> None:
         say(str(error))
         if not self._shown:
@@ -82,13 +93,34 @@ def say(message: str) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """Aligned columns, or nothing at all if there is no row."""
-    cells = [["-" if cell is None else visible(str(cell)) for cell in row] for row in rows]
-    if not cells:
-        return []
-    if header:
-        cells.insert(0, [title.upper() for title in header])
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return [*long_table(header, rows, ahead=None)]
+
+
+def long_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], ahead: int | None = 1000
+) -> Iterator[str]:
+    """A table that reads only so many rows ahead. A later row that is wider widens its column."""
+    cells = (["-" if cell is None else visible(str(cell)) for cell in row] for row in rows)
+    top = [[title.upper() for title in header]] if header else []
+    widths: list[int] = []
+    while batch := list(islice(cells, ahead)):
+        needed = (max(map(len, column)) for column in zip(*top, *batch, strict=True))
+        widths = [max(pair) for pair in zip_longest(widths, needed, fillvalue=0)]
+        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in top + batch)
+        top = []
+
+
+def _json_array(items: Iterator[object]) -> Iterator[str]:
+    """The same text as `json.dumps` gives for a list, in pieces."""
+    texts = (indent(json.dumps(item, indent=2), "  ") for item in items)
+    if (last := next(texts, None)) is None:
+        yield "[]"
+        return
+    yield "["
+    for text in texts:
+        yield f"{last},"
+        last = text
+    yield f"{last}\n]"
 
 
 def local_time(time: str | None) -> str | None:

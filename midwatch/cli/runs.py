@@ -1,6 +1,7 @@
 """`run`, and the commands that read runs."""
 
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from midwatch.cli import run_text
-from midwatch.cli.framework import Invocation, command, local_time, say, table
+from midwatch.cli.framework import Invocation, command, local_time, long_table, say
 from midwatch.cli.live_output import Terminal, reporting_waits
 from midwatch.cli.review import prompt_approval
 from midwatch.model.runs.run import Record, Status
@@ -125,17 +126,17 @@ def runs(
         if limit is None and since is None and sys.stdout.isatty() and not cli.json
         else None
     )
-    found = cli.client.runs.list(
+    records = cli.client.runs.iterate(
         task=task,
         status=status and status.value,
         since=_moment(since, ahead=False),
         limit=limit or recent,
     )
-    cli.show(found, _table)
+    found = cli.stream(records, _table)
     if not found:
         filtered = task or status or since
         say("No run matches." if filtered else "No runs yet; `midwatch run TASK` starts one.")
-    elif len(found) == recent:
+    elif found == recent:
         say(f"These are the newest {recent}; --limit or --since shows more.")
 
 
@@ -207,8 +208,8 @@ def _stream(cli: Invocation, run: str) -> None:
             terminals[output.stream].write(output.data)
 
 
-def _table(found: list[Record]) -> list[str]:
-    return table(
+def _table(found: Iterator[Record]) -> Iterator[str]:
+    return long_table(
         ("run", "task", "status", "trigger", "queued", "seconds", "version"),
         (
             (

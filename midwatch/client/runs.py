@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple, cast
 
 from midwatch.client.connection import Namespace
-from midwatch.model.errors import Unavailable
+from midwatch.model.errors import RateLimited, Unavailable
 from midwatch.model.page import MAX_PAGE_SIZE
 from midwatch.model.runs.run import OPEN, LogPage, Record, Restriction
 from midwatch.model.units import format_time
@@ -99,20 +99,35 @@ class Runs(Namespace):
         limit: int | None = None,
     ) -> list[Record]:
         """Records, newest first."""
+        return [*self.iterate(task=task, status=status, since=since, limit=limit)]
+
+    def iterate(
+        self,
+        *,
+        task: str | None = None,
+        status: str | None = None,
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Record]:
+        """Like `list`, but fetched as they are needed."""
         records = self._connection.pages(
             self._connection.path("runs"),
             task=task,
             status=status,
             since=since and format_time(since),
-            limit=limit and min(limit, MAX_PAGE_SIZE),
+            limit=min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE),
         )
-        return [*islice(records, limit)]
+        return islice(records, limit)
 
     def _long_poll(self, *segments: str, wait: float, **params: int) -> Any:
         deadline = None
         while True:
             try:
                 return self._call("GET", "runs", *segments, params={"wait": wait, **params})
+            except RateLimited:
+                if not wait:
+                    raise
+                wait = 0  # Too many requests are waiting, so this one polls.
             except Unavailable:
                 deadline = deadline or time.monotonic() + _OUTAGE_SECONDS
                 if not (wait and self._connection.has_answered) or time.monotonic() > deadline:

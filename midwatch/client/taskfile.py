@@ -12,7 +12,9 @@ from pathspec import GitIgnoreSpec
 from midwatch.model.errors import Invalid, MidwatchError
 from midwatch.model.skill import SkillFile, check_skill, check_skill_size
 from midwatch.model.taskfile.parse import parse_task_file
+from midwatch.model.taskfile.yaml_text import MAX_FILE_SIZE
 from midwatch.model.text.escape import decode_file
+from midwatch.model.units import format_size
 
 # These files would change the digest, and so require a new approval, with no change to the code.
 _ALWAYS_IGNORED = (".git", "__pycache__/", ".DS_Store", "Thumbs.db", ".*.sw?", "*~")
@@ -21,13 +23,19 @@ _ALWAYS_IGNORED = (".git", "__pycache__/", ".DS_Store", "Thumbs.db", ".*.sw?", "
 def read_task_file(path: Path) -> dict[str, Any]:
     """The tasks as the API takes them."""
     try:
-        text = decode_file(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_SIZE + 1)
     except FileNotFoundError:
         raise Invalid(
             f"There is no file {path}; name a task file, or write one with `midwatch init`."
         ) from None
+    if len(content) > MAX_FILE_SIZE:
+        raise Invalid(
+            f"{path} is over a task file's limit of {format_size(MAX_FILE_SIZE)}; split it, or put "
+            "long text in a file of the skill."
+        )
     uploads = {}
-    for name, entry in parse_task_file(text, str(path)).items():
+    for name, entry in parse_task_file(decode_file(content, str(path)), str(path)).items():
         try:
             folder = None if entry.skill is None else path.parent / Path(entry.skill).expanduser()
             skill = folder and read_skill(folder)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 
+from midwatch.model.runs.run import OPEN
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
@@ -21,6 +22,10 @@ log_segments = sa.Table(
 )
 
 _NEWEST_FIRST = sa.select(log_segments).order_by(log_segments.c.start.desc())
+_SIZE = _NEWEST_FIRST.with_only_columns(log_segments.c.end).where(
+    log_segments.c.run_id == runs.c.id
+)
+_SIZES = sa.select(runs.c.id, runs.c.status, _SIZE.limit(1).scalar_subquery().label("size"))
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,12 @@ def add(tx: Transaction, segment: Segment) -> None:
 def last(tx: Transaction, run_id: str) -> Segment | None:
     row = statements.first(tx, _NEWEST_FIRST, run_id=run_id)
     return Segment(**row._asdict()) if row else None
+
+
+def sizes_of_open(tx: Transaction, run_ids: Iterable[str]) -> dict[str, int]:
+    """The size of the log of each of these runs that is not over."""
+    rows = statements.among(tx, _SIZES, runs.c.id, run_ids)
+    return {run_id: size or 0 for run_id, status, size in rows if status in OPEN}
 
 
 def blobs(tx: Transaction, tenant_id: str) -> Iterable[str]:

@@ -197,3 +197,17 @@ def test_a_skill_too_large_to_review_is_refused_before_it_is_read(tmp_path):
         file.truncate(2**34)
     with pytest.raises(OverLimit, match="move data to a workspace"):
         read_skill(tmp_path)
+
+
+@pytest.mark.parametrize("anchored", ["x" * 100_000, "[" + "a," * 1000 + "]"], ids=["text", "list"])
+def test_aliases_that_stand_for_too_much_are_refused(anchored):
+    text = f"x-big: &big {anchored}\ntasks:\n  a:\n    command:\n" + "      - *big\n" * 30_000
+    with pytest.raises(Invalid, match=r"line \d+: .* over the limit of 1,000,000 values or 64MiB"):
+        parse_task_file(text, "f.yaml")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with open(tmp_path / "f.yaml", "wb") as file:
+        file.truncate(100 * 2**30)
+    with pytest.raises(Invalid, match="over a task file's limit of 16MiB"):
+        read_task_file(tmp_path / "f.yaml")

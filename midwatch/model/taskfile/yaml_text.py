@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
 from midwatch.model.errors import Invalid
+from midwatch.model.units import MiB, format_size
 
 Place = tuple[str | int, ...]
 
-_MAX_VALUES = 1_000_000  # A few nested aliases can stand for billions.
+MAX_FILE_SIZE = 16 * MiB
+# With every alias written out. A few nested aliases can stand for billions of values.
+_MAX_VALUES, _MAX_TEXT = 1_000_000, 64 * MiB
 _MAX_DEPTH = 20
 _NULLS = ("", "~", "null")
 _LITERAL_KEYS = frozenset({"env", "params", "command"})  # Below these even `null` is text.
@@ -38,6 +42,7 @@ class Document:
 
 def read_yaml(text: str, name: str) -> Document:
     document = Document(name)
+    _check_expanded_size(text, name)
     try:
         if "\xa0" in text:
             _check_no_break_spaces(text, name)
@@ -51,6 +56,35 @@ def read_yaml(text: str, name: str) -> Document:
         raise Invalid(f"{name}, line {line}: a second document starts here; remove the `---`.")
     document.value = _value(document, nodes[0], ()) if nodes else None
     return document
+
+
+def _check_expanded_size(text: str, name: str) -> None:
+    """Add up what the aliases stand for, without expanding them. libyaml does this quickly."""
+    values = size = 0
+    anchored: dict[str | None, tuple[int, int]] = {}
+    opened: list[tuple[str | None, int, int]] = []
+    with suppress(yaml.YAMLError):  # The full parser explains it better.
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            if isinstance(event, yaml.AliasEvent):
+                more_values, more_size = anchored.get(event.anchor, (1, 0))
+                values, size = values + more_values, size + more_size
+            elif isinstance(event, yaml.ScalarEvent):
+                anchored[event.anchor] = 1, len(event.value)
+                values, size = values + 1, size + len(event.value)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values, size))
+                values += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, values_before, size_before = opened.pop()
+                anchored[anchor] = values - values_before, size - size_before
+            if len(opened) > 2 * _MAX_DEPTH:
+                return  # The full parser refuses this.
+            if event.start_mark and (values > _MAX_VALUES or size > _MAX_TEXT):
+                raise Invalid(
+                    f"{name}, line {event.start_mark.line + 1}: with its aliases written out, the "
+                    f"file is over the limit of {_MAX_VALUES:,} values or "
+                    f"{format_size(_MAX_TEXT)}; put long text in a file of the skill."
+                )
 
 
 def _check_no_break_spaces(text: str, name: str) -> None:

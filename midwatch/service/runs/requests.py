@@ -1,6 +1,6 @@
 """Starting a run through the API, and reading runs' records."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from midwatch.model.access import Caller, Right, Tenant
@@ -10,7 +10,7 @@ from midwatch.model.page import Page, page_of
 from midwatch.model.runs.run import Record, Status, Trigger, no_files
 from midwatch.model.taskfile.validate import check_params
 from midwatch.model.units import format_money, format_seconds, format_time
-from midwatch.records import runs, tasks, tenants
+from midwatch.records import logs, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
@@ -81,6 +81,12 @@ def listing(
             tx, tenant.id, task=task, status=status, since=since, after=last, limit=limit + 1
         )
     return page_of([_record(run, tenant.name) for run in found], limit, lambda run: run["id"])
+
+
+def log_sizes_of_open(ctx: Context, run_ids: Iterable[str]) -> dict[str, int]:
+    """For long polls, whose callers have already been allowed to read these runs."""
+    with ctx.db.read() as tx:
+        return logs.sizes_of_open(tx, run_ids)
 
 
 def record(tx: Transaction, run: Run) -> Record:
