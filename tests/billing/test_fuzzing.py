@@ -30,7 +30,7 @@ def database():
 
 @pytest.fixture
 def names(temporal, ctx, clock, monkeypatch):
-    monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)  # No worker ends the tenant's run.
+    monkeypatch.setattr(suspension, "_STOP_TIMEOUT_SECONDS", 0)  # No worker ends the tenant's run.
     return create_sample_tenant(ctx, "fuzzed")[1]
 
 

@@ -40,7 +40,7 @@ def test_a_removed_tenant_leaves_only_its_usage(ctx, acme, clock, url, client):
 
 
 def test_a_tenant_is_not_removed_before_its_last_run_is_billed(ctx, acme, client, monkeypatch):
-    monkeypatch.setattr(suspension, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(suspension, "_STOP_TIMEOUT_SECONDS", 0)
     live = admit(ctx, acme)
     with pytest.raises(Conflict, match="suspended, but some of its runs have not ended"):
         client.tenants.remove("acme")

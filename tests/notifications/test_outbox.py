@@ -6,7 +6,7 @@ from midwatch.model.notifications import escape_chat_markup, last_lines
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.task import TaskSpec
-from midwatch.records import notifications
+from midwatch.records import notifications, runs
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import lifecycle, scheduled
 from midwatch.service.runs.finalize import close
@@ -33,7 +33,8 @@ def end(ctx, tenant, later):
         later(seconds=1)
         with ctx.db.write(tenant.id) as tx:
             run = lifecycle.create(ctx, tx, lifecycle.NewRun(tenant.id, "report", trigger, "test"))
-            return close(ctx, tx, run, outcome, **columns)
+            status = Status.QUEUED if outcome.status is Status.SKIPPED else Status.RUNNING
+            return close(ctx, tx, runs.update(tx, run.id, status=status, **columns), outcome)
 
     return end
 

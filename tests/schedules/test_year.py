@@ -67,7 +67,7 @@ def cron_times(schedule, start, end, proposed):
 async def firings(client, schedule, start, end):
     task = f"year-{random.getrandbits(64):x}"
     name = temporal_schedules.schedule_id("proof", task)
-    await temporal_schedules.put(client, "proof", task, schedule, start, paused=True, overrule=True)
+    await temporal_schedules.put(client, "proof", task, schedule, start, paused=True, override=True)
     times = []
     try:
         while True:  # The server gives a thousand at a time.

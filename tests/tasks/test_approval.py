@@ -105,7 +105,7 @@ def test_a_developer_cannot_approve_not_even_a_one_off(midwatch, stack):
 @pytest.mark.parametrize(
     ("bad", "error", "message"),
     [
-        ({"after": "nowhere"}, Invalid, "which is no task"),
+        ({"after": "nowhere"}, Invalid, "which is not a task"),
         ({"after": "bad"}, Invalid, "cycle"),
         ({"memory": "9GiB"}, OverLimit, "max_memory of 8GiB"),
         ({"allow": ["ftp://a.test"]}, Invalid, "Task bad: "),

@@ -37,7 +37,9 @@ def test_a_run_commits_what_it_added_changed_and_deleted(driver):
     assert driver.files() == {"keep": b"1", "dir/change": b"two", "new/deep/file": b"4"}
     assert driver.files(version=1) == {"keep": b"1", "dir/change": b"2", "dir/delete": b"3"}
     with driver.ctx.db.read() as tx:
-        entry = tx.execute(audit.select().filter_by(run_id=job.run.id)).one()
+        entry = tx.execute(
+            audit.select().filter_by(run_id=job.run.id, kind="files.committed")
+        ).one()
     assert entry.detail["paths"] == [
         "deleted dir/delete",
         "changed dir/change",
