@@ -1,6 +1,7 @@
 """The activities that any worker can run, since they need no sandbox."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,41 +9,49 @@ from temporalio import activity
 
 from midwatch.activities.threads import blocking, this_workflow
 from midwatch.model.runs.activity_io import ControlCommand, NextAction, Request, Settlement
+from midwatch.model.runs.run import Status
 from midwatch.service.context import Context
 from midwatch.service.runs import admission, settlement, temporal_updates
 from midwatch.service.runs.ownership import Workflow, owned_run
 
 T = TypeVar("T")
 
-CONCURRENCY = 16  # Of each activity. More would only queue for the database.
+CONCURRENCY = 16  # Of each kind. More would only queue for the database.
 
 
 class Decisions:
-    """Each activity has its own limit, so a `settle` that waits for storage delays no `admit`."""
+    """Each kind of work has its own limit, so commits that wait for storage delay nothing else."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._limits = {each.__name__: threading.Semaphore(CONCURRENCY) for each in self.all()}
+        self._limits = defaultdict[str, threading.Semaphore](
+            lambda: threading.Semaphore(CONCURRENCY)
+        )
 
     def all(self) -> list[Callable[..., Any]]:
         return [self.admit, self.settle, self.control]
 
     @activity.defn
     async def admit(self, request: Request) -> NextAction:
-        return await self._run(admission.admit, request, request.run_id)
+        return await self._run("admit", admission.admit, request, request.run_id)
 
     @activity.defn
     async def settle(self, ending: Settlement) -> NextAction:
-        return await self._run(_settle, ending, ending.attempt.run_id)
+        kind = "commit" if ending.outcome.status is Status.SUCCEEDED else "close"
+        return await self._run(kind, _settle, ending, ending.attempt.run_id)
 
     @activity.defn
     async def control(self, command: ControlCommand) -> Any:
-        return await self._run(temporal_updates.handle_update, command, command.run_id)
+        return await self._run("control", temporal_updates.handle_update, command, command.run_id)
 
     async def _run(
-        self, use_case: Callable[[Context, Workflow, Any], T], argument: object, run_id: str | None
+        self,
+        kind: str,
+        use_case: Callable[[Context, Workflow, Any], T],
+        argument: object,
+        run_id: str | None,
     ) -> T:
-        workflow, limit = this_workflow(), self._limits[activity.info().activity_type]
+        workflow, limit = this_workflow(), self._limits[kind]
 
         def work() -> T:
             with limit:

@@ -56,7 +56,7 @@ class _Limits:
             return await self._app(scope, receive, send)
         request = Request(scope)
         if scope["path"].startswith("/v1/"):
-            # Here and not in a dependency, which runs after the body has been read into memory.
+            # This is middleware because a dependency runs only after the body is in memory.
             try:
                 request.state.caller = await self._authenticate(request)
             except MidwatchError as error:

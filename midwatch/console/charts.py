@@ -12,7 +12,7 @@ from midwatch.service.reports.details import StepTiming
 
 _HOURS_PER_TICK = (1, 2, 3, 4, 6, 12, 24)
 _MAX_TICKS = 9
-_SLOTS = 150  # Across a timeline. Runs that share one are drawn as the one that matters most.
+_SLOTS = 150  # Columns of a timeline. Runs that share one are drawn as the most urgent of them.
 _URGENCY = ("idle", "good", "live", "missed", "held", "bad")
 _MIDWATCH = timedelta(hours=4)  # At sea, the watch from midnight to four.
 _ROUND_SECONDS = (60, 120, 240, 600, 1200, 1800, 3600)

@@ -13,7 +13,7 @@ from pygments.lexers import get_lexer_by_name
 
 from midwatch.model.text.hidden_chars import ESCAPED
 
-# Few languages, short lines and a deadline: a lexer is regular expressions over hostile text.
+# Lexers run regular expressions over untrusted text, so languages, lines and time are limited.
 _LANGUAGES = {
     **dict.fromkeys(("py", "python"), "python"),
     **dict.fromkeys(("sh", "bash", "command"), "bash"),

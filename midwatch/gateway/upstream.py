@@ -148,7 +148,7 @@ class _Exchange:
         return self
 
     async def __anext__(self) -> bytes:
-        if self._closed:  # The connection may be another request's by now.
+        if self._closed:  # Another request may have reused the connection by now.
             raise StopAsyncIteration
         try:
             piece = await self._conn.incoming.piece()

@@ -167,7 +167,7 @@ class Incoming:
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
-        self._headers = []  # Trailers end up here, and go no further.
+        self._headers = []  # Trailers are parsed into this, and not forwarded.
         if self._size + len(self._text) > MAX_HEAD_SIZE:
             self._events.append(Oversized())
             return

@@ -119,8 +119,9 @@ def test_max_queued_runs_bounds_the_queue_and_revoking_empties_it_in_batches(
     assert max(closed, default=0) <= 25
 
 
+@pytest.mark.parametrize("closer", ["workflow", "person"])
 def test_a_stopped_run_that_a_crash_left_queued_never_starts(
-    sim, ctx, operator, tenant, monkeypatch
+    sim, ctx, operator, tenant, monkeypatch, closer
 ):
     sim.slots = 0
     sim.pass_time(0)
@@ -131,7 +132,7 @@ def test_a_stopped_run_that_a_crash_left_queued_never_starts(
     sim.pass_time(0)
     sim.task(tenant)
     assert sim.running() == []
-    sim.ask_again(tenant, run)
+    sim.ask_again(tenant, run) if closer == "workflow" else sim.control("cancel", tenant, run)
     assert (sim[run].status, sim[run].reason) == ("cancelled", "revoked")
 
 

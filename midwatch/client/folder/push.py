@@ -66,7 +66,7 @@ class Push:
                     f"{self.state.path.parent} cannot be written ({error.strerror}), so the next "
                     "push from here cannot tell your edits from files that are out of date."
                 )
-        elif self.state.has_new_digests:  # As after a pull. They only save the next push time.
+        elif self.state.has_new_digests:  # As after a pull. Saving them speeds up the next push.
             with suppress(OSError):
                 self.state.save(None)
         pushed["warnings"] += self._warnings
@@ -100,7 +100,7 @@ class Push:
             if path in local or ignore.covers(path, folder=is_folder(entry)):
                 continue
             if (blocker := blocking_parent(path)) and local[blocker] is None:
-                continue  # It is left out, so what is stored under its name stays.
+                continue  # The path is skipped, so its stored version is kept.
             if delete:
                 removed.append(entry)
             elif blocker:

@@ -42,7 +42,7 @@ class State:
     def save(self, head: int | None) -> None:
         if head and head > self.head:
             self.head, self._time = head, None
-            with suppress(Unavailable, RateLimited):  # The entries must be saved all the same.
+            with suppress(Unavailable, RateLimited):  # Save the entries even if this fails.
                 self._time = self._remote.time_of(head)
         digests = self._digests_in_use()
         saved = _Saved(_FORMAT, self.head, list(self.entries.values()), self._time, digests)

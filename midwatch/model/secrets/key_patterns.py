@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import re2
 
-# Every placeholder holds this word, in capitals where the key that it imitates has no others.
+# Every placeholder contains this marker, in upper case if its key format has no lower case.
 MARKER = "midwatch"
 
 

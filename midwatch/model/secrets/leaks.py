@@ -25,7 +25,7 @@ _SIGNED_LINK = re.compile(rb"AKIA(?:(?<=KeyId=AKIA)|(?=[A-Z0-9]{16}(?:/|%2[Ff])[
 
 _ALPHABET = (string.ascii_letters + string.digits + "+/").encode()
 _URL_SAFE = dict(zip(b"-_", b"+/", strict=True))
-# Anything else becomes A, six zero bits. So all runs decode in one call, and stay apart.
+# Other bytes become `A` (six zero bits), so one call decodes every sequence, with zeros between.
 _AS_BASE64 = bytes(b if b in _ALPHABET else _URL_SAFE.get(b, ord("A")) for b in range(256))
 _IS_BASE64 = bytes(b in _ALPHABET or b in _URL_SAFE for b in range(256))
 _RUN = b"\x01" * 11  # Eight bytes, encoded.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
 _CONTEXT = 3
-_BUDGET = 1_000_000  # Comparisons of lines: some tenths of a second.
+_BUDGET = 1_000_000  # Line comparisons per diff, which take a few tenths of a second.
 
 
 def hunks(old: Sequence[str], new: Sequence[str], end: str = "") -> Iterator[str]:

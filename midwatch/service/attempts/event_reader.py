@@ -12,7 +12,7 @@ from midwatch.sandbox.types import Event, Exited, Output, Tick
 from midwatch.sandbox_image.protocol import WINDOW
 from midwatch.threads import in_thread
 
-# An honest guest sends at most WINDOW bytes ahead. Beyond this, reading waits for the supervisor.
+# The protocol lets a guest send WINDOW bytes ahead. Beyond this, reading waits for the supervisor.
 _MAX_BUFFERED = 2 * WINDOW
 _EVENT_OVERHEAD = 256
 

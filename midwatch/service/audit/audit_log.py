@@ -42,7 +42,7 @@ def record_many(
     # If the head was rolled back, break the chain rather than fail every write on a duplicate seq.
     head = head._replace(seq=max(head.seq, audit.newest_seq(tx, tenant_id)))
     for kind, detail in entries:
-        stored = json.loads(json.dumps(dict(detail)))  # The link covers it as it will be read back.
+        stored = json.loads(json.dumps(dict(detail)))  # Hash it as it will be read back from JSON.
         entry = Entry(
             seq=head.seq + 1, time=time, actor=actor, run=run_id, kind=kind, detail=stored
         )

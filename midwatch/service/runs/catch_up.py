@@ -33,7 +33,7 @@ def catch_up(ctx: Context) -> None:
     with ctx.db.read() as tx:
         unsent = schedules.unsent_states(tx)
         overdue = schedules.overdue_windows(tx, ctx.now() - GRACE)
-    # In reverse, since a large `apply` may be working through them at this moment.
+    # In reverse, so as not to repeat the work of a large `apply` that is sending them in order.
     for state in still_unsent(ctx, reversed(unsent)):
         with isolated(tenant_id=state.tenant_id, task=state.task):
             push_to_temporal(ctx, state.tenant_id, [state])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from midwatch.model.access import Caller, Right
-from midwatch.model.errors import Conflict
+from midwatch.model.errors import Conflict, Unavailable
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.runs.restriction import narrowed
 from midwatch.model.runs.run import (
@@ -30,7 +30,7 @@ from midwatch.service.audit import audit_log
 from midwatch.service.background import isolated
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import lifecycle
+from midwatch.service.runs import lifecycle, workflow_outbox
 from midwatch.service.runs.finalize import close
 from midwatch.service.runs.requests import get
 
@@ -106,7 +106,7 @@ def hold(ctx: Context, attempt: Attempt, why: str) -> None:
 def stop(ctx: Context, tx: Transaction, run: Run, actor: str, outcome: Outcome) -> Run:
     """Close a queued run at once, or ask an active one to stop."""
     if run.status not in OPEN or run.stop:
-        return run
+        return close_stopped(ctx, tx, run, actor)
     _audit_stop(ctx, tx, run, actor, outcome)
     run = lifecycle.request_stop(ctx, tx, run, outcome)
     return close(ctx, tx, run, outcome) if run.status is Status.QUEUED else run
@@ -128,18 +128,26 @@ def stop_runs(
     after_commit(tx, _close_all, ctx, tenant_id, tuple(queued), actor)
 
 
-def close_stopped(ctx: Context, tx: Transaction, run: Run, actor: str) -> None:
-    """Close a run that `stop_runs` has marked, unless that is done already."""
-    if run.status is Status.QUEUED and run.stop:
-        _audit_stop(ctx, tx, run, actor, run.stop)
-        close(ctx, tx, lifecycle.wake(ctx, tx, run), run.stop)
+def close_stopped(ctx: Context, tx: Transaction, run: Run, actor: str) -> Run:
+    """Close the run if `stop_runs` has marked it and it is still queued."""
+    if run.status is not Status.QUEUED or run.stop is None:
+        return run
+    _audit_stop(ctx, tx, run, actor, run.stop)
+    return close(ctx, tx, run, run.stop)
 
 
 def _close_all(ctx: Context, tenant_id: str, run_ids: tuple[str, ...], actor: str) -> None:
+    temporal_is_up = True
     for first in range(0, len(run_ids), _CLOSE_BATCH):
+        batch = run_ids[first : first + _CLOSE_BATCH]
         with ctx.db.write(tenant_id) as tx:
-            for run_id in run_ids[first : first + _CLOSE_BATCH]:
+            for run_id in batch:
                 close_stopped(ctx, tx, runs.get(tx, run_id), actor)
+        try:
+            for run_id in batch if temporal_is_up else ():
+                workflow_outbox.send(ctx, run_id)
+        except Unavailable:
+            temporal_is_up = False  # The signals stay in the outbox.
 
 
 def _audit_stop(ctx: Context, tx: Transaction, run: Run, actor: str, outcome: Outcome) -> None:

@@ -29,7 +29,7 @@ def close(
     run = _report(ctx, tx, lifecycle.finish(ctx, tx, run, outcome, version, files))
     if run.status is Status.SUCCEEDED:
         _start_followers(ctx, tx, run)
-    elif run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # The other run has the followers.
+    elif run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # Then the other run starts them.
         _skip_followers(ctx, tx, run)
     return run
 

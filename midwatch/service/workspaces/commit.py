@@ -171,7 +171,7 @@ def _audit(ctx: Context, tx: Transaction, version: Version, merged: MergeResult)
 def _write_marker(ctx: Context, tenant_id: str, workspace: str, number: int) -> None:
     with ctx.db.read() as tx:
         version = versions.newest(tx, tenant_id=tenant_id, workspace=workspace, number=number)
-    if version:  # Or it was pruned, or its tenant removed, since the commit.
+    if version:  # It is missing if it was pruned, or its tenant removed, after the commit.
         markers(ctx, tenant_id).put(version)
         with ctx.db.write(tenant_id) as tx:
             versions.mark(tx, version)
