@@ -1,36 +1,31 @@
-"""The reaper cleans up after a terminated, reset or failed workflow, and after a crash.
+"""The reaper cleans up after a terminated, reset, failed or lost workflow, and after a crash.
 
 It compares three things that should agree: the rows of open runs, their workflows in Temporal,
 and this host's containers.
 """
 
-import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 
 import structlog
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
-from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status
 from midwatch.records import attempts, hosts, runs
 from midwatch.records.runs import Run
+from midwatch.service.admin import setup
 from midwatch.service.attempts import execution, steps
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import audit_log
 from midwatch.service.background import isolated
-from midwatch.service.runs import control, scheduler, settlement
+from midwatch.service.runs import control, lifecycle, scheduler, settlement
+from midwatch.worker.workflow_states import workflow_states
 
 _log = structlog.get_logger()
 
-_TERMINATED = Outcome(
-    Status.FAILED,
-    Reason.TERMINATED,
-    "Its workflow was terminated or reset in Temporal; start a new run.",
-)
+_LOST = Outcome(Status.FAILED, Reason.SANDBOX_LOST, "Temporal has lost the attempt's workflow.")
 _WAITING_PER_PASS = 10  # Each costs Temporal a look-up, just when the queue keeps it busy.
+_WAITING_PER_PAGE = 100
 _ORPHAN_SECONDS = 30  # A sandbox that is being started belongs to nobody yet.
 _STOP_SECONDS = 10
 
@@ -56,12 +51,10 @@ class Reaper:
                 self._host.once(execution.execute, run.current)
 
     def end_abandoned_runs(self) -> None:
-        if suspects := [*self._active(), *self._some_waiting()]:
-            endings = self._ctx.temporal.call(lambda client: _workflow_endings(client, suspects))
-            for run, ending in zip(suspects, endings, strict=True):
-                with isolated(run_id=run.id):
-                    if outcome := ending.result():
-                        self._end(run, outcome)
+        if self._check_workflows([*self._active(), *self._some_waiting()]):
+            # Temporal rarely loses only one workflow, so the other runs do not wait their turn.
+            self._check_all_waiting()
+            setup.prepare_temporal(self._ctx)
 
     def remove_sandboxes(self, min_age: float = _ORPHAN_SECONDS) -> None:
         found, pooled, now = self._host.sandboxes.ids(), self._pool_ids(), time.monotonic()
@@ -81,6 +74,32 @@ class Reaper:
                 with isolated(sandbox=orphan):
                     self._host.sandboxes.remove(orphan)
 
+    def _check_workflows(self, suspects: Sequence[Run]) -> bool:
+        """End each run whose workflow is closed, and replace lost ones. Says if any was lost."""
+        if not suspects:
+            return False
+        any_lost = False
+        states = self._ctx.temporal.call(lambda client: workflow_states(client, suspects))
+        for run, state in zip(suspects, states, strict=True):
+            with isolated(run_id=run.id):
+                match state.result():
+                    case "lost":
+                        self._replace_workflow(run)
+                        any_lost = True
+                    case Outcome() as outcome:
+                        self._end(run, outcome)
+        return any_lost
+
+    def _check_all_waiting(self) -> None:
+        began, last = self._ctx.now(), None
+        while True:
+            with self._ctx.db.read() as tx:
+                page = runs.waiting(tx, began, last, _WAITING_PER_PAGE)
+            if not page:
+                return
+            self._check_workflows(page)
+            last = page[-1]
+
     def _active(self) -> list[Run]:
         """This host's runs, and those of dead hosts. A live host checks its own."""
         since = self._ctx.now() - min(self._ctx.settings.host_grace, 6 * scheduler.HOST_HEARTBEAT)
@@ -97,11 +116,32 @@ class Reaper:
         self._waiting_cursor = waiting[-1] if len(waiting) == _WAITING_PER_PASS else None
         return waiting
 
+    def _replace_workflow(self, seen: Run) -> None:
+        _log.warning("Temporal does not have the workflow of a run", run_id=seen.id)
+        if seen.status in ACTIVE:
+            self._lose_attempt(seen)
+        with self._ctx.db.write(seen.tenant_id) as tx:
+            run = runs.get(tx, seen.id)
+            if run.status in OPEN and run.workflow_run_id == seen.workflow_run_id:
+                lifecycle.replace_workflow(self._ctx, tx, run)
+
+    def _lose_attempt(self, run: Run) -> None:
+        if run.host_id == self._host.id:
+            with self._ctx.db.read() as tx:
+                sandbox_id = attempts.get(tx, run.current).sandbox_id
+            if sandbox_id is None:
+                return  # It only has a slot so far, which the new workflow can use.
+            steps.discard(self._host, run.current, sandbox_id)
+            wait(self._host.in_progress(run.current), _STOP_SECONDS)  # For the end of its log.
+        settlement.settle(self._ctx, run.current, _LOST)
+
     def _end(self, seen: Run, outcome: Outcome) -> None:
         with self._ctx.db.write(seen.tenant_id) as tx:
             if (run := runs.get(tx, seen.id)).status not in OPEN:
                 return  # Its workflow ended normally, after the run was read.
-            _log.warning("a run has lost its workflow", run_id=run.id, cause=outcome.message)
+            _log.warning(
+                "the workflow of an open run is closed", run_id=run.id, cause=outcome.message
+            )
             run = control.stop(self._ctx, tx, run, audit_log.SYSTEM, outcome)
         if run.status not in ACTIVE:
             return
@@ -112,30 +152,3 @@ class Reaper:
                 sandbox_id = attempts.get(tx, run.current).sandbox_id
             steps.discard(self._host, run.current, sandbox_id)
         settlement.settle(self._ctx, run.current, outcome)
-
-
-async def _workflow_endings(
-    client: Client, suspects: Sequence[Run]
-) -> list[asyncio.Task[Outcome | None]]:
-    endings = [asyncio.create_task(_workflow_ending(client, run)) for run in suspects]
-    await asyncio.gather(*endings, return_exceptions=True)
-    return endings
-
-
-async def _workflow_ending(client: Client, run: Run) -> Outcome | None:
-    """The outcome that the end of its workflow gives the run, or None if that still runs."""
-    handle = client.get_workflow_handle(run.workflow_id or run.id, run_id=run.workflow_run_id)
-    try:
-        status = (await handle.describe()).status
-        if status is WorkflowExecutionStatus.FAILED:
-            await handle.result()
-    except WorkflowFailureError as error:
-        cause = error.cause
-        if isinstance(cause, ApplicationError):
-            return Outcome(Status.FAILED, Reason.PLATFORM, f"Its workflow failed: {cause.message}")
-        return _TERMINATED
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return _TERMINATED
-    return None if status is WorkflowExecutionStatus.RUNNING else _TERMINATED

@@ -10,7 +10,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from midwatch import Client
 from tests.compatibility.sample import HOST, SECRET, ask
 from tests.support import eventually
-from tests.support.runs import workflow
+from tests.support.runs import has_workflow, workflow
 from tests.support.stack import Stack
 from tests.support.upstreams import Host
 
@@ -82,18 +82,7 @@ def differences(old, new, place=""):
         yield f"{place} was {old!r}, and is {new!r}"
 
 
-def ignore_state_of_waiting_run(recorded):
-    """A backup holds no workflows, so a restore keeps this run's record but may end the run."""
-    for asked in recorded["answers"]:
-        for record in asked["answer"] if asked["call"] == "runs.list" else ():
-            if record["id"] == recorded["waiting"]["id"]:
-                for field in ("status", "reason", "message", "finished_at"):
-                    del record[field]
-
-
 def test_every_recorded_answer_is_still_given(opened, recorded):
-    if opened.home.name == "restored":
-        ignore_state_of_waiting_run(recorded)
     lost = []
     for tenant, head in recorded["audit_heads"].items():
         with client_of(opened, recorded, tenant) as client:
@@ -137,15 +126,15 @@ def test_tasks_secrets_channels_and_schedules_still_work(opened, recorded, sampl
     eventually(lambda: opened.ctx.temporal.call(schedules) == ["midwatch:default:yearly"])
 
 
-@pytest.mark.parametrize("opened", ["home"], indirect=True)
 def test_the_workflow_of_the_waiting_run_still_responds(opened, recorded):
     run = recorded["waiting"]
+    eventually(lambda: has_workflow(opened, run))  # A backup holds none, so the run gets a new one.
     described = workflow(opened, run, lambda handle: handle.describe())
     assert described.status is WorkflowExecutionStatus.RUNNING
     with client_of(opened, recorded) as client:
         assert client.runs.get(run["id"])["status"] == "queued"
         client.runs.cancel(run["id"])
-        # The worker has to replay the release's history to get this far.
+        # In the release's home, the worker has to replay its history to get this far.
         with pytest.raises(WorkflowFailureError) as ended:
             workflow(opened, run, lambda handle: handle.result())
         assert ended.value.cause.type == "cancelled"

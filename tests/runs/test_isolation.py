@@ -115,7 +115,7 @@ def test_one_run_that_cannot_be_settled_does_not_stop_the_reaper(sim, tenant, ho
     monkeypatch.setattr(results, "to_discard", fail_for_one)
     with capture_logs() as logged:
         Reaper(host, list).end_abandoned_runs()
-    assert (sim.running(), sim[other].reason) == ([broken], "terminated")
+    assert (sim.running(), sim[other].status) == ([broken], "queued")
     assert [line["run_id"] for line in logged if line.get("error") == "Broken."] == [broken]
 
 

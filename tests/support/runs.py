@@ -1,6 +1,7 @@
 """Inspects a run directly in the database, Temporal and dockerd."""
 
 import sqlalchemy as sa
+from temporalio.service import RPCError, RPCStatusCode
 
 from midwatch.model.runs.run import ACTIVE
 from midwatch.records import attempts, runs
@@ -13,6 +14,15 @@ def workflow(stack, record, action):
     return stack.ctx.temporal.call(
         lambda client: action(client.get_workflow_handle(record["workflow_id"])), timeout=60
     )
+
+
+def has_workflow(stack, record):
+    try:
+        return bool(workflow(stack, record, lambda handle: handle.describe()))
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False
 
 
 def printed(client, run, text):

@@ -70,15 +70,31 @@ def create(ctx: Context, tx: Transaction, new: NewRun, workflow: Workflow | None
 def enqueue(ctx: Context, tx: Transaction, new: NewRun) -> Run:
     """Add a queued run, and start a workflow for it."""
     run_id = runs.new_id()
-    workflow_id = f"{tenants.get(tx, new.tenant_id).name}:{new.task}:{run_id}"
+    workflow_id = _workflow_id(tx, new.tenant_id, new.task, run_id)
     after_commit(tx, workflow_outbox.start, ctx, run_id)
     return _insert(
         ctx, tx, new, id=run_id, workflow_id=workflow_id, wake_at=ctx.now() + _START_TIMEOUT
     )
 
 
+def replace_workflow(ctx: Context, tx: Transaction, run: Run) -> None:
+    """Temporal does not have the run's workflow, so the outbox is to start another.
+
+    An id that a schedule or a user chose may be in use again, so the new one is the run's own.
+    The run asks for no slot until that workflow is there to use it.
+    """
+    runs.update(
+        tx,
+        run.id,
+        workflow_id=_workflow_id(tx, run.tenant_id, run.task, run.id),
+        workflow_run_id=None,
+        wants_slot=False,
+        wake_at=ctx.now(),
+    )
+
+
 def bind(tx: Transaction, run: Run, workflow: Workflow) -> Run:
-    """The workflow that `enqueue` started has arrived, and is now the only one that may act."""
+    """The workflow that the outbox started has arrived, and is now the only one that may act."""
     return runs.update(tx, run.id, workflow_run_id=workflow.run_id, wake_at=None)
 
 
@@ -217,6 +233,10 @@ def finish(
         ahead = [other.id for other in runs.admitted_of_task(tx, waiting) if other.behind is None]
         runs.update(tx, waiting.id, behind=next(iter(ahead), None))
     return run
+
+
+def _workflow_id(tx: Transaction, tenant_id: str, task: str, run_id: str) -> str:
+    return f"{tenants.get(tx, tenant_id).name}:{task}:{run_id}"
 
 
 def _insert(ctx: Context, tx: Transaction, new: NewRun, **columns: Any) -> Run:
