@@ -13,6 +13,7 @@ from midwatch.model.billing.usage import (
     SetAside,
     UsageRow,
 )
+from midwatch.model.fields import Instant
 from midwatch.model.page import MAX_PAGE_SIZE, PAGE_SIZE, Page
 from midwatch.service.billing import export, feed, storage_meter, usage
 
@@ -82,3 +83,16 @@ def list_set_aside(
 def retry_set_aside(ctx: ContextDep, caller: CallerDep) -> PushStatus:
     """Send again all that was set aside, to the billing ids that the tenants have now."""
     return export.retry(ctx, caller)
+
+
+@router.post(TENANT + "/usage/resend")
+def resend_usage(
+    ctx: ContextDep,
+    caller: CallerDep,
+    tenant: str,
+    since: Instant,
+    until: Instant,
+    meter: str | None = None,
+) -> PushStatus:
+    """Send a period's usage to Stripe again. What Stripe had counted is then counted twice."""
+    return export.resend(ctx, caller, tenant, since, until, meter)

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Iterable
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from midwatch.cli.framework import Invocation, command, group, local_time, say, table
+from midwatch.model.units import parse_time
 
 if TYPE_CHECKING:
     from midwatch.model.billing.usage import PushStatus, SetAside, UsageRow
@@ -59,6 +61,26 @@ def status(cli: Invocation) -> None:
 def retry(cli: Invocation) -> None:
     """Send again what was set aside, to the billing ids that the tenants have now."""
     cli.show(cli.client.usage.retry_set_aside(), lambda push: _push_lines(push, []))
+
+
+@command(billing, example="midwatch billing resend --tenant acme --since 20d --until 2d")
+def resend(
+    cli: Invocation,
+    since: Annotated[str, typer.Option(metavar="TIME", help="Such as 20d, or a date.")],
+    until: Annotated[str, typer.Option(metavar="TIME", help="When the fault was corrected.")],
+    meter: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
+) -> None:
+    """Send again a tenant's usage that Stripe took and then rejected.
+
+    Name only the period that Stripe did not count, or it is billed twice.
+    """
+    from tzlocal import get_localzone
+
+    if cli.tenant is None:
+        raise typer.BadParameter("Say whose usage to send, with --tenant.")
+    now = datetime.now(get_localzone())
+    start, end = (parse_time(text, now, ahead=False) for text in (since, until))
+    cli.show(cli.client.usage.resend(start, end, meter), lambda push: _push_lines(push, []))
 
 
 def _push_lines(push: "PushStatus", set_aside: "list[SetAside]") -> Iterable[str]:

@@ -1,6 +1,7 @@
 """Usage, and the ledger's events."""
 
 import builtins
+from datetime import datetime
 from typing import cast
 
 from midwatch.client.connection import Namespace
@@ -12,6 +13,7 @@ from midwatch.model.billing.usage import (
     SetAside,
     UsageRow,
 )
+from midwatch.model.units import format_time
 
 
 class Usage(Namespace):
@@ -42,3 +44,9 @@ class Usage(Namespace):
 
     def retry_set_aside(self) -> PushStatus:
         return cast(PushStatus, self._connection.call("POST", "/v1/billing/retry"))
+
+    def resend(self, since: datetime, until: datetime, meter: str | None = None) -> PushStatus:
+        """Send the tenant's usage of a period to Stripe again, even what Stripe had counted."""
+        path = self._connection.path("usage", "resend")
+        params = {"since": format_time(since), "until": format_time(until), "meter": meter}
+        return cast(PushStatus, self._connection.call("POST", path, params=params))

@@ -1,14 +1,16 @@
 """How far the ledger has been pushed to a billing system, and the requests still to be made."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from midwatch.model.billing.export import ExportRequest, Format
+from midwatch.model.billing.ledger import Event
 from midwatch.records.database import Transaction, upsert
-from midwatch.records.ledger import event_of, ledger
+from midwatch.records.ledger import event_of, feed, ledger
 from midwatch.records.schema import Time, metadata
 from midwatch.records.tenants import tenants
 
@@ -66,6 +68,22 @@ def add(tx: Transaction, form: Format, new: Iterable[ExportRequest]) -> None:
         tx.execute(sa.insert(requests), rows)
 
 
+def pushed_events(
+    tx: Transaction, form: Format, tenant_id: str, since: datetime, until: datetime
+) -> list[Event]:
+    """The tenant's events of that period that the push has reached."""
+    query = sa.select(ledger).join(feed).where(feed.c.position <= progress(tx, form).position)
+    period = (ledger.c.time >= since, ledger.c.time < until)
+    return [*map(event_of, tx.execute(query.where(ledger.c.tenant_id == tenant_id, *period)))]
+
+
+def unsent_meters(tx: Transaction, form: Format, event_ids: Iterable[str]) -> set[tuple[str, str]]:
+    """Event id and meter of each of these events' requests that waits or is set aside."""
+    query = sa.select(requests.c.event_id, requests.c.meter).filter_by(format=form)
+    rows = tx.execute(query.where(requests.c.event_id.in_(event_ids)))
+    return {(row.event_id, row.meter) for row in rows}
+
+
 def update(tx: Transaction, changed: Iterable[ExportRequest]) -> None:
     if rows := [{"which": request.id, **_fields(request)} for request in changed]:
         tx.execute(sa.update(requests).where(requests.c.parcel_id == sa.bindparam("which")), rows)
@@ -112,7 +130,9 @@ def _select(form: Format) -> sa.Select[*tuple[Any, ...]]:
 
 
 def _fetch(tx: Transaction, query: sa.Select[*tuple[Any, ...]], limit: int) -> list[ExportRequest]:
-    return [
-        ExportRequest(event_of(row), **{name: getattr(row, name) for name in _REQUEST_FIELDS})
-        for row in tx.execute(query.limit(limit))
-    ]
+    return [_request(row) for row in tx.execute(query.limit(limit))]
+
+
+def _request(row: sa.Row[*tuple[Any, ...]]) -> ExportRequest:
+    request = ExportRequest(event_of(row), **{name: getattr(row, name) for name in _REQUEST_FIELDS})
+    return replace(request, suffix=row.parcel_id.removeprefix(request.id))

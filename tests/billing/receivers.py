@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from cloudevents.core.bindings.http import HTTPMessage, from_structured_event
 
@@ -28,8 +28,24 @@ class Stripe(Receiver):
     def __init__(self):
         super().__init__()
         self.customers = {"cus_acme", "cus_bolt"}
+        self.deleted = {"cus_gone"}
         self.totals = Counter()
+        self.rejected = []  # Identifiers of events that were taken, and then not counted.
+        self.lookups = []
+        self.lookup_fault = None  # A status.
         self._identifiers = {}
+
+    def look_up(self, path):
+        assert path.startswith("/v1/customers/")
+        self.lookups.append(customer := unquote(path.removeprefix("/v1/customers/")))
+        if self.lookup_fault:
+            return self.lookup_fault, json.dumps({"error": {"type": "invalid_request_error"}})
+        if customer in self.deleted:
+            return 200, json.dumps({"id": customer, "object": "customer", "deleted": True})
+        if customer in self.customers:
+            return 200, json.dumps({"id": customer, "object": "customer"})
+        error = {"code": "resource_missing", "message": f"No such customer: '{customer}'"}
+        return 404, json.dumps({"error": error})
 
     def receive(self, media_type, body):
         assert media_type == "application/x-www-form-urlencoded"
@@ -43,10 +59,11 @@ class Stripe(Receiver):
             return _refusal("The timestamp must be within the past 35 calendar days.")
         if not form["payload[value]"].isdecimal() or len(identifier) > 100:
             return _refusal("The value must be a whole number, and the identifier short.")
-        if customer not in self.customers:
-            return _refusal(f"No such customer: '{customer}'")
         self._identifiers[identifier] = self.now()
-        self.totals[customer, form["event_name"]] += int(form["payload[value]"])
+        if customer in self.customers:
+            self.totals[customer, form["event_name"]] += int(form["payload[value]"])
+        else:
+            self.rejected.append(identifier)
         return 200, json.dumps({"object": "billing.meter_event", "identifier": identifier})
 
 
@@ -73,6 +90,10 @@ def _refusal(message):
 @contextmanager
 def listening(receiver):
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            known = self.headers["Authorization"] == f"Bearer {KEY}"
+            self.answer(*(receiver.look_up(self.path) if known else (401, "")))
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             with receiver.lock:
@@ -85,11 +106,14 @@ def listening(receiver):
                 else:
                     status, text = receiver.receive(self.headers["Content-Type"], body)
             if fault != HANG_UP:
-                self.send_response(status)
-                if status == 429:
-                    self.send_header("Retry-After", "2")
-                self.end_headers()
-                self.wfile.write(text.encode())
+                self.answer(status, text)
+
+        def answer(self, status, text):
+            self.send_response(status)
+            if status == 429:
+                self.send_header("Retry-After", "2")
+            self.end_headers()
+            self.wfile.write(text.encode())
 
         def log_message(self, *_):
             pass

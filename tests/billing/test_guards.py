@@ -48,6 +48,7 @@ EXCEPTIONS = {
     "POST ~/suspend": OPERATOR,
     "POST ~/resume": OPERATOR,
     "DELETE ~": OPERATOR,
+    "POST ~/usage/resend": OPERATOR,
     "GET ~/usage": DEVELOPER | BILLING,
     "GET ~/usage/allowance": DEVELOPER | BILLING,
     "GET /v1/usage": BILLING,

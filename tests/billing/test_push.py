@@ -4,8 +4,10 @@ from decimal import Decimal
 
 import pytest
 from temporalio.worker import Worker
+from typer.testing import CliRunner
 
 from midwatch.activities.billing import BillingActivities
+from midwatch.cli.main import app
 from midwatch.model.billing.export import parse_retry_after
 from midwatch.model.errors import Invalid
 from midwatch.model.runs.temporal_names import TASK_QUEUE
@@ -25,7 +27,8 @@ def configure(ctx, **values):
 
 
 @pytest.fixture
-def stripe(ctx, clock):
+def stripe(ctx, clock, monkeypatch):
+    monkeypatch.setattr(export_http, "_looked_up", set())
     with listening(Stripe()) as stripe:
         stripe.now = clock
         configure(ctx, billing_format="stripe", billing_url=stripe.url, billing_key=KEY)
@@ -122,12 +125,71 @@ def test_a_refused_event_is_set_aside_holds_up_no_other_and_can_be_sent_again(
     assert stripe.totals == {RUNS: 1}
     (aside,) = export.set_aside(ctx, operator)["items"]
     assert aside["tenant"] == "bolt"
-    assert "No such customer: 'cus_blot'" in aside["why"]
+    assert "Stripe has no customer cus_blot; correct it with " in aside["why"]
+    assert stripe.rejected == []
 
     accounts.set_billing_id(ctx, operator, "bolt", "cus_bolt")
     assert export.retry(ctx, operator)["waiting"] == 1
     push_all(ctx)
     assert stripe.totals == {RUNS: 1, ("cus_bolt", "midwatch_runs"): 1}
+
+
+@pytest.mark.parametrize("billing_id", ["cus_gone", "cus_acme?x", "cus_acme/../cus_bolt"])
+def test_nothing_is_sent_for_a_deleted_or_mistyped_customer(
+    ctx, operator, acme, stripe, billing_id
+):
+    finished(ctx, accounts.set_billing_id(ctx, operator, "acme", billing_id))
+    push_all(ctx)
+    assert (stripe.requests, export.status(ctx, operator)["set_aside"]) == (0, 1)
+
+
+def test_a_customer_is_looked_up_until_stripe_answers_and_then_no_more(ctx, acme, stripe):
+    finished(ctx, acme)
+    stripe.lookup_fault = 429
+    assert (export.push_batch(ctx).retry_after, stripe.requests) == (timedelta(seconds=2), 0)
+    stripe.lookup_fault = None
+    for _ in range(2):
+        push_all(ctx)
+        finished(ctx, acme)
+    assert (stripe.totals, stripe.lookups) == ({RUNS: 2}, ["cus_acme"] * 2)
+
+
+def test_an_event_that_stripe_refuses_at_once_is_set_aside(ctx, operator, acme, stripe, clock):
+    finished(ctx, acme)
+    clock.time += timedelta(days=36)
+    push_all(ctx)
+    assert "past 35 calendar days" in export.set_aside(ctx, operator)["items"][0]["why"]
+
+
+@on_both_databases
+def test_what_stripe_took_and_then_rejected_can_be_sent_again(
+    ctx, operator, acme, stripe, clock, url, operator_key, monkeypatch
+):
+    def one_run_for(billing_id):
+        clock.time += timedelta(hours=1)
+        finished(ctx, accounts.set_billing_id(ctx, operator, "acme", billing_id))
+        push_all(ctx)
+        return clock.time.isoformat()
+
+    told = []
+    monkeypatch.setattr(export.outbox, "enqueue", lambda *_, title, **__: told.append(title))
+    stripe.lookup_fault = 403  # The key may only write meter events.
+    one_run_for("cus_acme")
+    mistyped = one_run_for("cus_amce")
+    assert set(told) == {"Stripe's customer ids cannot be checked"}
+    stripe.lookup_fault = None
+    one_run_for("cus_acne")  # This one is set aside, so it is for `retry` to send.
+    corrected = one_run_for("cus_acme")
+    assert (stripe.totals, len(stripe.rejected)) == ({RUNS: 2}, 1)
+
+    words = f"billing resend --tenant acme --since {mistyped} --until {corrected}"
+    for _ in range(2):
+        done = CliRunner().invoke(
+            app, words, env={"MIDWATCH_URL": url, "MIDWATCH_API_KEY": operator_key}
+        )
+        assert "1 waiting, 1 set aside" in done.output
+        push_all(ctx)
+        assert stripe.totals == {RUNS: 3}
 
 
 @pytest.mark.parametrize(("hours", "set_aside"), [(22, 0), (25, 1)])

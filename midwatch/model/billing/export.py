@@ -1,13 +1,14 @@
 """What is sent to a billing system, and what its answers mean."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from typing import Literal
-from urllib.parse import urlencode
+from typing import Any, Literal
+from urllib.parse import quote, urlencode, urljoin
 
 from midwatch.model.billing.ledger import Amounts, Event
 from midwatch.model.errors import Invalid
@@ -43,6 +44,13 @@ class ExportResult(Enum):
     UNKNOWN = auto()  # It may have been accepted.
 
 
+class CustomerCheck(Enum):
+    FOUND = auto()
+    MISSING = auto()
+    RETRY = auto()
+    NOT_ALLOWED = auto()  # The key, or a proxy in front of Stripe, only lets events be sent.
+
+
 @dataclass(frozen=True)
 class ExportRequest:
     """One request that is still to be made."""
@@ -53,10 +61,11 @@ class ExportRequest:
     tries: int = 0
     in_doubt_since: datetime | None = None  # When it was first sent without a clear answer.
     refusal: str | None = None  # Why it is set aside until the operator says to send it again.
+    suffix: str = ""  # Of its id, if the event is being sent for a second time.
 
     @property
     def id(self) -> str:
-        return f"{self.event.id}-{self.meter}" if self.meter else self.event.id
+        return f"{self.event.id}-{self.meter}{self.suffix}" if self.meter else self.event.id
 
 
 def check_meters(names: Iterable[str]) -> None:
@@ -72,6 +81,32 @@ def requests_for(event: Event, form: Format, meters: Iterable[str]) -> list[Expo
         return []
     counted = [meter for meter in dict.fromkeys(meters) if METERS[meter](event.amounts)]
     return [ExportRequest(event, meter, event.billing_id) for meter in counted]
+
+
+def requests_to_resend(event: Event, customer: str, meters: Iterable[str]) -> list[ExportRequest]:
+    """These get new ids, since Stripe may remember the id of an event that it did not count.
+
+    The id depends only on the customer, so Stripe drops a repeat of the same resend.
+    """
+    suffix = f"-{hashlib.sha256(customer.encode()).hexdigest()[:8]}"
+    requests = requests_for(replace(event, billing_id=customer), "stripe", meters)
+    return [replace(request, suffix=suffix) for request in requests]
+
+
+def customer_url(events_url: str, customer: str) -> str:
+    """From .../v1/billing/meter_events to .../v1/customers/ID."""
+    return urljoin(events_url.rstrip("/"), f"../customers/{quote(customer, safe='')}")
+
+
+def classify_customer(customer: str, status: int, body: str) -> CustomerCheck:
+    if status in (401, 429, 500, 502, 503, 504):
+        return CustomerCheck.RETRY
+    match _json_or_none(body):
+        case {"deleted": True} | {"error": {"code": "resource_missing"}}:
+            return CustomerCheck.MISSING
+        case {"id": found} if found == customer:
+            return CustomerCheck.FOUND
+    return CustomerCheck.NOT_ALLOWED
 
 
 def encode(request: ExportRequest) -> tuple[str, str]:
@@ -116,3 +151,10 @@ def parse_retry_after(retry_after: str, now: datetime) -> timedelta | None:
     except (ValueError, TypeError, OverflowError):
         return None
     return min(max(wait, timedelta(seconds=1)), _MAX_RETRY_AFTER)
+
+
+def _json_or_none(body: str) -> Any:
+    try:
+        return json.loads(body)
+    except ValueError:
+        return None

@@ -10,11 +10,13 @@ from midwatch.model.access import Caller, Right
 from midwatch.model.billing import export
 from midwatch.model.billing.export import ExportRequest, ExportResult
 from midwatch.model.billing.usage import PushStatus, SetAside
+from midwatch.model.errors import Conflict, Invalid
 from midwatch.model.names import DEFAULT_TENANT
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.runs.temporal_names import TASK_QUEUE
 from midwatch.model.units import format_time
 from midwatch.records import exports, ledger, tenants
+from midwatch.service import access
 from midwatch.service.billing import export_http, feed
 from midwatch.service.billing.export_http import ExportReply
 from midwatch.service.context import Context
@@ -25,6 +27,10 @@ WORKFLOW_ID = "midwatch-push-ledger"
 _SCOPE = "billing"
 _BATCH = 200
 _TOO_OLD = "it may have arrived, too long ago for Stripe to drop a repeat; look for its id there"
+_UNCHECKED = (
+    "Usage was sent all the same, but a wrong billing id would go unnoticed and uninvoiced. "
+    "Let the key in MIDWATCH_BILLING_KEY read customers."
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,10 @@ def push_batch(ctx: Context) -> BatchResult:
         progress, sent = exports.progress(tx, form), exports.remove(tx, accepted)
         exports.put_progress(tx, replace(progress, sent=progress.sent + sent, error=error))
     if refusals := [request.refusal for request in kept if request.refusal]:
-        _notify_operator(ctx, refusals[0])
+        body = f"It was set aside: {refusals[0]}. `midwatch billing status` lists it."
+        _notify_operator(ctx, "billing", "Some usage has not reached the billing system", body)
+    if any(reply.unchecked for reply in replies.values()):
+        _notify_operator(ctx, "billing:ids", "Stripe's customer ids cannot be checked", _UNCHECKED)
     retry_after = max((reply.retry_after for reply in failed if reply.retry_after), default=None)
     return BatchResult(sent, _status(ctx)["waiting"] > 0, error, retry_after)
 
@@ -102,6 +111,35 @@ def retry(ctx: Context, caller: Caller) -> PushStatus:
     caller.require(Right.OPERATE)
     with ctx.db.write(_SCOPE) as tx:
         exports.requeue(tx, ctx.settings.billing_format)
+    return _status(ctx)
+
+
+def resend(
+    ctx: Context,
+    caller: Caller,
+    tenant_name: str,
+    since: datetime,
+    until: datetime,
+    meter: str | None = None,
+) -> PushStatus:
+    """Queue a tenant's usage of a period again, for when Stripe took it and then rejected it."""
+    tenant, settings = access.tenant(ctx, caller, tenant_name, Right.OPERATE), ctx.settings
+    if not settings.billing_url or settings.billing_format != "stripe":
+        raise Conflict("Nothing is pushed to Stripe; read past events from `/v1/usage/events`.")
+    if tenant.billing_id is None:
+        raise Conflict(f"Run `midwatch tenant set-billing-id {tenant.name} ID` first.")
+    if meter is not None and meter not in settings.billing_meters:
+        raise Invalid(f"That meter is not pushed; use one of {', '.join(settings.billing_meters)}.")
+    meters = [meter] if meter else settings.billing_meters
+    export.check_meters(meters)
+    with ctx.db.read() as tx:
+        events = exports.pushed_events(tx, "stripe", tenant.id, since, until)
+    for start in range(0, len(events), _BATCH):
+        batch = events[start : start + _BATCH]
+        again = [r for e in batch for r in export.requests_to_resend(e, tenant.billing_id, meters)]
+        with ctx.db.write(_SCOPE) as tx:
+            unsent = exports.unsent_meters(tx, "stripe", [event.id for event in batch])
+            exports.add(tx, "stripe", (r for r in again if (r.event.id, r.meter) not in unsent))
     return _status(ctx)
 
 
@@ -152,13 +190,11 @@ def _status(ctx: Context) -> PushStatus:
         }
 
 
-def _notify_operator(ctx: Context, why: str) -> None:
+def _notify_operator(ctx: Context, topic: str, title: str, body: str) -> None:
     with ctx.db.read() as tx:
         default = tenants.find(tx, DEFAULT_TENANT)
     if default:
-        title = "Some usage has not reached the billing system"
-        body = f"It was set aside: {why}. `midwatch billing status` lists it."
         with ctx.db.write(default.id) as tx:
             outbox.enqueue(
-                ctx, tx, default.id, kind="billing", title=title, body=body, coalesce_key="billing"
+                ctx, tx, default.id, kind="billing", title=title, body=body, coalesce_key=topic
             )
