@@ -1,6 +1,7 @@
 """`schedule import`: each command does what it did under cron."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -113,3 +114,32 @@ def test_jobs_under_an_unknown_zone_are_left_out_and_not_moved(run):
 def test_a_crontab_saved_on_windows_reads_like_a_clean_one(run, encoding):
     saved = CRONTAB.replace("\n", " \r\n").rstrip().encode(encoding)
     assert run(saved).stdout == run(CRONTAB).stdout
+
+
+@pytest.mark.parametrize(
+    "fields", ["0 0 3 * * *", "*/10 * * * * *", "0 0 3 ? * MON-FRI", "0 3 * * * 2027", "0 0 3 * * 5L"]
+)
+def test_a_line_with_a_sixth_time_field_is_left_out(run, fields):
+    result = run(f"{fields} root echo nightly\n0 3 * * * root 7z a x\n0 4 * * * root monit\n")
+    assert "line 1, LEFT OUT" in result.stderr
+    assert "seconds field" in result.stderr
+    assert [task.argv[-1] for task in specs(result).values()] == ["7z a x", "monit"]
+
+
+@pytest.mark.parametrize(
+    ("crontab", "stdout", "stderr"),
+    [
+        ("@daily echo a >> /proc/1/fd/1 2>&1", "a\n", ""),
+        ("@daily (echo a; echo b >&2) >/proc/1/fd/1 2>/proc/1/fd/2", "a\n", "b\n"),
+        ("@daily (echo a; echo b >&2) >/dev/null 2>/proc/1/fd/1", "b\n", ""),
+        ("@daily echo a | tee /proc/$(cat /run/crond.pid)/fd/1 | wc -l", "a\n1\n", ""),
+        ("LOG=/dev/console\n@daily echo a >$LOG", "a\n", ""),
+    ],
+)
+def test_output_for_a_containers_log_goes_to_the_runs_log(run, crontab, stdout, stderr):
+    result = run(crontab)
+    [task] = specs(result).values()
+    assert "now goes to the run's log" in result.stderr
+    assert not re.search("/proc|console", repr((task.argv, task.env)))
+    done = subprocess.run(task.argv, env=task.env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (stdout, stderr)

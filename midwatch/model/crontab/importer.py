@@ -25,6 +25,10 @@ _HOME = re.compile(r"(?<![\w/~=])~(?![\w~])|=~/|\$\{?HOME\b")
 _URL = re.compile(r"\b(https?)://(?:[^\s/@'\"]*@)?([\w.-]+)(?::([0-9]{1,5}))?(?![\w.$:{-])")
 _PATH = re.compile(r"(?<![^\s=<>'\"(;|&`])(?:~|\$HOME|\.)?/[\w.+-][\w./+-]*")
 _IN_ANY_SANDBOX = re.compile(r"/(bin|usr/bin|dev|proc|tmp|workspace)(/.*)?")
+# Where cron jobs in a container write to reach its log. A sandboxed job may not open these.
+_CONTAINER_LOG = re.compile(
+    r"(?<![\w./-])(?:/proc/(?:1|\$\([^()]*\)|`[^`]*`)/fd/([12])|/dev/console)(?![\w./-])"
+)
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
 _SHELLS = frozenset({"sh", "bash", "dash"})
 # Setup commands and launchers, which make poor task names.
@@ -86,7 +90,7 @@ def import_crontab(text: str, *, user_field: bool, timezone: str, user: str) -> 
 
 def _task(job: Job, timezone: str, user: str) -> dict[str, Any]:
     # A list, since a string would run under `bash -eo pipefail` and stop where cron's goes on.
-    command = [job.env.get("SHELL") or "/bin/sh", "-c", job.command]
+    command = [job.env.get("SHELL") or "/bin/sh", "-c", _script(job)]
     if job.stdin:
         command = ["/bin/sh", "-c", 'printf %s "$0" | "$@"', job.stdin, *command]
     if "HOME" in job.env:
@@ -102,10 +106,24 @@ def _task(job: Job, timezone: str, user: str) -> dict[str, Any]:
         "schedule": job.schedule,
         "timezone": job.timezone or timezone,
         "command": command,
-        "env": env | job.env,
+        "env": env | {name: _to_run_log(value) for name, value in job.env.items()},
         "allow": [rule for rule, public in _hosts(job).items() if public],
     }
     return {key: value for key, value in task.items() if value}
+
+
+def _script(job: Job) -> str:
+    """Descriptors 8 and 9 stay the run's log in a pipeline or after a `>`; /dev/stdout does not."""
+    return f"exec 8>&1 9>&2; {_to_run_log(job.command)}" if _container_logs(job) else job.command
+
+
+def _to_run_log(text: str) -> str:
+    return _CONTAINER_LOG.sub(lambda path: "/dev/fd/9" if path[1] == "2" else "/dev/fd/8", text)
+
+
+def _container_logs(job: Job) -> list[str]:
+    found = _CONTAINER_LOG.finditer("\n".join([job.command, *job.env.values()]))
+    return list(dict.fromkeys(path[0] for path in found))
 
 
 def _hosts(job: Job) -> dict[str, bool]:
@@ -134,7 +152,9 @@ def _setting_note(name: str, line: str) -> str | None:
 
 
 def _job_notes(job: Job) -> Iterator[str]:
-    found = dict.fromkeys(_PATH.findall(job.command))
+    if logs := _container_logs(job):
+        yield f"A job cannot write to {' or '.join(logs)}; that output now goes to the run's log."
+    found = dict.fromkeys(_PATH.findall(_to_run_log(job.command)))
     if paths := [path for path in found if not _IN_ANY_SANDBOX.fullmatch(path)]:
         yield (
             f"The sandbox does not see this machine's {', '.join(paths)}; put code in a `skill` "

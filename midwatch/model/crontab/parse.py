@@ -11,6 +11,11 @@ from midwatch.model.schedules.cron import read_expression, read_timezone
 _SETTING = re.compile(r"""(["']?)([^\s="'*@]+)\1\s*=\s*(.*)""")
 # cronie takes a leading dash to mean that the job is not to be logged.
 _JOB = re.compile(r"-?(@\S*|[0-9*]\S*(?:\s+\S+){4})(?:\s+(.*))?")
+# What a day-of-week or year field can hold. No command starts like this.
+_EXTRA_FIELD = re.compile(
+    r"(?:[0-9*?,/#-]|(?<=[0-9])L|(?:sun|mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?)(?:day)?)+",
+    re.IGNORECASE,
+)
 _USER = re.compile(r"([A-Za-z_][\w.-]*\$?)\s+(.+)")
 _SYSTEM_HEADER = re.compile(r"#.*(\bdow\s+user|\*\s+user-name)\s+command")
 _SYSTEM_USERS = frozenset({"root", "www-data", "nobody", "daemon"})
@@ -49,7 +54,7 @@ def has_user_field(text: str, path: str) -> bool:
     if PurePath(path).parts[-2:] == ("etc", "crontab") or PurePath(path).parent.name == "cron.d":
         return True
     jobs = [_JOB.fullmatch(line.strip()) for line in text.split("\n")]
-    users = [_USER.fullmatch(job[2]) for job in jobs if job and job[2]]
+    users = [_USER.fullmatch(job[2]) for job in jobs if job and job[2] and not _extra_field(job)]
     named = any(user and user[1] in _SYSTEM_USERS for user in users)
     return all(users) and (named or bool(_SYSTEM_HEADER.search(text)))
 
@@ -102,6 +107,11 @@ def _job(
         raise Invalid(
             "@reboot is not a time; have systemd call `midwatch run` at boot, or give a schedule."
         )
+    if _extra_field(match):
+        raise Invalid(
+            "It has more than five time fields, so it starts with a seconds field or ends with a "
+            "year, and cron has neither; remove that field."
+        )
     read_expression(schedule)
     if user_field:
         user, rest = named.groups() if (named := _USER.fullmatch(rest)) else (None, "")
@@ -114,6 +124,12 @@ def _job(
     zone = variables.pop("CRON_TZ", None)
     timezone = read_timezone(zone) if zone else None
     return Job(number, line.rstrip(), comments, schedule, timezone, user, command, stdin, variables)
+
+
+def _extra_field(job: re.Match[str]) -> bool:
+    """Whether the schedule goes on where the command should start, as in Quartz or Spring."""
+    words = (job[2] or "").split(maxsplit=1)
+    return not job[1].startswith("@") and any(map(_EXTRA_FIELD.fullmatch, words[:1]))
 
 
 def _variable(name: str) -> str:
