@@ -3,6 +3,7 @@ import pytest
 from midwatch.model.errors import Invalid
 from midwatch.model.secrets.envfile import read_env, secret_part, secret_values
 from midwatch.model.secrets.key_patterns import find_keys
+from midwatch.model.secrets.parse import select_secrets
 
 HEX = "9f86d081884c7d659a2feaa0c55ad015"
 RANDOM = "Zq3vT8mKd2Lx9RbW7nYc4HsJ6pFg1AeU5oDi0Nt"
@@ -74,6 +75,45 @@ def test_a_broken_line_is_named_but_not_shown(line):
 )
 def test_secrets_are_told_from_settings(name, value, part):
     assert secret_part(name, value) == part
+
+
+NO_SECRETS = """
+DEFAULT_LANGUAGE=en_US
+LC_ALL=de_DE.UTF-8
+CACHE_PASSWORD=null
+MAIL_PASSWORD=None
+USE_TOKEN=false
+CHANNEL_IDS=[]
+ADMIN_IDS=[123456789012345678, 42]
+ZONE=America/New_York
+TIMEOUT=30s
+OFFSET=-5
+CRON="*/5 * * * *"
+BROKERS=kafka1:9092,kafka2:9092
+ORIGINS=https://a.example,https://b.example
+MAIL_FROM="${APP_NAME}"
+BRAND_COLOR="#1a2b3c"
+CHARSET=UTF-8
+SORT_KEY=created_at
+SSH_KEY=~/.ssh/id_ed25519
+API_KEY=your-key-here
+"""
+SECRETS = f"""
+DB_PASSWORD=postgres
+DB_PASSWORD_RO=Summer-Rain-24
+ADMIN_PASS=nullable
+WIFI_KEY=tulip
+PIN=1234
+WEATHER={HEX}
+CRM={RANDOM[:16]}
+PROXY=bob:tulip
+CACHE=redis://tulip@cache.example
+"""
+
+
+def test_an_import_leaves_out_what_is_no_secret():
+    chosen, _ = select_secrets(read_env(NO_SECRETS + SECRETS, ".env"), only=[])
+    assert list(chosen) == list(read_env(SECRETS, ".env"))
 
 
 def test_each_kind_of_protected_file_gives_its_secrets():

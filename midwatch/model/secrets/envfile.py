@@ -28,7 +28,6 @@ _ABOUT_A_SECRET = re.compile(
     r"_(?:ID|ARN|NAME|FILE|PATH|DIR|HOST|PREFIX|HEADER|VERSION|ALG|ALGORITHM|FINGERPRINT|ADDRESS)$",
     re.IGNORECASE,
 )
-# Not every key is a credential, as in SORT_KEY=created_at.
 _ANY_KEY = re.compile(r"KEY(?:_[A-Z0-9]+)?$", re.IGNORECASE)
 _CREDENTIAL_KEY = re.compile(r"API|SECRET|ACCESS|PRIVATE|SIGN|CRYPT|MASTER|AUTH", re.IGNORECASE)
 _WORD = r"(?:[A-Za-z][a-z]{0,14}(?:[A-Z][a-z]{1,14}){0,4}|[A-Z]{1,15}|v?[0-9]{1,4})"
@@ -90,7 +89,7 @@ def secret_part(name: str, value: str) -> str | None:
         if not (part or _PUBLIC_NAME.search(name)):
             part = next(filter(_RANDOM.search, _SECRET_PARAMETER.findall(value)), "")
     else:
-        part = value if _named_as_secret(name, value) and not _is_path(value) else ""
+        part = value if _named_as_secret(name, value) and not is_path(value) else ""
     return part if len(part) >= _MIN_LENGTH and not _FILLER.fullmatch(part) else None
 
 
@@ -120,13 +119,18 @@ def _named_as_secret(name: str, value: str) -> bool:
     if _PUBLIC_NAME.search(name):
         return False
     if _SECRET_NAME.search(name):
-        any_key = _ANY_KEY.search(name) and not _CREDENTIAL_KEY.search(name)
-        return not (any_key and _WORDS.fullmatch(value))
+        return not is_lookup_key(name, value)
     named = _SECRET_WORD.search(name) and not _ABOUT_A_SECRET.search(name)
     return bool(named and _RANDOM.search(value))
 
 
-def _is_path(value: str) -> bool:
+def is_lookup_key(name: str, value: str) -> bool:
+    """Not every key is a credential, as in SORT_KEY=created_at."""
+    any_key = _ANY_KEY.search(name) and not _CREDENTIAL_KEY.search(name)
+    return bool(any_key and _WORDS.fullmatch(value))
+
+
+def is_path(value: str) -> bool:
     """A password may start with a slash too."""
     return bool(
         _PATH.fullmatch(value) and (_SURELY_A_PATH.search(value) or not _RANDOM.search(value))

@@ -8,7 +8,8 @@ from midwatch.model.llm.providers import PROVIDERS
 from midwatch.model.names import check_variable
 from midwatch.model.network.hostnames import host_pattern, split_port
 from midwatch.model.secrets import values
-from midwatch.model.secrets.envfile import is_webhook, secret_part
+from midwatch.model.secrets.envfile import is_webhook
+from midwatch.model.secrets.ordinary import why_not_secret
 from midwatch.model.secrets.key_patterns import is_placeholder, known_prefix
 from midwatch.model.secrets.types import Kind, NewSecret, Place, Skipped
 from midwatch.model.secrets.values import Secret, Signature
@@ -42,13 +43,6 @@ _AWS_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOK
 # The job's own environment would break, or be fooled, if a placeholder stood in one of these.
 _RESERVED = re.compile(r"PATH|HOME|TZ|MIDWATCH_.*")
 _HEADER = re.compile(r"(?!(?:host|content-length|transfer-encoding)$)[\w-]{1,64}", re.I | re.A)
-# A number, a word or two, a path, a mail address, or a URL with no login and no query.
-_SETTING = re.compile(
-    r"[0-9.:]{1,15}|[A-Za-z][a-z ._-]{0,40}[0-9.]{0,4}|[A-Z]{1,8}|[~.]{0,2}/[\w./-]*"
-    r"|[\w.+-]+@[\w-]+\.[a-z.]+|[a-z+]+://[^@?\s]*"
-)
-_SETTING_NAME = re.compile(r"(?:^|_)(?:NAME|TITLE|HOST|REGION|MODEL|VERSION|TZ|LANG)$", re.I)
-_MAYBE_SECRET = re.compile(r"(?:SECRET|PASS(?:WORD|WD)?|PWD|PIN|KEY|TOKEN)$", re.IGNORECASE)
 
 
 def define(name: str, given: NewSecret, before: Secret | None = None) -> Secret:
@@ -97,9 +91,7 @@ def select_secrets(
     for name, value in wanted.items():
         if not value.strip():
             skipped.append({"name": name, "reason": "it is empty"})
-        elif not (only or _may_be_secret(name, value)):
-            skipped.append({"name": name, "reason": "it looks like an ordinary setting"})
-        elif not only and (reason := _error(name, value)):
+        elif not only and (reason := why_not_secret(name, value) or _error(name, value)):
             skipped.append({"name": name[:128], "reason": reason})
         else:
             chosen[name] = {"value": value}
@@ -113,13 +105,6 @@ def _error(name: str, value: str) -> str | None:
     except Invalid as error:
         return str(error).removesuffix(".")
     return None
-
-
-def _may_be_secret(name: str, value: str) -> bool:
-    """When in doubt, say yes: storing an ordinary setting as a secret does no harm."""
-    if _MAYBE_SECRET.search(name) or is_webhook(name, value) or secret_part(name, value):
-        return True
-    return not (_SETTING_NAME.search(name) or _SETTING.fullmatch(value))
 
 
 def _checked(value: str) -> str:
