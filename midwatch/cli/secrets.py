@@ -54,6 +54,12 @@ def set_secret(
     prefix: Annotated[
         str | None, typer.Option(metavar="TEXT", help="For hmac: what precedes the signature.")
     ] = None,
+    issuer: Annotated[
+        str | None, typer.Option(metavar="ID", help="For jwt: the only issuer, such as an app id.")
+    ] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="USER", help="For jwt: a user whom jobs may act for.")
+    ] = None,
     shared: _Shared = False,
     any_route: Annotated[
         bool, typer.Option("--any-route", help="Do not limit a shared key to inference routes.")
@@ -74,6 +80,8 @@ def set_secret(
         header=header,
         hash=hash_,
         prefix=prefix,
+        issuer=issuer,
+        subject=subject,
         shared=shared,
         any_route=any_route,
     )

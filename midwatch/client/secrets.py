@@ -23,6 +23,8 @@ class Secrets(Namespace):
         header: str | None = None,
         hash: str | None = None,
         prefix: str | None = None,
+        issuer: str | None = None,
+        subject: str | None = None,
         shared: bool = False,
         any_route: bool = False,
     ) -> SecretInfo:
@@ -35,6 +37,8 @@ class Secrets(Namespace):
             "header": header,
             "hash": hash,
             "prefix": prefix,
+            "issuer": issuer,
+            "subject": subject,
             "shared": shared,
             "any_route": any_route,
         }

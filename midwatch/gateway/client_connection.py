@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialer import Streams
@@ -37,8 +37,9 @@ async def splice(
     job: Streams,
     server: Streams,
     scrub: Callable[[bytes], bytes] | None = None,
+    watch: Callable[[bytes], Awaitable[None]] | None = None,
 ) -> None:
-    """Copy both ways until both have ended, or either fails."""
+    """Copy both ways until both have ended, or either fails. `watch` sees what the job sends."""
     flow = client.flow
     assert flow is not None
 
@@ -47,6 +48,8 @@ async def splice(
         while data := await reader.read(PIECE_SIZE):
             client.set_timeout(session.limits.idle_seconds)
             if outward:
+                if watch:
+                    await watch(data)
                 await session.live_policy.confirm(flow)
             session.decisions.count(*((len(data), 0) if outward else (0, len(data))))
             write(writer, scrub(data) if scrub and not outward else data)

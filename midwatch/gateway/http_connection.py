@@ -184,4 +184,5 @@ class HttpConnection:
         write(self._writer, scrub(early) if scrub else early)
         write(upstream.writer, self._incoming.leftover)
         job, server = (self._reader, self._writer), (upstream.reader, upstream.writer)
-        await splice(self._session, self._client, job, server, scrub)
+        watch = self._session.credentials.watch_frames()
+        await splice(self._session, self._client, job, server, scrub, watch)

@@ -116,16 +116,16 @@ class Listener:
             session.live_policy.lease.present(token)
         except Refusal as error:
             refusal = error
-        if not session.live_policy.policy.carries_http(host, port):
-            flow = Flow(Call(Destination("tcp", host, port)))
+        if session.live_policy.policy.carries_http(host, port):
+            await _readable(sock)
+            secure = sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
+            destination = Destination("https" if secure else "http", host, port)
+        else:
+            destination = Destination("tcp", host, port)
             if refusal:
-                await session.refuse(flow, refusal)
-            else:
-                await tunnel(session, client, await _streams(client, sock, None), flow)
-            return
-        await _readable(sock)
-        secure = sock.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE
-        destination = Destination("https" if secure else "http", host, port)
+                await session.refuse(Flow(Call(destination)), refusal)
+                return
+            secure = session.credentials.starts_with_tls(destination)
         try:
             job = await _streams(client, sock, session.authority.context(host) if secure else None)
         except ssl.SSLError:
@@ -133,7 +133,10 @@ class Listener:
             distrust = Refusal(400, "client_tls", "The client did not trust the gateway.")
             await session.refuse(Flow(Call(destination)), distrust)
             return
-        await HttpConnection(session, client, job, destination).run(refusal)
+        if destination.scheme == "tcp":
+            await tunnel(session, client, job, Flow(Call(destination)))
+        else:
+            await HttpConnection(session, client, job, destination).run(refusal)
 
     async def _monitor(self) -> None:
         last = time.monotonic()

@@ -24,24 +24,44 @@ async def tunnel(
         opened.append(writer)
         return reader, writer
 
+    async def authorize() -> None:
+        await session.live_policy.until_resumed()
+        await session.live_policy.authorize(flow)
+
     try:
         await _check_policy(session, client, flow)
         client.flow = flow
         client.set_timeout(session.limits.idle_seconds)
         await session.live_policy.until_resumed()
-        logged_in = await session.credentials.relay_tcp(
+        credentials, scrub = session.credentials, None
+        job_tls = partial(session.authority.context, destination.host)
+        if database := await credentials.relay_tcp(
             destination,
             job,
             connect,
             revoked=session.live_policy.state.revoked,
             used=flow.secrets,
-            job_tls=partial(session.authority.context, destination.host),
+            job_tls=job_tls,
             upstream_tls=session.dialer.tls,
-        )
-        job, server = logged_in or (job, await connect())
+        ):
+            job, server = database
+        elif mail := await credentials.relay_mail(
+            destination,
+            job,
+            connect,
+            authorize=authorize,
+            used=flow.secrets,
+            job_tls=job_tls,
+            upstream_tls=session.dialer.tls,
+        ):
+            server, scrub = mail
+        else:
+            server = await connect()
         await session.live_policy.authorize(flow)  # Again, with the secrets that the login used.
         session.decisions.record(flow, None)
-        await splice(session, client, job, server)
+        policy = session.live_policy.policy
+        watch = None if flow.secrets else await credentials.watch_tcp(destination, policy)
+        await splice(session, client, job, server, scrub, watch)
     except Refusal as refusal:
         await session.refuse(flow, refusal)
     finally:

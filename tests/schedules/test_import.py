@@ -117,7 +117,8 @@ def test_a_crontab_saved_on_windows_reads_like_a_clean_one(run, encoding):
 
 
 @pytest.mark.parametrize(
-    "fields", ["0 0 3 * * *", "*/10 * * * * *", "0 0 3 ? * MON-FRI", "0 3 * * * 2027", "0 0 3 * * 5L"]
+    "fields",
+    ["0 0 3 * * *", "*/10 * * * * *", "0 0 3 ? * MON-FRI", "0 3 * * * 2027", "0 0 3 * * 5L"],
 )
 def test_a_line_with_a_sixth_time_field_is_left_out(run, fields):
     result = run(f"{fields} root echo nightly\n0 3 * * * root 7z a x\n0 4 * * * root monit\n")

@@ -12,8 +12,9 @@ from decimal import Decimal
 
 import pytest
 
-from tests.secrets import providers
+from tests.secrets import jwt_servers, providers
 from tests.secrets.authorizer import Authorizer
+from tests.secrets.mail_servers import PASSWORD, USER, mail_servers
 from tests.secrets.real import UNPACK, as_http, new_bucket, packed, stored
 from tests.support import eventually
 
@@ -242,3 +243,106 @@ def test_google_auth_refreshes_and_slacks_sdk_posts(midwatch, upstreams, run_wit
     assert ([inbox["mail"] for inbox in seen["mail"]], seen["posted"]) == ([3, 3], "ok")
     assert server.round == 2
     assert "real-" not in json.dumps(seen)
+
+
+SIGNERS = """
+import json, os
+from github import Auth, GithubIntegration
+from google.auth.transport.requests import AuthorizedSession
+from google.oauth2.service_account import Credentials
+account, seen = json.loads(os.environ["ACCOUNT"]), []
+scoped = Credentials.from_service_account_info(account, scopes=["https://scopes.test/read"])
+unscoped = Credentials.from_service_account_info(account).with_always_use_jwt_access(True)
+for credentials in (scoped, scoped.with_always_use_jwt_access(True), unscoped):
+    seen.append(AuthorizedSession(credentials).get(os.environ["SHEETS"]).json())
+app = GithubIntegration(
+    auth=Auth.AppAuth(os.environ["APP_ID"], os.environ["APP_KEY"]), base_url=os.environ["GITHUB"]
+)
+installation = app.get_repo_installation("acme", "app")
+repo = app.get_github_for_installation(installation.id).get_repo("acme/app")
+held = [scoped.token, installation.app_slug, repo.description, dict(os.environ)]
+print(json.dumps({"google": seen, "repo": repo.full_name, "held": held}))
+"""
+
+
+def test_google_auth_and_pygithub_sign_with_a_dummy_key(midwatch, upstreams, run_with):
+    def serving(server):
+        def answer(request):
+            status, document = server(
+                request.target, request.headers["Authorization"], request.body
+            )
+            return as_http(document, status)
+
+        return upstreams.host().serve(answer)
+
+    google, github = serving(jwt_servers.google), serving(jwt_servers.github)
+    midwatch("secret", "set", "ACCOUNT", input=jwt_servers.account_file(f"{google.url}/token"))
+    limits = ["--host", github.name, "--issuer", jwt_servers.APP_ID]
+    midwatch("secret", "set", "APP_KEY", *limits, input=jwt_servers.private_key())
+
+    record, seen = run_with(
+        ["google-auth==2.63.7", "requests==2.34.2", "pygithub==2.11.0"],
+        SIGNERS,
+        allow=[google.name, github.name],
+        secrets=["ACCOUNT", "APP_KEY"],
+        env={"SHEETS": f"{google.url}/sheet", "GITHUB": github.url, "APP_ID": jwt_servers.APP_ID},
+    )
+
+    assert [reply["by"] for reply in seen["google"]] == ["token", "jwt", "jwt"]
+    assert seen["repo"] == "acme/app"
+    visible = json.dumps([seen, record]) + midwatch("audit", "--json").stdout
+    bearers = [r.headers["Authorization"] for r in google.requests + github.requests]
+    for real in (*filter(None, bearers), jwt_servers.private_key().splitlines()[-3]):
+        assert real[-20:] not in visible
+
+
+MAIL = r"""
+import imaplib, json, os, smtplib, ssl, subprocess
+host, user, password = (os.environ[name] for name in ("HOST", "LOGIN", "SMTP_PASSWORD"))
+tls, text = ssl.create_default_context(), f"Subject: Digest\r\n\r\n{password}\r\n"
+plain = smtplib.SMTP(host, 587)
+plain.starttls(context=tls)
+for smtp in (plain, smtplib.SMTP_SSL(host, 465, context=tls)):
+    smtp.login(user, password)
+    smtp.sendmail(user, [user], text)
+    smtp.quit()
+plain = imaplib.IMAP4(host, 143)
+plain.starttls(tls)
+for imap in (plain, imaplib.IMAP4_SSL(host, 993, ssl_context=tls)):
+    imap.login(user, password)
+    imap.append("INBOX", None, None, text.encode())
+    imap.logout()
+def curl(url, *options):
+    command = ["curl", "-sS", "--ssl-reqd", "-u", f"{user}:{password}", url, *options]
+    return subprocess.run(command, input=text.encode(), stdout=subprocess.PIPE, check=True).stdout
+for url in (f"smtp://{host}:587", f"smtps://{host}"):
+    curl(url, "--mail-from", user, "--mail-rcpt", user, "-T", "-")
+read = [curl(f"imap://{host}/INBOX;MAILINDEX=1"), curl(f"imaps://{host}/INBOX;MAILINDEX=2")]
+try:
+    smtplib.SMTP_SSL(host, 465, context=tls).login("bob", password)
+except smtplib.SMTPAuthenticationError as error:
+    print(json.dumps({"sent": text, "read": [r.decode() for r in read], "refused": str(error)}))
+"""
+
+
+def test_smtplib_imaplib_and_curl_log_in_on_all_four_ports(midwatch, upstreams, tmp_path):
+    host = upstreams.mail
+    midwatch("secret", "set", "SMTP_PASSWORD", "--host", host.name, input=PASSWORD)
+    task = midwatch.task(
+        command=["python3", "-c", MAIL],
+        allow=[f"tcp://{host.name}:{port}" for port in host.sockets],
+        secrets=["SMTP_PASSWORD"],
+        env={"HOST": host.name, "LOGIN": USER},
+    )
+
+    with mail_servers(host, tmp_path) as delivered:
+        seen = json.loads(midwatch("run", task).stdout)
+
+    # The job put its placeholder into each message, and a placeholder it stayed.
+    assert "midwatch" in seen["sent"]
+    assert delivered + seen["read"] == [seen["sent"]] * 6
+    assert "refused the login (535)" in seen["refused"]
+    audit_log = midwatch("audit", "--json").stdout
+    assert "SMTP_PASSWORD" in audit_log
+    assert "real " not in audit_log
+    assert midwatch("runs", json=True)[0]["warnings"] == []

@@ -185,3 +185,10 @@ def test_only_an_operator_sets_a_shared_key(ctx, operator, owner):
     assert [(s["name"], s["shared"]) for s in owner("secret", "ls", json=True)] == [
         ("OPENAI_API_KEY", True)
     ]
+
+
+def test_apply_warns_of_a_secret_that_cannot_work(owner, tmp_path):
+    owner("secret", "set", "KEY", "--host", "a.test", input=VALUE)
+    task = "{command: 'true', secrets: [KEY], allow: ['tcp://a.test:587']}"
+    (tmp_path / "midwatch.yaml").write_text(f"tasks:\n  digest: {task}\n")
+    assert "set it again with --kind mail" in owner("apply").stderr

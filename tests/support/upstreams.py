@@ -18,6 +18,8 @@ from midwatch.stack.ports import LOOPBACK
 from tests.support.authority import Authority
 
 PORTS = (443, 80, 5432)
+MAIL_PORTS = (465, 587, 143, 993)
+_TLS_PORTS = (443, 465, 993)
 _HOSTS = 80
 
 
@@ -33,7 +35,9 @@ class Upstreams:
     def __init__(self, folder):
         self.authority = Authority(folder)
         self._hosts = [Host(f"host{n}.upstream.test", self.authority) for n in range(_HOSTS)]
-        self._unused = iter(self._hosts)
+        self._unused = iter([*self._hosts])
+        self.mail = Host("mail.upstream.test", self.authority, MAIL_PORTS)  # For one test.
+        self._hosts.append(self.mail)
 
     @cached_property
     def settings(self):
@@ -54,11 +58,11 @@ class Upstreams:
 
 
 class Host:
-    def __init__(self, name, authority):
+    def __init__(self, name, authority, ports=PORTS):
         self.name = name
         self.url = f"https://{name}"
         self.requests = []
-        self.sockets = {port: socket.socket() for port in PORTS}  # Bound, for any kind of server.
+        self.sockets = {port: socket.socket() for port in ports}  # Bound, for any kind of server.
         self._authority = authority
         for listener in self.sockets.values():
             listener.bind((LOOPBACK, 0))
@@ -66,6 +70,11 @@ class Host:
     @cached_property
     def tls(self):
         return self._authority.server_context(self.name)
+
+    @property
+    def certificate(self):
+        """A file with a certificate for this host, and its key."""
+        return self._authority.issue(self.name)
 
     def serve(self, answer=lambda request: "ok", port=443):
         """HTTPS on 443, HTTP elsewhere. Each request is added to `requests`.
@@ -76,7 +85,7 @@ class Host:
         return self.serve_tcp(lambda peer: _Http(peer, self.requests, answer), port)
 
     def forward(self, local_port, port=443, on_data=lambda data: None):
-        """Proxy to another server on loopback, terminating TLS on 443."""
+        """Proxy to another server on loopback, terminating TLS on 443, 465 and 993."""
 
         def relay(peer):
             with socket.create_connection((LOOPBACK, local_port)) as backend:
@@ -85,8 +94,8 @@ class Host:
         return self.serve_tcp(relay, port)
 
     def serve_tcp(self, handle, port=443):
-        """Call `handle(socket)` in a thread for each connection, inside TLS on 443."""
-        listener, tls = self.sockets[port], self.tls if port == 443 else None
+        """Call `handle(socket)` in a thread for each connection, inside TLS on 443, 465 and 993."""
+        listener, tls = self.sockets[port], self.tls if port in _TLS_PORTS else None
         listener.listen(256)
 
         def serve_connection(peer):

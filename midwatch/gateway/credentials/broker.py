@@ -7,7 +7,9 @@ from functools import partial
 
 from midwatch.gateway.credentials.background import Background
 from midwatch.gateway.credentials.database_login import DatabaseLogin, database_grants
+from midwatch.gateway.credentials.hints import PlaceholderWatch, in_websocket, unmasked
 from midwatch.gateway.credentials.injector import CredentialInjector, InjectorState
+from midwatch.gateway.credentials.mail.login import MailLogin, PasswordMask, mail_service
 from midwatch.gateway.credentials.meter import Meter, MeterConfig
 from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.replies import FrameScrubber
@@ -16,6 +18,8 @@ from midwatch.gateway.live_policy import refusal_for
 from midwatch.gateway.messages import Destination, Request, Response, Send
 from midwatch.model.errors import MidwatchError
 from midwatch.model.llm.providers import endpoint_of
+from midwatch.model.network.policy import Policy
+from midwatch.model.secrets.fit import misfit, on_raw_tcp
 
 _CLOSE_TIMEOUT = 20  # Seconds to finish reading replies that the job did not wait for.
 
@@ -80,6 +84,43 @@ class Credentials:
             return job, await login.run(job, connect)
         except MidwatchError as error:
             raise refusal_for(error) from None
+
+    def starts_with_tls(self, destination: Destination) -> bool:
+        """Whether the gateway must terminate TLS on this raw connection, to log in for the job."""
+        service = mail_service(self._cache, destination)
+        return service is not None and service.implicit_tls
+
+    async def relay_mail(
+        self,
+        destination: Destination,
+        job: Streams,
+        connect: Callable[[], Awaitable[Streams]],
+        *,
+        authorize: Callable[[], Awaitable[None]],
+        used: set[str],
+        job_tls: Callable[[], ssl.SSLContext],
+        upstream_tls: ssl.SSLContext,
+    ) -> tuple[Streams, PasswordMask] | None:
+        """Log in, and return the server's streams with their scrubber. None, as for `relay_tcp`."""
+        if not (service := mail_service(self._cache, destination)):
+            return None
+        login = MailLogin(self._cache, destination, used, authorize, job_tls, upstream_tls)
+        try:
+            return await login.run(service, job, connect), PasswordMask(self._cache, destination)
+        except MidwatchError as error:
+            raise refusal_for(error) from None
+
+    async def watch_tcp(self, destination: Destination, policy: Policy) -> PlaceholderWatch:
+        """Warn of secrets on a raw connection. TLS hides them, so the rules are checked too."""
+        bound = self._cache.bound_to(destination).grants.values()
+        await self._state.warnings.add(*filter(None, (misfit(g.secret, policy) for g in bound)))
+        describe = partial(on_raw_tcp, host=destination.host, port=destination.port)
+        return PlaceholderWatch(self._cache.grants.values(), self._state.warnings, describe)
+
+    def watch_frames(self) -> PlaceholderWatch:
+        """Warns of secrets in the job's WebSocket messages."""
+        grants = self._cache.grants.values()
+        return PlaceholderWatch(grants, self._state.warnings, in_websocket, unmasked)
 
     def frame_filter(self, destination: Destination) -> Callable[[bytes], bytes] | None:
         """The scrubber for the server's WebSocket frames, if needed. It may raise Refusal."""

@@ -12,7 +12,7 @@ from midwatch.gateway.credentials.vault import SecretCache
 from midwatch.gateway.messages import Destination, Refusal
 from midwatch.model.secrets.placeholders import Grant
 from midwatch.model.secrets.types import Kind
-from midwatch.model.secrets.values import POSTGRES_PORT, PostgresLogin, postgres_login
+from midwatch.model.secrets.values import PostgresLogin, postgres_login
 
 _LOGIN_TIMEOUT = 60  # Seconds for the whole login, the same as PostgreSQL's default.
 
@@ -22,11 +22,7 @@ def database_grants(cache: SecretCache, destination: Destination) -> list[Grant]
     return [
         grant
         for grant in cache.bound_to(destination).grants.values()
-        if grant.secret.kind == Kind.POSTGRES
-        and (
-            destination.port == POSTGRES_PORT
-            or any(host.endswith(f":{destination.port}") for host in grant.secret.hosts)
-        )
+        if grant.secret.kind == Kind.POSTGRES and grant.secret.logs_in_on(destination.port)
     ]
 
 

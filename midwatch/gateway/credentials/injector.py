@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from midwatch.gateway.credentials import oauth, signing
+from midwatch.gateway.credentials import hints, jwt_signing, oauth, signing
 from midwatch.gateway.credentials.background import Background
 from midwatch.gateway.credentials.refusals import (
     check_usable,
@@ -23,6 +23,7 @@ from midwatch.model.llm.providers import provider_at
 from midwatch.model.secrets.key_patterns import MARKER
 from midwatch.model.secrets.placeholders import Grant
 from midwatch.model.secrets.types import Kind, Place
+from midwatch.model.secrets.values import Secret
 from midwatch.model.units import MiB
 
 _MAX_SWAPPED_BODY = 8 * MiB
@@ -74,6 +75,8 @@ class CredentialInjector:
                 raise shared_key_misuse("is for another of the provider's routes")
         if bound.scrubber and sent.header(b"upgrade"):
             outgoing.drop_headers(b"sec-websocket-extensions")  # Compressed frames hide a value.
+        if bound.grants and not (wanted or to_model):
+            await self.state.warnings.add(*hints.unswapped(sent, bound.grants.values()))
         response = await self._send(outgoing, wanted, bound, body)
         # Look up the scrubber again: an OAuth refresh may just have added a token to it.
         scrubber = cache.bound_to(destination).scrubber
@@ -134,29 +137,27 @@ class CredentialInjector:
     async def _send(
         self, outgoing: OutgoingRequest, wanted: list[Grant], bound: BoundSecrets, body: bytes
     ) -> Response:
-        state, refreshing, began = self.state, None, time.monotonic()
-        signs = bool(bound.signers)
+        state, began = self.state, time.monotonic()
+        signed_jwt = state.cache.jwt_keys and jwt_signing.find(
+            outgoing.request, state.cache.jwt_keys
+        )
+        if signed_jwt:
+            self._check_grant(outgoing.request, signed_jwt.grant, bound)
+            await jwt_signing.sign(outgoing, signed_jwt, state.vault.now())
+        refreshing = None
         for grant in wanted:
-            secret = grant.secret
-            if secret.kind == Kind.PLAIN:
-                before, body = body, self._swap_body(outgoing, grant, body)
-                if not (self._swap_head(outgoing, grant) or body != before):
-                    await state.warnings.add(_misplaced(grant))
-            elif secret.kind == Kind.AWS:
-                signs = True
-            elif secret.kind == Kind.URL:
-                outgoing.swap_webhook(grant)
-            elif secret.kind == Kind.OAUTH:
-                if oauth.is_refresh(outgoing, body, grant):
-                    refreshing = secret.name
-                else:
-                    oauth.swap_access_token(outgoing, grant)
-        if signs:
+            if grant.secret.kind == Kind.OAUTH and oauth.is_refresh(outgoing, body, grant):
+                refreshing = grant.secret.name
+            else:
+                body = await self._swap(outgoing, grant, body)
+        if signed_jwt or bound.signers or any(grant.secret.kind == Kind.AWS for grant in wanted):
             await self._sign(outgoing, wanted, bound)
             # Signing waits for the body, which a job could delay until its secret is revoked.
             await state.cache.reload()
             if not state.cache.unchanged(outgoing.request.secrets_used, began):
                 raise secret_changed()
+        if signed_jwt:
+            return await jwt_signing.exchange(outgoing.request, signed_jwt, state.cache, self.send)
         if refreshing is None:
             return await self.send(outgoing.request)
         # A rotated token must be stored even if the job disconnects, as the old one is then
@@ -167,19 +168,26 @@ class CredentialInjector:
         task.add_done_callback(lambda _: state.refreshing.release())
         return await asyncio.shield(task)
 
-    def _swap_body(self, outgoing: OutgoingRequest, grant: Grant, body: bytes) -> bytes:
-        secret = grant.secret
-        if not (body and secret.in_bodies) or (secret.shared and not secret.any_route):
-            return body
-        return outgoing.swap_body(body, grant.placeholder, secret.value)
-
-    def _swap_head(self, outgoing: OutgoingRequest, grant: Grant) -> bool:
-        secret, fake = grant.secret, grant.placeholder
-        if secret.shared and not secret.any_route:
-            outgoing.drop_headers(*_ROUTING_HEADERS)
-            return outgoing.swap_headers(fake, secret.value, KEY_HEADERS)
-        in_header = Place.HEADER in secret.places and outgoing.swap_headers(fake, secret.value)
-        return outgoing.swap_target(fake, secret.value, secret.places) or in_header
+    async def _swap(self, outgoing: OutgoingRequest, grant: Grant, body: bytes) -> bytes:
+        """Put the secret where its kind belongs, and return the body."""
+        swapped = True
+        match grant.secret.kind:
+            case Kind.PLAIN:
+                before, swapped = body, False
+                for fake, real in grant.swaps.items():
+                    body = _swap_body(outgoing, grant.secret, fake, real, body)
+                    swapped |= _swap_head(outgoing, grant.secret, fake, real) or body != before
+            case Kind.URL:
+                outgoing.swap_webhook(grant)
+            case Kind.OAUTH:
+                oauth.swap_access_token(outgoing, grant)
+            case Kind.JWT:
+                swapped = jwt_signing.swap_token(outgoing, grant, self.state.cache)
+            case Kind.MAIL | Kind.POSTGRES:
+                swapped = False
+        if not swapped:
+            await self.state.warnings.add(hints.misplaced(grant.secret))
+        return body
 
     async def _sign(
         self, outgoing: OutgoingRequest, wanted: list[Grant], bound: BoundSecrets
@@ -228,9 +236,17 @@ async def _scrubbed(response: Response, scrubber: Scrubber, from_store: bool) ->
         raise
 
 
-def _misplaced(grant: Grant) -> str:
-    name = grant.secret.name
-    return (
-        f"The job sent {name} where it is not swapped (it is in: {', '.join(grant.secret.places)}, "
-        f"and never in a prompt); if it belongs there, set it again with --in."
-    )
+def _swap_body(
+    outgoing: OutgoingRequest, secret: Secret, fake: str, real: str, body: bytes
+) -> bytes:
+    if not (body and secret.in_bodies) or (secret.shared and not secret.any_route):
+        return body
+    return outgoing.swap_body(body, fake, real)
+
+
+def _swap_head(outgoing: OutgoingRequest, secret: Secret, fake: str, real: str) -> bool:
+    if secret.shared and not secret.any_route:
+        outgoing.drop_headers(*_ROUTING_HEADERS)
+        return outgoing.swap_headers(fake, real, KEY_HEADERS)
+    in_header = Place.HEADER in secret.places and outgoing.swap_headers(fake, real)
+    return outgoing.swap_target(fake, real, secret.places) or in_header

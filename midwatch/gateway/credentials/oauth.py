@@ -1,33 +1,28 @@
 """The OAuth refresh-token grant. The job's client sends it as usual and gets placeholders."""
 
 import asyncio
-import json
 from dataclasses import replace
-from urllib.parse import parse_qsl, urlencode
 
-from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.swap import KEY_HEADERS, OutgoingRequest
+from midwatch.gateway.credentials.token_documents import (
+    PUBLIC_FIELDS,
+    TIMEOUT,
+    as_token,
+    encode_like,
+    fetch,
+    fields_of,
+    unreadable,
+)
 from midwatch.gateway.credentials.vault import SecretCache, Vault
 from midwatch.gateway.messages import Body, Refusal, Response, Send
-from midwatch.model.llm.calls import Document, parse
+from midwatch.model.llm.calls import Document
 from midwatch.model.secrets.placeholders import Grant
 from midwatch.model.secrets.types import Place
 from midwatch.model.secrets.values import oauth_grant
 from midwatch.model.units import KiB
 
 _MAX_REPLY_SIZE = 64 * KiB
-_TOKEN_TIMEOUT = 30  # Seconds.
 _RETRY_PAUSE = 0.1
-# Only these fields reach the job. Any other, such as an ID token, may be a credential.
-_PUBLIC_FIELDS = {
-    "token_type",
-    "expires_in",
-    "expires_at",
-    "scope",
-    "instance_url",
-    "api_domain",
-    "ok",
-}
 
 
 def is_refresh(outgoing: OutgoingRequest, body: bytes, grant: Grant) -> bool:
@@ -35,7 +30,7 @@ def is_refresh(outgoing: OutgoingRequest, body: bytes, grant: Grant) -> bool:
     request, url = outgoing.request, oauth_grant(grant.secret.value).token_url
     if url and (request.destination.host, request.path) != (url.hostname, url.path or "/"):
         return False
-    fields = _fields(body)
+    fields = fields_of(body)
     asked = request.method, fields.get("grant_type"), fields.get("refresh_token")
     return asked == ("POST", "refresh_token", grant.placeholder)
 
@@ -50,7 +45,7 @@ async def refresh(
     outgoing: OutgoingRequest, body: bytes, name: str, cache: SecretCache, vault: Vault, send: Send
 ) -> Response:
     """Refresh under a database lock: a provider revokes the grant if a rotated token is reused."""
-    while not await asyncio.to_thread(vault.begin_refresh, name, 2 * _TOKEN_TIMEOUT):
+    while not await asyncio.to_thread(vault.begin_refresh, name, 2 * TIMEOUT):
         await asyncio.sleep(_RETRY_PAUSE)
     grant = cache.grants[name]
     tokens: Document = {}
@@ -62,67 +57,29 @@ async def refresh(
         response, tokens = await _request_tokens(outgoing, body, grant, send)
     finally:
         new = (tokens.get(field) for field in ("refresh_token", "access_token"))
-        await asyncio.to_thread(vault.end_refresh, grant, *(_token(value) for value in new))
+        await asyncio.to_thread(vault.end_refresh, grant, *(as_token(value) for value in new))
     await cache.reload(force=True)
     if not (tokens.keys() & {"access_token", "refresh_token"}):
         return response
-    shown = {key: value for key, value in tokens.items() if key in _PUBLIC_FIELDS}
+    shown = {key: value for key, value in tokens.items() if key in PUBLIC_FIELDS}
     shown["access_token"] = grant.access_token
     if "refresh_token" in tokens:
         shown["refresh_token"] = grant.placeholder
-    return replace(response, body=Body(_encode_like(response.body.whole or b"", shown)))
+    return replace(response, body=Body(encode_like(response.body.whole or b"", shown)))
 
 
 async def _request_tokens(
     outgoing: OutgoingRequest, body: bytes, grant: Grant, send: Send
 ) -> tuple[Response, Document]:
     real = oauth_grant(grant.secret.value)
-    fields = _fields(body) | {"refresh_token": real.refresh_token}
+    fields = fields_of(body) | {"refresh_token": real.refresh_token}
     if real.client_secret:
         outgoing.swap_headers(grant.client_secret, real.client_secret, KEY_HEADERS)
         if fields.get("client_secret") == grant.client_secret:
             fields["client_secret"] = real.client_secret
-    outgoing.request.body = Body(_encode_like(body, fields))
-    try:
-        async with asyncio.timeout(_TOKEN_TIMEOUT):
-            response = await send(outgoing.request)
-            try:
-                response = uncompressed(response)
-                content = await _read(response.body)
-            finally:
-                await response.aclose()
-    except TimeoutError:
-        raise Refusal(504, "upstream", "The token endpoint does not answer; try again.") from None
-    tokens = _fields(content)
-    if response.status < 400 and not (_token(tokens.get("access_token")) or "error" in tokens):
-        raise _unreadable()
-    return Response(response.status, response.headers, Body(content)), tokens
-
-
-async def _read(body: Body) -> bytes:
-    content = b""
-    async for piece in body:
-        if len(content := content + piece) > _MAX_REPLY_SIZE:
-            raise _unreadable()
-    return content
-
-
-def _fields(body: bytes) -> Document:
-    return parse(body) or dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-
-
-def _encode_like(original: bytes, fields: Document) -> bytes:
-    return (json.dumps(fields) if parse(original) else urlencode(fields)).encode()
-
-
-def _token(value: object) -> str | None:
-    return value if isinstance(value, str) and value and value.isprintable() else None
-
-
-def _unreadable() -> Refusal:
-    return Refusal(
-        502,
-        "reply_unreadable",
-        "The token endpoint's reply is not an OAuth token response, so it is withheld; "
-        "check the secret's token_uri.",
-    )
+    outgoing.request.body = Body(encode_like(body, fields))
+    response = await fetch(outgoing.request, send, _MAX_REPLY_SIZE)
+    tokens = fields_of(response.body.whole or b"")
+    if response.status < 400 and not (as_token(tokens.get("access_token")) or "error" in tokens):
+        raise unreadable()
+    return response, tokens

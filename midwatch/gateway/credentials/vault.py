@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple, Protocol
@@ -17,6 +17,7 @@ from midwatch.model.secrets.types import Kind
 
 _MAX_DESTINATIONS = 256
 _MAX_FORMER_GRANTS = 16
+_MAX_TOKENS = 32
 _MAX_WARNINGS = 10
 
 
@@ -65,10 +66,11 @@ class SecretCache:
         self._read_at = time.monotonic()
         self.grants, self._withdrawn = vault.read()
         self.environment = environment(self.grants.values())
-        self.reads_bodies = self._reads_bodies()
+        self._summarize()
         self._lock = asyncio.Lock()
         self._changed_at: dict[str, float] = {}
         self._former: list[Grant] = []  # An old value may still work, so it is still scrubbed.
+        self._tokens: dict[str, tuple[str, str]] = {}  # By real value: secret and placeholder.
         self._bound: dict[Destination, BoundSecrets] = {}
 
     async def reload(self, *, force: bool = False) -> None:
@@ -89,6 +91,12 @@ class SecretCache:
             name in self._withdrawn or self._changed_at.get(name, since) > since for name in names
         )
 
+    def scrub_token(self, name: str, real: str, fake: str) -> None:
+        """Also scrub a short-lived token that was obtained with that secret."""
+        if real not in self._tokens:
+            self._tokens = dict([*self._tokens.items()][-_MAX_TOKENS:]) | {real: (name, fake)}
+            self._bound.clear()
+
     def bound_to(self, destination: Destination) -> BoundSecrets:
         if (bound := self._bound.get(destination)) is None:
             if len(self._bound) >= _MAX_DESTINATIONS:
@@ -98,6 +106,9 @@ class SecretCache:
             pairs: dict[bytes, bytes] = {}
             for grant in (*former, *grants.values()):
                 for real, fake in grant.replacements().items():
+                    pairs |= spellings(real, fake)
+            for real, (name, fake) in self._tokens.items():
+                if name in grants:
                     pairs |= spellings(real, fake)
             signers = [grant for grant in grants.values() if grant.secret.kind == Kind.HMAC]
             bound = BoundSecrets(grants, signers, Scrubber(pairs) if pairs else None)
@@ -113,13 +124,15 @@ class SecretCache:
             if new.revision != old.revision:
                 self._changed_at[name] = time.monotonic()
             # The job keeps the placeholder that it started with, whatever the new value's shape.
-            self.grants[name] = Grant(new.secret, new.revision, old.seed, old.placeholder)
+            self.grants[name] = replace(old, secret=new.secret, revision=new.revision)
             self._former = [*self._former[-_MAX_FORMER_GRANTS:], old]
             self._bound.clear()
-            self.reads_bodies = self._reads_bodies()
+            self._summarize()
 
-    def _reads_bodies(self) -> bool:
-        return any(g.secret.in_bodies or g.secret.kind == Kind.HMAC for g in self.grants.values())
+    def _summarize(self) -> None:
+        grants = self.grants.values()
+        self.reads_bodies = any(g.secret.in_bodies or g.secret.kind == Kind.HMAC for g in grants)
+        self.jwt_keys = [grant for grant in grants if grant.secret.kind == Kind.JWT]
 
 
 @dataclass

@@ -2,15 +2,16 @@
 
 import re
 from dataclasses import replace
+from urllib.parse import SplitResult
 
 from midwatch.model.errors import Invalid
 from midwatch.model.llm.providers import PROVIDERS
 from midwatch.model.names import check_variable
 from midwatch.model.network.hostnames import host_pattern, split_port
-from midwatch.model.secrets import values
+from midwatch.model.secrets import rsa_keys, values
 from midwatch.model.secrets.envfile import is_webhook
-from midwatch.model.secrets.ordinary import why_not_secret
 from midwatch.model.secrets.key_patterns import is_placeholder, known_prefix
+from midwatch.model.secrets.ordinary import why_not_secret
 from midwatch.model.secrets.types import Kind, NewSecret, Place, Skipped
 from midwatch.model.secrets.values import Secret, Signature
 from midwatch.model.units import KiB, format_size
@@ -39,6 +40,8 @@ _HOSTS: dict[str, tuple[str, ...]] = {
     "TELEGRAM_BOT_TOKEN": ("api.telegram.org",),
 }
 _PLACES: dict[str, tuple[Place, ...]] = {"TELEGRAM_BOT_TOKEN": (Place.PATH,)}
+_MAIL_PASSWORD = re.compile(r"(?:\w+_)?(?:SMTP|IMAP|E?MAIL|EMAIL_HOST)_PASS(?:WORD)?")
+_GITHUB_NAME = re.compile(r"GITHUB|(?:^|_)GH_")
 _AWS_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # The job's own environment would break, or be fooled, if a placeholder stood in one of these.
 _RESERVED = re.compile(r"PATH|HOME|TZ|MIDWATCH_.*")
@@ -50,11 +53,10 @@ def define(name: str, given: NewSecret, before: Secret | None = None) -> Secret:
     if _RESERVED.fullmatch(check_variable(name)):
         raise Invalid(f"Midwatch sets {name} in every job; give the secret another name.")
     value = _checked(given["value"])
-    kind = given.get("kind") or (before.kind if before else _likely_kind(name, value))
+    kind = given.get("kind") or (before.kind if before else _likely_kind(name, value, given))
     if before is None or before.kind != kind:
         places = _PLACES.get(name, (Place.HEADER, Place.QUERY))
-        hosts = ("*.amazonaws.com",) if kind == Kind.AWS else _HOSTS.get(name, ())
-        before = Secret(name, kind, value, hosts, places, len(value))
+        before = Secret(name, kind, value, _default_hosts(name, kind, value), places, len(value))
     secret = replace(
         before,
         value=value,
@@ -65,7 +67,13 @@ def define(name: str, given: NewSecret, before: Secret | None = None) -> Secret:
         shared=given.get("shared", False),
         any_route=given.get("any_route", False) or (before.any_route and not given.get("hosts")),
         access_token="",
+        issuer=_given_or(given.get("issuer"), before.issuer),
+        subject=_given_or(given.get("subject"), before.subject),
     )
+    if (secret.issuer or secret.subject) and kind != Kind.JWT:
+        raise Invalid("--issuer and --subject limit what a key signs; add --kind jwt.")
+    if given.get("issuer") and values.signing_key(value).account:
+        raise Invalid("A service account's issuer is its client_email; leave out --issuer.")
     if given.get("places") and kind != Kind.PLAIN:
         raise Invalid(f"A secret of kind {kind} has its own place in a request; leave out --in.")
     if secret.shared and kind != Kind.PLAIN:
@@ -119,10 +127,39 @@ def _checked(value: str) -> str:
     return value
 
 
-def _likely_kind(name: str, value: str) -> Kind:
+def _given_or(given: str | None, before: str) -> str:
+    return before if given is None else given
+
+
+def _likely_kind(name: str, value: str, given: NewSecret) -> Kind:
     if name == "PGPASSWORD" or values.POSTGRES_URL.match(value):
         return Kind.POSTGRES
-    return Kind.URL if is_webhook(name, value) else Kind.PLAIN
+    if is_webhook(name, value):
+        return Kind.URL
+    if given.get("places") or given.get("shared"):  # Only a plain secret has these.
+        return Kind.PLAIN
+    if values.MAIL_URL.match(value) or _MAIL_PASSWORD.fullmatch(name):
+        return Kind.MAIL
+    return Kind.JWT if _is_signing_key(value) else Kind.PLAIN
+
+
+def _is_signing_key(value: str) -> bool:
+    """A damaged service-account file counts, so that it is refused and not stored as plain."""
+    if "{" in value:
+        return '"service_account"' in value and '"private_key"' in value
+    try:
+        rsa_keys.load(values.signing_key(value).pem, checked=True)
+    except Invalid:
+        return False
+    return True
+
+
+def _default_hosts(name: str, kind: Kind, value: str) -> tuple[str, ...]:
+    if kind == Kind.AWS:
+        return ("*.amazonaws.com",)
+    if kind == Kind.JWT and _GITHUB_NAME.search(name) and not values.signing_key(value).account:
+        return _GITHUB
+    return _HOSTS.get(name, ())
 
 
 def _hosts(kind: Kind, value: str, given: list[str], otherwise: tuple[str, ...]) -> tuple[str, ...]:
@@ -137,9 +174,19 @@ def _hosts(kind: Kind, value: str, given: list[str], otherwise: tuple[str, ...])
     elif kind == Kind.POSTGRES and (url := values.postgres_login(value).url):
         hosts = (values.authority(url, values.POSTGRES_PORT),)
     elif kind == Kind.OAUTH and (url := values.oauth_grant(value).token_url):
-        google = ("*.googleapis.com",) if url.hostname == "oauth2.googleapis.com" else ()
-        hosts = (*(hosts or google), values.authority(url))
+        hosts = _with_token_host(hosts, url)
+    elif kind == Kind.MAIL and (url := values.mail_login(value).url):
+        hosts = (values.authority(url), *map(_binding, given))
+    elif kind == Kind.JWT:
+        key = values.signing_key(value)
+        rsa_keys.load(key.pem)
+        hosts = _with_token_host(hosts, key.token_url) if key.token_url else hosts
     return tuple(dict.fromkeys(hosts))
+
+
+def _with_token_host(hosts: tuple[str, ...], url: SplitResult) -> tuple[str, ...]:
+    google = url.hostname in ("oauth2.googleapis.com", "accounts.google.com")
+    return (*(hosts or (("*.googleapis.com",) if google else ())), values.authority(url))
 
 
 def _binding(text: str) -> str:

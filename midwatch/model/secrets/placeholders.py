@@ -2,24 +2,25 @@
 
 import json
 import re
-from base64 import b32encode
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import parse_qsl, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from midwatch.model.secrets import values
+from midwatch.model.secrets import shapes, values
 from midwatch.model.secrets.key_patterns import MARKER, known_prefix
+from midwatch.model.secrets.shapes import MAX_LENGTH, MIN_TAG_LENGTH, USUAL_LENGTH, filled
 from midwatch.model.secrets.types import Kind
 from midwatch.model.secrets.values import Secret
 
-_MIN_TAG_LENGTH, _MAX_LENGTH = 12, 256
-_USUAL_LENGTH = 40
 # Webhook path segments that are not secret. They are kept, so `allow` rules can match them.
 _KEPT_PATH = re.compile(r"(?:/(?:api|services|(?:web)?hooks?|workflows|triggers|v\d)(?=/[^/]))*")
 # The job's client connects to the gateway, so it does not get the server's login options.
 _LOGIN_OPTIONS = re.compile(r"ssl.*|channel_binding|require_auth|password")
 _PUBLIC_OAUTH_FIELDS = {"type", "client_id", "token_uri", "token_url", "scope", "scopes", "account"}
+_PUBLIC_ACCOUNT_FIELDS = re.compile(
+    r"type|project_id|client_(?:email|id)|\w+_ur[il]|universe_domain"
+)
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,19 @@ class Grant:
     revision: str  # Changes whenever someone sets the secret.
     seed: bytes  # A keyed hash of the name, so the placeholder tells nothing of the value.
     placeholder: str
-
-    def part(self, letter: str) -> str:
-        """The placeholder for one more part of a secret that has several."""
-        return _filled(MARKER + letter, self.seed, _USUAL_LENGTH)
+    unshaped: str  # The placeholder as one word. A job may hold it from an earlier release.
 
     @property
     def client_secret(self) -> str:
-        return self.part("0")
+        return shapes.numbered(0, self.seed)
 
     @property
     def access_token(self) -> str:
-        return self.part("1")
+        return shapes.numbered(1, self.seed)
 
     @property
     def aws_key_id(self) -> str:
-        return _filled("AKIA" + MARKER, self.seed, 20).upper()
+        return filled("AKIA" + MARKER, self.seed, 20).upper()
 
     @property
     def webhook_path(self) -> str:
@@ -53,10 +51,27 @@ class Grant:
         return f"{kept[0] if kept else ''}/{self.placeholder}"
 
     @cached_property
+    def masked_url(self) -> shapes.MaskedUrl | None:
+        maskable = self.secret.kind in (Kind.PLAIN, Kind.MAIL)
+        return shapes.masked_url(self.secret.value, self.seed) if maskable else None
+
+    @cached_property
+    def swaps(self) -> dict[str, str]:
+        """Each form in which a job may send a plain secret, with what the server gets for it."""
+        url = self.masked_url
+        whole = url.text if url else self.placeholder
+        forms = (whole, quote(whole), quote(whole, safe=""), self.unshaped)
+        return dict.fromkeys(forms, self.secret.value) | (url.hidden if url else {})
+
+    @cached_property
     def markers(self) -> tuple[bytes, ...]:
         """The placeholder strings whose presence in a request selects this secret."""
-        more = {Kind.AWS: [self.aws_key_id], Kind.OAUTH: [self.client_secret, self.access_token]}
-        return tuple(text.encode() for text in (self.placeholder, *more.get(self.secret.kind, ())))
+        more = {
+            Kind.AWS: [self.aws_key_id],
+            Kind.OAUTH: [self.client_secret, self.access_token],
+            Kind.JWT: [self.access_token],
+        }
+        return tuple(text.encode() for text in (*self.swaps, *more.get(self.secret.kind, ())))
 
     def replacements(self) -> dict[str, str]:
         """Each real string that must not reach the job, with what the job sees instead."""
@@ -67,7 +82,7 @@ class Grant:
                 found = {
                     key.id: self.aws_key_id,
                     key.secret: self.placeholder,
-                    key.session_token: self.part("0"),
+                    key.session_token: shapes.numbered(0, self.seed),
                 }
             case Kind.URL:
                 url = values.webhook_url(value)
@@ -87,6 +102,13 @@ class Grant:
                 }
             case Kind.POSTGRES:
                 found = {values.postgres_login(value).password: self.placeholder}
+            case Kind.MAIL:
+                found = {values.mail_login(value).password: self.placeholder}
+            case Kind.JWT:
+                found = {}  # The key is never sent, so no reply can hold it.
+            case _ if masked := self.masked_url:
+                found = {real: fake for fake, real in masked.hidden.items()}
+                found[value] = masked.text
             case _:
                 found = {value: self.placeholder}
         return {real: fake for real, fake in found.items() if real}
@@ -108,16 +130,24 @@ class Grant:
                 netloc = f"{url.username}:{self.placeholder}@{values.authority(url)}"
                 query = urlencode(options).replace("+", "%20")
                 return url._replace(netloc=netloc, query=query, fragment="").geturl()
-        return self.placeholder
+            case Kind.JWT if account := values.signing_key(value).account:
+                public = {k: v for k, v in account.items() if _PUBLIC_ACCOUNT_FIELDS.fullmatch(k)}
+                dummy = {"private_key_id": self.placeholder, "private_key": self.secret.dummy_key}
+                return json.dumps(public | dummy)
+            case Kind.JWT:
+                return self.secret.dummy_key
+        return self.masked_url.text if self.masked_url else self.placeholder
 
 
 def grant_of(secret: Secret, revision: str, seed: bytes) -> Grant:
-    """A key's placeholder has its prefix and its length, since some clients check those."""
+    """A key's placeholder has its prefix, length and separators, since some clients check those."""
     if secret.kind not in (Kind.PLAIN, Kind.HMAC):
-        return Grant(secret, revision, seed, _filled(MARKER, seed, _USUAL_LENGTH))
+        word = filled(MARKER, seed, USUAL_LENGTH)
+        return Grant(secret, revision, seed, word, word)
     start = known_prefix(secret.value) + MARKER
-    length = max(len(start) + _MIN_TAG_LENGTH, min(secret.length, _MAX_LENGTH))
-    return Grant(secret, revision, seed, _filled(start, seed, length))
+    word = filled(start, seed, max(len(start) + MIN_TAG_LENGTH, min(secret.length, MAX_LENGTH)))
+    shaped = shapes.shaped_token(secret.value, seed) if secret.kind == Kind.PLAIN else None
+    return Grant(secret, revision, seed, shaped or word, word)
 
 
 def environment(grants: Iterable[Grant]) -> dict[str, str]:
@@ -130,8 +160,3 @@ def environment(grants: Iterable[Grant]) -> dict[str, str]:
             usual["AWS_ACCESS_KEY_ID"] = grant.aws_key_id
             usual["AWS_SECRET_ACCESS_KEY"] = grant.placeholder
     return variables | usual
-
-
-def _filled(start: str, seed: bytes, length: int) -> str:
-    letters = b32encode(seed).decode().rstrip("=").lower()
-    return (start + letters * (length // len(letters) + 1))[:length]

@@ -13,6 +13,8 @@ class Kind(StrEnum):
     AWS = "aws"
     HMAC = "hmac"
     POSTGRES = "postgres"
+    MAIL = "mail"
+    JWT = "jwt"
 
 
 class Place(StrEnum):
@@ -41,6 +43,8 @@ class NewSecret(TypedDict):
     header: NotRequired[str | None]
     hash: NotRequired[Hash | None]
     prefix: NotRequired[str | None]
+    issuer: NotRequired[str | None]
+    subject: NotRequired[str | None]
     shared: NotRequired[bool]
     any_route: NotRequired[bool]
 

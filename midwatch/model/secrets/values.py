@@ -12,7 +12,21 @@ from midwatch.model.secrets.types import Hash, Kind, Place
 
 POSTGRES_PORT = 5432
 POSTGRES_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
-_GOOGLE_TOKEN_URL = "https://oauth2.googleapis.com/token"
+MAIL_URL = re.compile(r"(smtp|imap)(s?)(?:\+(\w+))?://")
+GOOGLE_TOKEN_URL = "https://oauth2.googleapis.com/token"
+
+
+class MailService(NamedTuple):
+    protocol: str  # `smtp` or `imap`.
+    implicit_tls: bool  # Otherwise STARTTLS.
+
+
+MAIL_PORTS = {
+    **dict.fromkeys((25, 587, 2525, 2587), MailService("smtp", False)),
+    **dict.fromkeys((465, 2465), MailService("smtp", True)),
+    143: MailService("imap", False),
+    993: MailService("imap", True),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,9 @@ class Secret:
     shared: bool = False
     any_route: bool = False
     access_token: str = field(default="", repr=False)  # The latest OAuth access token.
+    issuer: str = ""  # The only `iss` that a bare private key signs. Empty means any.
+    subject: str = ""  # The one user whom a JWT may name in `sub`, besides its issuer.
+    dummy_key: str = field(default="", repr=False)  # What jobs sign their JWTs with, in PEM.
 
     @property
     def in_bodies(self) -> bool:
@@ -46,6 +63,21 @@ class Secret:
             host_matches(pattern.strip("[]"), destination.host) and port in (None, destination.port)
             for pattern, port in map(split_port, self.hosts)
         )
+
+    def mail_service(self, port: int) -> MailService | None:
+        """What a mail password logs in to there. An unusual port must be the one of its URL."""
+        if self.kind != Kind.MAIL:
+            return None
+        scheme, url = MAIL_URL.match(self.value), mail_login(self.value).url
+        if scheme and url and url.port == port and port not in MAIL_PORTS:
+            return MailService(scheme[1], bool(scheme[2]) or scheme[3] == "ssl")
+        return MAIL_PORTS.get(port)
+
+    def logs_in_on(self, port: int) -> bool:
+        """Whether the gateway uses it on a raw connection to that port of a bound host."""
+        if self.kind == Kind.POSTGRES:
+            return port == POSTGRES_PORT or any(host.endswith(f":{port}") for host in self.hosts)
+        return self.mail_service(port) is not None
 
 
 class AwsKey(NamedTuple):
@@ -69,6 +101,18 @@ class PostgresLogin(NamedTuple):
     @property
     def declines_tls(self) -> bool:
         return self.url is not None and ("sslmode", "disable") in parse_qsl(self.url.query)
+
+
+class MailLogin(NamedTuple):
+    password: str
+    user: str | None
+    url: SplitResult | None  # The URL that it came in, if it did.
+
+
+class SigningKey(NamedTuple):
+    pem: str
+    account: dict[str, str] | None  # The service-account file that it came in, if it did.
+    token_url: SplitResult | None
 
 
 def aws_key(value: str) -> AwsKey:
@@ -99,7 +143,7 @@ def oauth_grant(value: str) -> OAuthGrant:
     google = str(document.get("client_id")).endswith(".apps.googleusercontent.com")
     token, secret = document.get("refresh_token"), document.get("client_secret") or ""
     url = document.get("token_uri") or document.get("token_url")
-    url = url or (_GOOGLE_TOKEN_URL if google else "")
+    url = url or (GOOGLE_TOKEN_URL if google else "")
     if not (token and all(isinstance(v, str) and v.isprintable() for v in (token, secret, url))):
         raise Invalid(
             "The JSON needs a refresh_token, and client_secret and token_uri must be text; "
@@ -121,6 +165,42 @@ def postgres_login(value: str) -> PostgresLogin:
             "and percent-encode any / ? or # in the password."
         )
     return PostgresLogin(unquote(url.password), unquote(url.username), url)
+
+
+def mail_login(value: str) -> MailLogin:
+    """A URL such as `smtps://USER:PASSWORD@HOST`, or a bare password."""
+    login = MailLogin(value, None, None)
+    if MAIL_URL.match(value):
+        url = _url(value)
+        if url is None or not (url.username and url.password):
+            raise Invalid(
+                "The value is not a URL like smtp://USER:PASSWORD@HOST:PORT; correct it, and "
+                "percent-encode any / ? or # in the password."
+            )
+        login = MailLogin(unquote(url.password), unquote(url.username), url)
+    if re.search(r"[\0\r\n]", login.password + (login.user or "")):
+        raise Invalid("A mail login cannot hold a line break; give only the password, or a URL.")
+    return login
+
+
+def signing_key(value: str) -> SigningKey:
+    """A Google service-account file, or a bare private key in PEM."""
+    if "{" not in value:
+        return SigningKey(value.replace("\\n", "\n"), None, None)
+    try:
+        fields = json.loads(value, strict=False).items()
+    except (ValueError, RecursionError, AttributeError):
+        raise Invalid(
+            "The key file is not valid JSON; give it as it was downloaded, with nothing around it."
+        ) from None
+    account = {name: text for name, text in fields if isinstance(text, str)}
+    if not (account.get("private_key") and account.get("client_email")):
+        raise Invalid(
+            "The JSON needs a private_key and a client_email; give the service account's key "
+            "file as it was downloaded."
+        )
+    url = _https_url(account.setdefault("token_uri", GOOGLE_TOKEN_URL), "token_uri")
+    return SigningKey(account["private_key"], account, url)
 
 
 def authority(url: SplitResult, default_port: int | None = None) -> str:

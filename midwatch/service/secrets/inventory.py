@@ -8,10 +8,10 @@ from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.scope import Scope, is_protected
 from midwatch.model.files.tree import Node, walk
-from midwatch.model.network.hostnames import host_matches, split_port
 from midwatch.model.network.policy import Policy
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.secrets.envfile import secret_part, secret_values
+from midwatch.model.secrets.fit import overlap
 from midwatch.model.secrets.key_patterns import find_keys
 from midwatch.model.secrets.types import RawCredential, TaskInventory, UsableSecret
 from midwatch.model.secrets.values import Secret
@@ -63,13 +63,8 @@ def _usable(name: str, secret: Secret | None, revisions: list[TaskSpec]) -> Usab
         return {"name": name, "kind": None, "hosts": [], "shared": False}
     policies = [Policy.of(spec) for spec in revisions if name in spec.secrets]
     allowed = {rule.host for policy in policies for rule in policy.allow + policy.ask}
-    hosts = [host for host in secret.hosts if any(_overlap(host, other) for other in allowed)]
+    hosts = [host for host in secret.hosts if any(overlap(host, other) for other in allowed)]
     return {"name": name, "kind": secret.kind, "hosts": hosts, "shared": secret.shared}
-
-
-def _overlap(binding: str, allowed: str) -> bool:
-    bound = split_port(binding)[0].strip("[]")
-    return host_matches(allowed, bound) or host_matches(bound, allowed)
 
 
 def _raw(spec: TaskSpec, in_workspace: Callable[[str], _Found]) -> Iterator[RawCredential]:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from secrets import token_hex
 from zoneinfo import ZoneInfo
 
@@ -13,12 +15,16 @@ from midwatch.model.llm.prices import Prices
 from midwatch.model.names import check_variable, nearest
 from midwatch.model.network.addresses import mapped_hosts
 from midwatch.model.network.freshness import FRESHNESS
+from midwatch.model.network.policy import Policy
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.runs.run import Attempt
+from midwatch.model.secrets import rsa_keys
 from midwatch.model.secrets.envfile import read_env
+from midwatch.model.secrets.fit import misfit
 from midwatch.model.secrets.parse import define, select_secrets
 from midwatch.model.secrets.types import EnvFile, Imported, Kind, NewSecret, SecretInfo
 from midwatch.model.secrets.values import Secret
+from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
 from midwatch.records import runs, secrets, tasks, tenants
 from midwatch.records.database import Transaction
@@ -98,6 +104,20 @@ def missing(tx: Transaction, tenant_id: str, names: Iterable[str]) -> list[str]:
     return [name for name in wanted if name not in found]
 
 
+def misfits(ctx: Context, caller: Caller, tenant_name: str, spec: TaskSpec) -> list[str]:
+    """A warning for each of the task's secrets that cannot work with its rules."""
+    if not spec.secrets:
+        return []
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
+        rows = secrets.usable(tx, tenant.id, spec.secrets)
+    policy, found = Policy.of(spec), []
+    for row in rows.values():
+        with suppress(Damaged):  # The run reports that.
+            found.append(misfit(unseal(ctx, row), policy))
+    return list(filter(None, found))
+
+
 def credentials_for(ctx: Context, attempt: Attempt) -> Credentials:
     with ctx.db.read() as tx:
         run = runs.fence(tx, attempt)
@@ -135,6 +155,8 @@ def _from_file(name: str, given: NewSecret, before: Secret | None, file: EnvFile
 def _store(
     ctx: Context, tx: Transaction, caller: Caller, tenant: Tenant, owner: str, secret: Secret
 ) -> SecretInfo:
+    if secret.kind == Kind.JWT and not secret.dummy_key:
+        secret = replace(secret, dummy_key=rsa_keys.generate())
     tenant_id, sealed = None if owner == SHARED else owner, seal(ctx, owner, secret)
     row = SecretRow(
         owner, secret.name, tenant_id, sealed, token_hex(8), ctx.now(), caller.actor, None
