@@ -93,6 +93,7 @@ class Settings(BaseSettings):
     billing_url: str | None = None
     billing_key: SecretStr | None = None
     heartbeat_url: SecretStr | None = None
+    stall_timeout: Duration = timedelta(minutes=2)
 
     @property
     def records_url(self) -> str:

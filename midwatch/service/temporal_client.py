@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
@@ -21,6 +22,20 @@ from midwatch.storage.keyring import Keyring
 T = TypeVar("T")
 
 _OUTAGES = {RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED}
+_REFUSALS = {
+    RPCStatusCode.UNAUTHENTICATED: (
+        "does not accept the credentials; check MIDWATCH_TEMPORAL_API_KEY, which may have expired, "
+        "or the client certificate"
+    ),
+    RPCStatusCode.PERMISSION_DENIED: (
+        "denies access to the namespace {namespace}; check MIDWATCH_TEMPORAL_NAMESPACE, and that "
+        "the API key or certificate is current and may write there"
+    ),
+    RPCStatusCode.RESOURCE_EXHAUSTED: (
+        "is limiting the rate of requests; wait, or have the limits of the namespace {namespace} "
+        "raised"
+    ),
+}
 
 
 class Temporal:
@@ -40,6 +55,22 @@ class Temporal:
             portal = self._portal
         return portal.call(self._call, request, timeout)
 
+    def check(self, timeout: float) -> None:
+        """Raise unless the namespace answers.
+
+        This does not use gRPC's health check, which Temporal Cloud denies to a namespace's key.
+        """
+        request = DescribeNamespaceRequest(namespace=self._settings.temporal_namespace)
+        try:
+            self.call(lambda client: client.workflow_service.describe_namespace(request), timeout)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+            raise Unavailable(
+                f"Temporal at {self._settings.temporal_address} has no namespace "
+                f"{request.namespace}; create it, or correct MIDWATCH_TEMPORAL_NAMESPACE."
+            ) from error
+
     def close(self) -> None:
         with self._lock:
             self._exits.close()
@@ -53,8 +84,8 @@ class Temporal:
         except TimeoutError as error:
             raise _unavailable(self._settings) from error
         except RPCError as error:
-            if error.status in _OUTAGES:
-                raise _unavailable(self._settings) from error
+            if error.status in _OUTAGES or error.status in _REFUSALS:
+                raise _unavailable(self._settings, error.status) from error
             raise
 
 
@@ -69,7 +100,9 @@ async def connect(settings: Settings, keyring: Keyring) -> Client:
             data_converter=converter(keyring, sealing=settings.temporal_encrypt),
         )
     except RuntimeError as error:
-        raise _unavailable(settings) from error
+        # Connecting makes a first call, and the SDK gives that call's status only as text.
+        named = (s for s in _REFUSALS if f"code: {s.name.title().replace('_', '')}" in str(error))
+        raise _unavailable(settings, next(named, None)) from error
 
 
 def search_attributes(tenant: str, task: str) -> TypedSearchAttributes:
@@ -78,7 +111,10 @@ def search_attributes(tenant: str, task: str) -> TypedSearchAttributes:
     return TypedSearchAttributes([SearchAttributePair(keyword(k), v) for k, v in names.items()])
 
 
-def _unavailable(settings: Settings) -> Unavailable:
+def _unavailable(settings: Settings, status: RPCStatusCode | None = None) -> Unavailable:
+    if status and (refusal := _REFUSALS.get(status)):
+        cause = refusal.format(namespace=settings.temporal_namespace)
+        return Unavailable(f"Temporal at {settings.temporal_address} {cause}.")
     return Unavailable(
         f"Temporal does not answer at {settings.temporal_address}; "
         "run `midwatch doctor` to find the cause."

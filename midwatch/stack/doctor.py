@@ -1,7 +1,6 @@
 """`midwatch doctor`: checks each part, and says how to fix what is wrong."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from difflib import get_close_matches
@@ -9,10 +8,13 @@ from typing import TypedDict
 
 from midwatch.client import Client
 from midwatch.model.errors import Invalid, MidwatchError, Unavailable
+from midwatch.model.health import Health
 from midwatch.model.units import GiB
 from midwatch.sandbox import image, runtime
 from midwatch.sandbox.engine import connect, docker_call
+from midwatch.service import disk
 from midwatch.service.admin import health
+from midwatch.service.admin.health import DEADLINE_SECONDS
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context, open_context
 from midwatch.settings import Settings, load_settings
@@ -20,6 +22,14 @@ from midwatch.stack import layout, state, system
 from midwatch.stack.part import answers, last_line
 from midwatch.stack.progress import say
 from midwatch.storage.keyring import INSTALLATION
+from midwatch.threads import in_thread
+
+# What each health check has shown when it passes, unless that depends on the settings.
+_PASSED = {
+    "hosts": "none reports a fault",
+    "runs": "none has waited too long",
+    "schedules": "every due time has its run",
+}
 
 
 class Check(TypedDict):
@@ -41,16 +51,19 @@ def examine() -> Iterator[Check]:
         yield (running := _check("stack", lambda: _stack(settings)))
         if not running["ok"]:
             return
+    found = Health([], [])
     try:
         with open_context(settings) as ctx:
-            yield from _services(ctx)
+            found = health.examine(ctx)
+            yield from _services(ctx, found)
     except Invalid as error:
         yield {"part": "services", "ok": False, "detail": str(error)}
     remedy = f"see {layout.dockerd_of(settings).log}"
     if layout.is_chosen(settings, "docker_host"):
         remedy = "check that dockerd, and MIDWATCH_DOCKER_HOST"
     yield _check("sandboxes", lambda: _sandboxes(settings), remedy)
-    yield _check("api", _api)
+    if not found.fault("records"):  # The API would only wait for the database too.
+        yield _check("api", lambda: _in_time("The API", _api))
 
 
 def _check(part: str, probe: Callable[[], str], remedy: str = "see the logs") -> Check:
@@ -58,6 +71,15 @@ def _check(part: str, probe: Callable[[], str], remedy: str = "see the logs") ->
         return {"part": part, "ok": True, "detail": probe()}
     except (MidwatchError, OSError) as error:
         return {"part": part, "ok": False, "detail": _advice(str(error), remedy)}
+
+
+def _in_time(name: str, probe: Callable[[], str]) -> str:
+    try:
+        return in_thread(probe).result(DEADLINE_SECONDS)
+    except TimeoutError:
+        raise Unavailable(
+            f"{name} did not answer within {DEADLINE_SECONDS}s; run `midwatch doctor`."
+        ) from None
 
 
 def _advice(fault: str, remedy: str) -> str:
@@ -80,13 +102,9 @@ def _settings() -> str:
 
 
 def _disk(settings: Settings) -> str:
-    existing = next(path for path in (settings.home, *settings.home.parents) if path.exists())
-    free = shutil.disk_usage(existing).free
-    if free < 2 * GiB:
-        raise Unavailable(
-            f"Under 2 GiB are free in {existing}; make room, as with `midwatch files prune`."
-        )
-    return f"{free // GiB} GiB free"
+    if shortage := disk.shortage(settings):
+        raise Unavailable(shortage)
+    return f"{(disk.room(settings) + settings.disk_reserve) / GiB:.1f} GiB free"
 
 
 def _packages() -> str:
@@ -100,14 +118,15 @@ def _stack(settings: Settings) -> str:
     if now is None:
         raise Unavailable("It is not up; start it with `midwatch up --detach`.")
     for part, url in (("api", now["api_url"]), ("worker", now["worker_url"])):
-        if not answers(f"{url}/healthz"):
+        if not answers(f"{url}/healthz", DEADLINE_SECONDS):
             log = layout.read(settings.home).log(part)
             raise Unavailable(f"The {part} does not answer ({last_line(log)}); see {log}.")
     return f"up, under process {now['supervisor_pid']}"
 
 
-def _services(ctx: Context) -> Iterator[Check]:
-    settings, faults = ctx.settings, health.faults(ctx)
+def _services(ctx: Context, found: Health) -> Iterator[Check]:
+    """A line for each health check but the disk's, which needs no service and has come first."""
+    settings = ctx.settings
     where = layout.read(settings.home)
     places = {
         "records": ("MIDWATCH_DATABASE_URL", settings.records_url.partition(":")[0], False),
@@ -118,15 +137,22 @@ def _services(ctx: Context) -> Iterator[Check]:
             where.has_temporal,
         ),
     }
+    passed, remedies = dict(_PASSED), {}
     for part, (names, place, embedded) in places.items():
-        remedy = f"see {where.log(part)}" if embedded else f"check that server, and {names}"
-        fault = faults[part]
-        detail = _advice(fault, remedy) if fault else place
-        yield {"part": part, "ok": not fault, "detail": detail}
-    if not faults["s3"]:
+        passed[part] = place
+        remedies[part] = f"see {where.log(part)}" if embedded else f"check that server, and {names}"
+    for part in found.checked:
+        if part == "disk":
+            continue
+        if fault := found.fault(part):
+            remedy = remedies.get(part, "see the logs")
+            yield {"part": part, "ok": False, "detail": _advice(fault.finding.detail, remedy)}
+        elif part == "workers":
+            yield _check(part, lambda: f"{health.load(ctx).hosts} taking runs")
+        else:
+            yield {"part": part, "ok": True, "detail": passed.get(part, "no fault")}
+    if not found.fault("s3"):
         yield _check("master key", lambda: _master_key(ctx))
-    if not faults["records"]:
-        yield _check("workers", lambda: _workers(ctx))
 
 
 def _master_key(ctx: Context) -> str:
@@ -137,14 +163,14 @@ def _master_key(ctx: Context) -> str:
     return f"{path} opens the bucket"
 
 
-def _workers(ctx: Context) -> str:
-    if not (alive := health.load(ctx).hosts):
-        raise Unavailable("No worker has reported lately; start one with `midwatch worker`.")
-    return f"{alive} taking runs"
+def _dockerd_version(settings: Settings) -> str:
+    with closing(connect(settings)) as docker:
+        return str(docker.api_version)
 
 
 def _sandboxes(settings: Settings) -> str:
     """Start a bare container. A second `Sandboxes` would overwrite the worker's trace config."""
+    _in_time("dockerd", lambda: _dockerd_version(settings))
     with closing(connect(settings)) as docker, docker_call("start a sandbox"):
         runtime.check(settings.runtime, docker.info().get("Runtimes") or {})
         tag = image.ensure(settings, say)

@@ -79,10 +79,10 @@ def last_line(log: Path) -> str:
     return lines[-1].rstrip(".") if lines else "its log is empty"
 
 
-def answers(url: str) -> bool:
+def answers(url: str, seconds: float = 10) -> bool:
     """Whether a plain HTTP GET gives 200. Unlike urllib, this never goes through a proxy."""
     parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=10)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=seconds)
     try:
         connection.request("GET", parts.path or "/")
         return connection.getresponse().status == 200

@@ -31,16 +31,24 @@ def samples(text):
     }
 
 
-def test_the_api_is_ready_when_every_service_answers(temporal, api):
+def failing(reply):
+    return {name for name, state in reply.json().items() if state != "ok"}
+
+
+def test_with_no_worker_the_api_serves_but_work_does_not_get_done(temporal, api):
     reply = api.get("/readyz")
-    assert (reply.status_code, reply.json()) == (200, dict.fromkeys(reply.json(), "ok"))
-    assert set(reply.json()) == {"records", "s3", "temporal"}
+    assert (reply.status_code, failing(reply)) == (200, {"workers"})
+    assert {"records", "s3", "temporal"} < set(reply.json())
+    assert api.get("/readyz?strict=1").status_code == 503
+    seen = samples(api.get("/metrics").text)
+    assert (seen["midwatch_healthy",], seen["midwatch_check_ok", "workers"]) == (0, 0)
+    assert seen["midwatch_check_ok", "temporal"] == 1
 
 
 def test_without_temporal_the_api_is_alive_but_not_ready(api):
     reply = api.get("/readyz")
-    assert reply.status_code == 503
-    assert reply.json() == {"records": "ok", "s3": "ok", "temporal": "failing"}
+    assert (reply.status_code, failing(reply)) == (503, {"temporal", "workers"})
+    assert reply.json()["temporal"] == "failing"
     assert api.get("/healthz").status_code == 200
 
 

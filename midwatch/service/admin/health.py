@@ -1,14 +1,42 @@
-"""Whether the services behind an installation respond, and how much work is queued."""
+"""The health checks. `/readyz`, `doctor`, the metrics, the monitor ping and alerts all use them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
 
-from midwatch.model.errors import MidwatchError, Unavailable
+from midwatch.model.errors import MidwatchError
+from midwatch.model.health import Fault, Finding, Health, Impact
 from midwatch.model.runs.run import OPEN, Status
 from midwatch.records import hosts, run_stats
+from midwatch.service.admin import probes
+from midwatch.service.admin.single_flight import Call, SingleFlight
+from midwatch.service.background import log_failure
 from midwatch.service.context import Context
 
-_TEMPORAL_TIMEOUT_SECONDS = 3
+DEADLINE_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    impact: Impact
+    summary: str  # What tenants are told if it fails.
+    probe: Callable[[Context], Finding | None]
+    reads_records: bool = False
+
+
+# To add a check, write its probe and list it here.
+CHECKS = (
+    Check("records", Impact.API, "The database does not answer.", probes.records),
+    Check("s3", Impact.API, "The file store does not answer.", probes.s3),
+    Check("temporal", Impact.API, "Temporal does not answer.", probes.temporal),
+    Check("disk", Impact.WORK, "The server's disk is full.", probes.disk_room),
+    Check("workers", Impact.WORK, "No host can start a sandbox.", probes.workers, True),
+    Check("hosts", Impact.OPERATOR, "A host cannot start sandboxes.", probes.other_hosts, True),
+    Check("runs", Impact.WORK, "Runs wait too long to start.", probes.waiting_runs, True),
+    Check("schedules", Impact.WORK, "Scheduled runs are late.", probes.due_times, True),
+)
 
 
 @dataclass(frozen=True)
@@ -18,13 +46,20 @@ class Load:
     hosts: int
 
 
-def faults(ctx: Context) -> dict[str, str | None]:
-    """For each service, what is wrong with it."""
-    return {
-        "records": _fault(lambda: _probe_records(ctx)),
-        "s3": _fault(lambda: next(ctx.bucket.list("health"), None)),
-        "temporal": _fault(lambda: _probe_temporal(ctx)),
-    }
+_flights = WeakKeyDictionary[Context, dict[str, SingleFlight[Finding | None]]]()
+
+
+def examine(ctx: Context) -> Health:
+    """Run all checks at once. This returns within the deadline, whatever hangs."""
+    flights = _flights.setdefault(ctx, {check.name: SingleFlight() for check in CHECKS})
+    calls = {check: flights[check.name].join(partial(_probe, ctx, check)) for check in CHECKS}
+    findings = {check: _await(check, call) for check, call in calls.items()}
+    if any(finding for check, finding in findings.items() if check.name == "records"):
+        findings = {check: each for check, each in findings.items() if not check.reads_records}
+    return Health(
+        [check.name for check in findings],
+        [Fault(c.name, c.impact, c.summary, finding) for c, finding in findings.items() if finding],
+    )
 
 
 def load(ctx: Context) -> Load:
@@ -35,23 +70,25 @@ def load(ctx: Context) -> Load:
     return Load(
         runs={status: counts.get(status, 0) for status in sorted(OPEN)},
         longest_wait=(now - (oldest or now)).total_seconds(),
-        hosts=sum(not host.draining for host in alive),
+        hosts=sum(host.takes_runs for host in alive),
     )
 
 
-def _fault(probe: Callable[[], object]) -> str | None:
+def _probe(ctx: Context, check: Check) -> Finding | None:
     try:
-        probe()
-    except MidwatchError as error:
-        return str(error)
-    return None
+        return check.probe(ctx)
+    except (MidwatchError, OSError) as error:
+        return Finding(str(error))
+    except Exception as error:
+        log_failure(error, check=check.name)
+        return Finding(f"The check `{check.name}` raised {type(error).__name__}; see the log.")
 
 
-def _probe_records(ctx: Context) -> None:
-    with ctx.db.read():
-        pass  # Taking a connection makes a round trip: the pool connects or pings.
-
-
-def _probe_temporal(ctx: Context) -> None:
-    if not ctx.temporal.call(lambda c: c.service_client.check_health(), _TEMPORAL_TIMEOUT_SECONDS):
-        raise Unavailable("Temporal answers, but does not serve yet; wait, or see its log.")
+def _await(check: Check, call: Call[Finding | None]) -> Finding | None:
+    try:
+        return call.result(DEADLINE_SECONDS)
+    except TimeoutError:
+        return Finding(
+            f"The check `{check.name}` got no answer within {DEADLINE_SECONDS}s; "
+            "run `midwatch doctor` to find the cause."
+        )
