@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -94,6 +94,13 @@ class Settings(BaseSettings):
     billing_key: SecretStr | None = None
     heartbeat_url: SecretStr | None = None
     stall_timeout: Duration = timedelta(minutes=2)
+
+    @field_validator("stall_timeout")
+    @classmethod
+    def _leaves_time_to_answer(cls, timeout: timedelta) -> timedelta:
+        if timeout < timedelta(seconds=10):
+            raise ValueError("it must be 10s or more")
+        return timeout
 
     @property
     def records_url(self) -> str:

@@ -1,17 +1,16 @@
 """A worker's periodic jobs. Each is safe on several workers at once."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
 from midwatch.records import tenants
-from midwatch.service.admin import monitor_ping
+from midwatch.service.admin import alerts, monitor_ping
 from midwatch.service.attempts import steps
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import verification
-from midwatch.service.background import isolated, log_failure
+from midwatch.service.background import Jobs, isolated, repeating
 from midwatch.service.billing import export, storage_meter
 from midwatch.service.notifications import delivery
 from midwatch.service.runs import (
@@ -37,7 +36,7 @@ def periodic_jobs(
     host: Executor, pool: Pool, heartbeat: HostHeartbeat, reaper: Reaper
 ) -> Iterator[None]:
     ctx = host.ctx
-    jobs: dict[str, tuple[float, Callable[[], object]]] = {
+    jobs: Jobs = {
         "host heartbeat": (scheduler.HOST_HEARTBEAT.total_seconds(), heartbeat.beat),
         "abandoned runs": (5, reaper.end_abandoned_runs),
         "orphaned sandboxes": (5, reaper.remove_sandboxes),
@@ -56,23 +55,8 @@ def periodic_jobs(
         "audit anchors": (10, partial(verification.anchor, ctx)),
         "warming": (15, partial(warm, host, pool)),
     }
-    over = threading.Event()
-    # A thread each, so that one that waits for a dead service holds up no other.
-    for name, (seconds, job) in jobs.items():
-        threading.Thread(target=_repeat, args=(name, seconds, job, over), daemon=True).start()
-    try:
+    with repeating(jobs | alerts.jobs(ctx, standby=True)):
         yield
-    finally:
-        over.set()
-
-
-def _repeat(name: str, seconds: float, job: Callable[[], object], over: threading.Event) -> None:
-    while not over.is_set():
-        try:
-            job()
-        except Exception as error:
-            log_failure(error, job=name)
-        over.wait(seconds)
 
 
 def warm(host: Executor, pool: Pool) -> None:

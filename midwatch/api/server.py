@@ -4,7 +4,9 @@ import uvicorn
 
 from midwatch.api.app import create_app
 from midwatch.model.errors import Invalid
+from midwatch.service.admin import alerts
 from midwatch.service.admin.setup import prepare
+from midwatch.service.background import repeating
 from midwatch.service.context import open_context
 from midwatch.settings import Settings
 
@@ -15,12 +17,13 @@ def serve(settings: Settings) -> None:
         raise Invalid(f"MIDWATCH_LISTEN is {settings.listen!r}; write it like 127.0.0.1:8420.")
     with open_context(settings) as ctx:
         prepare(ctx)
-        uvicorn.run(
-            create_app(ctx),
-            host=host.strip("[]"),
-            port=int(port),
-            log_config=None,
-            access_log=False,  # A console's sign-in link would be in it.
-            server_header=False,
-            timeout_graceful_shutdown=5,
-        )
+        with repeating(alerts.jobs(ctx, standby=False)):
+            uvicorn.run(
+                create_app(ctx),
+                host=host.strip("[]"),
+                port=int(port),
+                log_config=None,
+                access_log=False,  # A console's sign-in link would be in it.
+                server_header=False,
+                timeout_graceful_shutdown=5,
+            )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from midwatch.cli.framework import local_time, table
+from midwatch.model.incidents import IncidentInfo
 from midwatch.model.notifications import pluralize
 from midwatch.model.reports.overnight import Overnight, Tally
 from midwatch.model.runs.run import Record, Status
@@ -30,6 +31,8 @@ def report(night: Overnight) -> Iterator[str]:
     rows = [(t["task"], _statuses(t), t["last_status"], *_sums(t)) for t in night["tasks"]]
     if len(rows) > 1:
         rows.append(("total", str(total["runs"]), "", *_sums(total)))
+    yield from _section("Midwatch has a fault now", night["faults"])
+    yield from _section("Work was held up", [_incident(each) for each in night["incidents"]])
     yield from _section("Waiting for you", list(_waiting(night)))
     yield from _section("Trouble (`midwatch show RUN` has more)", table((), trouble) + more)
     yield from _section("By task", table(_COLUMNS, rows))
@@ -37,6 +40,12 @@ def report(night: Overnight) -> Iterator[str]:
 
 def _section(title: str, lines: list[str]) -> list[str]:
     return ["", title, *(f"  {line}" for line in lines)] if lines else []
+
+
+def _incident(incident: IncidentInfo) -> str:
+    began, ended = local_time(incident["began_at"]), incident["ended_at"]
+    period = f"From {began} to {local_time(ended)}" if ended else f"Since {began}"
+    return f"{period}: {incident['cause']}"
 
 
 def _waiting(night: Overnight) -> Iterator[str]:

@@ -22,6 +22,7 @@ from midwatch.model.errors import Forbidden, Invalid, RateLimited
 from midwatch.model.names import DEFAULT_TENANT
 from midwatch.model.rate_limit import RateLimiter
 from midwatch.model.schedules.cron import read_timezone
+from midwatch.service.admin import health
 from midwatch.service.context import Context
 from midwatch.service.tenants import sessions
 
@@ -78,6 +79,9 @@ class RequestContext:
     @property
     def now(self) -> datetime:
         return self.ctx.now().astimezone(self.zone)
+
+    def faults(self) -> list[str]:
+        return health.describe(self.ctx, self.caller)
 
     def may(self, right: str) -> bool:
         return self.caller.may(Right[right.upper()])

@@ -38,7 +38,7 @@ class Fault:
     def stops_work(self) -> bool:
         return self.impact is not Impact.OPERATOR
 
-    def concerns(self, tenant_id: str) -> bool:
+    def concerns(self, tenant_id: str | None) -> bool:
         only = self.finding.tenant_ids
         return self.stops_work and (only is None or tenant_id in only)
 

@@ -11,6 +11,9 @@ from midwatch.model.text.escape import visible
 COALESCE_WINDOW = timedelta(hours=1)  # A channel gets repeats at most this often.
 MAX_RETRY_AGE = timedelta(days=3)
 
+# The kinds of notification that are about Midwatch itself.
+OUTAGE, OUTAGE_OVER = ALERT_KINDS = ("outage", "outage_over")
+
 TAIL_BYTES = 4096
 _TAIL_LINES = 10
 _LINE_LENGTH = 200
@@ -54,6 +57,14 @@ def denied_text(task: str, requests: int) -> Text:
     return (
         f"{task} had {pluralize(requests, 'request')} denied",
         "The gateway refused what the task's rules do not allow.",
+    )
+
+
+def overlap_text(task: str, blocker_id: str) -> Text:
+    return (
+        f"{task} was skipped",
+        f"Its run {blocker_id} was not over yet. Cancel that run if it is stuck, or change the "
+        "task's `timeout`, `schedule` or `overlap`.",
     )
 
 

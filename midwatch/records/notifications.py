@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from midwatch.model.notifications import ALERT_KINDS
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Serial, Time, metadata, tenant_column
 
@@ -88,6 +89,10 @@ def channels_of(tx: Transaction, tenant_id: str) -> list[Channel]:
     return [Channel(**row._asdict()) for row in tx.execute(query)]
 
 
+def all_channels(tx: Transaction) -> list[Channel]:
+    return [Channel(**row._asdict()) for row in tx.execute(sa.select(channels))]
+
+
 def update_channel(tx: Transaction, tenant_id: str, name: str, **values: Any) -> None:
     tx.execute(sa.update(channels).filter_by(tenant_id=tenant_id, name=name).values(values))
 
@@ -142,9 +147,10 @@ def count_unsent(tx: Transaction, tenant_id: str, channel: str) -> int:
     return tx.execute(query.where(outbox.c.send_at.is_not(None))).scalar_one()
 
 
-def ready(tx: Transaction, now: datetime, limit: int) -> list[Notification]:
+def ready(tx: Transaction, now: datetime, limit: int, alerts: bool = False) -> list[Notification]:
     """Each channel's oldest notification that is due. First tries come before retries."""
     due = sa.select(*outbox.c["id", "tenant_id", "channel"]).where(outbox.c.send_at <= now)
+    due = due.where(outbox.c.kind.in_(ALERT_KINDS) if alerts else outbox.c.kind.not_in(ALERT_KINDS))
     # Materialized, or the planner would scan every sent row to avoid sorting for the GROUP BY.
     picked = due.cte().prefix_with("MATERIALIZED").c
     oldest = sa.select(sa.func.min(picked.id)).group_by(picked.tenant_id, picked.channel)

@@ -40,4 +40,4 @@ def next_work(tx: Transaction) -> dict[str, datetime]:
         sa.select(_run.tenant_id, _DUE).where(at_work),
     ).subquery()
     query = sa.select(times.c.tenant_id, sa.func.min(times.c.cursor)).group_by(times.c.tenant_id)
-    return dict(tx.execute(query).tuples().all())
+    return dict(tx.execute(query).all())

@@ -1,5 +1,6 @@
 """Work that has no caller to report an error to, and therefore logs it."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from midwatch.model.errors import MidwatchError, Unavailable
 from midwatch.threads import in_thread
 
 T = TypeVar("T")
+Jobs = dict[str, tuple[float, Callable[[], object]]]  # By name: the pause in seconds, and the job.
 
 _log = structlog.get_logger()
 
@@ -28,6 +30,27 @@ def in_background(work: Callable[[], T], run_id: str | None = None) -> Future[T]
                 raise
 
     return in_thread(logged)
+
+
+@contextmanager
+def repeating(jobs: Jobs) -> Iterator[None]:
+    """Repeat each job in its own thread, so that one that waits for a service holds up no other."""
+    over = threading.Event()
+    for name, (seconds, job) in jobs.items():
+        threading.Thread(target=_repeat, args=(name, seconds, job, over), daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def _repeat(name: str, seconds: float, job: Callable[[], object], over: threading.Event) -> None:
+    while not over.is_set():
+        try:
+            job()
+        except Exception as error:
+            log_failure(error, job=name)
+        over.wait(seconds)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`midwatch doctor`: checks each part, and says how to fix what is wrong."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from difflib import get_close_matches
@@ -12,7 +13,6 @@ from midwatch.model.health import Health
 from midwatch.model.units import GiB
 from midwatch.sandbox import image, runtime
 from midwatch.sandbox.engine import connect, docker_call
-from midwatch.service import disk
 from midwatch.service.admin import health
 from midwatch.service.admin.health import DEADLINE_SECONDS
 from midwatch.service.billing import tiers
@@ -102,9 +102,13 @@ def _settings() -> str:
 
 
 def _disk(settings: Settings) -> str:
-    if shortage := disk.shortage(settings):
-        raise Unavailable(shortage)
-    return f"{(disk.room(settings) + settings.disk_reserve) / GiB:.1f} GiB free"
+    existing = next(path for path in (settings.home, *settings.home.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if free < 2 * GiB:
+        raise Unavailable(
+            f"Under 2 GiB are free in {existing}; make room, as with `midwatch files prune`."
+        )
+    return f"{free // GiB} GiB free"
 
 
 def _packages() -> str:

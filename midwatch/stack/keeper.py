@@ -1,8 +1,9 @@
 """The dockerd supervisor: restarts dockerd when it exits. No other Midwatch code runs as root.
 
 It is started once, while a user can type the sudo password, so later restarts need none. It stops
-when the file `wanted` in its folder is removed, so stopping needs no sudo either. It runs as a
-script, and imports only the standard library. Installed systemd units name this file's path.
+when the file `wanted` in its folder is removed, so stopping needs no sudo either; nor does
+replacing a dockerd that hangs, which a file `kill` there asks for. It runs as a script, and imports
+only the standard library. Installed systemd units name this file's path.
 
 usage: keeper.py FOLDER RUN_FOLDER
 """
@@ -15,6 +16,7 @@ import sys
 import time
 from pathlib import Path
 
+KILL_REQUEST = "kill"
 _SPARE_BRIDGE = "midwatch0"
 
 
@@ -22,14 +24,19 @@ def supervise(folder: Path, run: Path, wanted: Path) -> None:
     owner = folder.stat()
     run.mkdir(mode=0o700, exist_ok=True)
     os.chown(run, owner.st_uid, owner.st_gid)
+    kill_request = folder / KILL_REQUEST
     while wanted.exists():
+        kill_request.unlink(missing_ok=True)
         _clear_pid_file(run / "docker.pid")
         _clear_pid_file(run / "exec" / "containerd" / "containerd.pid")
         command = ["dockerd", f"--config-file={folder / 'daemon.json'}", f"--bridge={_bridge()}"]
         dockerd = subprocess.Popen(["setpriv", "--pdeathsig", "KILL", "--", *command])
         while dockerd.poll() is None and wanted.exists():
+            if kill_request.exists():
+                dockerd.kill()
             time.sleep(0.25)
         dockerd.terminate()
+        dockerd.send_signal(signal.SIGCONT)  # A stopped process would not act on it.
         try:
             dockerd.wait(30)
         except subprocess.TimeoutExpired:

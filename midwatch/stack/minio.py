@@ -24,6 +24,7 @@ def minio_part(data: Path, log: Path, url: str, access_key: str, secret_key: str
         [MINIO.path(), "server", *options, data],
         log,
         ready=lambda: answers(f"{url}/minio/health/cluster"),
+        alive_url=f"{url}/minio/health/live",
         env={
             "MINIO_ROOT_USER": access_key,
             "MINIO_ROOT_PASSWORD": secret_key,

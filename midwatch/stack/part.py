@@ -3,6 +3,7 @@
 import http.client
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,7 @@ class Part:
     ready: Callable[[], bool]
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     stop_seconds: float = 10
+    alive_url: str | None = None  # Answers for as long as the part works, whatever others do.
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False)
 
     @property
@@ -54,10 +56,18 @@ class Part:
         if not wait_until(lambda: not self.pid or self.ready(), START_SECONDS) or not self.pid:
             raise did_not_start(self.name, self.log)
 
+    def responds(self, seconds: float) -> bool:
+        return self.alive_url is None or answers(self.alive_url, seconds)
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
     def stop(self) -> None:
         if not self._process:
             return
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)  # A stopped process would not act on it.
         try:
             self._process.wait(self.stop_seconds)
         except subprocess.TimeoutExpired:

@@ -1,8 +1,9 @@
-"""The process behind `midwatch up`: starts the parts in order, and restarts one that dies."""
+"""The process behind `midwatch up`: starts the parts, and restarts one that dies or hangs."""
 
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +12,7 @@ import structlog
 
 from midwatch.model.errors import Conflict, MidwatchError
 from midwatch.settings import Settings, load_settings
-from midwatch.stack import installation, layout, state
+from midwatch.stack import installation, layout, state, watchdog
 from midwatch.stack.dockerd import Dockerd
 from midwatch.stack.minio import minio_of
 from midwatch.stack.part import MIDWATCH, Part, answers, rotate
@@ -64,6 +65,7 @@ class Supervisor:
             self._start(running, self._own_parts())
             state.publish(self._state())
             ready(self._state())
+            self._start_watchdogs(running)
             self._watch()
 
     def _start(self, running: ExitStack, parts: list[Part]) -> None:
@@ -73,6 +75,16 @@ class Supervisor:
         for part in parts:
             part.wait_ready()
         self._parts += parts
+
+    def _start_watchdogs(self, running: ExitStack) -> None:
+        over = threading.Event()
+        running.callback(over.set)
+        watched: dict[str, watchdog.Watched] = {part.name: part for part in self._parts}
+        if self._dockerd:
+            watched["docker"] = watchdog.WatchedDockerd(self._dockerd, self._settings)
+        for name, part in watched.items():
+            args = name, part, self._settings.stall_timeout, over
+            threading.Thread(target=watchdog.watch, args=args, daemon=True).start()
 
     def _watch(self) -> None:
         watched: list[Part | Dockerd] = [*self._parts, *filter(None, [self._dockerd])]
@@ -106,6 +118,7 @@ class Supervisor:
                 [*MIDWATCH, command],
                 self._layout.log(name),
                 ready=lambda: answers(f"{url}/readyz"),
+                alive_url=f"{url}/healthz",
                 env={"MIDWATCH_HOME": str(self._settings.home)},
                 stop_seconds=self._settings.drain_timeout.total_seconds() + 15,
             )

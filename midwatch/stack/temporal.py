@@ -41,11 +41,13 @@ def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
     argv += [f"--sqlite-pragma={name}={value}" for name, value in _PRAGMAS.items()]
     # If added after startup, they would be unknown until the server's cache is refreshed.
     argv += [f"--search-attribute={name}=Keyword" for name in (TENANT_ATTRIBUTE, TASK_ATTRIBUTE)]
+    namespace_url = f"{ui_url}/api/v1/namespaces/default"
     return Part(
         "temporal",
         argv,
         log,
-        ready=lambda: answers(f"{ui_url}/api/v1/namespaces/default") and _set_retention(address),
+        ready=lambda: answers(namespace_url) and _set_retention(address),
+        alive_url=namespace_url,
         env={"GOGC": "300"},  # Its heap is small, and collecting it often delays the steps.
     )
 

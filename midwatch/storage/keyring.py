@@ -66,6 +66,10 @@ class Keyring:
             key = self._keys[tenant_id] = TenantKey(tenant_id, secret)
         return key
 
+    def has(self, tenant_id: str) -> bool:
+        """Whether the key is cached."""
+        return tenant_id in self._keys
+
     def preload(self, scope: str) -> None:
         """Cache the key if `scope` is a tenant's id, so that using it later needs no request."""
         if _TENANT_ID.fullmatch(scope):

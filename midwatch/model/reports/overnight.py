@@ -4,6 +4,7 @@ from datetime import datetime, time, timedelta
 
 from typing_extensions import TypedDict
 
+from midwatch.model.incidents import IncidentInfo
 from midwatch.model.notifications import ChannelInfo
 from midwatch.model.runs.run import Record
 
@@ -45,6 +46,8 @@ class Overnight(TypedDict):
     unapproved: list[str]  # Tasks with a revision that waits for review.
     paused_schedules: list[str]
     failing_channels: list[ChannelInfo]
+    faults: list[str]  # What is wrong with Midwatch itself now.
+    incidents: list[IncidentInfo]  # When in the period such a fault held up work. Oldest first.
 
 
 def yesterday_evening(now: datetime) -> datetime:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from midwatch.model.access import Caller, Right
 from midwatch.model.errors import MidwatchError
 from midwatch.model.health import Fault, Finding, Health, Impact
 from midwatch.model.runs.run import OPEN, Status
-from midwatch.records import hosts, run_stats
+from midwatch.records import hosts, run_stats, tenants
 from midwatch.service.admin import probes
 from midwatch.service.admin.single_flight import Call, SingleFlight
 from midwatch.service.background import log_failure
@@ -47,6 +48,7 @@ class Load:
 
 
 _flights = WeakKeyDictionary[Context, dict[str, SingleFlight[Finding | None]]]()
+_latest = WeakKeyDictionary[Context, Health]()
 
 
 def examine(ctx: Context) -> Health:
@@ -56,10 +58,27 @@ def examine(ctx: Context) -> Health:
     findings = {check: _await(check, call) for check, call in calls.items()}
     if any(finding for check, finding in findings.items() if check.name == "records"):
         findings = {check: each for check, each in findings.items() if not check.reads_records}
-    return Health(
+    found = _latest[ctx] = Health(
         [check.name for check in findings],
         [Fault(c.name, c.impact, c.summary, finding) for c, finding in findings.items() if finding],
     )
+    return found
+
+
+def describe(ctx: Context, caller: Caller) -> list[str]:
+    """What this caller may know of the faults that the latest round of checks found."""
+    found = _latest.get(ctx, Health([], []))
+    if found.faults and found.api_serves:  # Then the checks are quick, and the fault may be over.
+        found = examine(ctx)
+    if caller.may(Right.OPERATE):
+        return [f"{fault.summary} {fault.finding.detail}" for fault in found.faults]
+    tenant = None
+    if caller.tenant and any(fault.finding.tenant_ids for fault in found.faults):
+        with ctx.db.read() as tx:
+            tenant = tenants.find(tx, caller.tenant)
+    return [
+        fault.summary for fault in found.faults if fault.concerns(tenant.id if tenant else None)
+    ]
 
 
 def load(ctx: Context) -> Load:

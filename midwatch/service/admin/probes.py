@@ -1,14 +1,14 @@
 """What the health checks look at. A probe returns what it found wrong, or raises it."""
 
+import shutil
 from datetime import timedelta
 
 from midwatch.model.health import Finding, Timing, tenants_without_a_host
 from midwatch.model.notifications import pluralize
 from midwatch.model.runs.placement import HostCapacity
-from midwatch.model.units import format_duration
+from midwatch.model.units import GiB, format_duration
 from midwatch.records import hosts, queue, schedules, waits
 from midwatch.records.database import Transaction
-from midwatch.service import disk
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.service.runs import scheduler
@@ -31,7 +31,10 @@ def temporal(ctx: Context) -> None:
 
 
 def disk_room(ctx: Context) -> Finding | None:
-    return Finding(shortage) if (shortage := disk.shortage(ctx.settings)) else None
+    home = ctx.settings.home
+    if shutil.disk_usage(home).free >= 2 * GiB:
+        return None
+    return Finding(f"Under 2 GiB are free in {home}; make room, as with `midwatch files prune`.")
 
 
 def workers(ctx: Context) -> Finding | None:

@@ -1,10 +1,12 @@
 """Delivering the outbox: at least once, and twice only if a worker dies while sending."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 import structlog
 
+from midwatch.model.access import Tenant
 from midwatch.model.errors import MidwatchError
 from midwatch.model.notifications import (
     COALESCE_WINDOW,
@@ -28,9 +30,12 @@ _LATE = timedelta(minutes=2)
 _log = structlog.get_logger()
 
 
-def deliver(ctx: Context) -> None:
-    """Send the oldest ready notification of each channel, and so on until none is ready."""
-    while ready := _ready(ctx):
+def deliver(ctx: Context, *, alerts: bool = False) -> None:
+    """Send the oldest ready notification of each channel, and so on until none is ready.
+
+    Alerts about Midwatch itself are sent apart from the rest, which may wait for the file store.
+    """
+    while ready := _ready(ctx, alerts):
         claimed: list[tuple[Notification, Channel, Envelope]] = []
         for notification in ready:
             if channel := _claim(ctx, notification):
@@ -46,9 +51,16 @@ def deliver(ctx: Context) -> None:
                 _record_result(ctx, notification, channel, result)
 
 
-def _ready(ctx: Context) -> list[Notification]:
+def send_now(ctx: Context, messages: Sequence[tuple[Tenant, Channel, Message]]) -> Iterator[bool]:
+    """Send without the database, and so without retries. Yields whether each one arrived."""
+    for start in range(0, len(messages), _BATCH):
+        batch = [channels.envelope_for(ctx, *each) for each in messages[start : start + _BATCH]]
+        yield from (not sent.error for sent in sender.send_all(batch, ctx.settings.egress_ca_file))
+
+
+def _ready(ctx: Context, alerts: bool) -> list[Notification]:
     with ctx.db.read() as tx:
-        return notifications.ready(tx, ctx.now(), _BATCH)
+        return notifications.ready(tx, ctx.now(), _BATCH, alerts)
 
 
 def _claim(ctx: Context, notification: Notification) -> Channel | None:

@@ -6,12 +6,13 @@ from midwatch.model.notifications import (
     Text,
     denied_text,
     failed_text,
+    overlap_text,
     recovered_text,
     refused_text,
 )
 from midwatch.model.runs.run import Reason, Status, Trigger
 from midwatch.model.task import TaskSpec
-from midwatch.records import notifications, run_stats, tasks
+from midwatch.records import notifications, run_stats, runs, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service.context import Context
@@ -56,10 +57,10 @@ def enqueue(
 def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
     """Queue the notifications for a run that has ended. Pass the run as it was settled."""
 
-    def queue(kind: str, text: Text, key: str | None) -> None:
+    def queue(kind: str, text: Text, key: str | None, link: Run = run) -> None:
         title, body = text
         enqueue(
-            ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=run, coalesce_key=key
+            ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=link, coalesce_key=key
         )
 
     if not notifications.channels_of(tx, run.tenant_id):
@@ -69,6 +70,9 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
         queue("failed", failed_text(run.task, run.reason, run.message, run.attempt), failure_key)
     elif run.status is Status.REFUSED and _unattended(run):
         queue("refused", refused_text(run.task, run.reason, run.message), failure_key)
+    elif run.reason is Reason.OVERLAP and (earlier := runs.admitted_of_task(tx, run)):
+        blocker = earlier[0]
+        queue("skipped", overlap_text(run.task, blocker.id), f"overlap:{run.task}", blocker)
     elif run.status is Status.SUCCEEDED and (failures := run_stats.failure_streak(tx, run)):
         # A held-back repeat must not follow the recovery, and the next failure is sent at once.
         keys = [_failure_key(run.task, reason) for reason in (None, *Reason)]

@@ -6,12 +6,15 @@ from datetime import datetime
 from decimal import Decimal
 
 from midwatch.model.access import Caller, Right
+from midwatch.model.incidents import WORK, IncidentInfo
 from midwatch.model.reports.overnight import Overnight, Tally, TaskNight, yesterday_evening
 from midwatch.model.runs.run import Reason, Status, no_files
 from midwatch.model.units import format_money, format_seconds, format_time
-from midwatch.records import notifications, run_stats, schedules, tasks
+from midwatch.records import incidents, notifications, run_stats, schedules, tasks
+from midwatch.records.incidents import Incident
 from midwatch.records.runs import Run
 from midwatch.service import access
+from midwatch.service.admin import health
 from midwatch.service.context import Context
 from midwatch.service.notifications import channels
 from midwatch.service.runs import requests
@@ -60,7 +63,7 @@ def overnight(
 ) -> Overnight:
     """The runs that ended since then or are still open. The default is yesterday evening in UTC."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
-    now = ctx.now()
+    now, faults = ctx.now(), health.describe(ctx, caller)
     since = since or yesterday_evening(now)
     total, by_task, latest = _Sums(), defaultdict[str, _Sums](_Sums), dict[str, Run]()
     problems, held, problem_count = deque[Run](maxlen=MAX_LISTED), deque[Run](maxlen=MAX_LISTED), 0
@@ -97,7 +100,20 @@ def overnight(
                 for each in notifications.channels_of(tx, tenant.id)
                 if each.error
             ],
+            "faults": faults,
+            "incidents": [
+                _incident(each)
+                for each in incidents.of_period(tx, tenant.id, WORK, since)[-MAX_LISTED:]
+            ],
         }
+
+
+def _incident(incident: Incident) -> IncidentInfo:
+    return {
+        "began_at": format_time(incident.began_at),
+        "ended_at": format_time(incident.ended_at) if incident.ended_at else None,
+        "cause": incident.cause,
+    }
 
 
 def _task_summary(sums: _Sums, last: Run) -> TaskNight:

@@ -24,11 +24,13 @@ from midwatch.service.notifications.sender.messages import (
 )
 
 _START_TIMEOUT_SECONDS = 60
+_IN_MEMORY = "/dev/shm"  # So that the news of a full disk can be sent.
 
 
 def send_all(envelopes: Sequence[Envelope], ca_file: Path | None) -> list[SendResult]:
     """Send the envelopes concurrently, and return a result for each."""
-    with TemporaryDirectory(prefix="midwatch-sender-") as folder:
+    parent = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
+    with TemporaryDirectory(prefix="midwatch-sender-", dir=parent) as folder:
         bundle = Path(folder, "ca.pem")
         trusted = [ssl.get_default_verify_paths().cafile or certifi.where(), ca_file]
         bundle.write_bytes(b"\n".join(Path(file).read_bytes() for file in trusted if file))

@@ -24,7 +24,7 @@ from apprise.plugins.ntfy import NotifyNtfy
 
 from midwatch.model.errors import Invalid
 from midwatch.model.network.addresses import is_public
-from midwatch.model.notifications import escape_chat_markup
+from midwatch.model.notifications import OUTAGE, OUTAGE_OVER, escape_chat_markup
 from midwatch.service.notifications.sender.confinement import Confinement, not_public
 from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
 
@@ -35,6 +35,8 @@ _TYPES = {
     "refused": NotifyType.FAILURE,
     "missed": NotifyType.FAILURE,
     "recovered": NotifyType.SUCCESS,
+    OUTAGE: NotifyType.FAILURE,
+    OUTAGE_OVER: NotifyType.SUCCESS,
     "test": NotifyType.INFO,
 }
 _CAUSES = {
