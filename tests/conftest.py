@@ -64,8 +64,8 @@ def dockerd(pytestconfig):
 
 @pytest.fixture(scope="session")
 def second_dockerd(dockerd):
-    """Another host's dockerd, with the same image."""
-    with services.dockerd("second") as service:
+    """Another host's dockerd, with the same image. dockerd passes its folder's name to a shell."""
+    with services.dockerd('host 2\'s $(data) & "more"') as service:
         services.copy_image(dockerd, service)
         yield service
 

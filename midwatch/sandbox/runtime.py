@@ -1,6 +1,8 @@
 """Registers gVisor as a dockerd runtime, and verifies that a runtime really is gVisor."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -21,7 +23,8 @@ def registration(runsc: str, trace_file: Path) -> dict[str, object]:
     """An entry for `runtimes` in daemon.json. The worker must be able to write `trace_file`."""
     if not trace_file.exists():
         trace_file.write_text(json.dumps(NO_TRACE))
-    return {"path": runsc, "runtimeArgs": [*_NEEDED, f"{_TRACE}{trace_file}"]}
+    # dockerd joins the arguments into a shell script, and does not quote them.
+    return {"path": runsc, "runtimeArgs": [*_NEEDED, shlex.quote(f"{_TRACE}{trace_file}")]}
 
 
 def check(name: str, registered: dict[str, Any]) -> Path | None:
@@ -31,7 +34,13 @@ def check(name: str, registered: dict[str, Any]) -> Path | None:
         raise Unavailable(
             f"Jobs run only under gVisor, and dockerd has no runsc as its runtime {name}; {_REMEDY}"
         )
-    arguments: list[str] = runtime.get("runtimeArgs") or []
+    try:
+        arguments = shlex.split(" ".join(runtime.get("runtimeArgs") or []))
+    except ValueError:
+        raise Unavailable(
+            f"dockerd's runtime {name} has an unclosed quote in its runtimeArgs, which a shell "
+            "reads; quote that argument in daemon.json and restart dockerd."
+        ) from None
     if missing := [argument for argument in _NEEDED if argument not in arguments]:
         raise Unavailable(
             f"dockerd's runtime {name} lacks {' and '.join(missing)}; add that to its runtimeArgs "
@@ -46,9 +55,17 @@ def check_kernel(kernel: str) -> None:
         raise Unavailable(f"Jobs run only under gVisor, and dockerd did not use runsc; {_REMEDY}")
 
 
+def version(path: str) -> str | None:
+    """The version that this program reports, or None if it is missing or is not runsc."""
+    if not shutil.which(path):
+        return None
+    answer = subprocess.run([path, "--version"], capture_output=True, timeout=30)
+    found = re.match(rb"runsc version *(.*)", answer.stdout)
+    return found[1].decode(errors="replace") if found else None
+
+
 def _is_runsc(path: str) -> bool:
     if not shutil.which(path):
         # A worker in a container cannot see dockerd's programs. `check_kernel` still applies.
         return Path(path).name.startswith("runsc")
-    answer = subprocess.run([path, "--version"], capture_output=True, timeout=30)
-    return answer.stdout.startswith(b"runsc version")
+    return version(path) is not None

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from midwatch.model.errors import Unavailable
+from midwatch.home import write_private
+from midwatch.model.errors import Invalid, Unavailable
 from midwatch.sandbox.runtime import registration
 from midwatch.stack import keeper, locks, system
 from midwatch.stack.part import START_SECONDS, did_not_start
@@ -79,8 +80,18 @@ class Dockerd:
             )
 
     def configure(self) -> None:
+        # With a comma dockerd does not start. With the others it copies the image for each sandbox.
+        if set(",:\\") & set(str(self.folder.resolve())) and not (self.folder / "data").exists():
+            raise Invalid(
+                f"Docker cannot keep its data in {self.folder.resolve()}, as the path has a comma, "
+                "colon or backslash; set MIDWATCH_DOCKER_DATA to another folder."
+            )
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self.folder / "daemon.json").write_text(json.dumps(self._config(), indent=2))
+        path, config = self.folder / "daemon.json", self._config()
+        if path.exists() and b'"features"' not in path.read_bytes():
+            # An earlier release let Docker choose the store, and a change would hide its images.
+            del config["features"]
+        write_private(path, json.dumps(config, indent=2).encode())
         # Made here, so that they belong to the user and not to root.
         for name in ("keeper.lock", "dockerd.log"):
             (self.folder / name).touch()
@@ -128,6 +139,8 @@ class Dockerd:
             # Where the system runs a containerd, dockerd uses that one.
             "containerd-namespace": self.name,
             "containerd-plugins-namespace": f"{self.name}-plugins",
+            # Docker 29 would keep images and jobs' files in that containerd's folder, not in ours.
+            "features": {"containerd-snapshotter": False},
             "runtimes": {self.runtime: runsc},
             "live-restore": True,
             "iptables": False,

@@ -20,10 +20,12 @@ _FOLDER = Path("/etc/systemd/system")
 # The variables that locate the home and the programs. Other settings belong in config.toml.
 _UNIT_ENV = ("MIDWATCH_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "PATH", "MIDWATCH_CONDA_CHANNEL")
 
+# dockerd uses the system's containerd only if that one's socket exists when it starts.
 _DOCKERD_UNIT = """\
 [Unit]
 Description=Midwatch's dockerd
 RequiresMountsFor={folder}
+After=containerd.service
 PartOf={stack}
 
 [Service]
