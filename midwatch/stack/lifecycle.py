@@ -14,7 +14,7 @@ from midwatch.home import default_home
 from midwatch.model.errors import Conflict, Unavailable
 from midwatch.sandbox import image
 from midwatch.settings import Settings, load_settings
-from midwatch.stack import layout, state, system
+from midwatch.stack import layout, probe, state, system
 from midwatch.stack.layout import Layout
 from midwatch.stack.minio import minio_of
 from midwatch.stack.part import START_SECONDS, answers, did_not_start
@@ -104,6 +104,7 @@ def prepare() -> tuple[Settings, str]:
             dockerd.start()
             dockerd.wait_ready()
         tag = image.ensure(settings, say)
+        probe.run_if_host_changed(settings, tag)
         on_failure.pop_all()
     return settings, tag
 

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,16 @@ PACKAGES = {
     "setpriv": "util-linux",
 }
 _BACKPORTS = "bookworm-backports"
+_APT_RUNSC = Path("/usr/bin/runsc")
+_GVISOR_KEY = "/usr/share/keyrings/gvisor-archive-keyring.gpg"
+_GVISOR_PACKAGE = [
+    "sudo apt-get install --yes curl gnupg",
+    f"curl -fsSL https://gvisor.dev/archive.key | sudo gpg --yes --dearmor -o {_GVISOR_KEY}",
+    f"echo 'deb [signed-by={_GVISOR_KEY}] https://storage.googleapis.com/gvisor/releases release "
+    "main' | sudo tee /etc/apt/sources.list.d/gvisor.list",
+    "sudo apt-get update",
+    "sudo apt-get install --yes runsc",
+]
 
 
 def search_path() -> str:
@@ -33,20 +44,25 @@ def find(program: str) -> str | None:
 
 
 def missing_packages() -> list[str]:
-    missing = {package for program, package in PACKAGES.items() if not find(program)}
-    if (runsc := find("runsc")) and not _is_recent(runsc):
-        missing.add("runsc")
-    return sorted(missing)
+    return sorted({package for program, package in PACKAGES.items() if not find(program)})
 
 
 def ensure_packages() -> None:
     if missing := missing_packages():
         install(missing)
-    if "runsc" in missing and "runsc" in missing_packages():
-        raise Unavailable(
-            "This system's runsc is too old; install a release from 2024 or later, as "
-            "https://gvisor.dev/docs/user_guide/install/ describes."
-        )
+
+
+def runsc_remedy(runsc: str) -> str:
+    """How to replace this runsc, which is too old, as the end of a sentence."""
+    if not find("apt-get"):
+        return "replace it as https://gvisor.dev/docs/user_guide/install/ describes"
+    # One that was installed by hand would hide the package's.
+    steps = [] if Path(runsc).resolve() == _APT_RUNSC else [shlex.join(["sudo", "rm", runsc])]
+    if not _is_debian_12():
+        steps += _GVISOR_PACKAGE
+    elif not steps:
+        steps.append("sudo apt-get remove runsc")  # `up` then installs it from backports.
+    return f"replace it with `{' && '.join(steps)}`, then run `midwatch down` and `midwatch up`"
 
 
 def install(packages: Iterable[str]) -> None:
@@ -55,8 +71,8 @@ def install(packages: Iterable[str]) -> None:
     if not find("apt-get"):
         raise Unavailable(f"Midwatch needs {names}, and this system has no apt; install by hand.")
     say(f"Installing with apt: {names}.")
-    # Debian 12's own runsc is from 2022, and cannot connect a sandbox to a socket of the host's.
-    if "runsc" in wanted and platform.freedesktop_os_release().get("VERSION_ID") == "12":
+    # Debian 12's own runsc is from 2022, which is too old.
+    if "runsc" in wanted and _is_debian_12():
         _enable_backports()
         wanted[wanted.index("runsc")] = f"runsc/{_BACKPORTS}"
     apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-oDPkg::Lock::Timeout=300"]
@@ -105,9 +121,8 @@ def _enable_backports() -> None:
         write_as_root(path, source)
 
 
-def _is_recent(runsc: str) -> bool:
-    # Some distributions' builds report no version, so check for a flag that only recent ones have.
-    return "-directfs" in _output(runsc, "flags")
+def _is_debian_12() -> bool:
+    return platform.freedesktop_os_release().get("VERSION_ID") == "12"
 
 
 def _output(*argv: str) -> str:

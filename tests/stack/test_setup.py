@@ -5,12 +5,13 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from midwatch.model.errors import Invalid, Unavailable
 from midwatch.settings import Settings
-from midwatch.stack import layout, system, systemd
+from midwatch.stack import layout, progress, system, systemd
 from midwatch.stack.part import Part, rotate
 from midwatch.stack.supervisor import Backoff
 
@@ -85,6 +86,22 @@ def test_a_part_that_cannot_start_is_reported_with_its_last_log_line(tmp_path):
         part.wait_ready()
 
 
+def test_a_time_limit_grows_on_a_slow_machine_and_still_ends(monkeypatch):
+    def waited(slowness):
+        now, seen = 0, []
+
+        def passing(seconds):
+            nonlocal now
+            now += seconds
+
+        monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now, sleep=passing))
+        monkeypatch.setattr(progress, "sum", lambda _: passing(slowness / 4), raising=False)
+        assert not progress.wait_until(lambda: seen.append(now), 100)
+        return round(seen[-1], -1)
+
+    assert [waited(slowness) for slowness in (0.5, 4, 50)] == [100, 400, 1010]
+
+
 def test_a_long_log_is_rotated_while_its_writer_keeps_it_open(tmp_path):
     log = tmp_path / "worker.log"
     with open(log, "ab", buffering=0) as writer:
@@ -109,6 +126,7 @@ def test_systemd_accepts_the_units_of_a_home_with_an_awkward_name(tmp_path, monk
     assert "midwatch" not in verified.stderr
     dockerd_unit, stack = units.values()
     assert f'"{tmp_path}/100%% \\"my\\" $$HOME/docker"' in dockerd_unit
+    assert "\nAfter=containerd.service\n" in dockerd_unit
     assert f'"MIDWATCH_HOME={tmp_path}/100%% \\"my\\" $HOME"' in stack
 
 
