@@ -99,8 +99,11 @@ def is_webhook(name: str, value: str) -> bool:
 
 def secret_values(path: bytes, content: bytes) -> dict[str, str]:
     """The secrets in one of a workspace's protected files, each under a name that can be shown."""
-    # A job can send a file in any encoding, so an undecodable byte must not hide its secrets.
-    text = decode_file(content, "", errors="replace").replace("\0", "")
+    try:
+        text = decode_file(content, "")
+    except Invalid:  # A job can still read and send this file, so its secrets must be found.
+        text = content.decode("latin-1")
+    text = text.replace("\0", "")  # As in UTF-16 without a byte-order mark.
     *folders, file = path.lower().split(b"/")
     if file == b".netrc":
         passwords = ("".join(found) for found in _NETRC_PASSWORD.findall(text))

@@ -9,10 +9,10 @@ from midwatch.model.errors import Invalid
 _INVISIBLE_CATEGORIES = frozenset({"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp"})
 
 
-def decode_file(data: bytes, name: str, errors: str = "strict") -> str:
+def decode_file(data: bytes, name: str) -> str:
     """Decode UTF-8, or UTF-16 with a byte-order mark, and normalize the line endings."""
     try:
-        text: str = webencodings.decode(data, "utf-8", errors)[0]
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
         # A legacy code page cannot be told from its bytes, and a guess would alter commands.
         line = error.object.count(b"\n", 0, error.start) + 1
