@@ -1,9 +1,10 @@
 """One fault in the middle of some runs, and all that must be true afterwards."""
 
+from collections import Counter
 from pathlib import Path
 
 from tests.support import eventually
-from tests.support.runs import bills_of, containers_of, printed, slots_taken
+from tests.support.runs import containers_of, ledger_of, printed, slots_taken
 
 # How many edges of a commit each step has at least; see fuse/sitecustomize.py.
 EDGES = {
@@ -50,13 +51,14 @@ class Trial:
     def check(self, started, lines):
         client, stack = self.client, self.stack
         records = [client.runs.wait(run, timeout=200) for run in started]
+        bills = Counter(event["data"].get("run") for event in ledger_of(stack))
         for record in records:
             run = record["id"]
             assert record["status"] == "succeeded", record
             output = [o.data for o in client.runs.output(run) if o.attempt == record["attempts"]]
             assert b"".join(output).split() == [b"%d" % n for n in range(1, lines + 1)]
             assert client.files.read(run) == b"whole\n"
-            assert len(bills_of(stack, run)) == 1
+            assert bills[run] == 1
             eventually(lambda run=run: containers_of(stack, run) == [])
         everything = client.runs.list()
         assert sorted(record["id"] for record in everything) == sorted(self.runs)

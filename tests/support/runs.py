@@ -49,9 +49,13 @@ def slots_taken(stack, tenant_id=None):
         return tx.execute(held.filter_by(tenant_id=tenant_id) if tenant_id else held).scalar()
 
 
-def bills_of(stack, run):
-    """The ledger's events for this run, as a billing system reads them."""
+def ledger_of(stack):
+    """The ledger's events, as a billing system reads them."""
     events, page = [], {"next": None}
     while (page := stack.operator.client.usage.events(page["next"]))["events"]:
         events += page["events"]
-    return [event for event in events if event["data"].get("run") == run]
+    return events
+
+
+def bills_of(stack, run):
+    return [event for event in ledger_of(stack) if event["data"].get("run") == run]
