@@ -47,9 +47,11 @@ class Settings(BaseSettings):
     master_key_file: Path | None = None
     s3_url: str = "http://127.0.0.1:9000"
     s3_bucket: str = "midwatch"
-    s3_region: str = "us-east-1"
+    s3_region: str = ""
     s3_access_key: str = ""
     s3_secret_key: SecretStr = SecretStr("")
+    s3_session_token: SecretStr = SecretStr("")
+    s3_instance_role: bool = False
     s3_ca_file: Path | None = None
     disk_reserve: Size = 512 * MiB
 

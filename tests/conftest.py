@@ -35,10 +35,10 @@ hypothesis.settings.load_profile("steady")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
-    """No test may reach the developer's own installation."""
+    """No test may reach the developer's own installation, or ask for their AWS role."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith("MIDWATCH_") and name != "MIDWATCH_CONDA_CHANNEL":
+            if name.startswith(("MIDWATCH_", "AWS_")) and name != "MIDWATCH_CONDA_CHANNEL":
                 patch.delenv(name)
         patch.setenv("MIDWATCH_HOME", str(tmp_path_factory.mktemp("home")))
         yield
