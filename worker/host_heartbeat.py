@@ -11,12 +11,18 @@ from midwatch.model.units import MiB
 from midwatch.records import hosts
 from midwatch.sandbox import image, start_limiter
 from midwatch.sandbox.types import SandboxSpec
+from midwatch.service import disk
 from midwatch.service.attempts.executor import Executor
 from midwatch.threads import in_thread
 
 _SHARE_FOR_SANDBOXES = 0.8  # Of the machine's memory. The services need the rest.
 _WAIT_SECONDS = 2  # How long a probe may delay the heartbeat.
 _TRIAL = SandboxSpec(image.DEFAULT, 256 * MiB, None)
+_WARNING_SECONDS = 600  # Long enough for the health checks to see it and send their alert.
+_DISK_STOP = (
+    "Its disk reached `disk_reserve`, so it stopped the job with the most files; make room, or "
+    "lower the tiers' `disk`."
+)
 
 
 class HostHeartbeat:
@@ -33,18 +39,34 @@ class HostHeartbeat:
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         memory = ctx.settings.host_memory or int(machine * _SHARE_FOR_SANDBOXES)
         slots, starts = ctx.settings.host_slots, start_limiter.max_concurrent_starts()
-        fault = self._fault()
+        fault, room = self._fault(), disk.room(ctx.settings, host.sandboxes.data_folder)
+        room += sum(sandbox.last_disk_used for sandbox in host.sandboxes.attached())
         with ctx.db.write("hosts") as tx:
             capacity = HostCapacity(
-                host.id, memory, slots, self._images, self.draining, ctx.now(), starts, fault
+                host.id,
+                memory,
+                slots,
+                self._images,
+                self.draining,
+                ctx.now(),
+                starts,
+                fault=fault,
+                disk=room,
+                warning=_DISK_STOP if host.last_disk_stop.within(_WARNING_SECONDS) else None,
             )
             hosts.beat(tx, capacity)
 
     def _fault(self) -> str | None:
+        settings, sandboxes = self._host.ctx.settings, self._host.sandboxes
         # A host that reported no images would get its runs refused, so the first beat waits.
         dockerd = self._dockerd.fault(None if self._first else _WAIT_SECONDS)
         self._first = False
-        return dockerd or self._starts.fault(0.1)
+        return (
+            disk.shortage(settings)
+            or disk.shortage(settings, sandboxes.data_folder)
+            or dockerd
+            or self._starts.fault(0.1)
+        )
 
     def _list_images(self) -> None:
         self._images = self._host.sandboxes.images()

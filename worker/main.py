@@ -29,6 +29,7 @@ from midwatch.service.context import Context, open_context
 from midwatch.settings import Settings
 from midwatch.telemetry import metrics
 from midwatch.telemetry.steps import ObservedSteps
+from midwatch.worker.disk_guard import DiskGuard
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.identity import claimed_host_id
 from midwatch.worker.periodic import periodic_jobs
@@ -57,10 +58,11 @@ def work(settings: Settings) -> None:
             sandboxes.check()
             host = Executor(ctx, host_id, sandboxes, pool.take, gateway)
             heartbeat, reaper = HostHeartbeat(host), Reaper(host, pool.idle_ids)
-            reaper.resume()
-            heartbeat.beat()
-            with periodic_jobs(host, pool, heartbeat, reaper):
-                uvloop.run(_serve(host, heartbeat))
+            with closing(DiskGuard(host)):
+                reaper.resume()
+                heartbeat.beat()
+                with periodic_jobs(host, pool, heartbeat, reaper):
+                    uvloop.run(_serve(host, heartbeat))
 
 
 def _share_one_heap() -> None:

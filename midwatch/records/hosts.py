@@ -22,6 +22,7 @@ hosts = sa.Table(
     sa.Column("starts", sa.Integer),
     sa.Column("fault", sa.Text),
     sa.Column("disk", sa.BigInteger),
+    sa.Column("warning", sa.Text),
 )
 
 _SEEN = sa.select(hosts).where(hosts.c.seen_at >= sa.bindparam("since")).order_by(hosts.c.id)

@@ -10,9 +10,9 @@ from midwatch.model.runs.run import ACTIVE, Status
 from midwatch.records import statements
 from midwatch.records.attempts import attempts
 from midwatch.records.database import Transaction
+from midwatch.records.disk_needs import disk_needs
 from midwatch.records.runs import runs
 from midwatch.records.schema import Time, metadata, tenant_column
-from midwatch.records.tasks import tasks
 from midwatch.records.tenants import tenants
 
 # When each tenant was last given a slot.
@@ -23,25 +23,19 @@ last_served = sa.Table(
     sa.Column("served_at", Time, nullable=False),
 )
 
-# The most disk that each task's latest attempt used. Tasks that used little have no row.
-disk_needs = sa.Table(
-    "disk_needs",
-    metadata,
-    sa.Column("tenant_id", sa.Text, primary_key=True),
-    sa.Column("task", sa.Text, primary_key=True),
-    sa.Column("size", sa.BigInteger, nullable=False),
-    sa.ForeignKeyConstraint(
-        ["tenant_id", "task"], [tasks.c.tenant_id, tasks.c.name], ondelete="CASCADE"
-    ),
-)
-
 _STARTING = sa.exists().where(
     attempts.c.run_id == runs.c.id,
     attempts.c.number == runs.c.attempt,
     attempts.c.sandbox_id.is_(None),
     attempts.c.placed_at > sa.bindparam("since"),
 )
-_TAKEN = sa.select(runs.c.tenant_id, runs.c.host_id, runs.c.memory, _STARTING).where(
+_DISK = sa.func.coalesce(
+    sa.select(disk_needs.c.size)
+    .where(disk_needs.c.tenant_id == runs.c.tenant_id, disk_needs.c.task == runs.c.task)
+    .scalar_subquery(),
+    0,
+)
+_TAKEN = sa.select(runs.c.tenant_id, runs.c.host_id, runs.c.memory, _STARTING, _DISK).where(
     runs.c.status.in_(ACTIVE)
 )
 
@@ -85,7 +79,7 @@ def _first_in_line() -> statements.Query:
     )
     shown = (runs.c.id, tenant.id, runs.c.queued_at, runs.c.image, runs.c.memory)
     return (
-        sa.select(*shown, last_served.c.served_at, tenant.tier)
+        sa.select(*shown, last_served.c.served_at, tenant.tier, _DISK)
         .select_from(tenants.outerjoin(last_served).join(runs, runs.c.id == oldest))
         .where(tenant.id.in_(sa.select(queueing.c.id)))
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.runs.run import Outcome, Reason, Status
+from midwatch.model.runs.run import CausedByJob, Outcome, Reason, Status
 
 metadata = sa.MetaData(
     naming_convention={
@@ -53,13 +53,14 @@ class OutcomeJson(sa.TypeDecorator[Outcome]):
     cache_ok = True
 
     def process_bind_param(self, value: Outcome | None, dialect: sa.Dialect) -> Any:
-        return value and asdict(value)
+        return value and asdict(value) | {"caused_by_job": isinstance(value, CausedByJob)}
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> Outcome | None:
         if value is None:
             return None
         reason = value["reason"] and Reason(value["reason"])
-        return Outcome(Status(value["status"]), reason, value["message"], value["exit_code"])
+        kind = CausedByJob if value.get("caused_by_job") else Outcome
+        return kind(Status(value["status"]), reason, value["message"], value["exit_code"])
 
 
 def tenant_column(*, primary_key: bool = False) -> sa.Column[str]:

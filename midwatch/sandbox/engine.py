@@ -33,6 +33,8 @@ def _cause(error: Exception) -> str:
     if isinstance(error, APIError):
         return " ".join(str(error.explanation).split())
     # docker-py wraps the OS error in four layers of its own, so match on the text.
+    if "timed out" in str(error):
+        return "it hangs, or the host is overloaded"
     return (
         "this user may not use it" if "Permission denied" in str(error) else "it cannot be reached"
     )

@@ -2,18 +2,20 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
 from midwatch.model.errors import SandboxLost, Unavailable
-from midwatch.sandbox import claims, runtime
+from midwatch.model.files.entry import Entry
+from midwatch.sandbox import claims, machine, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.control_channel import POLL_INTERVAL, ControlChannel, as_sandbox_lost
 from midwatch.sandbox.trace.summary import TraceEntry
 from midwatch.sandbox.trace.tracer import Tracer
-from midwatch.sandbox.transfer import Files
+from midwatch.sandbox.transfer import Area, Files
 from midwatch.sandbox.types import Event, Exited, Job, Output, Tick
 from midwatch.sandbox_image import layout, protocol
 from midwatch.sandbox_image.protocol import Message
@@ -21,6 +23,9 @@ from midwatch.sandbox_image.wire import ProtocolError
 
 _MEASURE_INTERVAL = 2.0
 _EXIT_REPORT_TIMEOUT = 10
+_SAMPLE_INTERVAL = 1.0
+# Exit codes after SIGKILL and SIGTERM, and Docker's for a container that did not survive a reboot.
+_OUTSIDE_EXITS = (137, 143, 255)
 
 
 class Sandbox(Files):
@@ -36,7 +41,12 @@ class Sandbox(Files):
         self._deferred: dict[object, Message] = {}
         self._claimed_disk = 0
         self._measured_disk = 0
+        self._peak_disk = 0
         self._measure_at = 0.0
+        self._sample_at = 0.0
+        # The last sample may have been taken after a kill, with messages still in the socket.
+        self._memory_samples = deque[machine.Memory](maxlen=2)
+        self._detached = False
 
     @property
     def image_id(self) -> str:
@@ -55,12 +65,19 @@ class Sandbox(Files):
         try:
             self._control.wait_ready()
         except SandboxLost:
-            cause = "out of memory" if self.out_of_memory() else self.container.last_log_line()
-            raise SandboxLost(
-                f"The sandbox did not start ({claims.text(cause or 'no message', 200)}); check "
-                "the task's memory and image, and run `midwatch doctor`."
-            ) from None
+            raise SandboxLost(f"The sandbox did not start {self._why_not_started()}.") from None
         runtime.check_kernel(self._control.kernel)
+
+    def _why_not_started(self) -> str:
+        if self.out_of_memory():
+            cause = "out of memory"
+        elif self.alive():
+            load = machine.overload()
+            cause = f"the host is overloaded: {load}" if load else "its agent never answered"
+            return f"in time ({cause}); the operator can run `midwatch doctor`"
+        else:
+            cause = claims.text(self.container.last_log_line() or "no message", 200)
+        return f"({cause}); check the task's memory and image, and run `midwatch doctor`"
 
     def reattach(self) -> None:
         """Take over a guest that an earlier worker process started."""
@@ -68,7 +85,18 @@ class Sandbox(Files):
 
     def detach(self) -> None:
         """Disconnect from the guest, which keeps running."""
+        self._detached = True
         self._control.close()
+
+    def send_files(self, area: Area, files: Iterable[tuple[Entry, Iterable[bytes]]]) -> None:
+        """Counts them toward `disk_used`, since the guest reports that only once its job runs."""
+
+        def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            for chunk in chunks:
+                self._claimed_disk += len(chunk)
+                yield chunk
+
+        super().send_files(area, ((entry, counted(chunks)) for entry, chunks in files))
 
     def set_token(self, token: str) -> None:
         self._send_or_defer("token", protocol.SetToken(token))
@@ -84,6 +112,7 @@ class Sandbox(Files):
             [gate for gate, policy in gates.items() if policy != "allow"],
             [pattern for pattern, policy in job.gates.commands.items() if policy != "allow"],
         )
+        self._sample_memory()
         self._send_or_defer("start", start)
         self._measure_at = time.monotonic() + _MEASURE_INTERVAL
 
@@ -92,6 +121,8 @@ class Sandbox(Files):
         ticked, asked = time.monotonic(), 0
         with as_sandbox_lost():
             for message in self._control.stream(protocol.Follow(offset)):
+                if message is not None and time.monotonic() >= self._sample_at:
+                    self._sample_memory()
                 match message:
                     case protocol.Output(1 | 2 as stream, data) if data:
                         offset += len(data)
@@ -100,7 +131,7 @@ class Sandbox(Files):
                         asked = message.id
                         yield claims.ask(message)
                     case protocol.Usage(disk) if 0 <= disk < 2**63:
-                        self._claimed_disk = disk
+                        self._peak_disk, self._claimed_disk = self.peak_disk_used, disk
                     case protocol.Exited(code) if 0 <= code <= 255:
                         yield Exited(code)
                         return
@@ -141,22 +172,47 @@ class Sandbox(Files):
                 for key in sorted(deferred, key=lambda key: key != "token"):
                     self._control.call(deferred[key])
 
-    def disk_used(self) -> int:
+    def disk_used(self, *, fresh: bool = False) -> int:
         """Bytes in use: the larger of the guest's latest report and the host's measurement."""
-        if time.monotonic() >= self._measure_at:
+        if fresh or time.monotonic() >= self._measure_at:
             self._measure_at = time.monotonic() + _MEASURE_INTERVAL
             with suppress(Unavailable):
                 self._measured_disk = self.container.min_disk_used()
+        self._peak_disk = self.peak_disk_used
+        return self.last_disk_used
+
+    @property
+    def peak_disk_used(self) -> int:
+        return max(self._peak_disk, self.last_disk_used)
+
+    @property
+    def last_disk_used(self) -> int:
         return max(self._claimed_disk, self._measured_disk)
 
     def out_of_memory(self) -> bool:
-        """Whether the memory limit ended a sandbox that was lost."""
+        """Whether the kernel killed a sandbox that was lost, for lack of memory.
+
+        On cgroup v2 Docker often misses that (moby issue 41929), so the kernel's count is read too.
+        """
         deadline = time.monotonic() + _EXIT_REPORT_TIMEOUT
         while (state := self.container.state()).get("Running") and not state["OOMKilled"]:
             # If the guest responds, it is alive. Otherwise dockerd has not seen it exit yet.
             if self._control.paused or self._control.responds() or time.monotonic() > deadline:
                 break
-        return bool(state.get("OOMKilled"))
+        samples, ended = self._memory_samples, state.get("Running") is False
+        counted = ended and samples and machine.memory().oom_kills > samples[0].oom_kills
+        return bool(state.get("OOMKilled") or counted)
+
+    @property
+    def host_memory_was_exhausted(self) -> bool:
+        return any(sample.exhausted for sample in self._memory_samples)
+
+    def ended_from_outside(self) -> bool:
+        """False if a sandbox that was lost crashed, stalled or broke the protocol by itself."""
+        if self._detached or not self._control.kernel:  # It may have timed out without a worker.
+            return True
+        state = self.container.state()
+        return not state or (not state["Running"] and state["ExitCode"] in _OUTSIDE_EXITS)
 
     def trace(self, *, stored: int = 0, last: bool = False) -> list[TraceEntry] | None:
         """Audit entries for the job's system calls, after dropping the first `stored` entries.
@@ -164,6 +220,10 @@ class Sandbox(Files):
         With `last` they end with the totals. None means that the trace was lost.
         """
         return self._tracer.entries(self.container.id, stored=stored, last=last)
+
+    def _sample_memory(self) -> None:
+        self._sample_at = time.monotonic() + _SAMPLE_INTERVAL
+        self._memory_samples.append(machine.memory())
 
     def _send_or_defer(self, key: object, message: Message) -> None:
         """Send a message. While the guest is paused, keep the latest per `key` until `resume`."""

@@ -45,7 +45,7 @@ class Sandboxes:
         self._tracer = Tracer(settings.trace, self._short_folder)
         self._trace_file: Path | None = None
         self.last_start_failed = False
-        self.data_folder: Path | None = None  # Where dockerd keeps the sandboxes' files.
+        self.data_folder = settings.home  # Where dockerd keeps the sandboxes' files, once checked.
 
     def check(self) -> None:
         """Raise Unavailable unless dockerd answers, and has gVisor."""
@@ -106,6 +106,10 @@ class Sandboxes:
                     self._attached.pop(sandbox_id).detach()
                     raise
             return self._attached[sandbox_id]
+
+    def attached(self) -> list[Sandbox]:
+        """The sandboxes that this process uses. It takes no lock, which a call to dockerd holds."""
+        return list(self._attached.values())
 
     def ids(self) -> list[str]:
         """Every sandbox that has left a container or a folder, running or not."""

@@ -11,7 +11,7 @@ from midwatch.model.runs.run import OPEN, Attempt, LogChunk, LogPage
 from midwatch.model.units import KiB, MiB, format_size
 from midwatch.records import attempts, logs, runs
 from midwatch.records.logs import Segment
-from midwatch.service import access
+from midwatch.service import access, disk
 from midwatch.service.context import Context
 from midwatch.storage.blobs import Blobs
 
@@ -24,6 +24,7 @@ _SEGMENT_FRAMES = 20_000
 _PAGE_BYTES = 2 * MiB
 _PAGE_SEGMENTS = 100
 _TAIL_BYTES = 64 * KiB
+_ROOM_WAIT_SECONDS = 10  # Long enough for the worker to remove a sandbox that filled the disk.
 
 
 class LogWriter:
@@ -37,13 +38,15 @@ class LogWriter:
         self._frames: list[tuple[int, bytearray]] = []
         self._began = self._flushed = time.monotonic()
         self._dropped, self._last_dropped = row.log_dropped, b""
+        self._limit = ctx.settings.max_log
+        self._waiting_since: float | None = None
         self.offset = self.stored_offset = row.log_offset
         self.tail = tail(ctx, attempt, _TAIL_BYTES) if self.offset else b""
 
     def write(self, stream: int, data: bytes, offset: int) -> None:
         self.offset = offset
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
-        allowed = max(0, self._ctx.settings.max_log - self._end)
+        allowed = max(0, self._limit - self._end)
         self._append(stream, data[:allowed])
         if excess := data[allowed:]:
             self._dropped += len(excess)
@@ -56,6 +59,16 @@ class LogWriter:
             return True
         # Often at first, when someone may be watching. Then every 5 s, or 17,000 objects a day.
         return pending > 0 and now - self._flushed >= min(5, (now - self._began) / 100 + 0.1)
+
+    def may_flush(self) -> bool:
+        """Whether to flush now. A long log waits for room on the disk, and is then cut short."""
+        if self._end <= _SEGMENT_BYTES or disk.fits(self._ctx.settings, self._end):
+            self._waiting_since = None
+            return True
+        self._waiting_since = self._waiting_since or time.monotonic()
+        if time.monotonic() - self._waiting_since > _ROOM_WAIT_SECONDS:
+            self._limit = min(self._limit, self._end)
+        return self._end >= self._limit
 
     @property
     def overflowing(self) -> bool:
@@ -81,9 +94,11 @@ class LogWriter:
     def finish(self) -> None:
         """If the log passed its limit, store its very end too, since errors are printed last."""
         if self._dropped:
-            limit = format_size(self._ctx.settings.max_log)
-            lost = self._dropped - len(self._last_dropped)
-            warning = f"The log passed {limit}, so {lost} bytes were left out."
+            if self._end >= (max_log := self._ctx.settings.max_log):
+                cause = f"The log passed {format_size(max_log)}"
+            else:
+                cause = "The server's disk was down to its reserve"
+            warning = f"{cause}, so {self._dropped - len(self._last_dropped)} bytes were left out."
             self._append(STDERR, f"\nmidwatch: {warning}\n".encode())
             self._append(STDOUT, self._last_dropped)
             self._dropped = 0

@@ -32,7 +32,10 @@ def host(ctx):
     """An executor with no dockerd, and an id under which no run is placed."""
 
     class NoSandboxes:
-        data_folder, last_start_failed = None, False
+        data_folder, last_start_failed = ctx.settings.home, False
+
+        def attached(self):
+            return []
 
         def images(self):
             return []

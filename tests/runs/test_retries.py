@@ -7,10 +7,10 @@ from tests.support import eventually
 from tests.support.runs import attempts_of, bills_of, containers_of, printed
 
 
-def kill_sandbox(stack, run):
+def kill_sandbox(stack, run, signal="KILL"):
     [container] = containers_of(stack, run)
     with connect(stack.settings) as docker:
-        docker.kill(container["Id"])
+        docker.kill(container["Id"], signal)
 
 
 def test_each_attempt_starts_afresh_from_the_committed_files(midwatch, stack):
@@ -37,6 +37,15 @@ def test_a_lost_sandbox_is_run_again_with_no_retries_and_is_not_billed(midwatch,
     assert lost.outcome.reason == "sandbox_lost"
     billed = (last.ended_at - last.started_at) // timedelta(milliseconds=1)
     assert record["usage"]["sandbox_seconds"] == f"{billed / 1000:.3f}"
+
+
+def test_a_sandbox_that_crashes_under_its_job_earns_no_free_attempt(midwatch, stack):
+    run = midwatch.client.runs.start(midwatch.task(command="echo up; sleep 900"))["id"]
+    printed(midwatch.client, run, "up")
+    kill_sandbox(stack, run, "INT")  # The agent exits with an error, as if the job had crashed it.
+    record = midwatch.client.runs.wait(run)
+    assert (record["status"], record["reason"], record["attempts"]) == ("failed", "sandbox_lost", 1)
+    assert len(bills_of(stack, run)) == 1
 
 
 def test_at_most_once_leaves_a_lost_sandbox_lost(midwatch, stack):

@@ -1,16 +1,18 @@
 """The pure rules of a run: who starts next, what is retried, and what a restriction means."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from midwatch.model.errors import Invalid
-from midwatch.model.runs.outcomes import last_lines
+from midwatch.model.runs.outcomes import host_disk_full, last_lines
 from midwatch.model.runs.placement import HostCapacity, Slot, Waiter, next_to_start
 from midwatch.model.runs.restriction import narrowed
-from midwatch.model.runs.retries import retry_delay
+from midwatch.model.runs.retries import is_billable, retry_delay
 from midwatch.model.runs.run import Outcome, Reason, Status
 from midwatch.model.task import TaskSpec
+from midwatch.model.units import MiB
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -88,6 +90,30 @@ def test_what_is_tried_again(reasons, retries, at_most_once, started, seconds):
     outcomes = [Outcome(Status.FAILED, Reason(reason)) for reason in reasons]
     delay = retry_delay(outcomes, retries=retries, at_most_once=at_most_once, job_started=started)
     assert (delay and delay.total_seconds()) == seconds
+
+
+@pytest.mark.parametrize(
+    ("need", "others", "starts"),
+    [(4, 6, True), (5, 6, False), (50, 0, True), (0, 50, True)],
+    ids=["it fits", "it waits", "alone, any need fits", "a small task never waits"],
+)
+def test_disk_is_counted_by_what_each_task_used_last_time(need, others, starts):
+    waiters = [replace(waiter("a", 9), disk=need), waiter("b")]
+    taken, limits = [Slot("c", "h", 1, disk=others)], {"a": None, "b": None}
+    chosen, _ = next_to_start(waiters, taken, [host("h", disk=10)], limits)
+    assert chosen.tenant_id == ("a" if starts else "b")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "free"), [([200], True), ([600], False), ([200, 200], False), ([8, 8, 8], True)]
+)
+def test_filling_the_disk_earns_no_series_of_free_attempts(sizes, free):
+    tried = []
+    for size in sizes:
+        tried.append(host_disk_full(size * MiB, tried))
+    delay = retry_delay(tried, retries=0, at_most_once=False, job_started=True)
+    assert tried[-1].reason is Reason.PLATFORM
+    assert (delay is not None, is_billable(tried[-1])) == (free, not free)
 
 
 def test_restrictions_only_add_up():

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support import eventually
-from tests.support.runs import bills_of, containers_of, printed, workflow
+from tests.support.runs import attempts_of, bills_of, containers_of, printed, workflow
 
 
 def once(midwatch, command, *options, **how):
@@ -125,6 +125,16 @@ def test_run_at_waits_for_its_time_and_can_be_cancelled_before_it(midwatch, stac
     eventually(lambda: workflow(stack, tomorrow, lambda handle: handle.describe()).close_time)
     assert bills_of(stack, tomorrow["id"]) == []
     assert "in the past" in midwatch("run", task, "--at", "2020-01-01T00:00Z", code=125).stderr
+
+
+def test_cancel_does_not_wait_for_files_that_take_minutes_to_store(midwatch, stack):
+    task = midwatch.task(command="truncate -s 4G {1..12}")
+    run = midwatch.client.runs.start(task)["id"]
+    eventually(lambda: any("execute" in row.steps for row in attempts_of(stack, run)))
+    record = midwatch("cancel", run, json=True)
+    assert (record["status"], record["version"]) == ("cancelled", None)
+    assert "stopped before its files were stored" in record["warnings"][0]
+    assert containers_of(stack, run) == []
 
 
 def test_cancel_frees_the_slot_and_only_a_run_that_started_is_counted(stack, tmp_path):

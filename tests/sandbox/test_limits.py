@@ -11,8 +11,11 @@ from tests.support import eventually
 SMALL = SandboxSpec("default", 256 * MiB, 1)
 
 
-def test_too_much_memory_ends_the_sandbox_and_says_so(sandboxes):
+@pytest.mark.parametrize("misreported", [{}, {"OOMKilled": False}], ids=["seen", "missed"])
+def test_too_much_memory_ends_the_sandbox_and_says_so(sandboxes, misreported, monkeypatch):
     sandbox = sandboxes.create(SMALL)
+    state = sandbox.container.state  # On cgroup v2, Docker can miss the kill.
+    monkeypatch.setattr(sandbox.container, "state", lambda: state() | misreported)
     with pytest.raises(SandboxLost):
         run(sandbox, "python3 -c 'b\"x\" * 2**30'")
     assert sandbox.out_of_memory()

@@ -1,17 +1,20 @@
 """The outcome for each way that a job can end, and the part of its output that Temporal gets."""
 
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 
-from midwatch.model.runs.run import Outcome, Reason, Status
+from midwatch.model.runs.run import CausedByJob, Outcome, Reason, Status
 from midwatch.model.text.escape import visible
-from midwatch.model.units import KiB, format_duration, format_size
+from midwatch.model.units import KiB, MiB, format_duration, format_size, rounded_size
 
 _TAIL_BYTES = 1 * KiB
 _TAIL_LINES = 15
 _JWT = re.compile(r"eyJ[\w-]*(\.[\w-]*){0,2}", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _HINTS = {126: "a command could not be run", 127: "a command was not found"}
+_DISK_FULL = "The host's disk was full"
+_LARGE, _LARGE_AGAIN = 512 * MiB, 64 * MiB
 
 
 def exited(code: int, denied_gate: str | None = None) -> Outcome:
@@ -47,6 +50,30 @@ def out_of_disk(disk: int) -> Outcome:
         "what is synced in with `read`."
     )
     return Outcome(Status.FAILED, Reason.DISK_LIMIT, message)
+
+
+def host_disk_full(size: int, earlier: Sequence[Outcome]) -> Outcome:
+    """A job that holds much of the disk, or fills it again, gets no free attempt for that."""
+    message = (
+        f"{_DISK_FULL}, with {rounded_size(size)} of this job's files on it; ask the operator to "
+        "make room."
+    )
+    again = any((outcome.message or "").startswith(_DISK_FULL) for outcome in earlier)
+    kind = CausedByJob if size >= (_LARGE_AGAIN if again else _LARGE) else Outcome
+    return kind(Status.FAILED, Reason.PLATFORM, message)
+
+
+def host_out_of_memory() -> Outcome:
+    message = "The host ran out of memory; ask the operator to lower `host_memory`."
+    return Outcome(Status.FAILED, Reason.PLATFORM, message)
+
+
+def host_overloaded(load: str) -> Outcome:
+    message = (
+        f"The host was overloaded ({load}), and the sandbox stopped responding; ask the operator "
+        "to lower `host_slots`."
+    )
+    return Outcome(Status.FAILED, Reason.PLATFORM, message)
 
 
 def last_lines(output: bytes) -> str:

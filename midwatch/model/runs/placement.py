@@ -19,6 +19,7 @@ class HostCapacity:
     starts: int | None = None  # How many sandboxes it starts at once. None is any number.
     fault: str | None = None  # Why it cannot start a sandbox now.
     disk: int | None = None  # What its sandboxes may write together. None is any amount.
+    warning: str | None = None  # A recent fault that is over, and that the operator should know of.
 
     @property
     def takes_runs(self) -> bool:
@@ -35,6 +36,7 @@ class Slot:
     host_id: str
     memory: int
     starting: bool = False  # Its sandbox is being started.
+    disk: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Waiter:
     memory: int
     served_at: datetime | None = None  # When its tenant last got a slot.
     tier: str = ""  # Its tenant's present tier.
+    disk: int = 0  # What its task used last time.
 
 
 def next_to_start(
@@ -75,7 +78,11 @@ def next_to_start(
 
     available = [free for free in capacities if free.starts]
     for waiter in sorted(ready, key=priority):
-        suited = [free for free in available if free.host.suits(waiter.image, waiter.memory)]
+        suited = [
+            free
+            for free in available
+            if free.host.suits(waiter.image, waiter.memory) and free.has_disk(waiter.disk)
+        ]
         if fitting := [free for free in suited if waiter.memory <= free.memory]:
             emptiest = min(
                 fitting, key=lambda free: (-free.memory / free.host.memory, free.host.id)
@@ -95,6 +102,13 @@ class _Free:
     slots: int
     memory: int
     starts: int
+    disk_taken: int
+
+    def has_disk(self, size: int) -> bool:
+        """A need is only an estimate, so any fits a host on which no other run has one."""
+        if self.host.disk is None or not size or not self.disk_taken:
+            return True
+        return self.disk_taken + size <= self.host.disk
 
 
 def _free(host: HostCapacity, taken: Iterable[Slot]) -> _Free:
@@ -102,7 +116,7 @@ def _free(host: HostCapacity, taken: Iterable[Slot]) -> _Free:
     slots = max(0, host.slots - len(here))
     starts = slots if host.starts is None else host.starts - sum(slot.starting for slot in here)
     memory = host.memory - sum(slot.memory for slot in here)
-    return _Free(host, slots, memory, max(0, min(slots, starts)))
+    return _Free(host, slots, memory, max(0, min(slots, starts)), sum(slot.disk for slot in here))
 
 
 def _limited_by_starts_only(waiters: Sequence[Waiter], capacities: Sequence[_Free]) -> bool:

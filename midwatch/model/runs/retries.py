@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from midwatch.model.runs.run import Outcome, Reason
+from midwatch.model.runs.run import CausedByJob, Outcome, Reason
 
 JOB_FAULTS = frozenset({Reason.EXIT_CODE, Reason.TIMEOUT, Reason.OUT_OF_MEMORY, Reason.DISK_LIMIT})
 PLATFORM_FAULTS = frozenset({Reason.SANDBOX_LOST, Reason.PLATFORM})
@@ -20,14 +20,24 @@ def retry_delay(
 
     The job's faults and the platform's are counted separately, so ours use none of its retries.
     """
-    if outcomes[-1].reason in JOB_FAULTS:
-        used = sum(outcome.reason in JOB_FAULTS for outcome in outcomes) - 1
+    if outcomes[-1].reason in PLATFORM_FAULTS and at_most_once and job_started:
+        return None
+    if _is_job_fault(outcomes[-1]):
+        used = sum(map(_is_job_fault, outcomes)) - 1
         return min(_FIRST_JOB_DELAY * (1 << used), _MAX_JOB_DELAY) if used < retries else None
-    if outcomes[-1].reason in PLATFORM_FAULTS and not (at_most_once and job_started):
-        used = sum(outcome.reason in PLATFORM_FAULTS for outcome in outcomes) - 1
+    if _is_platform_fault(outcomes[-1]):
+        used = sum(map(_is_platform_fault, outcomes)) - 1
         return _PLATFORM_DELAYS[used] if used < len(_PLATFORM_DELAYS) else None
     return None
 
 
 def is_billable(outcome: Outcome) -> bool:
-    return outcome.reason not in PLATFORM_FAULTS
+    return not _is_platform_fault(outcome)
+
+
+def _is_job_fault(outcome: Outcome) -> bool:
+    return outcome.reason in JOB_FAULTS or isinstance(outcome, CausedByJob)
+
+
+def _is_platform_fault(outcome: Outcome) -> bool:
+    return outcome.reason in PLATFORM_FAULTS and not isinstance(outcome, CausedByJob)

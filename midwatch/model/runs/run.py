@@ -72,6 +72,13 @@ class Outcome:
     exit_code: int | None = None
 
 
+class CausedByJob(Outcome):
+    """A lost sandbox or a full disk that the job brought about, and that counts as its fault.
+
+    Only the attempt's row keeps this type. The workflow passes on a plain `Outcome`.
+    """
+
+
 class RunFiles(TypedDict):
     added: int
     changed: int

@@ -34,7 +34,7 @@ CHECKS = (
     Check("temporal", Impact.API, "Temporal does not answer.", probes.temporal),
     Check("disk", Impact.WORK, "The server's disk is full.", probes.disk_room),
     Check("workers", Impact.WORK, "No host can start a sandbox.", probes.workers, True),
-    Check("hosts", Impact.OPERATOR, "A host cannot start sandboxes.", probes.other_hosts, True),
+    Check("hosts", Impact.OPERATOR, "A host has a problem.", probes.other_hosts, True),
     Check("runs", Impact.WORK, "Runs wait too long to start.", probes.waiting_runs, True),
     Check("schedules", Impact.WORK, "Scheduled runs are late.", probes.due_times, True),
 )

@@ -1,14 +1,14 @@
 """What the health checks look at. A probe returns what it found wrong, or raises it."""
 
-import shutil
 from datetime import timedelta
 
 from midwatch.model.health import Finding, Timing, tenants_without_a_host
 from midwatch.model.notifications import pluralize
 from midwatch.model.runs.placement import HostCapacity
-from midwatch.model.units import GiB, format_duration
+from midwatch.model.units import format_duration
 from midwatch.records import hosts, queue, schedules, waits
 from midwatch.records.database import Transaction
+from midwatch.service import disk
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.service.runs import scheduler
@@ -31,10 +31,7 @@ def temporal(ctx: Context) -> None:
 
 
 def disk_room(ctx: Context) -> Finding | None:
-    home = ctx.settings.home
-    if shutil.disk_usage(home).free >= 2 * GiB:
-        return None
-    return Finding(f"Under 2 GiB are free in {home}; make room, as with `midwatch files prune`.")
+    return Finding(shortage) if (shortage := disk.shortage(ctx.settings)) else None
 
 
 def workers(ctx: Context) -> Finding | None:
@@ -49,10 +46,13 @@ def workers(ctx: Context) -> Finding | None:
 
 
 def other_hosts(ctx: Context) -> Finding | None:
-    """A host that cannot start sandboxes, while another takes the runs."""
+    """A host that cannot start sandboxes, while another takes the runs; or that has a warning."""
     with ctx.db.read() as tx:
         live = _live_hosts(ctx, tx)
-    return _faults_of(live) if any(host.takes_runs for host in live) else None
+    if any(host.takes_runs for host in live) and (faults := _faults_of(live)):
+        return faults
+    warnings = [f"Host {host.id}: {host.warning}" for host in live if host.warning]
+    return Finding(" ".join(warnings)) if warnings else None
 
 
 def waiting_runs(ctx: Context) -> Finding | None:

@@ -9,10 +9,10 @@ from midwatch.model.runs import outcomes
 from midwatch.model.runs.activity_io import Execution
 from midwatch.model.runs.environment import job_environment
 from midwatch.model.runs.run import Attempt, Outcome, Reason, Status
-from midwatch.records import attempts, runs, tasks
+from midwatch.records import attempts, disk_needs, runs, tasks
 from midwatch.records import gates as gate_rows
 from midwatch.sandbox.types import Ask, Exited, Job, Output
-from midwatch.service.attempts import syscalls
+from midwatch.service.attempts import losses, syscalls
 from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.steps import StepState, sandbox_of, step
@@ -46,6 +46,8 @@ class _JobSupervisor:
         self._run, self._row = state.run, state.row
         with self._ctx.db.read() as tx:
             self._spec = tasks.spec_of(tx, state.run)
+            self._disk_need = disk_needs.get(tx, state.run)
+        self._ending: tuple[Outcome, datetime | None] | None = None
         self._disk = tiers.tier_named(self._ctx, state.run.tier or "").disk
         self._sandbox = sandbox_of(host, state.row)
         self._log = LogWriter(self._ctx, attempt)
@@ -66,14 +68,12 @@ class _JobSupervisor:
             ):
                 self._sandbox.start(self._job)
                 outcome = self._follow()
-            has_files = outcome.reason is not Reason.DISK_LIMIT
+            has_files = outcome.reason not in (Reason.DISK_LIMIT, Reason.PLATFORM)
         except SandboxLost as error:
-            lost = Outcome(Status.FAILED, Reason.SANDBOX_LOST, str(error))
-            oom = self._sandbox.out_of_memory()
-            outcome = self._end(outcomes.out_of_memory(self._spec.memory) if oom else lost)
-            has_files = False
+            lost = losses.diagnose(self._host, self._attempt, error)
+            outcome, has_files = self._end(lost), False
             if outcome.status is Status.SUCCEEDED:  # Its files were lost with the sandbox.
-                outcome = lost
+                losses.record(self._host, self._attempt, outcome := lost)
         self._log.finish()
         return Execution(outcome, has_files, outcomes.last_lines(self._log.tail))
 
@@ -114,10 +114,8 @@ class _JobSupervisor:
                 case Ask():
                     self._ask(event)
                 case Exited():
-                    return self._end(
-                        self._over_disk_limit() or outcomes.exited(event.code, self._last_denial())
-                    )
-            if self._log.due:
+                    return self._end(self._over_disk_limit() or self._exited(event.code))
+            if self._log.due and self._log.may_flush():
                 self._store_log()
             if time.monotonic() - polled >= _POLL_SECONDS:
                 self._poll()
@@ -135,24 +133,29 @@ class _JobSupervisor:
                 if gate.decision
             }
         self._host.progress[self._attempt] = outcomes.last_lines(self._log.tail)
-        self._renew_token()
+        with suppress(Unavailable):  # The job stays supervised while the database cannot write.
+            self._renew_token()
         if time.monotonic() < self._catching_up_until:
             return None
-        if ending := self._row.outcome or run.stop or self._over_disk_limit() or self._timed_out():
+        earlier = self._ending[0] if self._ending else self._row.outcome
+        if ending := earlier or run.stop or self._over_disk_limit() or self._timed_out():
             return self._stop(ending)
         with suppress(Unavailable):  # With dockerd down, the next poll tries again.
             self._sandbox.resume() if run.status is Status.RUNNING else self._sandbox.pause()
         for ask, gate in decided.items():
             self._answer(ask, gate)
         if (now := self._ctx.now()) - (self._row.seen_at or now) >= _SEEN_EVERY:
-            with self._ctx.db.write(run.tenant_id) as tx:
+            with suppress(Unavailable), self._ctx.db.write(run.tenant_id) as tx:
                 runs.fence(tx, self._attempt)
-                self._row = attempts.update(tx, self._attempt, seen_at=now)
+                attempts.update(tx, self._attempt, seen_at=now)
+                if (peak := self._sandbox.peak_disk_used) > self._disk_need:
+                    disk_needs.put(tx, run, peak)
         return None
 
     def _stop(self, outcome: Outcome) -> None:
         if self._give_up_at is None:
-            self._end(outcome)
+            with suppress(Unavailable):  # The job is stopped all the same.
+                self._try_to_end(outcome)
             self._sandbox.resume()
             grace = 0 if outcome.reason is Reason.DISK_LIMIT else _TERM_GRACE_SECONDS
             # In a thread, so that the job's last output is still read.
@@ -162,16 +165,31 @@ class _JobSupervisor:
             raise SandboxLost("The sandbox did not end its job when told to, and was removed.")
 
     def _end(self, outcome: Outcome) -> Outcome:
+        """Waits for the database: a new supervisor would not know when the job ended."""
+        while True:
+            with suppress(Unavailable):
+                return self._try_to_end(outcome)
+            time.sleep(5 * _POLL_SECONDS)
+
+    def _try_to_end(self, outcome: Outcome) -> Outcome:
         """Stop the clock. The first outcome stands, such as a timeout before the exit it causes."""
-        unseen, now = time.monotonic() < self._catching_up_until, self._job_clock()
+        unseen = time.monotonic() < self._catching_up_until
+        self._ending = self._ending or (outcome, None if unseen else self._job_clock())
+        outcome, ended_at = self._ending
         with self._ctx.db.write(self._attempt.tenant_id) as tx:
-            runs.fence(tx, self._attempt)
-            self._row = row = attempts.get(tx, self._attempt)
+            run = runs.fence(tx, self._attempt)
+            row = attempts.get(tx, self._attempt)
             if row.outcome:
                 return row.outcome
-            ended_at = row.seen_at if unseen else now
-            self._row = attempts.update(tx, self._attempt, outcome=outcome, ended_at=ended_at)
+            attempts.update(tx, self._attempt, outcome=outcome, ended_at=ended_at or row.seen_at)
+            disk_needs.put(tx, run, self._sandbox.peak_disk_used)
         return outcome
+
+    def _exited(self, code: int) -> Outcome:
+        if code and losses.disk_was_exhausted(self._host):
+            size = max(self._sandbox.disk_used(fresh=True), self._sandbox.peak_disk_used)
+            return losses.disk_full(self._host, self._attempt, size)
+        return outcomes.exited(code, self._last_denial())
 
     def _job_clock(self) -> datetime:
         """Now, or when the job exited if that is still waiting among its events."""
@@ -216,8 +234,9 @@ class _JobSupervisor:
 
     def _renew_token(self) -> None:
         if self._ctx.now() >= self._renew_at and self._row.outcome is None:
-            self._renew_at = self._ctx.now() + self._renewal_period
+            renew_at = self._ctx.now() + self._renewal_period
             self._sandbox.set_token(self._host.gateway.issue(self._attempt).jwt)
+            self._renew_at = renew_at
 
     def _first_renewal(self) -> datetime:
         issued = self._row.steps.get("issue_token")

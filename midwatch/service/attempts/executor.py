@@ -1,6 +1,8 @@
 """Runs the steps of attempts on this worker's host, with its sandboxes and its gateway."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -17,6 +19,18 @@ from midwatch.service.context import Context
 T = TypeVar("T")
 
 
+class Occurrence:
+    """When something last happened."""
+
+    _at = -math.inf
+
+    def note(self) -> None:
+        self._at = time.monotonic()
+
+    def within(self, seconds: float) -> bool:
+        return time.monotonic() - self._at < seconds
+
+
 @dataclass(eq=False)
 class Executor:
     ctx: Context
@@ -25,6 +39,10 @@ class Executor:
     take_sandbox: Callable[[SandboxSpec], Sandbox]  # Gives a sandbox that nothing has used.
     gateway: HostGateway
     progress: dict[Attempt, str] = field(default_factory=dict)  # The last output of each live job.
+    # The size of each sandbox that was removed to keep the disk reserve, by its id.
+    disk_stops: dict[str, int] = field(default_factory=dict)
+    last_disk_stop: Occurrence = field(default_factory=Occurrence)
+    disk_ran_out: Occurrence = field(default_factory=Occurrence)
     _running: dict[tuple[object, Attempt], Future[Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 

@@ -1,11 +1,14 @@
 """The steps around a job, on its host. Each can be repeated, by this process or the next."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import timedelta
+from typing import Any, TypeVar
 
-from midwatch.model.errors import SandboxLost
+from midwatch.model.errors import Conflict, SandboxLost, Unavailable
 from midwatch.model.runs.run import Attempt, Status
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
@@ -14,12 +17,21 @@ from midwatch.records.attempts import AttemptRow
 from midwatch.records.runs import Run
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import SandboxSpec
+from midwatch.service import disk
+from midwatch.service.attempts import losses
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import audit_log
+from midwatch.service.background import in_background
 from midwatch.service.billing import tiers
 from midwatch.service.runs import gates, lifecycle
 from midwatch.service.sync import transfer
 from midwatch.service.workspaces import skills
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.25
+_SALVAGE_SECONDS = 5  # How long the files of a run that was told to stop may take to store.
+_ROOM_WAIT = timedelta(seconds=30)  # How long a finished job's files wait for room on the disk.
 
 
 @dataclass
@@ -35,7 +47,12 @@ def step(host: Executor, attempt: Attempt, name: str) -> Iterator[StepState]:
     ctx, began = host.ctx, host.ctx.now()
     with ctx.db.read() as tx:
         state = StepState(runs.fence(tx, attempt), attempts.get(tx, attempt))
-    yield state
+    try:
+        yield state
+    except SandboxLost as error:
+        if state.row.sandbox_id:
+            losses.record(host, attempt, losses.diagnose(host, attempt, error))
+        raise
     with ctx.db.write(attempt.tenant_id) as tx:
         runs.fence(tx, attempt)
         times = attempts.get(tx, attempt).steps
@@ -55,13 +72,22 @@ def provision(host: Executor, attempt: Attempt) -> dict[str, str]:
         else:
             with host.ctx.db.read() as tx:
                 spec = tasks.spec_of(tx, state.run)
-            sandbox = host.take_sandbox(sandbox_spec(host, spec, state.run.tier or ""))
+            sandbox = _take_sandbox(host, sandbox_spec(host, spec, state.run.tier or ""))
             # If this fails, the sandbox belongs to nobody, and the reaper removes it.
             with host.ctx.db.write(attempt.tenant_id) as tx:
                 run = runs.fence(tx, attempt)
                 lifecycle.sandbox_started(host.ctx, tx, run, sandbox.id, sandbox.image_id)
         state.detail = {"host": host.id, "sandbox": sandbox.id, "image": sandbox.image_id}
     return state.detail
+
+
+def _take_sandbox(host: Executor, spec: SandboxSpec) -> Sandbox:
+    try:
+        return host.take_sandbox(spec)
+    except (SandboxLost, Unavailable, OSError) as error:
+        if losses.disk_was_exhausted(host):
+            raise Unavailable("The host's disk is full; ask the operator to make room.") from error
+        raise
 
 
 def sync_in(host: Executor, attempt: Attempt) -> None:
@@ -72,9 +98,13 @@ def sync_in(host: Executor, attempt: Attempt) -> None:
         sandbox = sandbox_of(host, state.row)
         with ctx.db.read() as tx:
             revision = tasks.revision(tx, attempt.tenant_id, state.run.digest or "")
-        if files := skills.load(ctx, attempt.tenant_id, revision.skill):
-            sandbox.send_files("skill", skills.entries(files))
-        transfer.sync_in(ctx, attempt, sandbox)
+
+        def copy() -> None:
+            if files := skills.load(ctx, attempt.tenant_id, revision.skill):
+                sandbox.send_files("skill", skills.entries(files))
+            transfer.sync_in(ctx, attempt, sandbox)
+
+        _unless_stopped(host, attempt, copy, grace=0)
 
 
 def issue_token(host: Executor, attempt: Attempt) -> dict[str, str]:
@@ -91,12 +121,47 @@ def issue_token(host: Executor, attempt: Attempt) -> dict[str, str]:
 def sync_out(host: Executor, attempt: Attempt) -> None:
     with step(host, attempt, "sync_out") as state:
         sandbox = sandbox_of(host, state.row)
-        sandbox.stop_job()
-        changes = transfer.sync_out(host.ctx, attempt, sandbox)
+
+        def copy() -> transfer.Changes:
+            sandbox.stop_job()
+            return transfer.sync_out(host.ctx, attempt, sandbox)
+
+        try:
+            changes = _unless_stopped(host, attempt, copy, grace=_SALVAGE_SECONDS)
+        except disk.DiskFull as error:
+            if state.row.ended_at and host.ctx.now() < state.row.ended_at + _ROOM_WAIT:
+                raise
+            losses.record(host, attempt, losses.disk_full(host, attempt, sandbox.disk_used()))
+            raise Conflict(str(error)) from None  # Temporal does not retry this one.
         outcome = state.row.outcome
-        if changes.bulk_delete and outcome and outcome.status is Status.SUCCEEDED:
+        if changes is None:
+            with host.ctx.db.write(attempt.tenant_id) as tx:
+                warning = "The run was stopped before its files were stored, so they are lost."
+                runs.add_warnings(tx, runs.fence(tx, attempt), [warning])
+        elif changes.bulk_delete and outcome and outcome.status is Status.SUCCEEDED:
             detail = f"{changes.deleted} files, over half of the workspace {state.run.workspace}"
             gates.ask(host.ctx, attempt, "bulk_delete", detail, key="bulk_delete")
+
+
+def _unless_stopped(
+    host: Executor, attempt: Attempt, work: Callable[[], T], grace: float
+) -> T | None:
+    """The result of `work`, or None if that has none `grace` seconds after a stop was requested.
+
+    Work that is left behind fails when `destroy` removes its sandbox.
+    """
+    running, deadline = in_background(work, attempt.run_id), None
+    while True:
+        done = wait([running], _POLL_SECONDS).done
+        if done and not isinstance(running.exception(), Unavailable):
+            return running.result()
+        with host.ctx.db.read() as tx:
+            if deadline is None and runs.fence(tx, attempt).stop:
+                deadline = time.monotonic() + grace
+        if deadline is not None and (done or time.monotonic() >= deadline):
+            return None
+        if done:
+            return running.result()
 
 
 def destroy(host: Executor, attempt: Attempt) -> None:
@@ -106,11 +171,12 @@ def destroy(host: Executor, attempt: Attempt) -> None:
 
 def discard(host: Executor, attempt: Attempt, sandbox_id: str | None) -> None:
     """Release the token and the sandbox. A stale attempt needs that too, so this has no fence."""
-    try:
-        host.gateway.release(attempt)
-    finally:
-        if sandbox_id:
-            host.sandboxes.remove(sandbox_id)
+    # Side by side: the release waits for the database, which may need the sandbox's disk space.
+    releasing = in_background(lambda: host.gateway.release(attempt), attempt.run_id)
+    if sandbox_id:
+        host.sandboxes.remove(sandbox_id)
+    releasing.result()
+    host.disk_stops.pop(sandbox_id or "", None)
 
 
 def sandbox_spec(host: Executor, spec: TaskSpec, tier: str) -> SandboxSpec:

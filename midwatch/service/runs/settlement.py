@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from midwatch.model.errors import MidwatchError, Unavailable
 from midwatch.model.runs.activity_io import NextAction
-from midwatch.model.runs.retries import is_billable, retry_delay
+from midwatch.model.runs.retries import PLATFORM_FAULTS, is_billable, retry_delay
 from midwatch.model.runs.run import ACTIVE, OPEN, Attempt, Outcome, Reason, Status
 from midwatch.model.units import format_duration, milliseconds
 from midwatch.records import attempts, gates, runs, tasks, versions
@@ -34,11 +34,14 @@ def _try_to_settle(ctx: Context, attempt: Attempt, outcome: Outcome) -> NextActi
         if run.status not in OPEN:
             return ended(tx, run)
         deletions = gates.matching(tx, run_id=run.id, attempt=run.attempt, kind="bulk_delete")
+        recorded = attempts.get(tx, attempt).outcome
     if run.status not in ACTIVE or run.attempt != attempt.number:
         return NextAction(run.id, f"Attempt {attempt.number} is over.", sleep_seconds=1)
     if run.paused_at and not run.stop:  # A paused run neither commits nor retries.
         return NextAction(run.id, f"Paused: `midwatch resume {run.id}` lets it go on.")
 
+    if outcome.reason in PLATFORM_FAULTS and recorded and recorded.status is Status.FAILED:
+        outcome = recorded  # The workflow saw a step fail, and the host knows why.
     outcome = run.stop or outcome
     if outcome.status is Status.SUCCEEDED and deletions:
         if deletions[0].decision is None:

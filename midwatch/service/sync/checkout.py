@@ -83,7 +83,7 @@ class Checkout:
             node = Node.of(entry)
             with suppress(FileChanged):
                 if entry.kind is Kind.FILE:
-                    node = self.store.writer.file(entry.path, node, content)
+                    node = self.store.write_file(entry.path, node, content)
                 received.append(wanted.pop(entry.path)._replace(after=node))
         return received
 

@@ -58,7 +58,7 @@ def upload(
     with _open_within_limit(ctx, caller, tenant_name, workspace) as store:
         target = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
         fresh = Node(Kind.FILE, 0o644, int(ctx.now().timestamp() * 1e9))
-        node = store.writer.file(target, fresh, content)
+        node = store.write_file(target, fresh, content)
 
         def changes(head: Node) -> list[Change]:
             before = find(store.trees, head, target)
@@ -102,7 +102,7 @@ def _received(store: Store, item: Item, content: Iterable[bytes]) -> Change:
     before, after = (Node.of(_checked(e)) if e else None for e in (item.before, item.after))
     if after and after.kind is Kind.FILE and not same_content(before, after):
         paths.check_size(entry.path, entry.size)
-        after = store.writer.file(entry.path, after, content)
+        after = store.write_file(entry.path, after, content)
     return Change(entry.path, before, after)
 
 

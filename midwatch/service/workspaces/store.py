@@ -1,14 +1,16 @@
 """One tenant's storage, for the duration of one read or write."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
 from midwatch.model.errors import OverLimit, Unavailable
+from midwatch.model.files.tree import Node
 from midwatch.model.units import format_size, rounded_size
 from midwatch.records import packs
 from midwatch.records.database import Transaction
+from midwatch.service import disk
 from midwatch.service.context import Context
 from midwatch.storage.packs import ChunkLocation, Packs, written_at
 from midwatch.storage.reader import Reader
@@ -26,6 +28,7 @@ class Store:
         self.ctx = ctx
         self.tenant_id = tenant_id
         self.quota = StorageQuota(ctx, tenant_id, limit)
+        self._allowance = disk.Allowance(ctx.settings)
         self.packs = Packs(ctx.bucket, ctx.keyring.of(tenant_id), tenant_id)
         # These hold no reference to the store: a cycle would keep large trees in memory.
         self.writer = Writer(self.packs, partial(_locate, ctx), self.quota.check_early)
@@ -37,6 +40,10 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.writer.discard()
+
+    def write_file(self, path: bytes, node: Node, content: Iterable[bytes]) -> Node:
+        """Only content is refused at the disk reserve, so deleting and pruning still work there."""
+        return self.writer.file(path, node, self._allowance.take(content))
 
     @contextmanager
     def recording(self) -> Iterator[Transaction]:

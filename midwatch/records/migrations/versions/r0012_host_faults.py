@@ -10,6 +10,7 @@ down_revision = "0011"
 def upgrade() -> None:
     op.add_column("hosts", sa.Column("fault", sa.Text(), nullable=True))
     op.add_column("hosts", sa.Column("disk", sa.BigInteger(), nullable=True))
+    op.add_column("hosts", sa.Column("warning", sa.Text(), nullable=True))
     op.create_table(
         "disk_needs",
         sa.Column("tenant_id", sa.Text(), nullable=False),
