@@ -34,8 +34,10 @@ _ISOLATED = ("--disable-config-env", "--disable-config-file")
 
 def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    argv: list[str | Path] = [TEMPORAL.path(), "server", "start-dev", *_ISOLATED]
-    argv += ["--db-filename", data / "temporal.db", "--log-level", "warn", "--log-format", "json"]
+    # It reads the file's name as part of a URL, so a ? or # in a whole path would cut that short.
+    argv: list[str | Path] = ["env", f"--chdir={data}", TEMPORAL.path()]
+    argv += ["server", "start-dev", *_ISOLATED]
+    argv += ["--db-filename", "temporal.db", "--log-level", "warn", "--log-format", "json"]
     argv += ["--ip", LOOPBACK, "--port", str(port_of(address)), "--ui-port", str(port_of(ui_url))]
     argv += [f"--dynamic-config-value={name}={value}" for name, value in _TUNING.items()]
     argv += [f"--sqlite-pragma={name}={value}" for name, value in _PRAGMAS.items()]

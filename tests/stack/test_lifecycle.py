@@ -79,7 +79,7 @@ def test_doctor_passes_a_healthy_stack_and_gives_the_fix_for_each_fault(stack, t
 @pytest.fixture
 def own(second_dockerd, tmp_path):
     """A stack with its own dockerd, in a home whose path is too long for a unix socket."""
-    home = tmp_path / ("a long name, with spaces " * 4).strip() / "it's 100% $HOME; *"
+    home = tmp_path / ("a long name, with spaces " * 4).strip() / "it's #1; 100% $HOME? *"
     home.mkdir(parents=True)
     with Stack(home, **services.embedded(second_dockerd), pool_size=1) as own:
         yield own
