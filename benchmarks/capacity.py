@@ -26,6 +26,11 @@ def database_bytes(folder):
         return db.execute(query).fetchone()[0]
 
 
+def allocated_bytes(folder):
+    """By its blocks: MinIO makes a folder and a file for each object, however small that is."""
+    return sum(path.lstat().st_blocks * 512 for path in folder.rglob("*"))
+
+
 def reading(stack, dockerd):
     folders = stack.status["data_dirs"]
     return {
@@ -33,7 +38,7 @@ def reading(stack, dockerd):
         **{f"CPU s, {part}": used for part, used in part_seconds(stack, dockerd).items()},
         "KiB, records": database_bytes(folders["records"]) / 1024,
         "KiB, Temporal": database_bytes(folders["temporal"]) / 1024,
-        "KiB, bucket": sum(found.size for found in stack.ctx.bucket.list()) / 1024,
+        "KiB, bucket": allocated_bytes(Path(folders["s3"], stack.settings.s3_bucket)) / 1024,
     }
 
 

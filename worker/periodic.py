@@ -12,7 +12,9 @@ from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import verification
 from midwatch.service.background import Jobs, isolated, repeating
 from midwatch.service.billing import export, storage_meter
+from midwatch.service.context import Context
 from midwatch.service.notifications import delivery
+from midwatch.service.retention import expiry
 from midwatch.service.runs import (
     admission,
     catch_up,
@@ -23,7 +25,7 @@ from midwatch.service.runs import (
     workflow_outbox,
 )
 from midwatch.service.schedules import schedule_state
-from midwatch.service.workspaces import commit
+from midwatch.service.workspaces import ballast, commit, skills
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.pool import Pool
 from midwatch.worker.reaper import Reaper
@@ -50,13 +52,20 @@ def periodic_jobs(
         "notifications": (1, partial(delivery.deliver, ctx)),
         "monitor ping": (60, partial(monitor_ping.ping, ctx)),
         "version markers": (60, partial(commit.repair_markers, ctx)),
-        "storage meter": (60, partial(storage_meter.read_storage, ctx)),
+        "storage meter": (60, partial(read_storage, ctx)),
+        "retention": (60, partial(expiry.remove_expired, ctx)),
+        "ballast": (60, partial(ballast.allocate, ctx.settings)),
         "billing push": (10, partial(export.start_push, ctx)),
         "audit anchors": (10, partial(verification.anchor, ctx)),
         "warming": (15, partial(warm, host, pool)),
     }
     with repeating(jobs | alerts.jobs(ctx, standby=True)):
         yield
+
+
+def read_storage(ctx: Context) -> None:
+    skills.measure(ctx)
+    storage_meter.read_storage(ctx)
 
 
 def warm(host: Executor, pool: Pool) -> None:

@@ -192,5 +192,6 @@ def prune_storage(
     tenant: str,
     keep: Annotated[str, Query(examples=["30d"])],
     workspace: Annotated[str | None, Query(description="The default is all.")] = None,
+    logs: Annotated[bool, Query(description="Also remove the logs of old runs.")] = False,
 ) -> Pruned:
-    return prune.prune(ctx, caller, tenant, workspace, parse_duration(keep))
+    return prune.prune(ctx, caller, tenant, workspace, parse_duration(keep), logs=logs)

@@ -83,10 +83,13 @@ def _run_lines(entries: Iterable[Entry]) -> Iterator[str]:
 
 def _verification_lines(result: Verification) -> Iterator[str]:
     yield from (problem["message"] for problem in result["problems"])
+    yield from result["warnings"]
     if result["ok"]:
         anchored = result["anchored"]
         anchor_note = (
             f"anchors it up to entry {anchored}" if anchored else "holds no anchor of it yet"
         )
         yield f"The audit log is intact: {result['entries']} entries. The bucket {anchor_note}."
+        if result["trimmed"]:
+            yield f"Retention has removed the entries up to {result['trimmed']}."
         yield f"Store its head elsewhere, to pass as --head later: {result['head']}"

@@ -17,7 +17,7 @@ from midwatch.model.text.escape import visible
 from midwatch.model.units import rounded_size
 
 if TYPE_CHECKING:
-    from midwatch.model.files.types import FileInfo, Progress, Pulled, Pushed, VersionInfo
+    from midwatch.model.files.types import FileInfo, Progress, Pruned, Pulled, Pushed, VersionInfo
 
 app = typer.Typer()
 files = group(app, "files", "Workspaces and their versions.", example="midwatch files push ./data")
@@ -192,13 +192,20 @@ def prune(
     keep: Annotated[str, typer.Option(metavar="DURATION", help="How far back versions stay.")],
     workspace: _Workspace = "default",
     everywhere: Annotated[bool, typer.Option("--all", help="In every workspace.")] = False,
+    logs: Annotated[bool, typer.Option("--logs", help="Also the logs of runs that old.")] = False,
 ) -> None:
-    """Remove old versions permanently, and free their space. The newest always stays."""
-    done = cli.client.files.prune(keep, workspace=None if everywhere else workspace)
+    """Remove old versions and unused skills permanently. The newest version always stays."""
+    done = cli.client.files.prune(keep, workspace=None if everywhere else workspace, logs=logs)
+    cli.show(done, _pruned_lines)
+
+
+def _pruned_lines(done: "Pruned") -> Iterator[str]:
+    others = "".join(f", {done[kind]} {kind}" for kind in ("logs", "skills") if done[kind])
     freed, left = rounded_size(done["freed_bytes"]), rounded_size(done["stored_bytes"])
-    cli.show(
-        done, lambda _: [f"Removed {done['versions']} versions, freed {freed}; {left} is used."]
-    )
+    yield f"Removed {done['versions']} versions{others}, freed {freed}; {left} is used."
+    if done["log_bytes"]:
+        yield f"Of that, {rounded_size(done['log_bytes'])} is logs; --logs removes the old ones."
+    yield from done["warnings"]
 
 
 @contextmanager

@@ -162,11 +162,16 @@ class Files(Namespace):
         """Read back the versions of one workspace, or of all."""
         return cast(Verified, self._maintenance("verify", workspace=workspace))
 
-    def prune(self, keep: str, *, workspace: str | None = DEFAULT_WORKSPACE) -> Pruned:
-        """Permanently remove versions older than `keep`, such as "30d". None is all workspaces."""
-        return cast(Pruned, self._maintenance("prune", keep=keep, workspace=workspace))
+    def prune(
+        self, keep: str, *, workspace: str | None = DEFAULT_WORKSPACE, logs: bool = False
+    ) -> Pruned:
+        """Permanently remove versions older than `keep`, such as "30d". None is all workspaces.
 
-    def _maintenance(self, action: str, **params: str | None) -> Any:
+        Unused skills go too and, with `logs`, the logs of the runs that ended that long ago.
+        """
+        return cast(Pruned, self._maintenance("prune", keep=keep, workspace=workspace, logs=logs))
+
+    def _maintenance(self, action: str, **params: str | bool | None) -> Any:
         route = self._connection.path("storage", action)
         return self._connection.call("POST", route, params=params, timeout=None)
 

@@ -25,6 +25,8 @@ class TierInfo(TypedDict):
     shared_spend_per_month: str | None
     max_tasks: int | None
     max_queued_runs: int | None
+    keep_runs: str | None
+    keep_versions: str | None
 
 
 class KeyInfo(TypedDict):

@@ -3,15 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.audit.chain import Head, Linked
+from midwatch.model.audit.chain import Head, Linked, Trim
 from midwatch.model.audit.entry import Entry
 from midwatch.model.units import format_time
 from midwatch.records import statements
 from midwatch.records.database import Transaction
+from midwatch.records.runs import runs
 from midwatch.records.schema import Time, metadata, tenant_column
 
 audit = sa.Table(
@@ -37,6 +39,16 @@ heads = sa.Table(
     sa.Column("anchored", sa.BigInteger, nullable=False, default=0),
 )
 
+trims = sa.Table(
+    "audit_trims",
+    metadata,
+    tenant_column(primary_key=True),
+    sa.Column("seq", sa.BigInteger, nullable=False),
+    sa.Column("link", sa.LargeBinary, nullable=False),
+    sa.Column("fault", sa.Text),
+    sa.Column("proof", sa.LargeBinary, nullable=False),
+)
+
 _BATCH = 1000
 # Untyped, so that a corrupted row is reported instead of failing the query.
 _RAW = sa.select(
@@ -45,6 +57,12 @@ _RAW = sa.select(
     sa.cast(audit.c.link, sa.LargeBinary),
 )
 _HEADS = sa.select(heads.c.seq, sa.cast(heads.c.baton, sa.LargeBinary))
+_TRIMS = sa.select(
+    sa.cast(trims.c.seq, sa.BigInteger),
+    sa.cast(trims.c.link, sa.LargeBinary),
+    sa.cast(trims.c.fault, sa.Text),
+    sa.cast(trims.c.proof, sa.LargeBinary),
+)
 _NEWEST_FIRST = sa.select(audit.c.seq).order_by(audit.c.seq.desc())
 
 
@@ -109,6 +127,28 @@ def every(tx: Transaction, tenant_id: str) -> Iterator[Linked]:
 def link_at(tx: Transaction, tenant_id: str, seq: int) -> bytes | None:
     row = statements.first(tx, _RAW, tenant_id=tenant_id, seq=seq)
     return _linked(row).link if row else None
+
+
+def last_trim(tx: Transaction, tenant_id: str) -> Trim | None:
+    row = statements.first(tx, _TRIMS, tenant_id=tenant_id)
+    return Trim(*row) if row else None
+
+
+def expired(tx: Transaction, tenant_id: str, cutoff: datetime, limit: int) -> list[Linked]:
+    """The oldest entries, up to the first that is from after the cutoff or of a run that exists."""
+    oldest = page(tx, tenant_id, limit=limit)
+    run_ids = {entry["run"] for entry, _ in oldest}
+    kept = set(tx.scalars(sa.select(runs.c.id).where(runs.c.id.in_(run_ids))))
+
+    def is_expired(linked: Linked) -> bool:
+        return linked.entry["run"] not in kept and linked.entry["time"] < format_time(cutoff)
+
+    return list(takewhile(is_expired, oldest))
+
+
+def trim(tx: Transaction, tenant_id: str, new: Trim) -> None:
+    tx.execute(sa.delete(audit).where(audit.c.tenant_id == tenant_id, audit.c.seq <= new.seq))
+    statements.put(tx, trims, tenant_id=tenant_id, **new._asdict())
 
 
 def unanchored(tx: Transaction) -> list[str]:

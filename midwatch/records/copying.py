@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from midwatch import records
 from midwatch.model.errors import Damaged
+from midwatch.records.backup_leases import leases
 from midwatch.records.database import Database, Transaction
 from midwatch.records.migrations import migrate
 from midwatch.records.schedules import states
@@ -46,6 +47,7 @@ def mark_unsynced(tx: Transaction) -> None:
     """After a restore, the bucket may lack the version markers, and Temporal the schedules."""
     tx.execute(sa.update(versions).values(marked=False))
     tx.execute(sa.update(states).values(set_at=None, pause_unsent=True))
+    tx.execute(sa.delete(leases))  # The backup has a copy of its own lease.
 
 
 def _null_preserving(column: sa.Column[object]) -> sa.ColumnClause[object]:

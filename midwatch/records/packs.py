@@ -86,8 +86,8 @@ def mark_for_deletion(tx: Transaction, tenant_id: str, pack_id: str) -> None:
     tx.execute(sa.delete(chunks).where(chunks.c.pack == serial))
 
 
-def remove(tx: Transaction, tenant_id: str, pack_id: str) -> None:
-    tx.execute(sa.delete(packs).where(_named(tenant_id, pack_id)))
+def remove(tx: Transaction, tenant_id: str, pack_ids: Collection[str]) -> None:
+    tx.execute(sa.delete(packs).filter_by(tenant_id=tenant_id).where(packs.c.id.in_(pack_ids)))
 
 
 def _named(tenant_id: str, pack_id: str) -> sa.ColumnElement[bool]:

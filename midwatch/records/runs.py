@@ -221,7 +221,10 @@ def named(tx: Transaction, tenant_id: str, run_id: str) -> Run:
     """The run that a user asked for by its id."""
     run = find(tx, tenant_id=tenant_id, id=run_id) if run_id.isalnum() else None
     if run is None:
-        raise NotFound(f"There is no run {run_id[:40]!r}; `midwatch runs` lists them.")
+        raise NotFound(
+            f"There is no run {run_id[:40]!r}, or it is older than the tier's keep_runs; "
+            "`midwatch runs` lists them."
+        )
     return run
 
 

@@ -1,5 +1,6 @@
 """The files that each run was given, and those that it left. Prune keeps every tree named here."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -8,9 +9,9 @@ import sqlalchemy as sa
 
 from midwatch.model.files.tree import Node
 from midwatch.model.files.types import RejectedPath
-from midwatch.model.runs.run import OPEN
 from midwatch.records import statements
 from midwatch.records.database import Transaction
+from midwatch.records.retention import ended_since_or_open
 from midwatch.records.runs import runs
 from midwatch.records.schema import metadata, run_column, tenant_column
 from midwatch.records.versions import Root
@@ -65,19 +66,27 @@ def find(tx: Transaction, **equal: Any) -> Snapshot | None:
     return Snapshot(**row._asdict()) if row else None
 
 
-def roots(tx: Transaction, tenant_id: str, **equal: Any) -> set[Node]:
-    trees = (snapshots.c[name] for name in ("given", "synced", "result", "accepted"))
-    rows = tx.execute(sa.select(*trees).filter_by(tenant_id=tenant_id, **equal).distinct())
-    return {root for row in rows for root in row if root}
+def roots(
+    tx: Transaction, tenant_id: str, since: datetime | None = None, **equal: Any
+) -> set[Node]:
+    """With `since`, only the trees of runs that may have changed since then."""
+    query = sa.select(*snapshots.c["given", "synced", "result", "accepted"]).distinct()
+    if since:  # Without the tenant as a filter, for which the planner would scan all its rows.
+        query = query.where(snapshots.c.run_id.in_(ended_since_or_open(tenant_id, since)))
+    else:
+        query = query.filter_by(tenant_id=tenant_id)
+    return {root for row in tx.execute(query.filter_by(**equal)) for root in row if root}
 
 
-def remove_finished_before(
+def of_runs_ended_before(
     tx: Transaction, tenant_id: str, workspace: str | None, cutoff: datetime
-) -> None:
-    """Remove the snapshots of runs that ended before the cutoff, in one workspace or in all."""
-    ended = sa.select(runs.c.id).where(
-        runs.c.tenant_id == tenant_id, runs.c.status.not_in(OPEN), runs.c.finished_at < cutoff
-    )
+) -> list[str]:
+    """The runs that ended before the cutoff and have a snapshot, in one workspace or in all."""
+    query = sa.select(snapshots.c.run_id).filter_by(tenant_id=tenant_id)
     if workspace:
-        ended = ended.where(runs.c.workspace == workspace)
-    tx.execute(sa.delete(snapshots).where(snapshots.c.run_id.in_(ended)))
+        query = query.filter_by(workspace=workspace)
+    return list(tx.scalars(query.join(runs).where(runs.c.finished_at < cutoff)))
+
+
+def remove(tx: Transaction, run_ids: Collection[str]) -> None:
+    tx.execute(sa.delete(snapshots).where(snapshots.c.run_id.in_(run_ids)))

@@ -150,11 +150,6 @@ def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
     return Revision(digest, TaskSpec.model_validate(row.spec), row.skill)
 
 
-def skills(tx: Transaction, tenant_id: str) -> set[str]:
-    query = sa.select(revisions.c.skill).filter_by(tenant_id=tenant_id)
-    return set(filter(None, tx.scalars(query)))
-
-
 def spec_in_force(tx: Transaction, task: Task) -> TaskSpec:
     """The revision that says when the task is due and whom to notify.
 

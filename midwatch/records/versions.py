@@ -1,5 +1,6 @@
 """Workspaces and their versions. A workspace's head is its version with the highest number."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -90,6 +91,21 @@ def roots(tx: Transaction, tenant_id: str) -> set[Node]:
     return set(tx.scalars(sa.select(versions.c.root).filter_by(tenant_id=tenant_id)))
 
 
+def head_numbers(tx: Transaction, tenant_id: str) -> dict[str, int]:
+    query = sa.select(versions.c.workspace, sa.func.max(versions.c.number))
+    rows = tx.execute(query.filter_by(tenant_id=tenant_id).group_by(versions.c.workspace))
+    return dict(rows.all())
+
+
+def roots_after(tx: Transaction, tenant_id: str, heads: Mapping[str, int]) -> set[Node]:
+    """The trees of the versions that are newer than an earlier result of `head_numbers`."""
+    return {
+        version.root
+        for name, _ in head_numbers(tx, tenant_id).items() - heads.items()
+        for version in where(tx, _of(tenant_id, name), versions.c.number > heads.get(name, 0))
+    }
+
+
 def oldest_number(tx: Transaction, tenant_id: str, workspace: str) -> int:
     query = sa.select(sa.func.min(versions.c.number)).where(_of(tenant_id, workspace))
     return tx.scalar(query) or 0
@@ -100,15 +116,27 @@ def mark(tx: Transaction, version: Version) -> None:
     tx.execute(change.filter_by(number=version.number).values(marked=True))
 
 
-def remove_older(tx: Transaction, tenant_id: str, workspace: str, cutoff: datetime) -> int:
-    """Remove the versions replaced before the cutoff, up to the first that an open run needs."""
-    bases = sa.select(sa.func.min(runs.c.base_version)).where(runs.c.status.in_(OPEN))
-    needed = tx.scalar(bases.where(runs.c.tenant_id == tenant_id, runs.c.workspace == workspace))
+def replaced(tx: Transaction, tenant_id: str, workspace: str, cutoff: datetime) -> list[int]:
+    """The versions replaced before the cutoff, up to the first that an open run needs."""
     number, ours = versions.c.number, _of(tenant_id, workspace)
     recent = tx.scalar(sa.select(sa.func.min(number)).where(ours, versions.c.time > cutoff))
     then = tx.scalar(sa.select(sa.func.max(number)).where(ours, versions.c.time <= cutoff))
-    first_kept = min(filter(None, (recent, needed, then)), default=0)
-    return tx.execute(sa.delete(versions).where(ours, number < first_kept)).rowcount
+    first_kept = min(filter(None, (recent, _needed(tx, tenant_id, workspace), then)), default=0)
+    return list(tx.scalars(sa.select(number).where(ours, number < first_kept).order_by(number)))
+
+
+def remove_up_to(tx: Transaction, tenant_id: str, workspace: str, number: int) -> int:
+    """Remove this version and the earlier ones, unless an open run needs them by now."""
+    first_kept = min(number + 1, _needed(tx, tenant_id, workspace) or number + 1)
+    older = sa.delete(versions).where(_of(tenant_id, workspace), versions.c.number < first_kept)
+    return tx.execute(older).rowcount
+
+
+def _needed(tx: Transaction, tenant_id: str, workspace: str) -> int | None:
+    bases = sa.select(sa.func.min(runs.c.base_version)).where(runs.c.status.in_(OPEN))
+    ours = bases.where(runs.c.tenant_id == tenant_id, runs.c.workspace == workspace)
+    needed: int | None = tx.scalar(ours)
+    return needed
 
 
 def _of(tenant_id: str, workspace: str) -> sa.ColumnElement[bool]:

@@ -12,9 +12,12 @@ class Blobs:
         self._key = keyring.of(tenant_id)
         self._tenant_id = tenant_id
 
-    def put(self, name: str, data: bytes) -> None:
+    def put(self, name: str, data: bytes) -> int:
+        """Returns the size of its object."""
         stored = self.stored_as(name)
-        self._bucket.put(stored, self._key.seal(stored, compress(data)))
+        sealed = self._key.seal(stored, compress(data))
+        self._bucket.put(stored, sealed)
+        return len(sealed)
 
     def get(self, name: str) -> bytes:
         """Raises NotFound if there is none, and Damaged if it fails its check."""

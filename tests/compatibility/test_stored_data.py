@@ -68,6 +68,8 @@ def differences(old, new, place=""):
         for field, value in old.items():
             if field not in new:
                 yield f"{place}.{field} is gone"
+            elif field == "peak_storage_bytes" and new[field] > value:
+                continue  # A later day's reading counts logs and skills too.
             elif field not in MAY_CHANGE:
                 yield from differences(value, new[field], f"{place}.{field}")
     elif isinstance(old, list) and isinstance(new, list):

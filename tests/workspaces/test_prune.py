@@ -8,7 +8,8 @@ import pytest
 from midwatch.model.errors import NotFound, Unavailable
 from midwatch.model.files.transfer import Item
 from midwatch.model.units import MiB
-from midwatch.service.workspaces import edits, history, prune, reads, store, verify
+from midwatch.records import versions
+from midwatch.service.workspaces import edits, history, prune, reads, store, sweep, verify
 from midwatch.service.workspaces.store import Store
 from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.guests import file_entry
@@ -70,21 +71,21 @@ def test_a_write_that_reused_what_a_prune_then_deleted_commits_nothing(driver):
 
 
 def test_a_prune_keeps_what_was_reused_after_its_scan(driver, monkeypatch):
-    content, real = os.urandom(5000), prune._Sweep.mark_for_deletion
+    content, real = os.urandom(5000), sweep._Sweep.mark_for_deletion
     driver.push({"old": content})
     driver.push({"old": None})
 
-    def mark_for_deletion(sweep, wasteful):
-        scan = sweep._scan_trees
+    def mark_for_deletion(self, wasteful):
+        scan = self._scan_trees
 
         def scan_then_push():
             scan()
             driver.push({"again": content})
 
-        sweep._scan_trees = scan_then_push
-        real(sweep, wasteful)
+        self._scan_trees = scan_then_push
+        real(self, wasteful)
 
-    monkeypatch.setattr(prune._Sweep, "mark_for_deletion", mark_for_deletion)
+    monkeypatch.setattr(sweep._Sweep, "mark_for_deletion", mark_for_deletion)
     prune.prune(*driver.at, NOTHING)
     assert driver.files() == {"again": content}
 
@@ -176,3 +177,39 @@ def test_the_version_that_was_the_head_at_the_cutoff_stays(driver, monkeypatch):
         driver.push({"a": b"last night"})
         assert prune.prune(*driver.at, timedelta(days=30))["versions"] == 1
     assert driver.files(version=2) == {"a": b"2"}
+
+
+def test_wholly_unused_packs_go_even_if_no_pack_can_be_written(driver, monkeypatch):
+    driver.push({"kept": b"kept", "partly": os.urandom(5000)})
+    driver.push({"wholly": os.urandom(MiB)})
+    driver.push({"partly": None, "wholly": None})
+
+    def full(*_):
+        raise Unavailable("The store is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver.ctx.bucket, "put", full)
+        done = prune.prune(*driver.at, NOTHING)
+    assert done["freed_bytes"] > MiB > sum(pack.size for pack in in_bucket(driver, "packs"))
+    assert "not compacted yet" in done["warnings"][0]
+    assert prune.prune(*driver.at, NOTHING)["freed_bytes"] > 5000
+    assert driver.files() == {"kept": b"kept"}
+
+
+def test_a_prune_keeps_what_a_run_reused_after_its_scan(driver, monkeypatch):
+    content, real = os.urandom(5000), sweep._Sweep.mark_for_deletion
+    driver.push({"old": content})
+    driver.push({"old": None})
+    job = driver.start()
+
+    def fail_then_mark(self, wasteful):
+        monkeypatch.undo()
+        job.guest.write("again", content)
+        job.end(keep=False)
+        real(self, wasteful)
+
+    monkeypatch.setattr(sweep._Sweep, "mark_for_deletion", fail_then_mark)
+    with driver.ctx.db.write(driver.tenant.id) as tx:
+        assert versions.remove_up_to(tx, driver.tenant.id, "default", 1) == 1
+    sweep.sweep(driver.ctx, driver.tenant.id)
+    assert driver.files(run=job.run.id) == {"again": content}

@@ -25,3 +25,5 @@ class Verification(TypedDict):
     head: str  # A checkpoint of the newest entry, to keep elsewhere and verify against later.
     anchored: int | None  # The newest entry that the anchor in the bucket covers.
     problems: list[Fault]
+    trimmed: int  # How many of the oldest entries retention has removed. They are not in `entries`.
+    warnings: list[str]

@@ -22,7 +22,8 @@ _TEXTS: dict[Limit, tuple[str, Callable[[Any], str], str]] = {
     "storage": (
         "its storage",
         rounded_size,
-        "new files are refused until `midwatch files prune` makes room",
+        "nothing is deleted, but new files and skills are refused until `midwatch files prune` "
+        "makes room; logs count too, and its `--logs` removes old ones",
     ),
 }
 

@@ -32,6 +32,8 @@ class Tier(BaseModel):
     shared_spend_per_month: Annotated[Decimal, Field(ge=0, le=10**9)] | None = None
     max_tasks: _Count | None = None
     max_queued_runs: Annotated[_Count, Field(ge=1)] | None = None
+    keep_runs: Duration | None = None
+    keep_versions: Duration | None = None
 
 
 LIMITS = tuple(key for key in Tier.model_fields if key != "name")

@@ -100,8 +100,12 @@ class Verified(TypedDict):
 
 class Pruned(TypedDict):
     versions: int  # How many were removed.
+    logs: int
+    skills: int
     freed_bytes: int
-    stored_bytes: int  # What the tenant has now.
+    stored_bytes: int  # What the tenant has now, in files, logs and skills.
+    log_bytes: int  # The part of that which is logs.
+    warnings: list[str]
 
 
 class Copied(TypedDict):

@@ -155,7 +155,10 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "syscall.lost": "{message}",
     "files.committed": _committed,
     "files.rejected": lambda d: f"Had changes rejected ({d['count']}): {', '.join(d['paths'])}.",
-    "files.pruned": "Pruned {versions} versions older than {keep}.",
+    "files.pruned": lambda d: (
+        f"Pruned {d['versions']} versions{_if(d, 'logs', ' and {} logs')} older than {d['keep']}."
+    ),
+    "retention.runs": "Removed {runs} runs older than the tier's keep_runs of {keep}.",
     "secret.set": lambda d: f"Set the secret {d['name']}{_if(d, 'hosts', ' for {}')}.",
     "secret.removed": "Removed the secret {name}.",
     "secret.rotated": "Stored the new refresh token of {name}.",

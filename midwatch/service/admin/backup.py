@@ -21,7 +21,7 @@ from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
 from midwatch.service.admin import recovery
 from midwatch.service.context import Context
-from midwatch.service.workspaces import skills
+from midwatch.service.workspaces import deletion, skills
 from midwatch.service.workspaces.commit import repair_markers
 from midwatch.service.workspaces.store import Store
 from midwatch.storage import layout
@@ -38,7 +38,7 @@ def back_up(ctx: Context, folder: Path) -> BackedUp:
     """Safe on a live installation. An earlier backup there stays valid until this one is done."""
     ctx.keyring.tenants()  # Fail now if the master key could not decrypt the backup.
     _prepare_folder(folder, ctx.keyring.of(INSTALLATION).id.hex())
-    with TemporaryDirectory(dir=folder) as temp_dir:
+    with deletion.postponed(ctx), TemporaryDirectory(dir=folder) as temp_dir:
         temp_db = Path(temp_dir, _RECORDS)
         with closing(open_backup(temp_db)) as copy:
             with ctx.db.read() as source, copy.write("schema") as target:
@@ -193,7 +193,7 @@ def _warnings(folder: Path, saved: set[str], gone: set[str]) -> list[str]:
 
 def _missing(name: str) -> Conflict:
     return Conflict(
-        f"{name} is not in the bucket; if a prune or `tenant rm` ran meanwhile, back up again, "
+        f"{name} is not in the bucket; if `tenant rm` ran meanwhile, back up again, "
         "and if not, put it back from an earlier backup."
     )
 

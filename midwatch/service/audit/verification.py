@@ -24,7 +24,8 @@ _MAX_PROBLEMS = 100
 def verify(ctx: Context, caller: Caller, tenant_name: str, head: str | None = None) -> Verification:
     """`head` is a checkpoint from an earlier verification, which the log must still contain."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
-    checkpoints = {} if head is None else {"the head that you gave": Checkpoint.read(head)}
+    given = None if head is None else Checkpoint.read(head)
+    checkpoints = {"the head that you gave": given} if given else {}
     problems: list[Fault] = []
     try:
         anchor = _anchor_of(ctx, tenant.id)  # Read before the log, so that it cannot be newer.
@@ -36,15 +37,29 @@ def verify(ctx: Context, caller: Caller, tenant_name: str, head: str | None = No
     mac = ctx.keyring.of(tenant.id).mac
     with ctx.db.read() as tx:
         log, end = audit.every(tx, tenant.id), audit.head(tx, tenant.id)
-        problems += islice(chain.faults(mac, log, end, checkpoints), _MAX_PROBLEMS)
+        trim = last_trim(ctx, tx, tenant.id)
+        problems += islice(chain.faults(mac, log, end, checkpoints, trim), _MAX_PROBLEMS)
         newest = _newest(tx, tenant.id)
+    trimmed, warnings = trim.seq if trim else 0, []
+    if given and given.seq < trimmed:
+        warnings.append(
+            f"The head that you gave was not checked: it names entry {given.seq}, and retention "
+            f"has removed the entries up to {trimmed}; verify more often than the tier's keep_runs."
+        )
     return {
         "ok": not problems,
-        "entries": newest.seq,
+        "entries": max(0, newest.seq - trimmed),
         "head": str(newest),
         "anchored": anchor.seq if anchor else None,
         "problems": problems,
+        "trimmed": trimmed,
+        "warnings": warnings,
     }
+
+
+def last_trim(ctx: Context, tx: Transaction, tenant_id: str) -> chain.Trim | None:
+    """A forged trim is ignored, so the entries that it covers are reported as removed."""
+    return chain.authentic(ctx.keyring.of(tenant_id).mac, audit.last_trim(tx, tenant_id))
 
 
 def anchor(ctx: Context) -> None:
@@ -53,19 +68,21 @@ def anchor(ctx: Context) -> None:
         tenant_ids = audit.unanchored(tx)
     for tenant_id in tenant_ids:
         try:
-            _move_anchor(ctx, tenant_id)
+            move_anchor(ctx, tenant_id)
         except NotFound:
             continue  # The tenant was removed just now.
         except Damaged as error:
             _log.warning("audit_anchor_damaged", tenant_id=tenant_id, error=str(error))
 
 
-def _move_anchor(ctx: Context, tenant_id: str) -> None:
+def move_anchor(ctx: Context, tenant_id: str) -> int:
+    """Returns the number of the entry that is now anchored."""
     old = _anchor_of(ctx, tenant_id)
     with ctx.db.read() as tx:
         link = audit.link_at(tx, tenant_id, old.seq) if old else None
-        new = _newest(tx, tenant_id)
-    if old and link != old.link:
+        new, trim = _newest(tx, tenant_id), last_trim(ctx, tx, tenant_id)
+    # A slow worker may have put back an anchor whose entry was trimmed since.
+    if old and link != old.link and not (trim and old.seq <= trim.seq):
         # The old anchor is the only evidence, so record the break before overwriting it.
         with ctx.db.write(tenant_id) as tx:
             audit_log.record(
@@ -77,6 +94,7 @@ def _move_anchor(ctx: Context, tenant_id: str) -> None:
         ctx.bucket.put(name, ctx.keyring.of(tenant_id).seal(name, str(new).encode()))
     with ctx.db.write(tenant_id) as tx:
         audit.mark_anchored(tx, tenant_id, new.seq)
+    return new.seq
 
 
 def _anchor_of(ctx: Context, tenant_id: str) -> Checkpoint | None:

@@ -12,7 +12,7 @@ from midwatch.model.units import format_money, format_time
 from midwatch.records import tenants, totals
 from midwatch.records.database import Transaction
 from midwatch.records.ledger import has_event
-from midwatch.records.packs import stored_bytes
+from midwatch.records.storage_use import stored_bytes
 from midwatch.service import access
 from midwatch.service.billing import ledger, tiers
 from midwatch.service.context import Context

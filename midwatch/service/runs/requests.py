@@ -10,7 +10,7 @@ from midwatch.model.page import Page, page_of
 from midwatch.model.runs.run import Record, Status, Trigger, no_files
 from midwatch.model.taskfile.validate import check_params
 from midwatch.model.units import format_money, format_seconds, format_time
-from midwatch.records import logs, runs, tasks, tenants
+from midwatch.records import logs, retention, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service import access
@@ -37,6 +37,11 @@ def start(
     with ctx.db.write(tenant.id) as tx:
         if key is not None and (first := runs.find(tx, tenant_id=tenant.id, request_key=key)):
             return _repeated(first, task_name, params, tenant)
+        if key is not None and (removed := retention.run_of_used_key(tx, tenant.id, key)):
+            raise Conflict(
+                f"That id already started run {removed}, which is older than the tier's keep_runs; "
+                "choose another id to run the task again."
+            )
         if at and at < arrived - timedelta(minutes=1):
             raise Invalid(f"{format_time(at)} is in the past; give a later time, or none for now.")
         task = tasks.named(tx, tenant.id, task_name)

@@ -9,7 +9,7 @@ from midwatch.model import notifications
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.schedules.temporal_spec import is_extra_firing
-from midwatch.records import runs, schedules, tasks
+from midwatch.records import retention, runs, schedules, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Task
 from midwatch.service.audit import audit_log
@@ -47,7 +47,11 @@ def run_for(tenant_id: str, task: str, due: datetime) -> NewRun:
 
 
 def has_record(tx: Transaction, tenant_id: str, task: str, due: datetime) -> bool:
-    return runs.find(tx, tenant_id=tenant_id, task=task, due_at=due) is not None
+    """Also true if it had one, which retention has removed."""
+    if runs.find(tx, tenant_id=tenant_id, task=task, due_at=due):
+        return True
+    removed_up_to = retention.last_due_at(tx, tenant_id)
+    return removed_up_to is not None and due <= removed_up_to
 
 
 def record_missed(

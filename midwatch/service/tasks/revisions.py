@@ -185,6 +185,8 @@ def _put(
     changed = {
         n: r for n, r in revisions.items() if n not in before or before[n].digest != r.digest
     }
+    for skill in {revision.skill for revision in changed.values()}:
+        skills.require(tx, tenant.id, skill)
     if changed:
         tasks.put(tx, tenant.id, changed, ctx.now(), one_off=one_off)
         entries = (("task.applied", {"task": n, "digest": r.digest}) for n, r in changed.items())

@@ -1,147 +1,131 @@
-"""Deletes old versions, and frees the chunks that only they needed, by mark and sweep.
+"""Removes old versions, runs' files, unused skills and logs, and frees their space."""
 
-Prune takes no lock. It marks a pack for deletion in a transaction that checks that every tree has
-been scanned, and a writer checks in its own transaction that the chunks it reused still exist. Each
-step leaves the store consistent, and the next prune finishes an interrupted one.
-"""
-
-from collections.abc import Iterable
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from midwatch.model.access import Caller, Right
-from midwatch.model.errors import Conflict, Damaged
-from midwatch.model.files.tree import Node
 from midwatch.model.files.types import Pruned
 from midwatch.model.names import check_name
 from midwatch.model.units import format_duration
-from midwatch.records import packs, snapshots, versions
-from midwatch.records.database import Transaction
+from midwatch.records import logs as log_records
+from midwatch.records import runs, snapshots, versions
+from midwatch.records.storage_use import stored_bytes
 from midwatch.service import access
 from midwatch.service.audit import audit_log
+from midwatch.service.batches import BATCH, batches, paced_write
 from midwatch.service.context import Context
-from midwatch.service.workspaces.commit import markers
-from midwatch.service.workspaces.store import MAX_WRITE_TIME, Store
-from midwatch.storage.packs import ChunkLocation, written_at
-from midwatch.storage.reader import BATCH_SIZE
-from midwatch.storage.tree_walker import TreeWalker
+from midwatch.service.workspaces import ballast, skills
+from midwatch.service.workspaces.deletion import delete_unused
+from midwatch.service.workspaces.sweep import RepackFailed, sweep
 
-_MAX_TRIES = 50
-_MAX_WASTE = 0.05
+SEGMENTS_PER_TRANSACTION = 1000
 
 
 def prune(
-    ctx: Context, caller: Caller, tenant_name: str, workspace: str | None, keep: timedelta
+    ctx: Context,
+    caller: Caller,
+    tenant_name: str,
+    workspace: str | None,
+    keep: timedelta,
+    *,
+    logs: bool = False,
 ) -> Pruned:
-    """Remove the versions that were replaced, and the files of runs that ended, `keep` ago."""
+    """Remove the versions that were replaced, and the files of runs that ended, `keep` ago.
+
+    With `logs`, those runs' logs go too. Unused skills go whatever the workspace: they have none.
+    """
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
-    with ctx.db.write(tenant.id) as tx:
-        before = packs.stored_bytes(tx, tenant.id)
-        names = versions.workspaces(tx, tenant.id)
-        chosen = names if workspace is None else [check_name("workspace", workspace)]
-        cutoff = ctx.now() - keep
-        snapshots.remove_finished_before(tx, tenant.id, workspace, cutoff)
-        removed = sum(versions.remove_older(tx, tenant.id, name, cutoff) for name in chosen)
-        oldest = {name: versions.oldest_number(tx, tenant.id, name) for name in names}
-        detail = {"workspace": workspace, "keep": format_duration(keep), "versions": removed}
-        audit_log.record(ctx, tx, tenant.id, caller.actor, "files.pruned", detail)
-    for name, number in oldest.items():
-        markers(ctx, tenant.id).delete_before(name, number)
-    while not _Sweep(ctx, tenant.id).run():
-        pass
+    workspace = None if workspace is None else check_name("workspace", workspace)
+    cutoff = ctx.now() - keep
+    old = OldFiles.find(ctx, tenant.id, workspace, cutoff)
     with ctx.db.read() as tx:
-        after = packs.stored_bytes(tx, tenant.id)
-    return {"versions": removed, "freed_bytes": max(0, before - after), "stored_bytes": after}
+        before = stored_bytes(tx, tenant.id)
+        logged = log_records.of_runs_ended_before(tx, tenant.id, workspace, cutoff) if logs else []
+    ballast.release_if_full(ctx.settings)
+    old.audit(ctx, caller.actor, keep, len(logged))
+    removed = old.remove(ctx)
+    _remove_logs(ctx, tenant.id, logged)
+    removed_skills = skills.remove_unused(ctx, tenant.id, cutoff)
+    warnings = _free_space(ctx, tenant.id)
+    with ctx.db.read() as tx:
+        after, log_bytes = stored_bytes(tx, tenant.id), log_records.stored_bytes(tx, tenant.id)
+    return {
+        "versions": removed,
+        "logs": len(logged),
+        "skills": removed_skills,
+        "freed_bytes": max(0, before - after),
+        "stored_bytes": after,
+        "log_bytes": log_bytes,
+        "warnings": warnings,
+    }
 
 
-def roots(tx: Transaction, tenant_id: str) -> set[Node]:
-    """Every tree that must stay readable."""
-    return versions.roots(tx, tenant_id) | snapshots.roots(tx, tenant_id)
+@dataclass(frozen=True)
+class OldFiles:
+    """The versions that were replaced before a cutoff, and the runs that left files before it."""
+
+    tenant_id: str
+    workspace: str | None
+    numbers: dict[str, list[int]]  # By workspace, oldest first.
+    run_ids: list[str]
+
+    @classmethod
+    def find(
+        cls, ctx: Context, tenant_id: str, workspace: str | None, cutoff: datetime
+    ) -> "OldFiles":
+        with ctx.db.read() as tx:
+            names = [workspace] if workspace else versions.workspaces(tx, tenant_id)
+            numbers = {name: versions.replaced(tx, tenant_id, name, cutoff) for name in names}
+            run_ids = snapshots.of_runs_ended_before(tx, tenant_id, workspace, cutoff)
+        return cls(tenant_id, workspace, numbers, run_ids)
+
+    @property
+    def version_count(self) -> int:
+        return sum(map(len, self.numbers.values()))
+
+    def audit(self, ctx: Context, actor: str, keep: timedelta, logs: int = 0) -> None:
+        """Call this before `remove`, so that an interrupted removal is in the audit log too."""
+        detail = {
+            "workspace": self.workspace,
+            "keep": format_duration(keep),
+            "versions": self.version_count,
+            **({"logs": logs} if logs else {}),
+        }
+        with ctx.db.write(self.tenant_id) as tx:
+            audit_log.record(ctx, tx, self.tenant_id, actor, "files.pruned", detail)
+
+    def remove(self, ctx: Context) -> int:
+        """Remove their rows, and return the number of versions. A sweep then frees the space."""
+        for run_ids in batches(self.run_ids):
+            with paced_write(ctx, self.tenant_id) as tx:
+                snapshots.remove(tx, run_ids)
+        removed = 0
+        for name, numbers in self.numbers.items():
+            for some in batches(numbers, 5 * BATCH):
+                with paced_write(ctx, self.tenant_id) as tx:
+                    removed += versions.remove_up_to(tx, self.tenant_id, name, some[-1])
+        return removed
 
 
-class _Sweep:
-    def __init__(self, ctx: Context, tenant_id: str) -> None:
-        self._ctx = ctx
-        self._tenant_id = tenant_id
-        self._store = Store(ctx, tenant_id)
-        self._roots: set[Node] = set()
-        self._walker = TreeWalker(self._store.reader)
-        self._needed: set[bytes] = set()
-
-    def run(self) -> bool:
-        """Return False if another prune removed a tree meanwhile. The caller must then retry."""
-        try:
-            self.mark_for_deletion(self.repack())
-        except Damaged:
-            with self._ctx.db.read() as tx:
-                if self._roots <= roots(tx, self._tenant_id):
-                    raise
-            return False
-        self.delete()
-        return True
-
-    def repack(self) -> list[str]:
-        """Copy the needed chunks out of the packs that are partly unused, and return their ids."""
-        with self._ctx.db.read() as tx:
-            sizes = packs.sizes(tx, self._tenant_id)
-        self._scan_trees()
-        wasteful, placed, batch = [], set[bytes](), dict[bytes, bytes]()
-        for pack_id in sizes:
-            with self._ctx.db.read() as tx:
-                rows = packs.locations(tx, self._tenant_id, pack_id)
-            locations = [ChunkLocation(*row) for row in rows]
-            kept = [s for s in locations if s.chunk in self._needed and s.chunk not in placed]
-            placed.update(location.chunk for location in kept)
-            if _length(kept) >= _length(locations) * (1 - _MAX_WASTE):
-                continue
-            wasteful.append(pack_id)
-            batch |= self._store.reader.fetch({location.chunk for location in kept})
-            if sum(map(len, batch.values())) >= BATCH_SIZE:
-                self._write(batch)
-        self._write(batch)
-        return wasteful
-
-    def mark_for_deletion(self, wasteful: list[str]) -> None:
-        for _ in range(_MAX_TRIES):
-            self._scan_trees()
-            with self._ctx.db.write(self._tenant_id) as tx:
-                if roots(tx, self._tenant_id) <= self._roots:
-                    for pack_id in wasteful:
-                        if self._is_redundant(tx, pack_id):
-                            packs.mark_for_deletion(tx, self._tenant_id, pack_id)
-                    return
-        raise Conflict("The files change too fast to free space just now; prune again later.")
-
-    def delete(self) -> None:
-        """Delete the packs marked for deletion, and those that a crashed writer never recorded."""
-        abandoned = self._ctx.now() - 2 * MAX_WRITE_TIME
-        old = [id_ for id_ in self._store.packs.sizes() if written_at(id_) < abandoned]
-        with self._ctx.db.read() as tx:
-            live = packs.sizes(tx, self._tenant_id)
-            to_delete = packs.sizes(tx, self._tenant_id, doomed=True)
-        for pack_id in {*to_delete, *old} - live.keys():
-            self._store.packs.delete(pack_id)
-            with self._ctx.db.write(self._tenant_id) as tx:
-                packs.remove(tx, self._tenant_id, pack_id)
-
-    def _scan_trees(self) -> None:
-        with self._ctx.db.read() as tx:
-            fresh = roots(tx, self._tenant_id) - self._roots
-        self._roots |= fresh
-        for _, node in self._walker.nodes(fresh):
-            self._needed.update(node.chunks)
-
-    def _is_redundant(self, tx: Transaction, pack_id: str) -> bool:
-        """Whether every needed chunk of this pack is also in another pack."""
-        held = {loc[0] for loc in packs.locations(tx, self._tenant_id, pack_id)} & self._needed
-        return held == {loc[0] for other, loc in packs.locate(tx, held) if other != pack_id}
-
-    def _write(self, batch: dict[bytes, bytes]) -> None:
-        if batch:
-            pack = self._store.packs.write(batch)
-            with self._ctx.db.write(self._tenant_id) as tx:
-                packs.add(tx, self._tenant_id, pack.id, pack.size, pack.locations)
-            batch.clear()
+def _remove_logs(ctx: Context, tenant_id: str, run_ids: list[str]) -> None:
+    for some in batches(run_ids, BATCH // 4):
+        done = False
+        while not done:
+            with paced_write(ctx, tenant_id) as tx:
+                if done := log_records.remove_some(tx, tenant_id, some, SEGMENTS_PER_TRANSACTION):
+                    for run in runs.where(tx, runs.runs.c.id.in_(some)):
+                        runs.add_warnings(tx, run, ["Its log was pruned."])
+        delete_unused(ctx, tenant_id)
 
 
-def _length(locations: Iterable[ChunkLocation]) -> int:
-    return sum(location.length for location in locations)
+def _free_space(ctx: Context, tenant_id: str) -> list[str]:
+    """Returns the warnings."""
+    warnings = []
+    delete_unused(ctx, tenant_id)
+    try:
+        sweep(ctx, tenant_id)
+    except RepackFailed as error:
+        warnings.append(f"Partly used packs are not compacted yet, so prune again later. {error}")
+    if not delete_unused(ctx, tenant_id):
+        warnings.append("A backup is in progress; the disk gets the space back when it has ended.")
+    return warnings

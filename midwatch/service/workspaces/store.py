@@ -8,7 +8,7 @@ from functools import partial
 from midwatch.model.errors import OverLimit, Unavailable
 from midwatch.model.files.tree import Node
 from midwatch.model.units import format_size, rounded_size
-from midwatch.records import packs
+from midwatch.records import packs, storage_use
 from midwatch.records.database import Transaction
 from midwatch.service import disk
 from midwatch.service.context import Context
@@ -81,11 +81,12 @@ class StorageQuota:
     def check(self, tx: Transaction, adding: int) -> None:
         if self.limit is None:
             return
-        if (stored := packs.stored_bytes(tx, self._tenant_id)) + adding > self.limit:
+        if (stored := storage_use.stored_bytes(tx, self._tenant_id)) + adding > self.limit:
             raise OverLimit(
                 f"These files would pass the tier's storage limit of {format_size(self.limit)}, "
                 f"of which {rounded_size(stored)} is used, so they were not stored; delete files "
-                "and run `midwatch files prune`, or ask for a higher tier."
+                "and run `midwatch files prune` (with --logs, for old logs too), or ask for a "
+                "higher tier."
             )
 
 

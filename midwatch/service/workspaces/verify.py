@@ -14,8 +14,8 @@ from midwatch.records import packs, snapshots, versions
 from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.workspaces.commit import markers
-from midwatch.service.workspaces.prune import roots
 from midwatch.service.workspaces.store import Store
+from midwatch.service.workspaces.sweep import roots
 from midwatch.storage.packs import ChunkLocation
 from midwatch.storage.tree_walker import TreeWalker
 

@@ -71,9 +71,7 @@ def numbered(tx: Transaction, tenant_id: str, workspace: str, number: int) -> Ve
 
 
 def _left_by(store: Store, tx: Transaction, run_id: str) -> View:
-    run = run_id.isalnum() and runs.find(tx, id=run_id, tenant_id=store.tenant_id)
-    if not run:
-        raise NotFound(f"There is no run {run_id[:80]!r}; `midwatch runs` lists them.")
+    run = runs.named(tx, store.tenant_id, run_id)
     snapshot = snapshots.find(tx, run_id=run.id)
     if snapshot is None or snapshot.result is None:
         raise NotFound(

@@ -1,0 +1,1 @@
+"""Removing what is older than a tier keeps."""
