@@ -18,6 +18,7 @@ ENV PATH=/opt/midwatch/bin:$PATH
 FROM packages AS programs
 WORKDIR /src
 COPY midwatch/model/errors.py midwatch/model/
+COPY midwatch/sandbox/conda.py midwatch/sandbox/
 COPY midwatch/stack/programs.py midwatch/stack/progress.py midwatch/stack/
 RUN python -c 'import shutil; from midwatch.stack.programs import MINIO, TEMPORAL; \
 [shutil.copy(program.path(), "/opt") for program in (MINIO, TEMPORAL)]'

@@ -14,6 +14,7 @@ from midwatch.api import (
     errors,
     files,
     health,
+    images,
     limits,
     review,
     runs,
@@ -29,6 +30,7 @@ from midwatch.service.context import Context
 
 _ROUTE_MODULES = (
     tasks,
+    images,
     review,
     runs,
     control,

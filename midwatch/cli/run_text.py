@@ -95,3 +95,5 @@ def _notes(cli: Invocation, record: Record) -> Iterator[str]:
         yield f"Denied{times}: {denial['request']} ({denial['reason']})"
         if denial["allow"]:
             yield f"  To permit it, add to the task: allow: [{json.dumps(denial['allow'])}]"
+        if remedy := denial.get("remedy"):
+            yield f"  {remedy}"

@@ -11,6 +11,7 @@ from midwatch.client.console import Console
 from midwatch.client.egress import Egress
 from midwatch.client.files import Files
 from midwatch.client.gates import Gates
+from midwatch.client.images import Images
 from midwatch.client.review import Reviews
 from midwatch.client.runs import Runs
 from midwatch.client.schedules import Schedules
@@ -52,6 +53,7 @@ class Client:
     def _use(self, connection: Connection) -> None:
         self._connection = connection
         self.tasks = Tasks(connection)
+        self.images = Images(connection)
         self.reviews = Reviews(connection)
         self.runs = Runs(connection)
         self.gates = Gates(connection)

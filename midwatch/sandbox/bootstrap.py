@@ -1,22 +1,24 @@
 """A base image for a machine that reaches its package mirror, but no container registry."""
 
 import os
-import platform
+import re
 import shutil
 import subprocess
 from typing import IO
 
 from midwatch.model.errors import Unavailable
 
+RELEASE = "trixie"  # Debian 13.
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
 
 def write_base(archive: IO[bytes]) -> None:
-    """Write a tar of the smallest system of this machine's own release that can run apt."""
-    release = platform.freedesktop_os_release().get("VERSION_CODENAME")
-    if not release or not shutil.which("mmdebstrap"):
+    """Write a tar of the smallest Debian system that can run apt."""
+    if not shutil.which("mmdebstrap") or not os.path.exists(_KEYRING):
         raise Unavailable(
             "No container registry is reachable and mmdebstrap cannot build a base image; run "
-            "`sudo apt-get install mmdebstrap`, or set MIDWATCH_BASE_IMAGE to a Debian image "
-            "that Docker can get."
+            "`sudo apt-get install mmdebstrap debian-archive-keyring`, or set MIDWATCH_BASE_IMAGE "
+            "to a Debian image that Docker can get."
         )
     command = [
         *([] if os.geteuid() == 0 else ["sudo"]),
@@ -25,10 +27,11 @@ def write_base(archive: IO[bytes]) -> None:
         "mmdebstrap",
         "--variant=apt",
         "--include=ca-certificates",
+        f"--keyring={_KEYRING}",
         *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
-        release,
+        RELEASE,
         "-",
-        *_sources(release),
+        *_sources(),
     ]
     result = subprocess.run(
         command, stdin=subprocess.DEVNULL, stdout=archive, stderr=subprocess.PIPE, text=True
@@ -54,21 +57,18 @@ def proxies() -> dict[str, str]:
     return found
 
 
-def _sources(release: str) -> list[str]:
-    """The distribution's entries in apt's sources. If empty, mmdebstrap uses its defaults."""
-    fields = "--format=$(ORIGIN)\t$(REPO_URI)\t$(RELEASE)\t$(COMPONENT)"
+def _sources() -> list[str]:
+    """The release on this machine's Debian mirrors. If empty, mmdebstrap uses its defaults."""
+    fields = "--format=$(ORIGIN)\t$(REPO_URI)\t$(RELEASE)"
     targets = (line.split("\t") for line in _apt("apt-get", "indextargets", fields))
-    suites = {release, f"{release}-updates", f"{release}-security"}
-    return sorted(
-        {
-            f"deb {address} {suite} {component}"
-            for origin, address, suite, component in targets
-            if origin in ("Debian", "Ubuntu")
-            and address.startswith(("http://", "https://"))
-            and suite in suites
-            and component in ("main", "universe")
-        }
-    )
+    suites = {
+        RELEASE + suite[1]: address
+        for origin, address, name in targets
+        if origin == "Debian"
+        and address.startswith(("http://", "https://"))
+        and (suite := re.fullmatch(r"[a-z]+(|-updates|-security)", name))
+    }
+    return [f"deb {address} {suite} main" for suite, address in sorted(suites.items())]
 
 
 def _apt(*command: str) -> list[str]:

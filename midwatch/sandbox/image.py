@@ -1,12 +1,9 @@
-"""Sandbox images: a base (the default packages or an operator's image) plus the guest agent.
+"""Sandbox images: a base (a built-in image or an operator's own) plus the guest agent.
 
 Each part is tagged with a hash of its inputs, so it is rebuilt only when they change, and two
 versions of Midwatch can share one dockerd.
 """
 
-import hashlib
-import tempfile
-import threading
 from contextlib import closing
 from datetime import datetime
 from functools import cache
@@ -14,25 +11,22 @@ from pathlib import Path
 from typing import TypedDict
 
 from docker import APIClient
-from docker.errors import APIError, NotFound
 
 from midwatch import sandbox_image
 from midwatch.model import errors
 from midwatch.model.names import check_name
 from midwatch.model.units import format_time
-from midwatch.sandbox import bootstrap
-from midwatch.sandbox.builder import Say, from_files, from_source, quiet
+from midwatch.sandbox import builder, built_in_images
+from midwatch.sandbox.builder import Say, digest, from_source, id_of, quiet
+from midwatch.sandbox.built_in_images import DEFAULT as DEFAULT
+from midwatch.sandbox.built_in_images import PACKAGES
 from midwatch.sandbox.engine import connect, docker_call
 from midwatch.settings import Settings
 
-DEFAULT = "default"
-REGISTRY_BASE = "debian:bookworm-slim"
-NO_REGISTRY = "mmdebstrap"  # The value of `base_image` that skips the registry.
+# Docker repositories.
+OWN = "midwatch-own"
+WITH_AGENT = "midwatch-sandbox"
 
-_PACKAGES = "midwatch-base"  # What an operator's Dockerfile starts FROM.
-_BOOTSTRAPPED = "midwatch-bootstrap"
-_OWN = "midwatch-own"
-_WITH_AGENT = "midwatch-sandbox"
 _SOURCE = Path(sandbox_image.__file__).parent
 
 
@@ -43,34 +37,42 @@ class Image(TypedDict):
     built_at: str
 
 
-_building = threading.Lock()
-
-
-def ensure(settings: Settings, say: Say = quiet) -> str:
-    """Build whatever the default image lacks, and return its tag."""
+def ensure(settings: Settings, say: Say = quiet, name: str = DEFAULT) -> str:
+    """Build whatever a built-in image lacks, and return its tag."""
     with closing(connect(settings)) as api, docker_call("build the sandbox image"):
-        packages = _packages(api, settings, say)
-        _with_agent(api, packages)
-        return _agent_tag(packages)
+        base_id = built_in_images.ensure(api, settings, name, say)
+        _with_agent(api, base_id)
+        return agent_tag(base_id)
 
 
 def resolve(api: APIClient, settings: Settings, name: str) -> str:
-    """The id of the image that a task calls `name`, with this version's agent in it."""
+    """The id of the image that a task calls `name`, with this version's agent in it.
+
+    The first call for a built-in image builds it, which takes minutes.
+    """
     with docker_call("find the sandbox image"):
-        base_id = _packages(api, settings, quiet) if name == DEFAULT else _id(api, f"{_OWN}:{name}")
-        if base_id is None:
+        base_id = base_of(api, settings, name)
+        if base_id is None and name not in built_in_images.NAMES:
             raise errors.NotFound(
                 f"This host has no image named {name}; the operator adds it with "
                 f"`midwatch image build {name} DIR`."
             )
-        return _with_agent(api, base_id)
+        return _with_agent(api, base_id or built_in_images.ensure(api, settings, name, quiet))
+
+
+def base_of(api: APIClient, settings: Settings, name: str) -> str | None:
+    """The id of the named image below its agent, if it is built. An operator's own comes first."""
+    if name != DEFAULT and (own := id_of(api, f"{OWN}:{name}")):
+        return own
+    return built_in_images.find(api, settings, name) if name in built_in_images.NAMES else None
 
 
 def names(api: APIClient) -> list[str]:
+    """The images that a task can use on this host, even if its first run must build one."""
     with docker_call("list its images"):
-        tags = [tag for image in api.images(_OWN) for tag in image["RepoTags"] or ()]
-    own = (tag.removeprefix(f"{_OWN}:") for tag in tags if tag.startswith(f"{_OWN}:"))
-    return [DEFAULT, *sorted(own)]
+        tags = [tag for image in api.images(OWN) for tag in image["RepoTags"] or ()]
+    own = {tag.removeprefix(f"{OWN}:") for tag in tags if tag.startswith(f"{OWN}:")}
+    return [*built_in_images.NAMES, *sorted(own.difference(built_in_images.NAMES))]
 
 
 def build(settings: Settings, name: str, folder: Path, say: Say = quiet) -> Image:
@@ -79,72 +81,75 @@ def build(settings: Settings, name: str, folder: Path, say: Say = quiet) -> Imag
         raise errors.Invalid("The image named default is Midwatch's own; choose another name.")
     if not (folder / "Dockerfile").is_file():
         raise errors.Invalid(
-            f"There is no Dockerfile in {folder}; write one that starts `FROM {_PACKAGES}`."
+            f"There is no Dockerfile in {folder}; write one that starts `FROM {PACKAGES}`."
         )
     with closing(connect(settings)) as api, docker_call("build the image"):
-        api.tag(_packages(api, settings, say), _PACKAGES, "latest")
+        api.tag(built_in_images.ensure(api, settings, DEFAULT, say), PACKAGES, "latest")
         built = from_source(api, f"The Dockerfile in {folder}", say, path=str(folder))
-        _with_agent(api, built)
-        api.tag(built, _OWN, name)
-        return _describe(api, settings, name)
+        image_id = _with_agent(api, built)
+        api.tag(built, OWN, name)
+        return _describe(api, name, image_id)
+
+
+def update(settings: Settings, name: str, say: Say = quiet) -> Image:
+    """Move a built-in image to the one that this version builds. Running jobs keep theirs."""
+    if name not in built_in_images.NAMES:
+        raise errors.Invalid(
+            f"Only {' and '.join(built_in_images.NAMES)} are built in; build your own image again "
+            f"with `midwatch image build {name} DIR`."
+        )
+    with closing(connect(settings)) as api, docker_call("build the image"):
+        built = built_in_images.update(api, settings, name, say)
+        return _describe(api, name, _with_agent(api, built))
+
+
+def update_advice(settings: Settings) -> str:
+    """A sentence for each built-in image that another version of Midwatch built."""
+    with closing(connect(settings)) as api, docker_call("list its images"):
+        return " ".join(
+            f"A newer {name} image is available; `midwatch image update {name}` moves jobs to it."
+            for name in built_in_images.outdated(api, settings)
+        )
 
 
 def described(settings: Settings) -> list[Image]:
+    """The images that are built. It adds this version's agent to any that lacks it."""
     with closing(connect(settings)) as api, docker_call("list its images"):
-        return [_describe(api, settings, name) for name in names(api)]
+        built = [name for name in names(api) if base_of(api, settings, name)]
+        return [_describe(api, name, resolve(api, settings, name)) for name in built]
 
 
-def _describe(api: APIClient, settings: Settings, name: str) -> Image:
-    found = api.inspect_image(resolve(api, settings, name))  # type: ignore[no-untyped-call]
+def ready(settings: Settings) -> list[Image]:
+    """The images that a sandbox can start from with no build at all."""
+    with closing(connect(settings)) as api, docker_call("list its images"):
+        return [
+            _describe(api, name, image_id)
+            for name in names(api)
+            if (base_id := base_of(api, settings, name))
+            and (image_id := id_of(api, agent_tag(base_id)))
+        ]
+
+
+def _describe(api: APIClient, name: str, image_id: str) -> Image:
+    found = api.inspect_image(image_id)  # type: ignore[no-untyped-call]
     built_at = format_time(datetime.fromisoformat(found["Created"]))
-    return Image(name=name, id=found["Id"], size=found["Size"], built_at=built_at)
-
-
-def _packages(api: APIClient, settings: Settings, say: Say) -> str:
-    files = {"Dockerfile": (_SOURCE / "Dockerfile").read_bytes()}
-    chosen = "" if settings.base_image in (None, NO_REGISTRY) else settings.base_image
-    tag = f"{_PACKAGES}:{_digest(files, chosen or '')}"
-    if found := _id(api, tag):
-        return found
-    with _building:
-        if found := _id(api, tag):
-            return found
-        say("Building the sandbox image, which takes a few minutes the first time.")
-        return from_files(api, "The sandbox image", files, chosen or _base(api, settings), tag)
-
-
-def _base(api: APIClient, settings: Settings) -> str:
-    for present in (REGISTRY_BASE, _BOOTSTRAPPED):
-        if _id(api, present):
-            return present
-    if settings.base_image != NO_REGISTRY and _pull(api, REGISTRY_BASE):
-        return REGISTRY_BASE
-    with tempfile.TemporaryFile() as archive:
-        bootstrap.write_base(archive)
-        archive.seek(0)
-        api.import_image_from_data(archive, repository=_BOOTSTRAPPED)
-    return _BOOTSTRAPPED
-
-
-def _pull(api: APIClient, reference: str) -> bool:
-    try:
-        api.pull(reference)
-    except APIError:
-        return False
-    return _id(api, reference) is not None  # A pull that breaks off midway raises nothing.
+    return Image(name=name, id=image_id, size=found["Size"], built_at=built_at)
 
 
 def _with_agent(api: APIClient, base_id: str) -> str:
-    tag, files = _agent_tag(base_id), _agent_files()
-    if found := _id(api, tag):
-        return found
-    with _building:
-        return _id(api, tag) or from_files(api, "The guest agent's layer", files, base_id, tag)
+    tag = agent_tag(base_id)
+
+    def build() -> str:
+        with builder.context(_agent_files()) as context:
+            arguments = {"BASE": base_id}
+            return builder.from_context(api, "The guest agent's layer", context, arguments, tag)
+
+    return builder.once(api, tag, build)
 
 
 @cache
-def _agent_tag(base_id: str) -> str:
-    return f"{_WITH_AGENT}:{_digest(_agent_files(), base_id)}"
+def agent_tag(base_id: str) -> str:
+    return f"{WITH_AGENT}:{digest(_agent_files(), base_id)}"
 
 
 @cache
@@ -155,17 +160,3 @@ def _agent_files() -> dict[str, bytes]:
     }
     dockerfile = (_SOURCE / "agent" / "Dockerfile").read_bytes()
     return files | {"midwatch/__init__.py": b"", "Dockerfile": dockerfile}
-
-
-def _digest(files: dict[str, bytes], base: str) -> str:
-    digest = hashlib.sha256(base.encode())
-    for name, content in sorted(files.items()):
-        digest.update(b"\0%s\0%d\0%s" % (name.encode(), len(content), content))
-    return digest.hexdigest()[:16]
-
-
-def _id(api: APIClient, reference: str) -> str | None:
-    try:
-        return str(api.inspect_image(reference)["Id"])  # type: ignore[no-untyped-call]
-    except NotFound:
-        return None

@@ -186,7 +186,9 @@ def _sandboxes(settings: Settings) -> str:
             runtime.check_kernel(docker.logs(probe).decode(errors="replace"))
         finally:
             docker.remove_container(probe, force=True)
-    return f"one started under gVisor, from {tag}"
+    return ". ".join(
+        filter(None, [f"one started under gVisor, from {tag}", image.update_advice(settings)])
+    )
 
 
 def _api() -> str:

@@ -1,18 +1,13 @@
 """The programs that come from conda-forge, installed once for each user."""
 
-import asyncio
 import fcntl
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from midwatch.model.errors import Unavailable
+from midwatch.sandbox import conda
+from midwatch.sandbox.conda import cache_folder as cache_folder
 from midwatch.stack.progress import say
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "midwatch"
 
 
 @dataclass(frozen=True)
@@ -46,27 +41,8 @@ class Program:
     def _install(self) -> None:
         say(f"Installing {self.package} {self.version} from conda-forge into {self._prefix}.")
         shutil.rmtree(self._prefix, ignore_errors=True)
-        try:
-            asyncio.run(self._fetch())
-        except Exception as error:  # rattler's errors share no base class.
-            cause = " ".join(str(error).split())
-            raise Unavailable(
-                f"{self.package} could not be installed from conda-forge ({cause}); "
-                "check the network and try again."
-            ) from error
+        conda.install([f"{self.package} =={self.version}"], self._prefix)
         self._marker.touch()
-
-    async def _fetch(self) -> None:
-        import rattler  # Large, and needed only once.
-
-        downloads = cache_folder() / "downloads"
-        records = await rattler.solve(
-            [os.environ.get("MIDWATCH_CONDA_CHANNEL") or "conda-forge"],
-            [f"{self.package} =={self.version}"],
-            gateway=rattler.Gateway(cache_dir=downloads),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, self._prefix, cache_dir=downloads, show_progress=False)
 
 
 TEMPORAL = Program("temporal", "temporalio-cli", "1.7.0")

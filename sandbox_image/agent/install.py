@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from midwatch.sandbox_image import layout
+from midwatch.sandbox_image.agent import trust
 
 _LOCALE = "/usr/lib/locale/C.utf8"
 
@@ -30,6 +31,7 @@ def main() -> None:
     os.makedirs("/etc/profile.d", exist_ok=True)
     Path("/etc/profile.d/midwatch.sh").write_text(f"PATH={layout.GATES}:$HOME/.local/bin:$PATH\n")
     _archive_locale()
+    trust.prepare()
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
     compileall.compile_dir(sys.path[0], quiet=1, invalidation_mode=unchecked)
     write = f"import sys; sys.path.insert(0, {sys.path[0]!r}); "

@@ -7,7 +7,7 @@ import threading
 import time
 
 from midwatch.sandbox_image import layout, network, protocol
-from midwatch.sandbox_image.agent import transfer
+from midwatch.sandbox_image.agent import transfer, trust
 from midwatch.sandbox_image.agent.events import Events
 from midwatch.sandbox_image.agent.folder import Folder
 from midwatch.sandbox_image.agent.job import Job
@@ -94,8 +94,7 @@ class Agent:
         self._network.listen(start.ports)
         if start.ca_pem:
             _write(layout.CA_FILE, start.ca_pem)
-            with open(layout.CA_BUNDLE, "ab") as bundle:
-                bundle.write(b"\n" + start.ca_pem.encode())
+            trust.add(start.ca_pem)
 
 
 def main() -> None:

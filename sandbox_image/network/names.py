@@ -1,4 +1,4 @@
-"""A DNS server with no upstream, so no data leaks by DNS. Each name gets a loopback address."""
+"""A DNS server with no upstream, so no data leaks by DNS. Each name gets a made-up address."""
 
 import re
 import socket
@@ -14,7 +14,10 @@ _RECORD = b"\xc0\x0c" + _A_IN + struct.pack("!IH", 60, 4)
 _LABEL = re.compile(rb"[a-z0-9_-]{1,63}")
 _MAX_NAME_BYTES = 255
 
-_FIRST_ADDRESS = 0x7F800001  # 127.128.0.1, well clear of those that programs pick for themselves.
+# Clients that guard against request forgery refuse private and reserved addresses, so these are
+# public. They belong to the US Department of Defense, which serves nothing on them. In a sandbox
+# they are addresses of the loopback interface, the only interface that there is.
+OWN_ADDRESS, PREFIX_LENGTH = socket.inet_aton("28.128.0.1"), 15
 _MAX_NAMES = 100_000
 
 
@@ -32,7 +35,7 @@ class Names:
             return "127.0.0.1"
         if name not in self._addresses:
             address = socket.inet_ntoa(
-                (_FIRST_ADDRESS + self._given % _MAX_NAMES).to_bytes(4, "big")
+                (int.from_bytes(OWN_ADDRESS) + 1 + self._given % _MAX_NAMES).to_bytes(4, "big")
             )
             self._given += 1
             self._addresses.pop(self._names.get(address, ""), None)

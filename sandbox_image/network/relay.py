@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from midwatch.sandbox_image.network.names import Names
+from midwatch.sandbox_image.network.names import OWN_ADDRESS, PREFIX_LENGTH, Names
 from midwatch.sandbox_image.network.pipes import Poller, join
 from midwatch.sandbox_image.network.preamble import Preamble
 
@@ -91,18 +91,20 @@ class Network:
 
 
 def start(gateway_socket: str, token: Callable[[], str]) -> Network:
-    with contextlib.suppress(OSError):
-        _add_second_address()
+    _add_addresses_to_loopback()
     network = Network(gateway_socket, token)
     threading.Thread(target=network.serve, name="network", daemon=True).start()
     return network
 
 
-def _add_second_address() -> None:
-    """With only 127.0.0.1, glibc assumes no IPv4, and fails some lookups without a DNS query."""
+def _add_addresses_to_loopback() -> None:
+    """Make the resolver's addresses local.
+
+    This also tells glibc that there is IPv4. With only 127.0.0.1, it fails some lookups unasked.
+    """
     new_address, request_to_create, local, loopback = 20, 0x401, 2, 1  # From rtnetlink(7).
-    message = struct.pack("BBBBI", socket.AF_INET, 8, 0, 0, loopback)
-    message += struct.pack("HH4s", 8, local, socket.inet_aton("127.0.0.2"))
+    message = struct.pack("BBBBI", socket.AF_INET, PREFIX_LENGTH, 0, 0, loopback)
+    message += struct.pack("HH4s", 8, local, OWN_ADDRESS)
     header = struct.pack("IHHII", 16 + len(message), new_address, request_to_create, 1, 0)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
         kernel.send(header + message)

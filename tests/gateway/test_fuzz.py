@@ -1,6 +1,7 @@
 """The gateway's own parsers, on arbitrary input. FUZZ_EXAMPLES=100000 makes a long run of it."""
 
 import contextlib
+import ipaddress
 import os
 import posixpath
 import struct
@@ -90,10 +91,10 @@ def test_any_datagram_gets_a_sound_reply_or_none(noise, name, keep):
 
 @fuzz
 @given(labels)
-def test_a_name_gets_a_loopback_address_that_leads_back_to_it(name):
+def test_a_name_gets_a_public_address_that_leads_back_to_it(name):
     names, name = Names(), [*name, "test"]
     address = ".".join(map(str, names.answer(query(name))[-4:]))
-    assert address.startswith("127.128.")
+    assert ipaddress.ip_address(address).is_global
     assert names.name_at(address) == ".".join(name).lower()
     assert names.answer(query(name, kind=16))[6:8] == b"\0\0"  # No TXT record, so no way in.
 

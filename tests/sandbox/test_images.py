@@ -18,13 +18,24 @@ def docker(host_settings):
         yield api
 
 
+def test_the_default_image_has_current_tools(sandbox):
+    script = """
+        . /etc/os-release; echo $VERSION_ID
+        node -p 'parseInt(process.versions.node)'
+        pg_dump --version | grep -oE '[0-9]+' | sed -n 1p
+        npx --version >&2; uv --version >&2; ssh -V
+    """
+    result = run(sandbox, script)
+    assert (result.code, result.lines) == (0, ["13", "24", "18"]), result.stderr
+
+
 def test_a_changed_agent_is_a_new_thin_layer_on_the_same_packages(
     host_settings, built, docker, monkeypatch
 ):
     assert image.ensure(host_settings) == built
     changed = image._agent_files() | {"midwatch/__init__.py": b"# Changed.\n"}
     monkeypatch.setattr(image, "_agent_files", lambda: changed)
-    monkeypatch.setattr(image, "_agent_tag", image._agent_tag.__wrapped__)
+    monkeypatch.setattr(image, "agent_tag", image.agent_tag.__wrapped__)
     rebuilt = image.ensure(host_settings)
     old, new = (docker.inspect_image(tag)["RootFS"]["Layers"] for tag in (built, rebuilt))
     docker.remove_image(rebuilt)

@@ -73,7 +73,7 @@ def images(dockerd, tmp_path):
             assert "error" not in events[-1], "".join(e.get("stream", "") for e in events[-30:])
             return tag
 
-        debian = services.packages_tag(api)
+        debian = services.packages_tag(dockerd)
         python = build(substitutes, "Dockerfile", "python", debian)
         built = {"POSTGRES_IMAGE": build(substitutes, "Dockerfile", "postgres", debian)}
         for target in ("minio", "temporal", "midwatch"):

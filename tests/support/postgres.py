@@ -46,7 +46,7 @@ class Postgres:
 
 
 def programs():
-    """The system's PostgreSQL, which matches the client in the sandbox image."""
+    """The folder of the system's PostgreSQL programs."""
     if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
         system.install(["postgresql"])
         return programs()

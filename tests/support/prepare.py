@@ -2,12 +2,12 @@
 
 import sys
 
-from midwatch.sandbox import image
+from midwatch.sandbox import built_in_images, image
 from midwatch.settings import Settings
 from midwatch.stack import system
 from midwatch.stack.programs import MINIO, TEMPORAL
 from midwatch.stack.progress import say
-from tests.support import groups, postgres, services
+from tests.support import groups, postgres, services, wheels
 
 # Programs that tests drive, and their packages.
 TOOLS = {"chromium": "chromium", "curl": "curl", "git": "git", "systemd-analyze": "systemd"}
@@ -26,10 +26,12 @@ def main():
     postgres.programs()
     MINIO.path()
     TEMPORAL.path()
+    wheels.fetch(wheels.STRIPE)
     if "--image" in sys.argv:
         with services.dockerd() as dockerd, services.dockerd(groups.SPARE_DOCKERD) as spare:
-            image.ensure(Settings(**dockerd.settings), say)
-            services.copy_image(dockerd, spare)
+            for name in built_in_images.NAMES:
+                image.update(Settings(**dockerd.settings), name, say)
+                services.copy_image(dockerd, spare, name)
 
 
 if __name__ == "__main__":

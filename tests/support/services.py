@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import docker
 
-from midwatch.sandbox import image
+from midwatch.sandbox import builder, built_in_images, image
 from midwatch.settings import Settings
 from midwatch.stack import system
 from midwatch.stack.dockerd import Dockerd
@@ -79,18 +79,23 @@ def embedded(dockerd):
     return dockerd.settings | {"docker_host": None}
 
 
-def copy_image(source, target):
-    """Copy the base image to `target`, which would take minutes to build it."""
-    image.ensure(Settings(**source.settings))
+def copy_image(source, target, name=image.DEFAULT):
+    """Give `target` the built-in image that `source` has, which would take minutes to build."""
+    settings = Settings(**source.settings)
+    image.ensure(settings, name=name)
+    tags = [built_in_images.recipe_tag(settings, name), built_in_images.name_tag(settings, name)]
     with (
         closing(docker.APIClient(source.docker_host, timeout=600)) as theirs,
         closing(docker.APIClient(target.docker_host, timeout=600)) as ours,
     ):
-        if not ours.images(tag := packages_tag(theirs)):
-            list(ours.load_image(theirs.get_image(tag)))
+        wanted = builder.id_of(theirs, tags[1])
+        if not builder.id_of(ours, wanted):
+            list(ours.load_image(theirs.get_image(wanted)))
+        for tag in tags:
+            if builder.id_of(theirs, tag) == wanted:
+                builder.tag(ours, wanted, tag)
 
 
-def packages_tag(api):
-    """The sandbox image below its agent: Debian with Python."""
-    newest = max(api.images("midwatch-base"), key=lambda found: found["Created"])
-    return next(tag for tag in newest["RepoTags"] if not tag.endswith(":latest"))
+def packages_tag(dockerd):
+    """The default image below its agent: Debian with Python."""
+    return built_in_images.name_tag(Settings(**dockerd.settings), image.DEFAULT)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -16,12 +16,18 @@ OTHERS = "other requests"
 
 _LARGE_UPLOAD = 32 * MiB
 
+REMEDIES = {
+    "client_tls": "Add /etc/ssl/certs/midwatch.pem to the certificates that the client trusts. If "
+    "it pins its server's, allow tcp://HOST:443 instead."
+}
+
 
 class Denial(TypedDict):
     request: str
     reason: str
     count: int
     allow: str | None  # The line that would permit it, if one would.
+    remedy: NotRequired[str]  # What to do, where no line would.
 
 
 class DenialKind(NamedTuple):

@@ -38,10 +38,13 @@ _TRUST = {"NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/midwatch.pem"} | dict.fromkeys(
     (
         "AWS_CA_BUNDLE",
         "CARGO_HTTP_CAINFO",
+        "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
         "CURL_CA_BUNDLE",
         "DENO_CERT",
         "GIT_SSL_CAINFO",
         "HTTPLIB2_CA_CERTS",
+        "NIX_SSL_CERT_FILE",
+        "PERL_LWP_SSL_CA_FILE",
         "PIP_CERT",
         "REQUESTS_CA_BUNDLE",
         "SSL_CERT_FILE",

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from midwatch.model.access import Caller, Right
-from midwatch.model.network.egress_log import Denial
+from midwatch.model.network.egress_log import REMEDIES, Denial
 from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView
 from midwatch.model.task import TaskSpec
 from midwatch.records import attempts, egress, runs, tasks, tenants
@@ -102,4 +102,8 @@ def denials(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> list
     """The requests that the gateway denied, in the order in which each kind first occurred."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
-        return egress.denials_of(tx, runs.named(tx, tenant.id, run_id).id)
+        found = egress.denials_of(tx, runs.named(tx, tenant.id, run_id).id)
+    for denial in found:
+        if remedy := REMEDIES.get(denial["reason"]):
+            denial["remedy"] = remedy
+    return found
