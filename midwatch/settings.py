@@ -5,7 +5,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -16,10 +24,17 @@ from pydantic_settings import (
 
 from midwatch.home import default_home
 from midwatch.model.errors import Invalid
-from midwatch.model.fields import Duration, Size
+from midwatch.model.fields import Duration, Size, rule
 from midwatch.model.llm.price_overrides import ModelRate
+from midwatch.model.schedules.cron import read_expression
 from midwatch.model.text.escape import decode_file
 from midwatch.model.units import MiB
+
+
+def _absolute(path: Path) -> Path:
+    if not path.expanduser().is_absolute():
+        raise ValueError("it has to be an absolute path")
+    return path.expanduser()
 
 
 class MappedHost(BaseModel):
@@ -54,6 +69,8 @@ class Settings(BaseSettings):
     s3_instance_role: bool = False
     s3_ca_file: Path | None = None
     disk_reserve: Size = 512 * MiB
+    backup_to: Annotated[Path, AfterValidator(_absolute)] | None = None
+    backup_schedule: Annotated[str, AfterValidator(rule(read_expression))] = "0 6 * * *"
 
     # Temporal
     temporal_address: str = "127.0.0.1:7233"

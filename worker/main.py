@@ -13,6 +13,7 @@ import uvloop
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
+from midwatch.activities.backup import BackupActivities
 from midwatch.activities.billing import BillingActivities
 from midwatch.activities.decisions import CONCURRENCY, Decisions
 from midwatch.activities.sandboxed import Sandboxed
@@ -35,6 +36,7 @@ from midwatch.worker.identity import claimed_host_id
 from midwatch.worker.periodic import periodic_jobs
 from midwatch.worker.pool import Pool
 from midwatch.worker.reaper import Reaper
+from midwatch.workflows.backup import BackUp
 from midwatch.workflows.billing import PushLedger
 from midwatch.workflows.run_task import RunTask
 
@@ -90,7 +92,7 @@ def shared_worker(client: Client, ctx: Context) -> Worker:
     return Worker(
         client,
         task_queue=TASK_QUEUE,
-        workflows=[RunTask, PushLedger],
+        workflows=[RunTask, PushLedger, BackUp],
         # Temporal's checks for determinism would import the code again for each run. The replay
         # tests run under them instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
@@ -110,7 +112,7 @@ def _host_worker(client: Client, host: Executor) -> Worker:
     return Worker(
         client,
         task_queue=host_queue(host.id),
-        activities=Sandboxed(host).all(),
+        activities=[*Sandboxed(host).all(), BackupActivities(host.ctx, host.id).back_up],
         interceptors=[ObservedSteps()],
         # A step that waited long for a free place would make the host look dead.
         max_concurrent_activities=4 * host.ctx.settings.host_slots,

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from midwatch.records import tenants
-from midwatch.service.admin import alerts, monitor_ping
+from midwatch.service.admin import alerts, backup_schedule, monitor_ping
 from midwatch.service.attempts import steps
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import verification
@@ -56,6 +56,7 @@ def periodic_jobs(
         "retention": (60, partial(expiry.remove_expired, ctx)),
         "ballast": (60, partial(ballast.allocate, ctx.settings)),
         "billing push": (10, partial(export.start_push, ctx)),
+        "backup schedule": (30, partial(backup_schedule.reconcile, ctx, host.id)),
         "audit anchors": (10, partial(verification.anchor, ctx)),
         "warming": (15, partial(warm, host, pool)),
     }

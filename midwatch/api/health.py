@@ -73,6 +73,12 @@ class _Gauges:
             self.load.longest_wait,
         )
         yield Gauge("midwatch_hosts", "Workers that take runs.", self.load.hosts)
+        if self.load.last_backup:
+            yield Gauge(
+                "midwatch_last_backup_timestamp_seconds",
+                "When the last good regular backup began.",
+                self.load.last_backup.timestamp(),
+            )
 
 
 def _worker_metrics(listen: str | None) -> bytes:

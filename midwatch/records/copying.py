@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -9,10 +10,12 @@ import sqlalchemy as sa
 from midwatch import records
 from midwatch.model.errors import Damaged
 from midwatch.records.backup_leases import leases
+from midwatch.records import backups
 from midwatch.records.database import Database, Transaction
 from midwatch.records.migrations import migrate
 from midwatch.records.schedules import states
 from midwatch.records.schema import metadata
+from midwatch.records.tenants import tenants
 from midwatch.records.versions import versions
 
 _BATCH = 2000
@@ -27,6 +30,12 @@ def open_backup(path: Path) -> Database:
         database.close()
         raise Damaged(f"The backup's {path.name} is damaged; copy it again.") from None
     return database
+
+
+def tenant_ids_in(path: Path) -> set[str]:
+    """Of a backup's SQLite file, which keeps the schema that it has."""
+    with closing(Database(f"sqlite:///{path.absolute()}")) as database, database.read() as tx:
+        return set(tx.scalars(sa.select(tenants.c.id)))
 
 
 def copy_rows(source: Transaction, target: Transaction) -> None:
@@ -48,6 +57,7 @@ def mark_unsynced(tx: Transaction) -> None:
     tx.execute(sa.update(versions).values(marked=False))
     tx.execute(sa.update(states).values(set_at=None, pause_unsent=True))
     tx.execute(sa.delete(leases))  # The backup has a copy of its own lease.
+    backups.remove_plan(tx)  # It names a host of the old installation.
 
 
 def _null_preserving(column: sa.Column[object]) -> sa.ColumnClause[object]:

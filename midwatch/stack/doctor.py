@@ -13,7 +13,7 @@ from midwatch.model.health import Health
 from midwatch.model.units import GiB
 from midwatch.sandbox import image, runtime
 from midwatch.sandbox.engine import connect, docker_call
-from midwatch.service.admin import health
+from midwatch.service.admin import health, regular_backup
 from midwatch.service.admin.health import DEADLINE_SECONDS
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context, open_context
@@ -153,6 +153,8 @@ def _services(ctx: Context, found: Health) -> Iterator[Check]:
             yield {"part": part, "ok": False, "detail": _advice(fault.finding.detail, remedy)}
         elif part == "workers":
             yield _check(part, lambda: f"{health.load(ctx).hosts} taking runs")
+        elif part == "backup":
+            yield _check(part, lambda: regular_backup.describe(ctx))
         else:
             yield {"part": part, "ok": True, "detail": passed.get(part, "no fault")}
     if not found.fault("s3"):

@@ -1,15 +1,21 @@
-"""Records a history of each way through `RunTask`: `python -m tests.replay.record RELEASE`."""
+"""Records each way through the workflows: `python -m tests.replay.record RELEASE [SCENE...]`."""
 
 import gzip
 import json
 import re
+import shutil
 import sys
 import tempfile
+import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
+from midwatch.model.schedules.backups import SCHEDULE_ID
 from midwatch.sandbox.engine import connect
+from midwatch.service.schedules.temporal_schedules import describe
 from tests.support import eventually, services
 from tests.support.runs import containers_of, printed, workflow
 from tests.support.stack import Stack
@@ -64,23 +70,47 @@ def scenes(stack, midwatch):
     yield "alarm", eventually(lambda: client.runs.list(task=task))[0]
 
 
-def main(release):
+def backups(stack):
+    """The first regular backup, and one that fails."""
+
+    async def latest(temporal):
+        started = (await temporal.get_schedule_handle(SCHEDULE_ID).describe()).info.recent_actions
+        return started and {"workflow_id": started[-1].action.workflow_id}
+
+    eventually(lambda: stack.ctx.temporal.call(partial(describe, name=SCHEDULE_ID)))
+    yield "backup", (first := eventually(lambda: stack.ctx.temporal.call(latest)))
+    shutil.rmtree(stack.settings.backup_to)
+    time.sleep(1)  # A workflow's id has its time in whole seconds.
+    stack.ctx.temporal.call(lambda temporal: temporal.get_schedule_handle(SCHEDULE_ID).trigger())
+    eventually(lambda: stack.ctx.temporal.call(latest) != first)
+    yield "backup-failed", stack.ctx.temporal.call(latest)
+
+
+def main(release, *only):
     folder = Path(__file__).with_name("histories") / release
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory() as home,
         services.dockerd() as dockerd,
-        Stack(Path(home), **services.embedded(dockerd)) as stack,
+        Stack(Path(home), backup_to=f"{home}/backup", **services.embedded(dockerd)) as stack,
         closing(stack.new_tenant(Path(home), tier="free")) as midwatch,
     ):
-        for name, record in scenes(stack, midwatch):
+        wanted = set(only)
+        for name, record in chain(backups(stack), scenes(stack, midwatch)):
             eventually(lambda r=record: workflow(stack, r, lambda h: h.describe()).close_time)
-            history = workflow(stack, record, lambda handle: handle.fetch_history()).to_json_dict()
-            text = _WORKER.sub(
-                '"worker"', _STACK_TRACE.sub('"stackTrace": ""', json.dumps(history))
-            )
-            (folder / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+            if not only or name in only:
+                history = workflow(stack, record, lambda handle: handle.fetch_history())
+                save(history.to_json_dict(), folder / f"{name}.json.gz")
+            wanted.discard(name)
+            if only and not wanted:
+                return
+
+
+def save(history, path):
+    text = _WORKER.sub('"worker"', _STACK_TRACE.sub('"stackTrace": ""', json.dumps(history)))
+    with open(path, "xb") as file:
+        file.write(gzip.compress(text.encode(), mtime=0))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 """A run that an earlier release began must go on under this one.
 
-If a change to `RunTask` fails here, guard it with `workflow.patched`. Never record anew or remove
+If a change to a workflow fails here, guard it with `workflow.patched`. Never record anew or remove
 a history that a release has shipped; `python -m tests.replay.record NAME` adds to them.
 """
 
@@ -14,6 +14,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
+from midwatch.workflows.backup import BackUp
 from midwatch.workflows.run_task import RunTask
 
 HISTORIES = sorted(Path(__file__).with_name("histories").glob("*/*.json.gz"))
@@ -22,7 +23,7 @@ HISTORIES = sorted(Path(__file__).with_name("histories").glob("*/*.json.gz"))
 def replay(text):
     """In Temporal's sandbox, which fails a workflow that reads a clock, a file or chance."""
     # Debug mode lifts the limit of 2 s on a task, which one garbage collection here can exceed.
-    replayer = Replayer(workflows=[RunTask], debug_mode=True)
+    replayer = Replayer(workflows=[RunTask, BackUp], debug_mode=True)
     return asyncio.run(
         replayer.replay_workflow(WorkflowHistory.from_json("recorded", json.loads(text)))
     )

@@ -3,23 +3,27 @@
 It never holds the master key. Nor does it hold Temporal's state, which the records can rebuild.
 """
 
+import fcntl
 import json
 import os
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
-from shutil import copyfile
+from shutil import copyfile, rmtree
 from tempfile import TemporaryDirectory
 
 from midwatch.home import write_private
-from midwatch.model.errors import Conflict, Damaged, Invalid, NotFound
+from midwatch.model.errors import Conflict, Damaged, Invalid, NotFound, OverLimit
 from midwatch.model.files.types import BackedUp, Copied
+from midwatch.model.units import rounded_size
 from midwatch.records import logs, packs, tenants
-from midwatch.records.copying import copy_rows, mark_unsynced, open_backup
+from midwatch.records.copying import copy_rows, mark_unsynced, open_backup, tenant_ids_in
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
-from midwatch.service.admin import recovery
+from midwatch.service import disk
+from midwatch.service.admin import backup_schedule, recovery
 from midwatch.service.context import Context
 from midwatch.service.workspaces import deletion, skills
 from midwatch.service.workspaces.commit import repair_markers
@@ -32,13 +36,37 @@ _FORMAT = 1
 _MANIFEST, _RECORDS, _OBJECTS = "backup.json", "records.db", "objects"
 _KEY_OR_BLOB = re.compile(r"keys/\w+|tenants/\w+/blobs/\w+")
 _THREADS = 4
+_TEMP_PREFIX = "tmp"
 
 
 def back_up(ctx: Context, folder: Path) -> BackedUp:
     """Safe on a live installation. An earlier backup there stays valid until this one is done."""
     ctx.keyring.tenants()  # Fail now if the master key could not decrypt the backup.
-    _prepare_folder(folder, ctx.keyring.of(INSTALLATION).id.hex())
-    with deletion.postponed(ctx), TemporaryDirectory(dir=folder) as temp_dir:
+    began = ctx.now()
+    try:
+        _prepare_folder(folder, ctx.keyring.of(INSTALLATION).id.hex())
+        with _locked(folder):
+            copied = _update(ctx, folder)
+    except OSError as error:
+        raise Invalid(
+            f"{folder} cannot be written ({error.strerror}); check its disk and its permissions."
+        ) from None
+    backup_schedule.record(ctx, folder, taken_at=began, finished_at=ctx.now(), error=None)
+    return copied
+
+
+def is_backup(folder: Path) -> bool:
+    return _installation_of(folder) is not None and (folder / _RECORDS).exists()
+
+
+def shares_disk_with_home(ctx: Context, folder: Path) -> bool:
+    home = ctx.settings.home
+    return home.exists() and home.stat().st_dev == folder.stat().st_dev
+
+
+def _update(ctx: Context, folder: Path) -> BackedUp:
+    _check_room(ctx, folder, _size(folder / _RECORDS) or 0)
+    with deletion.postponed(ctx), TemporaryDirectory(prefix=_TEMP_PREFIX, dir=folder) as temp_dir:
         temp_db = Path(temp_dir, _RECORDS)
         with closing(open_backup(temp_db)) as copy:
             with ctx.db.read() as source, copy.write("schema") as target:
@@ -48,6 +76,7 @@ def back_up(ctx: Context, folder: Path) -> BackedUp:
             sizes, keys = _pack_sizes(copy), _key_objects(copy)
             if lost := sorted(keys - listed.keys()):
                 raise _missing(lost[0])
+            _check_no_tenant_is_lost(folder, listed.keys() - keys)
             owners = _blob_owners(ctx, copy)
         lost_blobs = owners.keys() - listed.keys()
         extras = {name: size for name, size in listed.items() if _KEY_OR_BLOB.fullmatch(name)}
@@ -72,6 +101,7 @@ def back_up(ctx: Context, folder: Path) -> BackedUp:
                 write_private(path, content)
 
         sizes |= extras
+        _check_room(ctx, folder, sum(sizes[name] for name in sizes.keys() - _objects(folder)))
         with ThreadPoolExecutor(_THREADS) as threads:
             list(threads.map(fetch, sizes, sizes.values()))
         temp_db.replace(folder / _RECORDS)
@@ -86,7 +116,7 @@ def back_up(ctx: Context, folder: Path) -> BackedUp:
 
 def restore(ctx: Context, folder: Path) -> Copied:
     """Fill an installation that has no tenant yet. It is safe to repeat after an interruption."""
-    if _installation_of(folder) is None or not (folder / _RECORDS).exists():
+    if not is_backup(folder):
         raise Invalid(
             f"{folder} is not a complete backup; name one that `midwatch backup` finished."
         )
@@ -126,10 +156,41 @@ def restore(ctx: Context, folder: Path) -> Copied:
 def _prepare_folder(folder: Path, installation: str) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if (existing := _installation_of(folder)) != installation:
-        if existing or any(folder.iterdir()):
+        if existing or any(entry.name != "lost+found" for entry in folder.iterdir()):
             raise Conflict(f"{folder} is not empty, nor this installation's backup; name another.")
         manifest = {"format": _FORMAT, "installation": installation}
         write_private(folder / _MANIFEST, json.dumps(manifest).encode())
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Of two backups at once, each would delete objects that only the other one needs."""
+    with open(folder / _MANIFEST, "r+b") as manifest:  # NFS locks only files open for writing.
+        try:
+            fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(f"Another backup to {folder} is running; wait for it to end.") from None
+        for left_by_a_crash in folder.glob(f"{_TEMP_PREFIX}*/{_RECORDS}"):
+            rmtree(left_by_a_crash.parent)
+        yield
+
+
+def _check_room(ctx: Context, folder: Path, needed: int) -> None:
+    if shares_disk_with_home(ctx, folder) and needed > disk.room(ctx.settings):
+        raise OverLimit(
+            f"The backup needs {rounded_size(needed)} more on the home's disk, which would use up "
+            "its `disk_reserve`; back up to another disk."
+        )
+
+
+def _check_no_tenant_is_lost(folder: Path, unrecorded: set[str]) -> None:
+    """Removing a tenant destroys its key. A key with no tenant means that records were lost."""
+    keys = {name for name in unrecorded if name.startswith(layout.KEYS)}
+    if keys and is_backup(folder) and keys & {*map(layout.key, tenant_ids_in(folder / _RECORDS))}:
+        raise Conflict(
+            f"{folder} has tenants that the database has lost, so it is left as it is; "
+            "restore from it, or back up to another folder."
+        )
 
 
 def _installation_of(folder: Path) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -9,8 +10,8 @@ from midwatch.model.access import Caller, Right
 from midwatch.model.errors import MidwatchError
 from midwatch.model.health import Fault, Finding, Health, Impact
 from midwatch.model.runs.run import OPEN, Status
-from midwatch.records import hosts, run_stats, tenants
-from midwatch.service.admin import probes
+from midwatch.records import backups, hosts, run_stats, tenants
+from midwatch.service.admin import probes, regular_backup
 from midwatch.service.admin.single_flight import Call, SingleFlight
 from midwatch.service.background import log_failure
 from midwatch.service.context import Context
@@ -37,6 +38,7 @@ CHECKS = (
     Check("hosts", Impact.OPERATOR, "A host has a problem.", probes.other_hosts, True),
     Check("runs", Impact.WORK, "Runs wait too long to start.", probes.waiting_runs, True),
     Check("schedules", Impact.WORK, "Scheduled runs are late.", probes.due_times, True),
+    Check("backup", Impact.OPERATOR, "A backup failed or is late.", regular_backup.probe, True),
 )
 
 
@@ -45,6 +47,7 @@ class Load:
     runs: dict[Status, int]
     longest_wait: float
     hosts: int
+    last_backup: datetime | None
 
 
 _flights = WeakKeyDictionary[Context, dict[str, SingleFlight[Finding | None]]]()
@@ -86,10 +89,12 @@ def load(ctx: Context) -> Load:
     with ctx.db.read() as tx:
         counts, oldest = run_stats.open_by_status(tx), run_stats.oldest_queued(tx)
         alive = hosts.seen_since(tx, now - ctx.settings.host_grace)
+        plan = backups.plan(tx)
     return Load(
         runs={status: counts.get(status, 0) for status in sorted(OPEN)},
         longest_wait=(now - (oldest or now)).total_seconds(),
         hosts=sum(host.takes_runs for host in alive),
+        last_backup=plan.taken_at if plan else None,
     )
 
 
