@@ -10,12 +10,7 @@ _DISRUPTIVE = {"faults", "hosts", "stack"}
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--spare-dockerd",
-        action="store_const",
-        const=SPARE_DOCKERD,
-        default="first",
-        dest="dockerd",
-        help="leave the usual dockerd to another test run",
+        "--dockerd", default="first", help="name of the dockerd to use; each serves one run at a time"
     )
 
 
