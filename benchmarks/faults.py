@@ -4,6 +4,7 @@ Runs go eight at a time, and each batch meets one fault. Any broken promise ends
 """
 
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -13,35 +14,63 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
+from midwatch.model.units import GiB
+from midwatch.sandbox import engine
 from tests.faults.trial import EDGES, FUSE, SERVICES, Trial
-from tests.support import services
-from tests.support.stack import Stack
+from tests.support import eventually, services
+from tests.support.small_disk import small_disk, stack_on
 
 BATCH = 8
+HANGS = (*SERVICES, "worker")
+FAULT_SECONDS = 12  # How long a hang or a full disk lasts: twice a step's heartbeat timeout.
+
+
+def hang(stack, part):
+    stack.kill(part, signal.SIGSTOP)
+    time.sleep(FAULT_SECONDS)
+    stack.kill(part, signal.SIGCONT)
+
+
+def fill(disk):
+    with disk.leaving(0):
+        time.sleep(FAULT_SECONDS)
+
+
+def faults_of(trial, disk, chance):
+    """By name, each as a function of the number of runs that meet it."""
+
+    def kill_worker(step, runs):
+        return trial.kill_worker(step, chance.randint(1, EDGES[step] * runs // 2), runs)
+
+    stack = trial.stack
+    during_jobs = {f"killed {part}": partial(stack.restart, part) for part in SERVICES}
+    during_jobs |= {f"hung {part}": partial(hang, stack, part) for part in HANGS}
+    during_jobs["full disk"] = partial(fill, disk)
+    faults = [(f"killed worker, in {step}", partial(kill_worker, step)) for step in EDGES]
+    faults += [(name, partial(trial.during_jobs, fault)) for name, fault in during_jobs.items()]
+    chance.shuffle(faults)
+    return faults
 
 
 def main(runs: int = 200, seed: int = 1) -> None:
-    chance, attempts = random.Random(seed), Counter[int]()
-    faults = [*EDGES, *SERVICES]
-    chance.shuffle(faults)
-    with tempfile.TemporaryDirectory() as home, services.dockerd() as dockerd:
-        stack = Stack(Path(home), **services.embedded(dockerd))
-        stack.cli.env |= FUSE
-        with stack, closing(stack.new_tenant(Path(home))) as cli:
-            trial = Trial(stack, cli.client)
-            for done, fault in zip(range(0, runs, BATCH), cycle(faults)):
-                size, began = min(BATCH, runs - done), time.monotonic()
-                if fault in EDGES:
-                    edge = chance.randint(1, EDGES[fault] * size // 2)
-                    records, what = trial.kill_worker(fault, edge, size), f"worker, in {fault}"
-                else:
-                    records, what = trial.during_jobs(partial(stack.restart, fault), size), fault
-                attempts.update(record["attempts"] for record in records)
-                print(
-                    f"{done + size:4} runs  {time.monotonic() - began:5.1f} s  killed {what}",
-                    flush=True,
-                )
-    print(f"Each of {runs} runs has one record, one version and one bill; nothing is left behind.")
+    attempts = Counter[int]()
+    with (
+        tempfile.TemporaryDirectory() as top,
+        services.dockerd() as dockerd,
+        small_disk(Path(top), 6 * GiB) as disk,
+        stack_on(disk, dockerd, FUSE) as stack,
+        closing(stack.new_tenant(Path(top))) as cli,
+    ):
+        faults = faults_of(Trial(stack, cli.client), disk, random.Random(seed))
+        for done, (name, fault) in zip(range(0, runs, BATCH), cycle(faults)):
+            size, began = min(BATCH, runs - done), time.monotonic()
+            attempts.update(record["attempts"] for record in fault(size))
+            print(f"{done + size:4} runs  {time.monotonic() - began:5.1f} s  {name}", flush=True)
+        with closing(engine.connect(stack.settings)) as docker:
+            eventually(lambda: not docker.containers(all=True), timeout=300, interval=2)
+    print(
+        f"Each of {runs} runs has one record, one version and one bill, and no container is left."
+    )
     print("Runs by number of attempts:", dict(sorted(attempts.items())))
 
 

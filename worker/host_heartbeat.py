@@ -54,7 +54,7 @@ class HostHeartbeat:
                 disk=room,
                 warning=_DISK_STOP if host.last_disk_stop.within(_WARNING_SECONDS) else None,
             )
-            hosts.beat(tx, capacity)
+            hosts.put_heartbeat(tx, capacity)
 
     def _fault(self) -> str | None:
         settings, sandboxes = self._host.ctx.settings, self._host.sandboxes
@@ -88,11 +88,11 @@ class _Probe:
         self._began = 0.0
         self._fault: str | None = None
 
-    def fault(self, patience: float | None) -> str | None:
+    def fault(self, wait_seconds: float | None) -> str | None:
         """Start a check unless one runs, and return the latest result."""
         if self._running is None or self._running.done():
             self._began, self._running = time.monotonic(), in_thread(self._run)
-            wait([self._running], patience)
+            wait([self._running], wait_seconds)
         elif time.monotonic() - self._began > self._seconds:
             self._fault = self._late
         return self._fault

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from midwatch.records import tenants
+from midwatch.sandbox import image_cleanup
 from midwatch.service.admin import alerts, backup_schedule, monitor_ping
 from midwatch.service.attempts import steps
 from midwatch.service.attempts.executor import Executor
@@ -25,6 +26,7 @@ from midwatch.service.runs import (
     workflow_outbox,
 )
 from midwatch.service.schedules import schedule_state
+from midwatch.service.tasks import images
 from midwatch.service.workspaces import ballast, commit, skills
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.pool import Pool
@@ -58,6 +60,8 @@ def periodic_jobs(
         "billing push": (10, partial(export.start_push, ctx)),
         "backup schedule": (30, partial(backup_schedule.reconcile, ctx, host.id)),
         "audit anchors": (10, partial(verification.anchor, ctx)),
+        "image list": (15, partial(images.report, ctx, host.id)),
+        "unused images": (3600, partial(image_cleanup.remove_unused, ctx.settings)),
         "warming": (15, partial(warm, host, pool)),
     }
     with repeating(jobs | alerts.jobs(ctx, standby=True)):

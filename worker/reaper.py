@@ -10,14 +10,14 @@ from concurrent.futures import wait
 
 import structlog
 
-from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status
+from midwatch.model.runs.run import ACTIVE, OPEN, Attempt, Outcome, Reason, Status
 from midwatch.records import attempts, hosts, runs
 from midwatch.records.runs import Run
 from midwatch.service.admin import setup
 from midwatch.service.attempts import execution, steps
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import audit_log
-from midwatch.service.background import isolated
+from midwatch.service.background import isolated, logged
 from midwatch.service.runs import control, lifecycle, scheduler, settlement
 from midwatch.worker.workflow_states import workflow_states
 
@@ -65,20 +65,19 @@ class Reaper:
         for sandbox_id, attempt in owners.items():
             if attempt not in current:
                 _log.info("removing the sandbox of an attempt that is over", run_id=attempt.run_id)
-                with isolated(run_id=attempt.run_id):
-                    steps.discard(self._host, attempt, sandbox_id)
+                self._discard(attempt, sandbox_id)
         orphans = set(found) - set(pooled) - owners.keys()
         self._orphans = {orphan: self._orphans.get(orphan, now) for orphan in orphans}
         for orphan, since in self._orphans.items():
             if now - since >= min_age:
-                with isolated(sandbox=orphan):
+                with logged(sandbox=orphan):
                     self._host.sandboxes.remove(orphan)
 
     def _check_workflows(self, suspects: Sequence[Run]) -> bool:
         """End each run whose workflow is closed, and replace lost ones. Says if any was lost."""
         if not suspects:
             return False
-        any_lost = False
+        any_lost, stopped = False, []
         states = self._ctx.temporal.call(lambda client: workflow_states(client, suspects))
         for run, state in zip(suspects, states, strict=True):
             with isolated(run_id=run.id):
@@ -87,7 +86,12 @@ class Reaper:
                         self._replace_workflow(run)
                         any_lost = True
                     case Outcome() as outcome:
-                        self._end(run, outcome)
+                        stopped.append((self._request_stop(run, outcome), outcome))
+        # Every job has been told to stop by now, so the waits for them overlap.
+        for run, outcome in stopped:
+            if run.status in ACTIVE:
+                with isolated(run_id=run.id):
+                    self._settle_stopped(run, outcome)
         return any_lost
 
     def _check_all_waiting(self) -> None:
@@ -131,24 +135,29 @@ class Reaper:
                 sandbox_id = attempts.get(tx, run.current).sandbox_id
             if sandbox_id is None:
                 return  # It only has a slot so far, which the new workflow can use.
-            steps.discard(self._host, run.current, sandbox_id)
+            self._discard(run.current, sandbox_id)
             wait(self._host.in_progress(run.current), _STOP_SECONDS)  # For the end of its log.
         settlement.settle(self._ctx, run.current, _LOST)
 
-    def _end(self, seen: Run, outcome: Outcome) -> None:
+    def _request_stop(self, seen: Run, outcome: Outcome) -> Run:
         with self._ctx.db.write(seen.tenant_id) as tx:
             if (run := runs.get(tx, seen.id)).status not in OPEN:
-                return  # Its workflow ended normally, after the run was read.
+                return run  # Its workflow ended normally, after the run was read.
             _log.warning(
                 "the workflow of an open run is closed", run_id=run.id, cause=outcome.message
             )
-            run = control.stop(self._ctx, tx, run, audit_log.SYSTEM, outcome)
-        if run.status not in ACTIVE:
-            return
+            return control.stop(self._ctx, tx, run, audit_log.SYSTEM, outcome)
+
+    def _settle_stopped(self, run: Run, outcome: Outcome) -> None:
         if run.host_id == self._host.id:
             # Let the job end as it would on a cancellation, so that its log and bill are complete.
             wait(self._host.in_progress(run.current), _STOP_SECONDS)
             with self._ctx.db.read() as tx:
                 sandbox_id = attempts.get(tx, run.current).sandbox_id
-            steps.discard(self._host, run.current, sandbox_id)
+            self._discard(run.current, sandbox_id)
         settlement.settle(self._ctx, run.current, outcome)
+
+    def _discard(self, attempt: Attempt, sandbox_id: str | None) -> None:
+        """A sandbox that dockerd cannot remove now is left for the next `remove_sandboxes`."""
+        with logged(run_id=attempt.run_id):
+            steps.discard(self._host, attempt, sandbox_id)

@@ -9,7 +9,6 @@ from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import TaskView
 from midwatch.model.skill import MAX_SKILL_BYTES, SkillFile
 from midwatch.model.task import TaskSpec
-from midwatch.service.secrets import secret_store
 from midwatch.service.tasks import revisions
 
 router = APIRouter(prefix=TENANT, tags=["tasks"])
@@ -53,10 +52,7 @@ def apply_tasks(
 ) -> list[TaskView]:
     """Create or update tasks, all or none. A new revision runs only once it is approved."""
     drafts = {name: task.draft() for name, task in body.tasks.items()}
-    views = revisions.apply(ctx, caller, tenant, drafts)
-    for view in views:
-        view["warnings"] += secret_store.misfits(ctx, caller, tenant, drafts[view["name"]].spec)
-    return views
+    return revisions.apply(ctx, caller, tenant, drafts)
 
 
 @router.post("/one-offs")

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from midwatch import records
 from midwatch.model.errors import Damaged
-from midwatch.records.backup_leases import leases
 from midwatch.records import backups
+from midwatch.records.backup_leases import leases
 from midwatch.records.database import Database, Transaction
 from midwatch.records.migrations import migrate
 from midwatch.records.schedules import states

@@ -28,7 +28,7 @@ hosts = sa.Table(
 _SEEN = sa.select(hosts).where(hosts.c.seen_at >= sa.bindparam("since")).order_by(hosts.c.id)
 
 
-def beat(tx: Transaction, host: HostCapacity) -> None:
+def put_heartbeat(tx: Transaction, host: HostCapacity) -> None:
     statements.put(tx, hosts, **asdict(host))
 
 

@@ -69,9 +69,9 @@ def locations(tx: Transaction, tenant_id: str, pack_id: str) -> list[Location]:
     return [(chunk, start, length) for chunk, start, length in rows]
 
 
-def sizes(tx: Transaction, tenant_id: str, *, doomed: bool = False) -> dict[str, int]:
+def sizes(tx: Transaction, tenant_id: str, *, marked: bool = False) -> dict[str, int]:
     """The tenant's packs by id, newest first."""
-    query = sa.select(packs.c.id, packs.c.size).filter_by(tenant_id=tenant_id, doomed=doomed)
+    query = sa.select(packs.c.id, packs.c.size).filter_by(tenant_id=tenant_id, doomed=marked)
     return {row.id: row.size for row in tx.execute(query.order_by(packs.c.serial.desc()))}
 
 

@@ -177,9 +177,13 @@ def start_next_attempt(tx: Transaction, waiter: Waiter, **values: Any) -> Run | 
     return _run(row) if row else None
 
 
-def resize_queued(tx: Transaction, tenant_id: str, task: str, image: str, memory: int) -> None:
+def resize_queued(
+    tx: Transaction, tenant_id: str, task: str, image: str, memory: int, now: datetime
+) -> None:
+    """Each changed run is woken, so that `admit` refuses it if no host suits it now."""
     queued = sa.update(runs).filter_by(status=Status.QUEUED, tenant_id=tenant_id, task=task)
-    tx.execute(queued.where(runs.c.wants_slot).values(image=image, memory=memory))
+    changed = queued.where(runs.c.wants_slot, (runs.c.image != image) | (runs.c.memory != memory))
+    tx.execute(changed.values(image=image, memory=memory, wake_at=now))
 
 
 def update_queued(tx: Transaction, tenant_id: str, task: str | None, **values: Any) -> list[str]:

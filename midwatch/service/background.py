@@ -21,7 +21,7 @@ _log = structlog.get_logger()
 def in_background(work: Callable[[], T], run_id: str | None = None) -> Future[T]:
     """Run `work` in a thread. An error is logged even if nobody reads the future."""
 
-    def logged() -> T:
+    def run() -> T:
         with bound_contextvars(**({"run_id": run_id} if run_id else {})):
             try:
                 return work()
@@ -29,7 +29,7 @@ def in_background(work: Callable[[], T], run_id: str | None = None) -> Future[T]
                 log_failure(error)
                 raise
 
-    return in_thread(logged)
+    return in_thread(run)
 
 
 @contextmanager
@@ -46,11 +46,18 @@ def repeating(jobs: Jobs) -> Iterator[None]:
 
 def _repeat(name: str, seconds: float, job: Callable[[], object], over: threading.Event) -> None:
     while not over.is_set():
-        try:
+        with logged(job=name):
             job()
-        except Exception as error:
-            log_failure(error, job=name)
         over.wait(seconds)
+
+
+@contextmanager
+def logged(**about: str) -> Iterator[None]:
+    """Log any failure of the block, and go on."""
+    try:
+        yield
+    except Exception as error:
+        log_failure(error, **about)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """`midwatch doctor`: checks each part, and says how to fix what is wrong."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from difflib import get_close_matches
@@ -10,13 +9,15 @@ from typing import TypedDict
 from midwatch.client import Client
 from midwatch.model.errors import Invalid, MidwatchError, Unavailable
 from midwatch.model.health import Health
-from midwatch.model.units import GiB
+from midwatch.model.units import rounded_size
 from midwatch.sandbox import image, runtime
 from midwatch.sandbox.engine import connect, docker_call
+from midwatch.service import disk
 from midwatch.service.admin import health, regular_backup
 from midwatch.service.admin.health import DEADLINE_SECONDS
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context, open_context
+from midwatch.service.retention import growth
 from midwatch.settings import Settings, load_settings
 from midwatch.stack import layout, state, system
 from midwatch.stack.part import answers, last_line
@@ -102,13 +103,9 @@ def _settings() -> str:
 
 
 def _disk(settings: Settings) -> str:
-    existing = next(path for path in (settings.home, *settings.home.parents) if path.exists())
-    free = shutil.disk_usage(existing).free
-    if free < 2 * GiB:
-        raise Unavailable(
-            f"Under 2 GiB are free in {existing}; make room, as with `midwatch files prune`."
-        )
-    return f"{free // GiB} GiB free"
+    if shortage := disk.shortage(settings):
+        raise Unavailable(shortage)
+    return f"{rounded_size(disk.room(settings))} free above the reserve"
 
 
 def _packages() -> str:
@@ -159,6 +156,8 @@ def _services(ctx: Context, found: Health) -> Iterator[Check]:
             yield {"part": part, "ok": True, "detail": passed.get(part, "no fault")}
     if not found.fault("s3"):
         yield _check("master key", lambda: _master_key(ctx))
+    if not found.fault("records"):
+        yield _check("growth", lambda: growth.report(ctx, bucket_in_home=where.has_s3))
 
 
 def _master_key(ctx: Context) -> str:

@@ -41,7 +41,9 @@ def test_runs_whose_files_would_not_fit_together_take_turns(sim, ctx, tenant):
     first = sim.ask(tenant)
     with ctx.db.write(tenant.id) as tx:
         disk_needs.put(tx, sim[first], 6 * GiB)
-        hosts.beat(tx, HostCapacity("host", TiB, 9, ["default"], False, ctx.now(), disk=10 * GiB))
+        hosts.put_heartbeat(
+            tx, HostCapacity("host", TiB, 9, ["default"], False, ctx.now(), disk=10 * GiB)
+        )
     second = sim.ask(tenant)
     assert sim.running() == [first]
     sim.settle(first)

@@ -117,7 +117,7 @@ def test_a_run_that_no_host_suits_any_more_is_refused(sim, ctx, tenant, monkeypa
     _, stranded = sim.ask(tenant), sim.ask(tenant)
     ctx.now.time += timedelta(seconds=1)
     with ctx.db.write("hosts") as tx:
-        hosts.beat(tx, HostCapacity("host", 1, 1, ["default"], False, ctx.now()))
+        hosts.put_heartbeat(tx, HostCapacity("host", 1, 1, ["default"], False, ctx.now()))
     woken = []
 
     async def wake(_client, run):

@@ -2,25 +2,18 @@
 
 import os
 import socket
-import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager
-from importlib import invalidate_caches
-from importlib.util import find_spec
 from pathlib import Path
+
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 
 from midwatch.stack.part import Part
 from midwatch.stack.ports import LOOPBACK, free_port
 from tests.support.services import running
 
 USER, PASSWORD = "ann@acme.test", 'real "pass\\word" 7'
-
-
-def install():
-    if not (find_spec("aiosmtpd") and find_spec("pymap")):
-        pip = [sys.executable, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*pip, "aiosmtpd==1.4.6", "pymap==0.36.7"], check=True)
-        invalidate_caches()
 
 
 class Inbox:
@@ -35,8 +28,6 @@ class Inbox:
 
 
 def _authenticate(server, session, envelope, mechanism, login):
-    from aiosmtpd.smtp import AuthResult
-
     given = login.login.decode(), login.password.decode()
     return AuthResult(success=given == (USER, PASSWORD), handled=False)
 
@@ -49,9 +40,6 @@ def _listens(port):
 @contextmanager
 def mail_servers(host, folder):
     """Gives the messages that SMTP accepts. Port 465 offers only AUTH LOGIN."""
-    install()
-    from aiosmtpd.controller import Controller
-
     inbox, implicit, starttls, imap = Inbox(), free_port(), free_port(), free_port()
     login = {"authenticator": _authenticate, "ready_timeout": 60}
     smtp = {

@@ -10,7 +10,9 @@ _DISRUPTIVE = {"faults", "hosts", "stack"}
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--dockerd", default="first", help="name of the dockerd to use; each serves one run at a time"
+        "--dockerd",
+        default="first",
+        help="name of the dockerd to use; each serves one run at a time",
     )
 
 

@@ -8,4 +8,4 @@ from midwatch.records import hosts
 def beat(ctx, name="host", slots=8, fault=None):
     capacity = HostCapacity(name, 64 * GiB, slots, ["default"], False, ctx.now(), fault=fault)
     with ctx.db.write("hosts") as tx:
-        hosts.beat(tx, capacity)
+        hosts.put_heartbeat(tx, capacity)

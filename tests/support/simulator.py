@@ -34,7 +34,7 @@ class Simulator:
         self.ctx.now.time += timedelta(seconds=seconds)
         with self.ctx.db.write("hosts") as tx:
             now = self.ctx.now()
-            hosts.beat(
+            hosts.put_heartbeat(
                 tx,
                 HostCapacity("host", self.memory, self.slots, ["default"], False, now, self.starts),
             )

@@ -57,13 +57,15 @@ def small_disk(folder, size=3 * GiB):
 
 
 @contextmanager
-def stack_on(disk, dockerd, **settings):
+def stack_on(disk, dockerd, env=(), **settings):
     """Every part keeps its data on the disk. The image is copied from `dockerd`."""
     home = disk.path / "home"
     daemon = Dockerd(home / "docker", Settings.model_fields["runtime"].default)
     with services.running(daemon, docker_host=daemon.host) as own:
         services.copy_image(dockerd, own)
-        with Stack(home, base_image=dockerd.base_image, **settings) as stack:
+        stack = Stack(home, base_image=dockerd.base_image, **settings)
+        stack.cli.env.update(env)
+        with stack:
             yield stack
 
 

@@ -25,7 +25,7 @@ AFTER_REBOOT = "reboot"
 _MAX_PROCESSES = 24
 # An idle sandbox takes most of an emulated core, so there is no warm pool.
 _CONFIG = f"pool_size = 0\nmax_processes = {_MAX_PROCESSES}\n"
-_PATIENCE = 600
+_TIMEOUT = 600
 
 
 def demo():
@@ -148,7 +148,7 @@ def midwatch(*arguments):
 def docker(path):
     socket = state.current(default_home())["docker_host"].removeprefix("unix://")
     with httpx.Client(transport=httpx.HTTPTransport(uds=socket, verify=False)) as dockerd:
-        return dockerd.get(f"http://docker{path}", timeout=_PATIENCE).raise_for_status().json()
+        return dockerd.get(f"http://docker{path}", timeout=_TIMEOUT).raise_for_status().json()
 
 
 def start(client, command, memory="256MiB"):
@@ -157,7 +157,7 @@ def start(client, command, memory="256MiB"):
 
 
 def finish(client, job):
-    return client.runs.wait(job, _PATIENCE)
+    return client.runs.wait(job, _TIMEOUT)
 
 
 def cancel(client, job):
@@ -167,7 +167,7 @@ def cancel(client, job):
 
 
 def wait_for(condition):
-    return eventually(condition, _PATIENCE, interval=3)
+    return eventually(condition, _TIMEOUT, interval=3)
 
 
 def passes(check):

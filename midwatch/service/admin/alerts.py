@@ -1,8 +1,8 @@
 """Notifies of a fault that lasts, once, and again when it is over.
 
 Every API process and worker runs this, so that any one of them can hang or die. A tenant's open
-incident is a row, which keeps the others from repeating the news. While no row can be written, an
-API process sends the news itself, to the channels that it last read.
+incident is a row, which keeps the others from repeating the alert. While no row can be written, an
+API process sends the alert itself, to the channels that it last read.
 """
 
 from collections import defaultdict
@@ -39,7 +39,7 @@ class _Recipient:
     channels: list[Channel] = field(default_factory=list)
     open_topics: set[str] = field(default_factory=set)
 
-    def news(self, faults: Sequence[Fault], now: datetime) -> list[Alert]:
+    def new_alerts(self, faults: Sequence[Fault], now: datetime) -> list[Alert]:
         has_work = self.next_work is not None and self.next_work <= now
         alerts = alerts_for(self.tenant, faults, has_work=has_work)
         return [alert for alert in alerts if alert.topic not in self.open_topics]
@@ -54,7 +54,7 @@ def jobs(ctx: Context, *, standby: bool) -> Jobs:
 
 
 class Alerter:
-    """A `standby` waits longer, and sends only through the database, so it never repeats news."""
+    """A `standby` waits longer, and sends only through the database, so it repeats no alert."""
 
     def __init__(self, ctx: Context, *, standby: bool) -> None:
         self._ctx, self._standby = ctx, standby
@@ -107,15 +107,15 @@ class Alerter:
         with ctx.db.read() as tx:
             self._recipients = _recipients(tx)
         for recipient in self._reachable():
-            tenant, news = recipient.tenant, recipient.news(lasting, ctx.now())
-            if news or recipient.open_topics or self._unrecorded.get(tenant.id):
+            tenant, new = recipient.tenant, recipient.new_alerts(lasting, ctx.now())
+            if new or recipient.open_topics or self._unrecorded.get(tenant.id):
                 with isolated(tenant_id=tenant.id):
                     with ctx.db.write(tenant.id) as tx:
-                        recipient.open_topics = self._update(tx, tenant, faults, news)
+                        recipient.open_topics = self._update(tx, tenant, faults, new)
                     self._unrecorded.pop(tenant.id, None)
 
     def _update(
-        self, tx: Transaction, tenant: Tenant, faults: Sequence[Fault], news: Sequence[Alert]
+        self, tx: Transaction, tenant: Tenant, faults: Sequence[Fault], new: Sequence[Alert]
     ) -> set[str]:
         """Prolong, end and begin the tenant's incidents. Returns the topics that stay open."""
         ctx, now, topics = self._ctx, self._ctx.now(), set()
@@ -127,7 +127,7 @@ class Alerter:
                 continue
             topics.add(incident.topic)
         sent = self._unrecorded.get(tenant.id, {})
-        for topic, (alert, began_at) in ({a.topic: (a, now) for a in news} | sent).items():
+        for topic, (alert, began_at) in ({a.topic: (a, now) for a in new} | sent).items():
             if topic not in topics:
                 topics.add(topic)
                 row = {"topic": topic, "cause": alert.cause, "began_at": began_at, "seen_at": now}
@@ -142,7 +142,7 @@ class Alerter:
         unsent = [
             (recipient.tenant, channel, alert)
             for recipient in self._reachable()
-            for alert in recipient.news(lasting, now)
+            for alert in recipient.new_alerts(lasting, now)
             if alert.topic not in self._unrecorded.get(recipient.tenant.id, {})
             for channel in recipient.channels
         ]

@@ -66,7 +66,7 @@ def _add_tenant(ctx: Context, tenant: Tenant) -> str:
 def _import_packs(store: Store, problems: list[str]) -> None:
     db, tenant_id = store.ctx.db, store.tenant_id
     with db.read() as tx:
-        known = packs.sizes(tx, tenant_id) | packs.sizes(tx, tenant_id, doomed=True)
+        known = packs.sizes(tx, tenant_id) | packs.sizes(tx, tenant_id, marked=True)
     for pack_id, size in store.packs.sizes().items():
         if pack_id in known:
             continue

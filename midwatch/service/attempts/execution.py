@@ -29,7 +29,7 @@ _TERM_GRACE_SECONDS = 5
 _STOP_TIMEOUT_SECONDS = 20
 # After a reattach, the time allowed for learning that the job has already ended. Otherwise the
 # time without a worker would count toward its timeout and its bill.
-_CATCH_UP_SECONDS = 1
+_CATCH_UP = timedelta(seconds=1)
 
 
 def execute(host: Executor, attempt: Attempt) -> Execution:
@@ -53,9 +53,9 @@ class _JobSupervisor:
         self._log = LogWriter(self._ctx, attempt)
         self._events = EventReader(self._ctx.now)
         self._asks: dict[int, str] = {}  # The gate at which each of the guest's questions waits.
-        reattached = state.row.started_at is not None
-        self._catching_up_until = time.monotonic() + _CATCH_UP_SECONDS * reattached
-        self._renew_at = self._ctx.now() if reattached else self._first_renewal()
+        self._reattached = state.row.started_at is not None
+        self._followed_since: datetime | None = None
+        self._renew_at = self._ctx.now() if self._reattached else self._first_renewal()
         self._give_up_at: float | None = None
 
     def run(self) -> Execution:
@@ -104,7 +104,7 @@ class _JobSupervisor:
         return True
 
     def _follow(self) -> Outcome:
-        polled = time.monotonic()
+        polled, self._followed_since = time.monotonic(), self._ctx.now()
         if self._log.stored_offset:  # The last worker may have died before acknowledging.
             self._sandbox.acknowledge(self._log.stored_offset)
         for event in self._events.read_ahead(self._sandbox.events(self._log.offset)):
@@ -135,7 +135,7 @@ class _JobSupervisor:
         self._host.progress[self._attempt] = outcomes.last_lines(self._log.tail)
         with suppress(Unavailable):  # The job stays supervised while the database cannot write.
             self._renew_token()
-        if time.monotonic() < self._catching_up_until:
+        if self._catching_up():
             return None
         earlier = self._ending[0] if self._ending else self._row.outcome
         if ending := earlier or run.stop or self._over_disk_limit() or self._timed_out():
@@ -173,7 +173,7 @@ class _JobSupervisor:
 
     def _try_to_end(self, outcome: Outcome) -> Outcome:
         """Stop the clock. The first outcome stands, such as a timeout before the exit it causes."""
-        unseen = time.monotonic() < self._catching_up_until
+        unseen = self._catching_up()
         self._ending = self._ending or (outcome, None if unseen else self._job_clock())
         outcome, ended_at = self._ending
         with self._ctx.db.write(self._attempt.tenant_id) as tx:
@@ -190,6 +190,11 @@ class _JobSupervisor:
             size = max(self._sandbox.disk_used(fresh=True), self._sandbox.peak_disk_used)
             return losses.disk_full(self._host, self._attempt, size)
         return outcomes.exited(code, self._last_denial())
+
+    def _catching_up(self) -> bool:
+        """Whether the job may have ended, at an unknown time, before this supervisor attached."""
+        since = self._followed_since
+        return self._reattached and (since is None or self._job_clock() < since + _CATCH_UP)
 
     def _job_clock(self) -> datetime:
         """Now, or when the job exited if that is still waiting among its events."""

@@ -79,7 +79,7 @@ class SqlGatewayStore:
 
     def trigger_alarm(self, action: Literal["revoke", "pause"], why: str) -> None:
         if action == "pause":
-            control.hold(self._ctx, self._attempt, f"The run was paused, as {why}.")
+            control.pause_for_alarm(self._ctx, self._attempt, f"The run was paused, as {why}.")
             return
         with self._ctx.db.write(self._attempt.tenant_id) as tx:
             run = runs.fence(tx, self._attempt)

@@ -82,7 +82,7 @@ def restrict(
     return result
 
 
-def hold(ctx: Context, attempt: Attempt, why: str) -> None:
+def pause_for_alarm(ctx: Context, attempt: Attempt, why: str) -> None:
     """Pause a run because one of its task's `alarms` went off, and notify its owner."""
     with ctx.db.write(attempt.tenant_id) as tx:
         run = runs.fence(tx, attempt)

@@ -61,7 +61,7 @@ class NewRun:
 
 
 def create(ctx: Context, tx: Transaction, new: NewRun, workflow: Workflow | None = None) -> Run:
-    """Add a queued run for a workflow that exists or, with none, one that is to end at once."""
+    """Add a queued run, and start no workflow. Without `workflow`, the caller must close it."""
     if workflow is None:
         return _insert(ctx, tx, new)
     return _insert(ctx, tx, new, workflow_id=workflow.id, workflow_run_id=workflow.run_id)
@@ -94,7 +94,7 @@ def replace_workflow(ctx: Context, tx: Transaction, run: Run) -> None:
 
 
 def bind(tx: Transaction, run: Run, workflow: Workflow) -> Run:
-    """The workflow that the outbox started has arrived, and is now the only one that may act."""
+    """Record the workflow execution that first calls `admit`. No other may act for the run."""
     return runs.update(tx, run.id, workflow_run_id=workflow.run_id, wake_at=None)
 
 
@@ -131,7 +131,7 @@ def request_slot(ctx: Context, tx: Transaction, run: Run, task: Task, spec: Task
 
 def resize_queued(ctx: Context, tx: Transaction, task: Task, spec: TaskSpec) -> None:
     """A revision was approved, so the task's queued runs now need its image and memory."""
-    runs.resize_queued(tx, task.tenant_id, task.name, spec.image, spec.memory)
+    runs.resize_queued(tx, task.tenant_id, task.name, spec.image, spec.memory, ctx.now())
     after_commit(tx, fill_slots, ctx)
 
 
@@ -146,12 +146,13 @@ def fill_slots(ctx: Context, caller_run_id: str | None = None) -> None:
                 _start_attempt(ctx, tx, waiter, host_id, signal=waiter.run_id != caller_run_id)
                 started.append(waiter.run_id)
     for run_id in started:
-        workflow_outbox.send(ctx, run_id)
+        if run_id != caller_run_id:
+            workflow_outbox.send(ctx, run_id)
 
 
 def sandbox_started(ctx: Context, tx: Transaction, run: Run, sandbox: str, image_id: str) -> None:
     attempts.update(tx, run.current, sandbox_id=sandbox)
-    runs.update(tx, run.id, image_id=image_id)
+    runs.update(tx, run.id, image_id=image_id, wake_at=None)
     after_commit(tx, fill_slots, ctx)  # The host can start another sandbox now.
 
 
@@ -261,7 +262,8 @@ def _start_attempt(
         status=Status.RUNNING,
         host_id=host_id,
         wants_slot=False,
-        wake_at=now if signal else None,
+        # The caller's own run is signalled only if it takes no sandbox: its `admit` may time out.
+        wake_at=now if signal else now + _START_TIMEOUT,
     ):
         attempts.insert(tx, run.current, host_id, now)
         queue.mark_served(tx, run.tenant_id, now)

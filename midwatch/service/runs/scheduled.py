@@ -85,7 +85,7 @@ def _due_by(tx: Transaction, task: Task, nominal: datetime) -> Schedule | None:
         if window.covers(nominal) and window.schedule.is_due(nominal):
             return window.schedule
     # After a resume in Temporal's UI there is no window yet, but the firing proves the resume.
-    schedule = _set_to(tx, task, nominal)
+    schedule = _temporal_schedule_at(tx, task, nominal)
     return schedule if schedule and schedule.is_due(nominal) else None
 
 
@@ -94,13 +94,13 @@ def _was_triggered(tx: Transaction, task: Task, nominal: datetime) -> bool:
 
     Temporal reports whole seconds, and the schedule may have been set later in that same second.
     """
-    schedule = _set_to(tx, task, nominal + timedelta(seconds=1))
+    schedule = _temporal_schedule_at(tx, task, nominal + timedelta(seconds=1))
     return schedule is not None and (
         schedule.is_due(nominal) or not is_extra_firing(schedule, nominal)
     )
 
 
-def _set_to(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:
+def _temporal_schedule_at(tx: Transaction, task: Task, moment: datetime) -> Schedule | None:
     """The schedule that Temporal had at that moment, if it is known."""
     state = schedules.state(tx, task.tenant_id, task.name)
     return state.schedule if state and state.set_at and state.set_at < moment else None

@@ -104,13 +104,12 @@ def missing(tx: Transaction, tenant_id: str, names: Iterable[str]) -> list[str]:
     return [name for name in wanted if name not in found]
 
 
-def misfits(ctx: Context, caller: Caller, tenant_name: str, spec: TaskSpec) -> list[str]:
+def misfits(ctx: Context, tenant_id: str, spec: TaskSpec) -> list[str]:
     """A warning for each of the task's secrets that cannot work with its rules."""
     if not spec.secrets:
         return []
-    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
-        rows = secrets.usable(tx, tenant.id, spec.secrets)
+        rows = secrets.usable(tx, tenant_id, spec.secrets)
     policy, found = Policy.of(spec), []
     for row in rows.values():
         with suppress(Damaged):  # The run reports that.

@@ -27,6 +27,7 @@ from midwatch.service.notifications import outbox
 from midwatch.service.runs import control, lifecycle
 from midwatch.service.schedules import schedule_state
 from midwatch.service.secrets import secret_store
+from midwatch.service.tasks import images
 from midwatch.service.workspaces import skills
 
 
@@ -56,7 +57,10 @@ def apply(
         unapproved = _put(ctx, tx, tenant, caller, revisions, one_off=False)
         schedule_state.set_schedules(ctx, tx, tenant.id, {n: schedules[n] for n in unapproved})
     with ctx.db.read() as tx:
-        return [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
+        views = [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
+    for each in views:  # This opens the secrets, which a listing should not do.
+        each["warnings"] += secret_store.misfits(ctx, tenant.id, drafts[each["name"]].spec)
+    return views
 
 
 def apply_one_off(
@@ -134,6 +138,7 @@ def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
     spec = tasks.revision(tx, task.tenant_id, task.digest).spec
     warnings = [
         *outbox.channel_warnings(tx, task.tenant_id, spec),
+        *images.warnings(ctx, tx, spec.image),
         *(
             f"The secret {name} is not set; run `midwatch secret set {name}`."
             for name in secret_store.missing(tx, task.tenant_id, spec.secrets)

@@ -21,8 +21,8 @@ def delete_unused(ctx: Context, tenant_id: str) -> bool:
     """Returns False if a backup is in progress. A worker deletes the rest after it."""
     # Each list is read before the leases, so a backup that begins later does not name its objects.
     with ctx.db.read() as tx:
-        doomed = list(packs.sizes(tx, tenant_id, doomed=True))
-    for pack_ids in batches(doomed):
+        marked = list(packs.sizes(tx, tenant_id, marked=True))
+    for pack_ids in batches(marked):
         if _backup_in_progress(ctx):
             return False
         ctx.bucket.delete(layout.pack(tenant_id, pack_id) for pack_id in pack_ids)

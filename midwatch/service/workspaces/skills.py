@@ -11,6 +11,7 @@ from midwatch.model.skill import SkillFile
 from midwatch.records import skills, tenants, unused_blobs
 from midwatch.records.database import Transaction
 from midwatch.records.skills import Skill
+from midwatch.service import disk
 from midwatch.service.background import isolated
 from midwatch.service.batches import BATCH, paced_write
 from midwatch.service.billing import tiers
@@ -32,7 +33,10 @@ def store(ctx: Context, tenant_id: str, files: Sequence[SkillFile]) -> str:
     # A new name, because an earlier copy of this skill may be about to be deleted.
     name = f"skills/{secrets.token_hex(16)}"
     quota = StorageQuota(ctx, tenant_id, tiers.tier_named(ctx, tier).storage)
-    size = blobs.put(name, skill.pack(files))
+    packed = skill.pack(files)
+    if not disk.fits(ctx.settings, len(packed)):
+        raise disk.DiskFull
+    size = blobs.put(name, packed)
     try:
         with ctx.db.write(tenant_id) as tx:
             if skills.find(tx, tenant_id, digest):  # Another request has stored it meanwhile.
@@ -48,7 +52,7 @@ def store(ctx: Context, tenant_id: str, files: Sequence[SkillFile]) -> str:
 
 def require(tx: Transaction, tenant_id: str, digest: str | None) -> None:
     if digest and not skills.find(tx, tenant_id, digest):
-        raise Unavailable("A prune overtook this change; try again.")
+        raise Unavailable("A prune removed this skill while it was being applied; try again.")
 
 
 def load(ctx: Context, tenant_id: str, digest: str | None) -> list[SkillFile]:

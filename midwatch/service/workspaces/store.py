@@ -56,7 +56,9 @@ class Store:
             if still_there != writer.reused or any(
                 written_at(pack.id) < oldest for pack in writer.written
             ):
-                raise Unavailable("A prune overtook this write, so nothing changed; try again.")
+                raise Unavailable(
+                    "A prune removed data that this write uses, so nothing changed; try again."
+                )
             if writer.written:
                 self.quota.check(tx, writer.size)
             for pack in writer.written:

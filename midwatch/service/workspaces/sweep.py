@@ -88,7 +88,7 @@ class _Sweep:
         old = {id_ for id_ in self._store.packs.sizes() if written_at(id_) < abandoned}
         with self._ctx.db.read() as tx:
             old -= packs.sizes(tx, self._tenant_id).keys()
-            old -= packs.sizes(tx, self._tenant_id, doomed=True).keys()
+            old -= packs.sizes(tx, self._tenant_id, marked=True).keys()
         for pack_id in old:
             self._store.packs.delete(pack_id)
 

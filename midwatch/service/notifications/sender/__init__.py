@@ -24,7 +24,7 @@ from midwatch.service.notifications.sender.messages import (
 )
 
 _START_TIMEOUT_SECONDS = 60
-_IN_MEMORY = "/dev/shm"  # So that the news of a full disk can be sent.
+_IN_MEMORY = "/dev/shm"  # So that an alert about a full disk can be sent.
 
 
 def send_all(envelopes: Sequence[Envelope], ca_file: Path | None) -> list[SendResult]:
