@@ -1,7 +1,8 @@
 """Whether retention levels the records off, and what a neighbour notices: `./dev bench retention`.
 
 One tenant gets RUNS expired runs and a twentieth as many recent ones, as copies of one real run.
-The stack's own worker removes the former, while another tenant reads and writes through the API.
+Another tenant reads and writes through the API: first while that one is greedy in each way of
+`_neighbour.py`, and then while the stack's own worker removes the expired runs.
 In a second round the recent ones expire too, with a fifth as many new ones as in the first.
 """
 
@@ -9,26 +10,26 @@ import sys
 import time
 from contextlib import closing
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
-from benchmarks._bench import approved, seconds, stack_on
+from benchmarks._bench import approved
+from benchmarks._neighbour import watch, watch_cases
 from benchmarks.capacity import JOB, database_bytes
 from midwatch.model.audit import chain
-from midwatch.model.units import MiB, format_time
+from midwatch.model.units import GiB, MiB, format_time
 from midwatch.records import attempts, audit, egress, logs, retention, runs, snapshots, unused_blobs
 from midwatch.service.batches import batches
 from midwatch.storage.blobs import Blobs
 from tests.support import services
+from tests.support.small_disk import small_disk, stack_on
 
 COPIED = (runs.runs, attempts.attempts, snapshots.snapshots, egress.run_egress)
 COUNTED = (*COPIED, audit.audit, logs.log_segments, unused_blobs.unused_blobs)
 RUNS_PER_LOG = 50
-KEEP_ALL = "[power]\n[brief]\n"
+KEEP_ALL = "[power]\n[brief]\nmax_tasks = 1000\n"
 KEEP = KEEP_ALL + 'keep_runs = "1s"\nkeep_versions = "1s"\n'
 
 
@@ -112,25 +113,12 @@ def report(title, stack, history):
     )
 
 
-def watch(neighbour, done):
-    """Time a read and a write of another tenant, five times a second, until `done`."""
-    times = {"read": [], "write": []}
-    while not done():
-        times["read"].append(seconds(neighbour.runs.list))
-        task = {"task": {"command": f"echo {time.time()}"}}
-        times["write"].append(seconds(partial(neighbour.tasks.apply, task)))
-        time.sleep(0.2)
-    for name, taken in times.items():
-        spread = f"median {median(taken):.3f} s, longest {max(taken):.3f} s"
-        print(f"  a neighbour's {name}: {spread} of {len(taken)}; goal under 1 s", flush=True)
-    return max(max(taken) for taken in times.values())
-
-
 def main(count=100_000):
     with TemporaryDirectory() as top, services.dockerd() as dockerd:
         (tiers := Path(top, "tiers.toml")).write_text(KEEP_ALL)
         with (
-            stack_on(dockerd, pool_size=0, tiers_file=tiers) as stack,
+            small_disk(Path(top), 8 * GiB) as disk,
+            stack_on(disk, dockerd, pool_size=0, tiers_file=tiers) as stack,
             closing(stack.new_tenant(Path(top), "brief")) as owner,
             closing(stack.new_tenant(Path(top))) as neighbour,
         ):
@@ -143,9 +131,11 @@ def main(count=100_000):
                 history.add(expired)
                 history.add(count // 20, expires_in=timedelta(days=1))
                 report(f"Round {number}, before", stack, history)
+                if number == 1:
+                    longest = watch_cases(stack, disk, owner, neighbour.client)
                 tiers.write_text(KEEP)
                 began = time.monotonic()
-                longest = max(longest, watch(neighbour.client, history.is_trimmed))
+                longest = max(longest, watch(neighbour.client, "Retention", history.is_trimmed))
                 print(f"  {time.monotonic() - began:.0f} s, with up to 60 s before the next pass")
                 tiers.write_text(KEEP_ALL)
                 report(f"Round {number}, after", stack, history)

@@ -1,16 +1,18 @@
 """What counts as a fault of the platform, and who hears of it, once."""
 
 import os
+import shutil
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from midwatch.model.access import Caller, Role
 from midwatch.model.runs.run import Trigger
+from midwatch.model.units import MiB
 from midwatch.records import notifications, runs, tenants
 from midwatch.service.admin import health
 from midwatch.service.admin.alerts import Alerter
@@ -20,6 +22,7 @@ from midwatch.service.notifications.delivery import deliver
 from midwatch.service.reports.overnight import overnight
 from midwatch.service.runs import lifecycle
 from midwatch.service.tenants import accounts
+from midwatch.stack.system import as_root
 from tests.support import eventually
 from tests.support.clock import Clock
 from tests.support.hosts import beat
@@ -189,6 +192,33 @@ def test_a_database_that_hangs_is_notified_without_it(sim, ctx, tenant, listen, 
     rounds(sim, alerters, 4)
     deliver(ctx, alerts=True)
     assert (titles(ops), titles(acme)) == ([DOWN, UP], [DOWN, UP])
+
+
+def test_a_disk_with_no_room_for_a_row_is_notified_once(sim, ctx, tmp_path, listen, received):
+    ops, home = listen("default"), tmp_path / "small"
+    home.mkdir()
+    subprocess.run(as_root(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", home]), check=True)
+    try:
+        shutil.copytree(ctx.settings.home, home, dirs_exist_ok=True)
+        settings = ctx.settings.model_copy(update={"home": home, "disk_reserve": MiB})
+        with open_context(settings) as small:
+            small.now = ctx.now
+            with small.db.read() as tx:  # So that the next write has to grow the log.
+                tx.exec_driver_sql("COMMIT")
+                tx.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            alerters = started(sim, Alerter(small, standby=False), Alerter(small, standby=True))
+            with suppress(OSError):
+                (home / "filler").write_bytes(bytes(16 * MiB))
+            assert "disk" in failing(small)
+            rounds(sim, alerters, 4)
+            [message] = received(ops)
+            assert "The server's disk is full." in message["message"]
+            (home / "filler").unlink()
+            rounds(Simulator(small), alerters, 4)
+            deliver(small, alerts=True)
+    finally:
+        subprocess.run(as_root(["umount", "--lazy", home]), check=True)
+    assert [message["title"] for message in received(ops)] == [DOWN, UP]
 
 
 def test_skipped_overlaps_are_coalesced_and_link_to_the_run_that_blocks_them(

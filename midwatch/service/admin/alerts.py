@@ -111,7 +111,8 @@ class Alerter:
             if new or recipient.open_topics or self._unrecorded.get(tenant.id):
                 with isolated(tenant_id=tenant.id):
                     with ctx.db.write(tenant.id) as tx:
-                        recipient.open_topics = self._update(tx, tenant, faults, new)
+                        topics = self._update(tx, tenant, faults, new)
+                    recipient.open_topics = topics  # Only once the commit has succeeded.
                     self._unrecorded.pop(tenant.id, None)
 
     def _update(
