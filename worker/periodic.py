@@ -15,6 +15,7 @@ from midwatch.service.background import Jobs, isolated, repeating
 from midwatch.service.billing import export, storage_meter
 from midwatch.service.context import Context
 from midwatch.service.notifications import delivery
+from midwatch.service.results import sending
 from midwatch.service.retention import expiry
 from midwatch.service.runs import (
     admission,
@@ -52,6 +53,7 @@ def periodic_jobs(
         "due times": (5, partial(catch_up.catch_up, ctx)),
         "schedules": (30, partial(catch_up.reconcile_schedules, ctx)),
         "notifications": (1, partial(delivery.deliver, ctx)),
+        "results": (1, partial(sending.send_pending, ctx)),
         "monitor ping": (60, partial(monitor_ping.ping, ctx)),
         "version markers": (60, partial(commit.repair_markers, ctx)),
         "storage meter": (60, partial(read_storage, ctx)),

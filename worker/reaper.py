@@ -122,7 +122,7 @@ class Reaper:
 
     def _replace_workflow(self, seen: Run) -> None:
         _log.warning("Temporal does not have the workflow of a run", run_id=seen.id)
-        if seen.status in ACTIVE:
+        if seen.status in ACTIVE and seen.host_id:  # At the `commit` gate, it has nothing to lose.
             self._lose_attempt(seen)
         with self._ctx.db.write(seen.tenant_id) as tx:
             run = runs.get(tx, seen.id)

@@ -20,7 +20,7 @@ from midwatch.model.runs.activity_io import (
     Request,
     Settlement,
 )
-from midwatch.model.runs.run import Outcome, Status
+from midwatch.model.runs.run import Outcome, Status, went_well
 from midwatch.model.runs.temporal_names import WAKE, WORKFLOW
 from midwatch.workflows import steps
 from midwatch.workflows.display import Display
@@ -48,7 +48,7 @@ class RunTask:
                     await self._control("cancel")
         await workflow.wait_condition(workflow.all_handlers_finished)
         record = work.result()
-        if record and record["status"] != Status.SUCCEEDED:
+        if record and not went_well(record["status"], record["reason"]):
             reason = record["reason"] or record["status"]
             raise ApplicationError(
                 f"{reason}: {record['message']}", record, type=reason, non_retryable=True

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from midwatch.cli.framework import Invocation, local_time, table
-from midwatch.model.runs.run import Reason, Record, Status
+from midwatch.model.runs.run import Delivery, Reason, Record, went_well
 
 FAILURE = 125  # Midwatch itself refused or failed, not the job.
 _TIMEOUT = 124
@@ -12,7 +12,7 @@ _SHOWN_PATHS = 10
 
 
 def exit_code(record: Record) -> int:
-    if record["status"] == Status.SUCCEEDED:
+    if went_well(record["status"], record["reason"]):
         return 0
     if record["reason"] == Reason.TIMEOUT:
         return _TIMEOUT
@@ -83,6 +83,7 @@ def _notes(cli: Invocation, record: Record) -> Iterator[str]:
             f"This ran the approved revision. A newer one waited: midwatch review {record['task']}"
         )
     yield from (f"Warning: {warning}" for warning in record["warnings"])
+    yield from map(_delivery, record.get("deliveries", ()))
     paths = [
         *(f"Conflict: {path}" for path in record["files"]["conflicts"]),
         *(f"Not kept ({item['reason']}): {item['path']}" for item in record["files"]["rejected"]),
@@ -97,3 +98,13 @@ def _notes(cli: Invocation, record: Record) -> Iterator[str]:
             yield f"  To permit it, add to the task: allow: [{json.dumps(denial['allow'])}]"
         if remedy := denial.get("remedy"):
             yield f"  {remedy}"
+
+
+def _delivery(delivery: Delivery) -> str:
+    verb = {"pending": "Delivering", "sent": "Delivered", "failed": "Not delivered"}
+    parts = ["the output"] * delivery["output"] + [
+        file["path"] + (f" ({file['sent_as']})" if file["sent_as"] else "")
+        for file in delivery["files"]
+    ]
+    error = f"; {delivery['error']}" if delivery["error"] else ""
+    return f"{verb[delivery['status']]} to {delivery['channel']}: {', '.join(parts)}{error}"

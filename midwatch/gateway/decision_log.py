@@ -1,6 +1,7 @@
 """Gathers an attempt's decisions in memory, to be recorded in batches."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -9,7 +10,8 @@ from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import MARKER
 from midwatch.model.network.egress_log import MAX_ENTRIES, MAX_KINDS, OTHERS, Batch, DenialKind
 from midwatch.model.network.policy import PolicyDecision
-from midwatch.model.network.rules import Call, Rule
+from midwatch.model.network.rules import Call, Rule, parse_rule
+from midwatch.model.runs.expectations import NO_ANSWER, with_statuses
 from midwatch.model.secrets.leaks import Detector
 from midwatch.model.text.escape import visible
 from midwatch.telemetry import metrics
@@ -35,12 +37,15 @@ class Flow:
 
 
 class DecisionLog:
-    def __init__(self, detector: Detector, entries: dict[str, int]) -> None:
+    def __init__(
+        self, detector: Detector, entries: dict[str, int], expected: Iterable[str] = ()
+    ) -> None:
         """`entries` counts the run's existing audit log entries, by outcome."""
         self._is_sensitive = lru_cache(maxsize=256)(
             lambda text: MARKER in text or detector.is_sensitive(text)
         )
         self._entries = Counter(entries)
+        self._expected = {text: parse_rule(text) for text in expected}
         self._batch = Batch()
 
     def take(self) -> Batch:
@@ -57,6 +62,10 @@ class DecisionLog:
             return
         flow.recorded = True
         batch = self._batch
+        for text, expected in self._expected.items():
+            if expected.grants(flow.call):
+                answer = NO_ANSWER if refusal or not status else status
+                batch.expected = with_statuses(batch.expected, {text: answer})
         if refusal and is_denial(refusal):
             outcome = "denied"
             batch.denied += 1

@@ -66,7 +66,7 @@ class AttemptSession:
         self.authority, self.limits = shared.authority, shared.limits
         self.credentials = credentials
         self.live_policy = LivePolicy(spec, lease, store)
-        self.decisions = DecisionLog(self._detector, entries)
+        self.decisions = DecisionLog(self._detector, entries, spec.expect.requests)
         self.dialer = Dialer(mapped, shared.upstream_tls, self._threads)
         self.upstreams = Upstreams(self.dialer, self.decisions.count)
         self.inspector = Inspector(self._detector, self._threads)

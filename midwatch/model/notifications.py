@@ -13,6 +13,7 @@ MAX_RETRY_AGE = timedelta(days=3)
 
 # The kinds of notification that are about Midwatch itself.
 OUTAGE, OUTAGE_OVER = ALERT_KINDS = ("outage", "outage_over")
+RESULT = "result"  # The kind that `deliver` sends.
 
 TAIL_BYTES = 4096
 _TAIL_LINES = 10
@@ -90,6 +91,18 @@ def last_lines(output: bytes) -> list[str]:
     drawn = [line.rstrip().rpartition("\r")[2] for line in lines if line.strip()]
     shown = [visible(line.expandtabs(4)) for line in drawn[-_TAIL_LINES:]]
     return [line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}..." for line in shown]
+
+
+def fitted(body: str, footer: str, limit: int) -> str:
+    """Both in about `limit` bytes. Only whole lines of the footer are kept, and at least one."""
+    lines = footer.split("\n")
+    while len(lines) > 1 and len("\n".join(lines).encode()) > limit // 2:
+        lines.pop()
+    footer, cut = "\n".join(lines), "... The rest is at the link."
+    room = limit - len(footer.encode()) - 2
+    if len(body.encode()) > room:
+        body = body.encode()[: max(0, room - len(cut))].decode(errors="ignore") + cut
+    return f"{body}\n\n{footer}".strip()
 
 
 def escape_chat_markup(text: str) -> str:

@@ -35,6 +35,7 @@ class Gates(_Section):
     install: Policy = "allow"
     pipe_to_shell: Policy = "deny"
     bulk_delete: Policy = "ask"
+    commit: Literal["allow", "ask"] = "allow"
     commands: dict[Text, Policy] = {}
 
 
@@ -57,6 +58,23 @@ class Alarms(_Section):
     on_leak: Literal["nothing", "revoke", "pause"] = "nothing"
     on_denials: Literal["nothing", "revoke", "pause"] = "nothing"
     denials: int = Field(20, ge=1, le=10_000)
+
+
+class Expect(_Section):
+    """What a run must have done to count as a success."""
+
+    changed: tuple[Text, ...] = ()
+    requests: tuple[Text, ...] = ()
+    output: Text | None = None
+
+
+class Deliver(_Section):
+    """What is sent to the task's channels after a success."""
+
+    files: tuple[Text, ...] = ()
+    output: bool = False
+    to: tuple[ChannelName, ...] | None = None
+    when: Literal["changed", "always"] = "changed"
 
 
 class TaskSpec(_Section):
@@ -89,6 +107,9 @@ class TaskSpec(_Section):
     catch_up: Duration = timedelta(hours=12)
     gate_timeout: Duration = timedelta(hours=12)
     notify: tuple[ChannelName, ...] | None = None
+    expect: Expect = Expect()
+    skip_on_exit: int | None = Field(None, ge=1, le=255)
+    deliver: Deliver | None = None
 
     @property
     def argv(self) -> list[str]:

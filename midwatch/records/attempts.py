@@ -32,6 +32,7 @@ attempts = sa.Table(
     sa.Column("outcome", OutcomeJson),
     sa.Column("steps", sa.JSON, nullable=False, default={}),
     sa.Column("placed_at", Time),
+    sa.Column("statuses", sa.JSON),
 )
 
 _ATTEMPTS = sa.select(attempts).order_by(attempts.c.number)
@@ -55,6 +56,7 @@ class AttemptRow:
     outcome: Outcome | None
     steps: dict[str, list[str]]  # The start and end of each step, for the run's page.
     placed_at: datetime | None  # When it got its slot.
+    statuses: dict[str, int] | None  # Of the requests that `expect` names.
 
     def worked(self, now: datetime) -> timedelta:
         """How long the job has had the sandbox, without the time in which it was held."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from midwatch.model.notifications import ALERT_KINDS
+from midwatch.model.notifications import ALERT_KINDS, RESULT
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Serial, Time, metadata, tenant_column
 
@@ -142,15 +142,27 @@ def where(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[Notifica
     return [Notification(*row) for row in tx.execute(query)]
 
 
+def unsent_results(tx: Transaction, tenant_id: str, channel: str) -> list[Notification]:
+    mine = (outbox.c.tenant_id == tenant_id, outbox.c.channel == channel)
+    return where(tx, *mine, outbox.c.kind == RESULT, outbox.c.send_at.is_not(None))
+
+
 def count_unsent(tx: Transaction, tenant_id: str, channel: str) -> int:
     query = sa.select(sa.func.count(outbox.c.id)).filter_by(tenant_id=tenant_id, channel=channel)
     return tx.execute(query.where(outbox.c.send_at.is_not(None))).scalar_one()
 
 
-def ready(tx: Transaction, now: datetime, limit: int, alerts: bool = False) -> list[Notification]:
-    """Each channel's oldest notification that is due. First tries come before retries."""
+def ready(
+    tx: Transaction, now: datetime, limit: int, kinds: Collection[str] = ()
+) -> list[Notification]:
+    """Each channel's oldest notification that is due. First tries come before retries.
+
+    Alerts and results are left out unless `kinds` names them.
+    """
     due = sa.select(*outbox.c["id", "tenant_id", "channel"]).where(outbox.c.send_at <= now)
-    due = due.where(outbox.c.kind.in_(ALERT_KINDS) if alerts else outbox.c.kind.not_in(ALERT_KINDS))
+    due = due.where(
+        outbox.c.kind.in_(kinds) if kinds else outbox.c.kind.not_in((*ALERT_KINDS, RESULT))
+    )
     # Materialized, or the planner would scan every sent row to avoid sorting for the GROUP BY.
     picked = due.cte().prefix_with("MATERIALIZED").c
     oldest = sa.select(sa.func.min(picked.id)).group_by(picked.tenant_id, picked.channel)

@@ -36,7 +36,7 @@ _DISK = sa.func.coalesce(
     0,
 )
 _TAKEN = sa.select(runs.c.tenant_id, runs.c.host_id, runs.c.memory, _STARTING, _DISK).where(
-    runs.c.status.in_(ACTIVE)
+    runs.c.status.in_(ACTIVE), runs.c.host_id.is_not(None)
 )
 
 

@@ -18,6 +18,7 @@ from midwatch.model.runs.run import (
     ACTIVE,
     OPEN,
     Attempt,
+    Delivery,
     Outcome,
     Reason,
     Restriction,
@@ -83,6 +84,7 @@ runs = sa.Table(
     sa.Column("output_tokens", sa.BigInteger, nullable=False, default=0),
     sa.Column("model_cost", Money, nullable=False, default=0),
     sa.Column("shared_model_cost", Money, nullable=False, default=0),
+    sa.Column("deliveries", sa.JSON),
     sa.UniqueConstraint("tenant_id", "request_key"),
     sa.UniqueConstraint("tenant_id", "task", "due_at"),
     sa.Index(None, "status", "tenant_id", "queued_at"),
@@ -120,7 +122,7 @@ class Run:
     memory: int | None
     base_version: int | None  # The version to start from, where that is not the head.
     status: Status
-    host_id: str | None
+    host_id: str | None  # An active run has none once it has reached the `commit` gate.
     attempt: int
     wants_slot: bool  # Admitted, and neither waiting for its time nor backing off.
     behind: str | None  # An earlier run of the task, which must end first.
@@ -148,6 +150,7 @@ class Run:
     output_tokens: int
     model_cost: Decimal
     shared_model_cost: Decimal
+    deliveries: list[Delivery] | None
 
     @property
     def current(self) -> Attempt:
@@ -271,6 +274,10 @@ def matching(tx: Transaction, **equal: Any) -> list[Run]:
     return _oldest_first(statements.select(tx, _RUNS, **equal))
 
 
+def with_ids(tx: Transaction, run_ids: Collection[str]) -> list[Run]:
+    return where(tx, runs.c.id.in_(run_ids))
+
+
 def active_of(tx: Transaction, tenant_id: str) -> list[Run]:
     return _oldest_first(statements.select(tx, _ACTIVE, tenant_id=tenant_id))
 
@@ -280,7 +287,8 @@ def active_on(tx: Transaction, host_id: str) -> list[Run]:
 
 
 def active_except_on(tx: Transaction, host_ids: Collection[str]) -> list[Run]:
-    return where(tx, runs.c.status.in_(ACTIVE), runs.c.host_id.not_in(host_ids))
+    elsewhere = runs.c.host_id.is_(None) | runs.c.host_id.not_in(host_ids)
+    return where(tx, runs.c.status.in_(ACTIVE), elsewhere)
 
 
 def due_to_wake(tx: Transaction, now: datetime, limit: int) -> list[str]:

@@ -65,6 +65,17 @@ class Task:
         return None if self.digest == self.approved_digest else self.digest
 
 
+def task_columns() -> list[sa.schema.SchemaItem]:
+    """The key of a row that belongs to one task, and is deleted with it."""
+    return [
+        sa.Column("tenant_id", sa.Text, primary_key=True),
+        sa.Column("task", sa.Text, primary_key=True),
+        sa.ForeignKeyConstraint(
+            ["tenant_id", "task"], [tasks.c.tenant_id, tasks.c.name], ondelete="CASCADE"
+        ),
+    ]
+
+
 def find(tx: Transaction, tenant_id: str, name: str) -> Task | None:
     row = statements.first(tx, _TASKS, tenant_id=tenant_id, name=name)
     return Task(**row._asdict()) if row else None

@@ -146,6 +146,20 @@ def tail(ctx: Context, run: runs.Run | Attempt, count: int) -> bytes:
     return b"".join(data for s in wanted for _, data in _frames(ctx, run.tenant_id, s, start))
 
 
+def output_of(ctx: Context, attempt: Attempt) -> Iterator[tuple[int, bytes]]:
+    """All that one attempt printed, each piece with its stream."""
+    offset = 0
+    while True:
+        with ctx.db.read() as tx:
+            segments = logs.reaching_past(tx, attempt.run_id, offset, _PAGE_SEGMENTS)
+        if not segments:
+            return
+        for segment in segments:
+            if segment.attempt == attempt.number:
+                yield from _frames(ctx, attempt.tenant_id, segment, 0)
+        offset = segments[-1].end
+
+
 def _frames(
     ctx: Context, tenant_id: str, segment: Segment, start: int
 ) -> Iterator[tuple[int, bytes]]:

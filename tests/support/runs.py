@@ -44,7 +44,9 @@ def containers_of(stack, run):
 
 
 def slots_taken(stack, tenant_id=None):
-    held = sa.select(sa.func.count()).where(runs.runs.c.status.in_(ACTIVE))
+    held = sa.select(sa.func.count()).where(
+        runs.runs.c.status.in_(ACTIVE), runs.runs.c.host_id.is_not(None)
+    )
     with stack.ctx.db.read() as tx:
         return tx.execute(held.filter_by(tenant_id=tenant_id) if tenant_id else held).scalar()
 

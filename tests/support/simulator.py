@@ -74,7 +74,7 @@ class Simulator:
         with self.ctx.db.write(run.tenant_id) as tx:
             began = attempts.get(tx, run.current).started_at or now
             attempts.update(tx, run.current, started_at=began, seen_at=self.ctx.now())
-            runs.update(tx, run_id, started_at=run.started_at or now)
+            runs.update(tx, run_id, started_at=run.started_at or now, wake_at=None)
 
     def settle(self, run_id, outcome=SUCCEEDED):
         settlement.settle(self.ctx, self[run_id].current, outcome)

@@ -44,6 +44,9 @@ SuccessAction=poweroff
 FailureAction=poweroff
 
 [Service]
+# The kernel patches its own code when the first CPU limit is set and when the last is removed,
+# which can crash it under QEMU. With this limit, which never binds, it does so only once.
+CPUQuota=1000%
 User={_USER}
 WorkingDirectory={_INSTALLED}
 ExecStart={_INSTALLED}/.venv/bin/python -u -m tests.vm.checks $CHECKS

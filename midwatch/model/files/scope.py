@@ -32,7 +32,9 @@ class Roots:
 
     @classmethod
     def of(cls, key: str, listed: Iterable[str] | None) -> "Roots":
-        roots = frozenset(_root(key, text) for text in (["."] if listed is None else listed))
+        roots = frozenset(
+            workspace_path(key, text) for text in (["."] if listed is None else listed)
+        )
         return cls(roots, frozenset(folder for root in roots for folder in paths.parents(root)))
 
     def contains(self, path: bytes) -> bool:
@@ -63,7 +65,10 @@ class Scope:
         """The writable roots for the guest, or None for all. A folder keeps its trailing slash."""
         if self._write_as_typed is None or b"" in self.write.roots:
             return None
-        return [_root("write", text) + b"/" * text.endswith("/") for text in self._write_as_typed]
+        return [
+            workspace_path("write", text) + b"/" * text.endswith("/")
+            for text in self._write_as_typed
+        ]
 
 
 def check_task(spec: TaskSpec) -> None:
@@ -75,11 +80,12 @@ def check_task(spec: TaskSpec) -> None:
             )
 
 
-def _root(key: str, text: str) -> bytes:
+def workspace_path(key: str, text: str, *, glob: bool = False) -> bytes:
+    """A path that the task's `key` names, relative to the workspace."""
     relative = "." + text.removeprefix("/workspace") if _in_workspace(text) else text
     if not text.strip() or relative.startswith(("/", "~")) or ".." in relative.split("/"):
         raise Invalid(f"{key}: {text!r} is not in the workspace; give a path such as out/.")
-    if "*" in text:
+    if "*" in text and not glob:
         raise Invalid(f"{key}: {text!r} is a pattern; name a file or a folder, such as out/.")
     return paths.from_text(relative)
 

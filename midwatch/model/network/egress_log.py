@@ -45,6 +45,7 @@ class Batch:
     entries: list[dict[str, Any]] = field(default_factory=list)  # For the audit log.
     summary: Counter[str] = field(default_factory=Counter)  # Requests beyond MAX_ENTRIES.
     denials: Counter[DenialKind] = field(default_factory=Counter)
+    expected: dict[str, int] = field(default_factory=dict)  # Statuses, by `expect.requests` entry.
 
     def __bool__(self) -> bool:
         return bool(self.allowed or self.denied or self.sent or self.received or self.entries)

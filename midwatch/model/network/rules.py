@@ -92,7 +92,11 @@ def parse_rule(entry: str | BodyRule) -> Rule:
     rule = _parse(entry.request.strip())
     if rule.scheme == "tcp":
         raise _wrong(rule.text, "has a body pattern, which raw TCP cannot have; remove it")
-    return replace(rule, text=f"{rule.text} with body {entry.body}", body=_pattern(entry.body))
+    return replace(
+        rule,
+        text=f"{rule.text} with body {entry.body}",
+        body=compile_pattern(entry.body, "body pattern"),
+    )
 
 
 def rule_for(call: Call, *, exact: bool) -> str:
@@ -150,7 +154,8 @@ def _path(text: str | None) -> UrlPath | None:
     return path
 
 
-def _pattern(text: str) -> Any:
+def compile_pattern(text: str, name: str) -> Any:
+    """RE2, for bytes. `name` says in an error what the pattern is for."""
     options = re2.Options()
     options.log_errors = False
     try:
@@ -158,7 +163,7 @@ def _pattern(text: str) -> Any:
     except re2.error as error:
         cause = error.args[0].decode(errors="replace")
         raise Invalid(
-            f"The body pattern {text!r} is not valid ({cause}); write it in RE2 syntax, which has "
+            f"The {name} {text!r} is not valid ({cause}); write it in RE2 syntax, which has "
             "no look-around and no back-references."
         ) from None
 

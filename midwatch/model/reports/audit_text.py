@@ -140,6 +140,9 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
         f"After {d['after']}, allowed {_if(d, 'allow', 'only {}') or 'nothing'}."
     ),
     "run.stopped": lambda d: f"Stopped the run{_if(d, 'reason', ' ({})')}.",
+    "run.delivered": lambda d: (
+        f"Queued {', '.join(['the output'] * d['output'] + d['files'])} for {', '.join(d['to'])}."
+    ),
     "run.ended": _ended,
     "gate.asked": _gate("Held the job, which wants to"),
     "gate.allowed": _gate("Allowed the job to"),

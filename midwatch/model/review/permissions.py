@@ -17,6 +17,7 @@ def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
         "network": _network,
         "secrets": _secrets,
         "files": _files,
+        "results": _results,
         "gates": _gates,
         "limits": _limits,
         "when": _when,
@@ -82,7 +83,23 @@ def _files(spec: TaskSpec) -> Iterator[str]:
         yield "The files that it writes are not checked."
 
 
+def _results(spec: TaskSpec) -> Iterator[str]:
+    if deliver := spec.deliver:
+        what = _joined([*(["its output"] if deliver.output else []), *deliver.files])
+        to = "every channel" if deliver.to is None else _joined(deliver.to) or "nobody"
+        when = "each success" if deliver.when == "always" else "a success that changed them"
+        yield f"Sends {what} out of the sandbox, to {to}, after {when}."
+    yield from (f"Fails unless it changes {path}." for path in spec.expect.changed)
+    yield from (f"Fails unless {rule} succeeds." for rule in spec.expect.requests)
+    if spec.expect.output is not None:
+        yield f"Fails unless its output matches `{spec.expect.output}`."
+    if spec.skip_on_exit:
+        yield f"Counts as skipped if it exits with {spec.skip_on_exit}."
+
+
 def _gates(spec: TaskSpec) -> Iterator[str]:
+    if spec.gates.commit == "ask":
+        yield "Must ask to commit its changes."
     yield _GATED[spec.gates.install].format("install packages")
     yield _GATED[spec.gates.pipe_to_shell].format("run a download in a shell")
     yield _GATED[spec.gates.bulk_delete].format("delete most of the workspace")

@@ -16,6 +16,7 @@ def policy_for(gates: Gates, kind: str, patterns: Sequence[str] = ()) -> Policy:
         "install": gates.install,
         "pipe_to_shell": gates.pipe_to_shell,
         "bulk_delete": gates.bulk_delete,
+        "commit": gates.commit,
         "request": "ask",
     }
     return policies[kind]

@@ -5,7 +5,9 @@ from datetime import timedelta
 
 from midwatch.model.runs.run import CausedByJob, Outcome, Reason
 
-JOB_FAULTS = frozenset({Reason.EXIT_CODE, Reason.TIMEOUT, Reason.OUT_OF_MEMORY, Reason.DISK_LIMIT})
+JOB_FAULTS = frozenset(
+    {Reason.EXIT_CODE, Reason.TIMEOUT, Reason.OUT_OF_MEMORY, Reason.DISK_LIMIT, Reason.EXPECTATION}
+)
 PLATFORM_FAULTS = frozenset({Reason.SANDBOX_LOST, Reason.PLATFORM})
 
 _PLATFORM_DELAYS = tuple(timedelta(seconds=seconds) for seconds in (1, 5, 30, 120, 600))

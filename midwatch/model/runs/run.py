@@ -22,7 +22,8 @@ class Status(StrEnum):
     SKIPPED = "skipped"
 
 
-ACTIVE = frozenset({Status.RUNNING, Status.WAITING, Status.PAUSED})  # These hold a slot.
+# These hold a slot, unless they have reached the `commit` gate.
+ACTIVE = frozenset({Status.RUNNING, Status.WAITING, Status.PAUSED})
 OPEN = ACTIVE | {Status.QUEUED}
 
 
@@ -31,6 +32,8 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out_of_memory"
     DISK_LIMIT = "disk_limit"
+    EXPECTATION = "expectation"
+    NOTHING_TO_DO = "nothing_to_do"
     STORAGE = "storage"
     SANDBOX_LOST = "sandbox_lost"
     TERMINATED = "terminated"
@@ -44,6 +47,10 @@ class Reason(StrEnum):
     MISSED = "missed"
     UPSTREAM = "upstream"
     PLATFORM = "platform"
+
+
+def went_well(status: str, reason: str | None) -> bool:
+    return status == Status.SUCCEEDED or reason == Reason.NOTHING_TO_DO
 
 
 class Trigger(StrEnum):
@@ -99,6 +106,23 @@ class RunUsage(TypedDict):
     model_cost_usd: str
 
 
+class DeliveredFile(TypedDict):
+    path: str
+    sent_as: Literal["message", "attachment", "link", "withheld"] | None  # None until it is sent.
+
+
+class Delivery(TypedDict):
+    """What `deliver` sends to one channel."""
+
+    channel: str
+    status: Literal["pending", "sent", "failed"]
+    output: bool  # The job's output is the message.
+    files: list[DeliveredFile]
+    more_files: int  # These matched too, and are only counted.
+    sent_at: str | None
+    error: str | None
+
+
 class Record(TypedDict):
     id: str
     workflow_id: str | None
@@ -123,6 +147,7 @@ class Record(TypedDict):
     egress: RunEgress
     warnings: list[str]
     usage: RunUsage
+    deliveries: list[Delivery]
 
 
 def no_files() -> RunFiles:
@@ -158,6 +183,7 @@ WANTS = {
     "command": "run a command",
     "request": "send a request",
     "bulk_delete": "delete most of the workspace",
+    "commit": "commit its changes",
 }
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from midwatch.model.errors import Invalid
 from midwatch.model.files import scope
 from midwatch.model.network import policy
+from midwatch.model.runs import deliveries, expectations
 from midwatch.model.schedules import cron
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import KiB, MiB, format_size
@@ -115,4 +116,6 @@ _CHECKS: tuple[Callable[[TaskSpec], None], ...] = (
     policy.check_task,
     cron.check_task,
     scope.check_task,
+    expectations.check_task,
+    deliveries.check_task,
 )

@@ -10,10 +10,9 @@ from midwatch.model.errors import Fenced
 from midwatch.model.files.tree import EMPTY
 from midwatch.model.files.version import Version
 from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Batch, is_unusual_upload
+from midwatch.model.runs.expectations import with_statuses
 from midwatch.model.runs.run import Attempt, Reason, Status
-from midwatch.model.secrets.envfile import secret_values
 from midwatch.model.task import TaskSpec
-from midwatch.model.text.escape import visible
 from midwatch.model.units import rounded_size
 from midwatch.records import attempts, egress, runs, snapshots, versions
 from midwatch.records.database import Transaction
@@ -61,10 +60,7 @@ class SqlGatewayStore:
             head = self._live_head(tx)
         given = snapshot.given if snapshot else EMPTY
         for root in (given, head.root if head else given):
-            for path, content in protected.protected_files(store, root, since=self._searched):
-                for name, value in secret_values(path, content).items():
-                    label = f"the value of {name} in {path.decode(errors='replace')}"
-                    self._secrets[value.encode()] = visible(label)
+            self._secrets |= protected.secrets_in(store, root, since=self._searched)
             self._searched = root
         return self._secrets
 
@@ -139,6 +135,9 @@ class SqlGatewayStore:
             egress_denied=batch.denied,
             egress_bytes=batch.sent + batch.received,
         )
+        if batch.expected:
+            statuses = with_statuses(attempts.get(tx, run.current).statuses or {}, batch.expected)
+            attempts.update(tx, run.current, statuses=statuses)
         if batch.denials:
             egress.add_denials(tx, run.id, batch.denials)
         row = egress.get(tx, run.id)

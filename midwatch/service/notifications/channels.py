@@ -9,7 +9,7 @@ from midwatch.model.network.addresses import mapped_hosts
 from midwatch.model.notifications import ChannelInfo
 from midwatch.model.page import Page, page_of
 from midwatch.model.units import format_time
-from midwatch.records import notifications
+from midwatch.records import deliveries, notifications
 from midwatch.records.database import Transaction
 from midwatch.records.notifications import Channel
 from midwatch.service import access
@@ -62,7 +62,10 @@ def page(
 def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     with ctx.db.write(tenant.id) as tx:
-        notifications.remove_channel(tx, tenant.id, _channel(tx, tenant, name).name)
+        for unsent in notifications.unsent_results(tx, tenant.id, _channel(tx, tenant, name).name):
+            failure = {"status": "failed", "error": "the channel was removed"}
+            deliveries.update(tx, unsent.run_id or "", name, **failure)
+        notifications.remove_channel(tx, tenant.id, name)
         audit_log.record(ctx, tx, tenant.id, caller.actor, "channel.removed", {"channel": name})
 
 

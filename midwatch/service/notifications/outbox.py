@@ -85,12 +85,15 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
 def channel_warnings(tx: Transaction, tenant_id: str, spec: TaskSpec) -> list[str]:
     known = [channel.name for channel in notifications.channels_of(tx, tenant_id)]
     warnings = []
-    for name in spec.notify or ():
+    named = {"notify": spec.notify, "deliver": spec.deliver and spec.deliver.to}
+    for key, name in ((key, name) for key, names in named.items() for name in names or ()):
         if name not in known:
             guess = nearest(name, known)
             remedy = f"did you mean {guess}?" if guess else f"run `midwatch channel add {name}`."
-            warnings.append(f"`notify` names the channel {name}, which does not exist; {remedy}")
-    if spec.schedule and spec.notify is None and not known:
+            warnings.append(f"`{key}` names the channel {name}, which does not exist; {remedy}")
+    if spec.deliver and spec.deliver.to is None and not known:
+        warnings.append("There is no channel to `deliver` to; run `midwatch channel add NAME`.")
+    elif spec.schedule and spec.notify is None and not known:
         warnings.append(
             "It has a schedule but no channel, so nobody will hear if it fails; add one with "
             "`midwatch channel add NAME`."

@@ -19,7 +19,7 @@ from midwatch.service.audit import audit_log
 from midwatch.service.background import isolated
 from midwatch.service.billing import quota, tiers
 from midwatch.service.context import Context
-from midwatch.service.runs import control, lifecycle, scheduled, scheduler
+from midwatch.service.runs import control, lifecycle, scheduled, scheduler, settlement
 from midwatch.service.runs.finalize import close, ended
 from midwatch.service.runs.lifecycle import NewRun
 from midwatch.service.runs.ownership import Workflow, check_owner
@@ -48,6 +48,8 @@ def admit(ctx: Context, workflow: Workflow, request: Request) -> NextAction:
                 _check_and_queue(ctx, tx, tenants.get(tx, tenant.id), run)
             except _Refusal as refusal:
                 _refuse(ctx, tx, run, refusal.outcome)
+    if run.status in ACTIVE and run.host_id is None:  # A new workflow took it over at its gate.
+        return settlement.settle(ctx, run.current, Outcome(Status.SUCCEEDED, exit_code=0))
     with ctx.db.read() as tx:
         return _next_action(ctx, tx, runs.get(tx, run.id))
 
@@ -101,7 +103,7 @@ def _bind(
 def _needs_checks(ctx: Context, tx: Transaction, run: Run) -> bool:
     if run.status in ACTIVE:
         # Once it has a sandbox, this can only be a late retry of an `admit` that was answered.
-        return attempts.get(tx, run.current).sandbox_id is None
+        return run.host_id is not None and attempts.get(tx, run.current).sandbox_id is None
     early = run.trigger is Trigger.API and run.scheduled_for and run.scheduled_for > ctx.now()
     return run.status is Status.QUEUED and not early
 

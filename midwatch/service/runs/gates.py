@@ -23,7 +23,10 @@ from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import lifecycle
 
+TIMEOUT = "gate_timeout"  # In place of an actor, for a gate that nobody decided.
+
 _POLICY = "policy"
+_AFTER_THE_JOB = ("bulk_delete", "commit")  # At these the workflow waits, and not the job.
 _MAX_DETAIL = 4000
 _MAX_PER_ATTEMPT = 200  # Further gates are not stored or asked, so a job cannot flood anyone.
 _POLL_SECONDS = 0.25
@@ -40,7 +43,7 @@ def ask(
             return same
         spec = tasks.spec_of(tx, run)
         policy = policy_for(spec.gates, kind, patterns)
-        if len(earlier) >= _MAX_PER_ATTEMPT and kind != "bulk_delete":
+        if len(earlier) >= _MAX_PER_ATTEMPT and kind not in _AFTER_THE_JOB:
             decision = "allow" if policy == "allow" else "deny"
             return replace(earlier[-1], kind=kind, decision=decision, decided_by=_POLICY)
         gate = gates.insert(
@@ -56,6 +59,8 @@ def ask(
         )
         if policy != "ask":
             return _decide(ctx, tx, gate, _POLICY, allow=policy == "allow")
+        if kind == "commit":
+            run = lifecycle.release_slot(ctx, tx, run)
         lifecycle.update_hold(ctx, tx, run)
         audit_log.record(
             ctx, tx, run.tenant_id, audit_log.SYSTEM, "gate.asked", _about(gate), run.id
@@ -137,7 +142,7 @@ def remind_and_expire(ctx: Context) -> None:
         with isolated(run_id=seen.run_id), ctx.db.write(seen.tenant_id) as tx:
             for gate in gates.matching(tx, id=seen.id, decision=None):
                 if now >= gate.expires_at:
-                    _decide(ctx, tx, gate, "gate_timeout", allow=False)
+                    _decide(ctx, tx, gate, TIMEOUT, allow=False)
                 elif not gate.reminded:
                     gates.update(tx, gate.id, reminded=True)
                     _notify(ctx, tx, runs.get(tx, gate.run_id), gate, reminder=True)
@@ -147,7 +152,7 @@ def _decide(ctx: Context, tx: Transaction, gate: Gate, actor: str, *, allow: boo
     gate = gates.update(tx, gate.id, decision="allow" if allow else "deny", decided_by=actor)
     run = runs.get(tx, gate.run_id)
     lifecycle.update_hold(ctx, tx, run)
-    if gate.kind == "bulk_delete" and actor != _POLICY:  # The workflow waits at this gate.
+    if gate.kind in _AFTER_THE_JOB and actor != _POLICY:
         lifecycle.wake(ctx, tx, run)
     kind = "gate.allowed" if allow else "gate.denied"
     audit_log.record(ctx, tx, gate.tenant_id, actor, kind, _about(gate), run.id)

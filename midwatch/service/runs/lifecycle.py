@@ -32,8 +32,8 @@ _ABORTED = frozenset({Status.FAILED, Status.CANCELLED, Status.REFUSED})
 # The statuses that may follow each status. One that is not a key here is final.
 TRANSITIONS = {
     Status.QUEUED: _ABORTED | {Status.RUNNING, Status.SKIPPED},
-    Status.RUNNING: _ABORTED | ACTIVE | {Status.QUEUED, Status.SUCCEEDED},
-    Status.WAITING: _ABORTED | ACTIVE | {Status.QUEUED, Status.SUCCEEDED},
+    Status.RUNNING: _ABORTED | ACTIVE | {Status.QUEUED, Status.SUCCEEDED, Status.SKIPPED},
+    Status.WAITING: _ABORTED | ACTIVE | {Status.QUEUED, Status.SUCCEEDED, Status.SKIPPED},
     Status.PAUSED: _ABORTED | ACTIVE,
 }
 
@@ -184,6 +184,12 @@ def update_hold(ctx: Context, tx: Transaction, run: Run) -> None:
         began, end = max(row.held_since, row.started_at or now), row.ended_at or now
         held_ms = row.held_ms + max(0, milliseconds(end - began))
         attempts.update(tx, run.current, held_since=None, held_ms=held_ms)
+
+
+def release_slot(ctx: Context, tx: Transaction, run: Run) -> Run:
+    """The run stays active, but its sandbox is gone and its changes wait at the `commit` gate."""
+    after_commit(tx, fill_slots, ctx)
+    return runs.update(tx, run.id, host_id=None)
 
 
 def restrict(tx: Transaction, run: Run, restriction: Restriction) -> None:

@@ -136,6 +136,7 @@ def _record(run: Run, tenant: str) -> Record:
         "files": run.files or no_files(),
         "egress": {"allowed": run.egress_allowed, "denied": run.egress_denied},
         "warnings": run.warnings,
+        "deliveries": run.deliveries or [],
         "usage": {
             "sandbox_seconds": format_seconds(run.sandbox_ms),
             "input_tokens": run.input_tokens,

@@ -6,12 +6,23 @@ from itertools import islice
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.scope import is_protected
 from midwatch.model.files.tree import EMPTY, Node, diff
+from midwatch.model.secrets.envfile import secret_values
+from midwatch.model.text.escape import visible
 from midwatch.model.units import KiB
 from midwatch.service.context import Context
 from midwatch.service.workspaces.store import Store
 from midwatch.storage import layout
 
 _MAX_FILE_SIZE, _MAX_FILES = 256 * KiB, 500
+
+
+def secrets_in(store: Store, root: Node, since: Node = EMPTY) -> dict[bytes, str]:
+    """Each secret in a tree's protected files, with a description that is safe to show."""
+    return {
+        value.encode(): visible(f"the value of {name} in {path.decode(errors='replace')}")
+        for path, content in protected_files(store, root, since)
+        for name, value in secret_values(path, content).items()
+    }
 
 
 def protected_files(store: Store, root: Node, since: Node = EMPTY) -> Iterator[tuple[bytes, bytes]]:

@@ -113,7 +113,7 @@ def _remove_logs(ctx: Context, tenant_id: str, run_ids: list[str]) -> None:
         while not done:
             with paced_write(ctx, tenant_id) as tx:
                 if done := log_records.remove_some(tx, tenant_id, some, SEGMENTS_PER_TRANSACTION):
-                    for run in runs.where(tx, runs.runs.c.id.in_(some)):
+                    for run in runs.with_ids(tx, some):
                         runs.add_warnings(tx, run, ["Its log was pruned."])
         delete_unused(ctx, tenant_id)
 

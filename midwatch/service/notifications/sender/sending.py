@@ -2,9 +2,11 @@
 
 import ipaddress
 import logging
+import mimetypes
 import re
 import sys
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any, NoReturn
 
 from apprise import (
@@ -15,6 +17,7 @@ from apprise import (
     NotifyFormat,
     NotifyType,
 )
+from apprise.attachment.memory import AttachMemory
 from apprise.plugins import N_MGR, url_to_dict
 from apprise.plugins.custom_form import NotifyForm
 from apprise.plugins.custom_json import NotifyJSON
@@ -24,9 +27,9 @@ from apprise.plugins.ntfy import NotifyNtfy
 
 from midwatch.model.errors import Invalid
 from midwatch.model.network.addresses import is_public
-from midwatch.model.notifications import OUTAGE, OUTAGE_OVER, escape_chat_markup
+from midwatch.model.notifications import OUTAGE, OUTAGE_OVER, RESULT, escape_chat_markup, fitted
 from midwatch.service.notifications.sender.confinement import Confinement, not_public
-from midwatch.service.notifications.sender.messages import Envelope, Message, SendResult
+from midwatch.service.notifications.sender.messages import Attachment, Envelope, Message, SendResult
 
 # These show text as it is. Any other may be a chat, which finds mentions and links in it.
 _LITERAL = (NotifyEmail, NotifyForm, NotifyJSON, NotifyNtfy, NotifyXML)
@@ -37,8 +40,11 @@ _TYPES = {
     "recovered": NotifyType.SUCCESS,
     OUTAGE: NotifyType.FAILURE,
     OUTAGE_OVER: NotifyType.SUCCESS,
+    RESULT: NotifyType.SUCCESS,
     "test": NotifyType.INFO,
 }
+_NTFY_LIMIT = 4000  # Its servers turn a longer message into an attachment.
+_ATTACHMENT_REFUSED = ("status 400", "status 413", "status 415", "code 552")
 _CAUSES = {
     r"\berror=([1-5][0-9]{2})\b": r"the service answered with status \1",
     r"Exception: .*?\(([45][0-9]{2}), b": r"the mail server answered with code \1",
@@ -51,14 +57,20 @@ _CAUSES = {
 
 
 def send(envelope: Envelope) -> SendResult:
+    mimetypes.init()  # Apprise would do this later, when no file may be read.
     confinement = Confinement(dict(envelope.mapped))
     confinement.install()
     try:
         plugin = _plugin(envelope)
     except Invalid as error:
         return SendResult(error=str(error))
-    cause = _notify(plugin, envelope.message) if envelope.message else None
-    return SendResult(str(plugin.service_name), cause and (confinement.refusal or cause))
+    if (message := envelope.message) is None:
+        return SendResult(str(plugin.service_name))
+    attach = bool(message.attachments and plugin.attachment_support)
+    cause = _notify(plugin, message, attach=attach)
+    if attach and cause and cause.endswith(_ATTACHMENT_REFUSED):
+        cause = _notify(plugin, message, attach=(attach := False))
+    return SendResult(str(plugin.service_name), cause and (confinement.refusal or cause), attach)
 
 
 def _plugin(envelope: Envelope) -> NotifyBase:
@@ -82,15 +94,22 @@ def _plugin(envelope: Envelope) -> NotifyBase:
     return plugin
 
 
-def _notify(plugin: NotifyBase, message: Message) -> str | None:
+def _notify(plugin: NotifyBase, message: Message, *, attach: bool) -> str | None:
     """Why it failed, if it did."""
-    title, body = message.title, message.body
-    if not isinstance(plugin, _LITERAL):
-        title, body = escape_chat_markup(title), escape_chat_markup(body)
+    links = [] if attach else [f"{each.name}: {each.link}" for each in message.attachments]
+    texts = [message.title, message.body, "\n".join(filter(None, [message.footer, *links]))]
+    title, body, footer = texts if isinstance(plugin, _LITERAL) else map(escape_chat_markup, texts)
+    if footer:
+        limit = _NTFY_LIMIT if isinstance(plugin, NotifyNtfy) else plugin.body_maxlen
+        body = fitted(body, footer, limit - len(title.encode()))
+    files = AppriseAttachment()
+    files.attachments.extend(map(_in_memory, message.attachments if attach else ()))
     apprise = Apprise(plugin)
     logging.getLogger("apprise").setLevel(logging.DEBUG)  # Only this level logs the cause.
     kind = _TYPES.get(message.kind, NotifyType.WARNING)
-    result = apprise.notify(body, title, kind, NotifyFormat.TEXT, log_level=logging.DEBUG)
+    result = apprise.notify(
+        body, title, kind, NotifyFormat.TEXT, attach=files or None, log_level=logging.DEBUG
+    )
     if result:
         return None
     # The log also has the payload, in which a job's output could pose as a cause.
@@ -103,6 +122,11 @@ def _notify(plugin: NotifyBase, message: Message) -> str | None:
         if found := re.search(pattern, log):
             return found.expand(cause)
     return "the service did not take the message"
+
+
+def _in_memory(attachment: Attachment) -> AttachMemory:
+    kind = mimetypes.types_map.get(PurePosixPath(attachment.name).suffix.lower())
+    return AttachMemory(attachment.content, attachment.name, kind)  # type: ignore[no-untyped-call]
 
 
 def _check_kind(kind: type[NotifyBase]) -> None:

@@ -1,0 +1,1 @@
+"""What a run has produced: checked against `expect`, and sent by `deliver`."""

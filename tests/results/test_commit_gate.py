@@ -1,0 +1,73 @@
+"""`gates.commit: ask`."""
+
+from datetime import timedelta
+
+import pytest
+
+from midwatch.model.runs.activity_io import Request
+from midwatch.model.runs.run import Outcome, Status
+from midwatch.records import runs
+from midwatch.service.runs import admission, gates, lifecycle, settlement
+from midwatch.service.runs.ownership import Workflow
+from tests.support import eventually
+from tests.support.runs import containers_of, slots_taken
+
+ASK = {"gates": {"commit": "ask"}}
+
+
+@pytest.fixture
+def held(ctx, operator, tenant, ws, job):
+    """A run that waits at the gate, and that gate."""
+    ws.push({"a": b"old", "b": b"old"})
+    started = job({"a": b"run"}, **ASK)
+    assert settlement.settle(ctx, started.attempt, Outcome(Status.SUCCEEDED)).record is None
+    [gate] = gates.waiting(ctx, operator, tenant.name, None, 9)["items"]
+    assert (gate["kind"], gate["detail"]) == ("commit", "1 changed (a) in the workspace default")
+    return started, gate["id"]
+
+
+def test_a_run_that_changed_nothing_does_not_ask(job):
+    assert job(**ASK).settle().status == "succeeded"
+
+
+def test_a_new_workflow_merges_into_the_head_of_that_time(ctx, operator, tenant, ws, held):
+    started, gate = held
+    with ctx.db.write(tenant.id) as tx:
+        lifecycle.replace_workflow(ctx, tx, started.run)
+        workflow = Workflow(runs.get(tx, started.run.id).workflow_id, "second")
+    assert gate in admission.admit(ctx, workflow, Request(tenant.name, "task")).summary
+    ws.push({"b": b"mine"})
+    gates.decide(ctx, operator, tenant.name, gate, allow=True)
+    record = admission.admit(ctx, workflow, Request(tenant.name, "task")).record
+    assert (record["status"], record["attempts"], record["version"]) == ("succeeded", 1, 3)
+    assert ws.files() == {"a": b"run", "b": b"mine"}
+
+
+@pytest.mark.parametrize("how", ["were denied", "were not allowed in time"])
+def test_changes_that_are_not_allowed_stay_recoverable(ctx, operator, tenant, ws, held, how):
+    started, gate = held
+    if how == "were denied":
+        gates.decide(ctx, operator, tenant.name, gate, allow=False)
+    ctx.now.time += timedelta(hours=13)
+    gates.remind_and_expire(ctx)
+    ended = started.settle()
+    assert (ended.reason, ended.version) == ("gate_denied", None)
+    assert ended.message.startswith(f"Its changes {how}")
+    assert (ws.files()["a"], ws.files(run=ended.id)["a"]) == (b"old", b"run")
+
+
+def test_it_waits_without_sandbox_or_slot_and_the_follower_waits_too(stack, midwatch):
+    client = midwatch.client
+    task = midwatch.task(command="echo new > a", **ASK)
+    follower = midwatch.task(command="cat a", after=task)
+    run = client.runs.start(task)["id"]
+    [gate] = eventually(client.gates.list)
+    assert client.runs.get(run)["status"] == "waiting"
+    assert (containers_of(stack, run), slots_taken(stack)) == ([], 0)
+    stack.restart("worker")
+    assert client.runs.list(task=follower) == []
+    midwatch("gates", "allow", gate["id"])
+    assert client.runs.wait(run, 120)["version"] == 1
+    [followed] = client.runs.list(task=follower)
+    assert client.runs.wait(followed["id"], 120)["status"] == "succeeded"
+    assert client.runs.logs(followed["id"]) == b"new\n"
