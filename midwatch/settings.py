@@ -24,7 +24,7 @@ from pydantic_settings import (
 
 from midwatch.home import default_home
 from midwatch.model.errors import Invalid
-from midwatch.model.fields import Duration, Size, rule
+from midwatch.model.fields import Duration, IndexUrl, Size, rule
 from midwatch.model.llm.price_overrides import ModelRate
 from midwatch.model.schedules.cron import read_expression
 from midwatch.model.text.escape import decode_file
@@ -98,6 +98,10 @@ class Settings(BaseSettings):
     max_log: Size = 256 * MiB
     trace: Literal["off", "summary", "all"] = "summary"
     metrics_listen: str | None = None
+
+    # Where dependencies come from. Unset, each installer uses its own default.
+    python_index: IndexUrl | None = None
+    npm_registry: IndexUrl | None = None
 
     # The gateway
     token_ttl: Annotated[int, Field(ge=2, le=600)] = 600

@@ -19,3 +19,7 @@ GATEWAY_SOCKET = "gateway.sock"
 
 # gVisor mounts a tmpfs over an empty /tmp, where one large file would use up the job's memory.
 TMP_MARKER = "/tmp/.keep"
+
+ENVIRONMENT = "/opt/environment"  # A task's installed dependencies.
+PLATFORM_FILE = "/opt/midwatch/platform"  # What those depend on in the image.
+PROGRAMS = "/opt/midwatch/midwatch/sandbox_image"  # This folder, in the image.

@@ -15,6 +15,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRu
 
 from midwatch.activities.backup import BackupActivities
 from midwatch.activities.billing import BillingActivities
+from midwatch.activities.builds import BuildDecisions, BuildSteps
 from midwatch.activities.decisions import CONCURRENCY, Decisions
 from midwatch.activities.sandboxed import Sandboxed
 from midwatch.model.errors import Unavailable
@@ -27,6 +28,7 @@ from midwatch.service.admin import setup
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.gateway_host import HostGateway
 from midwatch.service.context import Context, open_context
+from midwatch.service.dependencies.installation import Installer
 from midwatch.settings import Settings
 from midwatch.telemetry import metrics
 from midwatch.telemetry.steps import ObservedSteps
@@ -38,6 +40,7 @@ from midwatch.worker.pool import Pool
 from midwatch.worker.reaper import Reaper
 from midwatch.workflows.backup import BackUp
 from midwatch.workflows.billing import PushLedger
+from midwatch.workflows.build_environment import BuildEnvironment
 from midwatch.workflows.run_task import RunTask
 
 _log = structlog.get_logger()
@@ -59,12 +62,13 @@ def work(settings: Settings) -> None:
         ):
             sandboxes.check()
             host = Executor(ctx, host_id, sandboxes, pool.take, gateway)
-            heartbeat, reaper = HostHeartbeat(host), Reaper(host, pool.idle_ids)
+            heartbeat, installer = HostHeartbeat(host), Installer(host)
+            reaper = Reaper(host, lambda: pool.idle_ids() + installer.sandbox_ids())
             with closing(DiskGuard(host)):
                 reaper.resume()
                 heartbeat.beat()
                 with periodic_jobs(host, pool, heartbeat, reaper):
-                    uvloop.run(_serve(host, heartbeat))
+                    uvloop.run(_serve(host, heartbeat, installer))
 
 
 def _share_one_heap() -> None:
@@ -74,12 +78,12 @@ def _share_one_heap() -> None:
         ctypes.CDLL(None).mallopt(arena_max, 1)
 
 
-async def _serve(host: Executor, heartbeat: HostHeartbeat) -> None:
+async def _serve(host: Executor, heartbeat: HostHeartbeat, installer: Installer) -> None:
     settings, signals = host.ctx.settings, asyncio.Queue[None]()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     client = await temporal_client.connect(settings, host.ctx.keyring)
-    async with shared_worker(client, host.ctx), _host_worker(client, host):
+    async with shared_worker(client, host.ctx), _host_worker(client, host, installer):
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)
             await signals.get()
@@ -92,11 +96,15 @@ def shared_worker(client: Client, ctx: Context) -> Worker:
     return Worker(
         client,
         task_queue=TASK_QUEUE,
-        workflows=[RunTask, PushLedger, BackUp],
+        workflows=[RunTask, PushLedger, BackUp, BuildEnvironment],
         # Temporal's checks for determinism would import the code again for each run. The replay
         # tests run under them instead.
         workflow_runner=UnsandboxedWorkflowRunner(),
-        activities=[*Decisions(ctx).all(), BillingActivities(ctx).push_events],
+        activities=[
+            *Decisions(ctx).all(),
+            *BuildDecisions(ctx).all(),
+            BillingActivities(ctx).push_events,
+        ],
         activity_executor=ThreadPoolExecutor(activities),
         interceptors=[ObservedSteps()],
         max_concurrent_activities=activities,
@@ -108,11 +116,15 @@ def shared_worker(client: Client, ctx: Context) -> Worker:
     )
 
 
-def _host_worker(client: Client, host: Executor) -> Worker:
+def _host_worker(client: Client, host: Executor, installer: Installer) -> Worker:
     return Worker(
         client,
         task_queue=host_queue(host.id),
-        activities=[*Sandboxed(host).all(), BackupActivities(host.ctx, host.id).back_up],
+        activities=[
+            *Sandboxed(host).all(),
+            BuildSteps(installer).install,
+            BackupActivities(host.ctx, host.id).back_up,
+        ],
         interceptors=[ObservedSteps()],
         # A step that waited long for a free place would make the host look dead.
         max_concurrent_activities=4 * host.ctx.settings.host_slots,

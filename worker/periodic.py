@@ -14,6 +14,8 @@ from midwatch.service.audit import verification
 from midwatch.service.background import Jobs, isolated, repeating
 from midwatch.service.billing import export, storage_meter
 from midwatch.service.context import Context
+from midwatch.service.dependencies import builds
+from midwatch.service.environments import layers
 from midwatch.service.notifications import delivery
 from midwatch.service.results import sending
 from midwatch.service.retention import expiry
@@ -28,7 +30,7 @@ from midwatch.service.runs import (
 )
 from midwatch.service.schedules import schedule_state
 from midwatch.service.tasks import images
-from midwatch.service.workspaces import ballast, commit, skills
+from midwatch.service.workspaces import ballast, commit, skills, unused_environments
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.pool import Pool
 from midwatch.worker.reaper import Reaper
@@ -64,6 +66,8 @@ def periodic_jobs(
         "audit anchors": (10, partial(verification.anchor, ctx)),
         "image list": (15, partial(images.report, ctx, host.id)),
         "unused images": (3600, partial(image_cleanup.remove_unused, ctx.settings)),
+        "builds": (10, partial(builds.reconcile, ctx)),
+        "unused environments": (60, partial(remove_environments, host)),
         "warming": (15, partial(warm, host, pool)),
     }
     with repeating(jobs | alerts.jobs(ctx, standby=True)):
@@ -75,9 +79,17 @@ def read_storage(ctx: Context) -> None:
     storage_meter.read_storage(ctx)
 
 
+def remove_environments(host: Executor) -> None:
+    unused_environments.remove_all(host.ctx)
+    layers.remove_unused(host.ctx, host.sandboxes)
+
+
 def warm(host: Executor, pool: Pool) -> None:
     specs = []
-    for tenant_id, spec in schedule_state.due_soon(host.ctx, _WARM_AHEAD):
-        with isolated(tenant_id=tenant_id), host.ctx.db.read() as tx:
-            specs.append(steps.sandbox_spec(host, spec, tenants.get(tx, tenant_id).tier))
+    for tenant_id, revision in schedule_state.due_soon(host.ctx, _WARM_AHEAD):
+        with isolated(tenant_id=tenant_id):
+            with host.ctx.db.read() as tx:
+                tier = tenants.get(tx, tenant_id).tier
+            if needs := steps.sandbox_needs(host, tenant_id, revision, tier):
+                specs.append(needs.spec)
     pool.expect(specs)

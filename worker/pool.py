@@ -57,7 +57,8 @@ class Pool:
         """A warm sandbox if there is one, or else a new one. It never comes back to the pool."""
         while sandbox := self._pop(spec):
             # It may have died while it waited, or the operator may have rebuilt its image.
-            if sandbox.alive() and sandbox.image_id == self._sandboxes.image_id(spec.image):
+            image_id = spec.layer or self._sandboxes.image_id(spec.image)
+            if sandbox.alive() and sandbox.image_id == image_id:
                 metrics.POOL_TAKES.labels("warm").inc()
                 break
             self._sandboxes.remove(sandbox.id)

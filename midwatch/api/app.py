@@ -11,6 +11,7 @@ from midwatch.api import (
     console,
     control,
     egress,
+    environments,
     errors,
     files,
     health,
@@ -30,6 +31,7 @@ from midwatch.service.context import Context
 
 _ROUTE_MODULES = (
     tasks,
+    environments,
     images,
     review,
     runs,

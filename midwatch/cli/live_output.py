@@ -76,6 +76,9 @@ def _wait_reasons(cli: Invocation, run: str) -> list[str]:
         return [f"Run {run} is paused; `midwatch resume {run}` resumes it."]
     if record["status"] != Status.QUEUED:
         return []
+    environment = cli.client.dependencies.get(record["task"])
+    if environment["declared"] and not environment["digest"]:
+        return [f"Run {run} waits for its dependencies: `midwatch deps {record['task']}`."]
     if record["attempts"]:
         return [f"Attempt {record['attempts']} of run {run} failed; another follows."]
     due = local_time(record["scheduled_for"])

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from midwatch.cli.dependencies import after_approval
 from midwatch.cli.framework import Invocation, command, say
 from midwatch.cli.review_layout import rows
 from midwatch.model.errors import Invalid
@@ -39,6 +40,7 @@ def approve(
     """Show a task's newest revision, and ask whether it may run."""
     if digest is not None:
         cli.show(cli.client.tasks.approve(task, digest), lambda _: [f"Approved {task}."])
+        after_approval(cli, task)
     elif not cli.interactive:
         cli.client.tasks.get(task)
         raise Invalid(
@@ -69,6 +71,7 @@ def prompt_approval(cli: Invocation, task: str) -> bool:
     # Approve the digest that was shown, so that a revision applied meanwhile is refused.
     cli.client.tasks.approve(task, found["digest"])
     say(f"Approved {task}.")
+    after_approval(cli, task)
     return True
 
 

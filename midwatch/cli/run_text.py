@@ -62,6 +62,7 @@ def details(cli: Invocation, record: Record) -> Iterator[str]:
         "exit code": record["exit_code"],
         "trigger": record["trigger"],
         "revision": record["digest"],
+        "dependencies": record.get("dependencies_digest"),
         "attempts": record["attempts"],
         "due": local_time(record["scheduled_for"]),
         "queued": local_time(record["queued_at"]),

@@ -8,6 +8,7 @@ import typer
 
 from midwatch.cli.framework import Invocation, command, listing, say, table
 from midwatch.cli.review import prompt_approval
+from midwatch.model.errors import Conflict
 from midwatch.model.runs.run import TaskView
 
 app = typer.Typer()
@@ -24,10 +25,17 @@ def apply(
     for task in applied:
         for warning in task["warnings"]:
             say(f"{task['name']}: {warning}")
+    failed = False
     for task in applied:
         waits = task["digest"] != task["approved_digest"]
-        if waits and not (cli.interactive and prompt_approval(cli, task["name"])):
-            say(f"{task['name']} waits for approval: midwatch approve {task['name']}")
+        try:
+            if waits and not (cli.interactive and prompt_approval(cli, task["name"])):
+                say(f"{task['name']} waits for approval: midwatch approve {task['name']}")
+        except Conflict as error:  # The other tasks can still be approved.
+            say(f"{task['name']}: {error}")
+            failed = True
+    if failed:
+        raise typer.Exit(1)
 
 
 @listing(app, "tasks", example="midwatch tasks")

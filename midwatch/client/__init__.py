@@ -8,6 +8,7 @@ from midwatch.client.audit import Audit
 from midwatch.client.channels import Channels
 from midwatch.client.connection import Connection
 from midwatch.client.console import Console
+from midwatch.client.dependencies import Dependencies
 from midwatch.client.egress import Egress
 from midwatch.client.files import Files
 from midwatch.client.gates import Gates
@@ -53,6 +54,7 @@ class Client:
     def _use(self, connection: Connection) -> None:
         self._connection = connection
         self.tasks = Tasks(connection)
+        self.dependencies = Dependencies(connection)
         self.images = Images(connection)
         self.reviews = Reviews(connection)
         self.runs = Runs(connection)

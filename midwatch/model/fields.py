@@ -1,5 +1,6 @@
 """Field types for the documents that people write: task files and tiers."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated, TypeVar
@@ -12,6 +13,8 @@ from midwatch.model.units import format_duration, format_size, parse_duration, p
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+
+_INDEX_URL = re.compile(r"https?://(?:([\w.%:~+-]+)@)?[\w.-]+(?::\d{1,5})?(?:/[!-~]*)?", re.ASCII)
 
 
 def rule(check: Callable[[_In], _Out]) -> Callable[[_In], _Out]:
@@ -40,6 +43,14 @@ def _text(value: str) -> str:
     return value
 
 
+def _index_url(value: str) -> str:
+    if not (match := _INDEX_URL.fullmatch(value.strip())):
+        raise Invalid("it is not a URL; write it like https://packages.example.com/simple.")
+    if ":" in (match[1] or ""):
+        raise Invalid("it has a password; store that as a secret, for `dependencies.secret`.")
+    return match[0]
+
+
 def _instant(value: datetime) -> datetime:
     if not 1970 <= value.year < 9000:
         raise Invalid("that year is out of range; check it.")
@@ -58,4 +69,5 @@ Size = Annotated[
     PlainSerializer(format_size, return_type=str),
 ]
 Text = Annotated[str, AfterValidator(rule(_text))]
+IndexUrl = Annotated[str, AfterValidator(rule(_index_url))]
 Variable = Annotated[str, AfterValidator(rule(check_variable))]

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from midwatch.model.fields import Duration, Size, Text, Variable, rule
+from midwatch.model.fields import Duration, IndexUrl, Size, Text, Variable, rule
 from midwatch.model.names import check_name
 from midwatch.model.units import MiB
 
@@ -77,9 +77,21 @@ class Deliver(_Section):
     when: Literal["changed", "always"] = "changed"
 
 
+class Dependencies(_Section):
+    """Packages that are installed once, at approval: a list of them, or a file of the skill."""
+
+    python: Text | tuple[Text, ...] = ()
+    node: Text | tuple[Text, ...] = ()
+    programs: tuple[Text, ...] = ()
+    index: IndexUrl | None = None
+    registry: IndexUrl | None = None
+    secret: Variable | None = None
+
+
 class TaskSpec(_Section):
     command: Text | tuple[Text, ...]
     image: ImageName = "default"
+    dependencies: Dependencies = Dependencies()
     workspace: WorkspaceName = "default"
     read: tuple[Text, ...] | None = None
     write: tuple[Text, ...] | None = None

@@ -59,6 +59,7 @@ runs = sa.Table(
     sa.Column("attempt", sa.Integer, nullable=False, default=0),
     sa.Column("wants_slot", sa.Boolean, nullable=False, default=False),
     sa.Column("behind", sa.Text, index=True),
+    sa.Column("awaited_build", sa.Text),
     sa.Column("wake_at", Time, index=True),
     sa.Column("stop", OutcomeJson),
     sa.Column("paused_at", Time),
@@ -73,6 +74,7 @@ runs = sa.Table(
     sa.Column("message", sa.Text),
     sa.Column("exit_code", sa.Integer),
     sa.Column("image_id", sa.Text),
+    sa.Column("dependencies_digest", sa.Text),
     sa.Column("version", sa.Integer),
     sa.Column("files", sa.JSON),
     sa.Column("warnings", sa.JSON, nullable=False, default=[]),
@@ -126,6 +128,7 @@ class Run:
     attempt: int
     wants_slot: bool  # Admitted, and neither waiting for its time nor backing off.
     behind: str | None  # An earlier run of the task, which must end first.
+    awaited_build: str | None  # The build of its dependencies, which must end first.
     wake_at: datetime | None  # Set while its workflow is due to be started or signalled.
     stop: Outcome | None  # Set once a stop was requested: the outcome that it will end with.
     paused_at: datetime | None
@@ -139,6 +142,7 @@ class Run:
     message: str | None
     exit_code: int | None
     image_id: str | None
+    dependencies_digest: str | None
     version: int | None
     files: RunFiles | None
     warnings: list[str]

@@ -23,6 +23,7 @@ revisions = sa.Table(
     sa.Column("spec", sa.JSON, nullable=False),
     sa.Column("skill", sa.Text),
     sa.Column("created_at", Time, nullable=False),
+    sa.Column("dependencies", sa.Text),
 )
 
 tasks = sa.Table(
@@ -47,6 +48,7 @@ class Revision:
     digest: str
     spec: TaskSpec
     skill: str | None  # Names the stored archive of the skill's files.
+    dependencies: str | None = None  # The key of its declaration, if it declares packages.
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def put(
     """Make these the newest revisions of the tasks so named. What is approved stays as it is."""
     shared = {"tenant_id": tenant_id, "created_at": now}
     stored = [
-        shared | {"digest": r.digest, "spec": r.spec.model_dump(mode="json"), "skill": r.skill}
+        shared | vars(r) | {"spec": r.spec.model_dump(mode="json")}
         for r in {r.digest: r for r in newest.values()}.values()
     ]
     tx.execute(upsert(tx, revisions).on_conflict_do_nothing(), stored)
@@ -158,7 +160,7 @@ def remove(tx: Transaction, task: Task) -> None:
 
 def revision(tx: Transaction, tenant_id: str, digest: str) -> Revision:
     [row] = statements.select(tx, _REVISIONS, tenant_id=tenant_id, digest=digest)
-    return Revision(digest, TaskSpec.model_validate(row.spec), row.skill)
+    return Revision(digest, TaskSpec.model_validate(row.spec), row.skill, row.dependencies)
 
 
 def spec_in_force(tx: Transaction, task: Task) -> TaskSpec:

@@ -1,4 +1,4 @@
-"""Removes the agent layers and bases that no name and no container uses.
+"""Removes the environments, agent layers and bases that no name and no container uses.
 
 Other installations may share the dockerd, and each version of Midwatch has its own agent layers. So
 every worker tags the images that it uses again, and goes by Docker's time of the last tagging.
@@ -11,7 +11,7 @@ from typing import Any
 from docker import APIClient
 from docker.errors import APIError
 
-from midwatch.sandbox import builder, built_in_images, image
+from midwatch.sandbox import builder, built_in_images, image, layers
 from midwatch.sandbox.built_in_images import BOOTSTRAPPED, NAMED, PACKAGES, WITH_BROWSER
 from midwatch.sandbox.engine import connect, docker_call
 from midwatch.settings import Settings
@@ -19,7 +19,10 @@ from midwatch.settings import Settings
 _KEEP_UNUSED = timedelta(days=7)
 
 _NAMES = (f"{NAMED}:", f"{image.OWN}:")
-_PARTS = (f"{image.WITH_AGENT}:", f"{PACKAGES}:", f"{WITH_BROWSER}:", f"{BOOTSTRAPPED}:")
+_PARTS = tuple(
+    f"{repository}:"
+    for repository in (layers.REPOSITORY, image.WITH_AGENT, PACKAGES, WITH_BROWSER, BOOTSTRAPPED)
+)
 
 
 def remove_unused(settings: Settings, unused_since: datetime | None = None) -> list[str]:

@@ -15,6 +15,7 @@ from midwatch.sandbox import image, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.engine import connect, docker_call
 from midwatch.sandbox.guest import Sandbox
+from midwatch.sandbox.layers import Layers
 from midwatch.sandbox.start_limiter import StartLimiter
 from midwatch.sandbox.trace.tracer import Tracer
 from midwatch.sandbox.types import SandboxSpec
@@ -44,6 +45,7 @@ class Sandboxes:
             self._short_folder = Path(f"/proc/{os.getpid()}/fd/{self._handle}")
         self._tracer = Tracer(settings.trace, self._short_folder)
         self._trace_file: Path | None = None
+        self.layers = Layers(lambda: self._api, settings, installation_id)
         self.last_start_failed = False
         self.data_folder = settings.home  # Where dockerd keeps the sandboxes' files, once checked.
 
@@ -78,7 +80,7 @@ class Sandboxes:
             self.check()
         if self._trace_file:
             self._tracer.prepare(self._trace_file)
-        image_id = self.image_id(spec.image)
+        image_id = spec.layer or self.image_id(spec.image)
         sandbox_id = secrets.token_hex(8)
         labels = self._labels | {_SANDBOX: sandbox_id}
         try:

@@ -14,6 +14,7 @@ class SandboxSpec:
     image: str
     memory: int
     cpus: float | None  # None means all of the host's CPUs.
+    layer: str | None = None  # The id of that image with an environment added, to use instead.
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import platform
 import py_compile
 import shutil
 import subprocess
@@ -30,6 +31,7 @@ def main() -> None:
     # AI agents often run `bash -lc`, and a login shell resets PATH.
     os.makedirs("/etc/profile.d", exist_ok=True)
     Path("/etc/profile.d/midwatch.sh").write_text(f"PATH={layout.GATES}:$HOME/.local/bin:$PATH\n")
+    Path(layout.PLATFORM_FILE).write_text(_platform())
     _archive_locale()
     trust.prepare()
     unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
@@ -37,6 +39,20 @@ def main() -> None:
     write = f"import sys; sys.path.insert(0, {sys.path[0]!r}); "
     write += "from midwatch.sandbox_image.agent.bundle import write; write()"
     subprocess.run([sys.executable, "-I", "-S", "-c", write], check=True)
+
+
+def _platform() -> str:
+    """Installed packages work in any image for which this is the same."""
+    names = [os.uname().machine, " ".join(platform.libc_ver())]
+    if python := shutil.which("python3"):
+        names.append(f"{_version(python).rpartition('.')[0]} at {python}")
+    if node := shutil.which("node"):
+        names.append(f"Node {_version(node).partition('.')[0]}")
+    return ", ".join(names)
+
+
+def _version(program: str) -> str:
+    return subprocess.run([program, "--version"], capture_output=True, text=True).stdout
 
 
 def _archive_locale() -> None:

@@ -27,6 +27,7 @@ def main():
     MINIO.path()
     TEMPORAL.path()
     wheels.fetch(wheels.STRIPE)
+    wheels.fetch(*wheels.CHARTS)
     if "--image" in sys.argv:
         with services.dockerd() as dockerd, services.dockerd(groups.SPARE_DOCKERD) as spare:
             for name in built_in_images.NAMES:

@@ -2,21 +2,28 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import unquote
 
 from midwatch.stack.programs import cache_folder
 
 STRIPE = "stripe==17.2.0"
+# What examples/nightly-chart declares.
+CHARTS = (
+    (Path(__file__).parents[2] / "examples/nightly-chart/chart/requirements.txt")
+    .read_text()
+    .split()
+)
 _IMAGE_PYTHON = "3.13"
 
 
-def fetch(requirement):
-    """A folder with the wheels of this requirement and of all that it needs."""
-    folder = cache_folder() / "tests" / "wheels" / f"{requirement}-{_IMAGE_PYTHON}"
+def fetch(*requirements):
+    """A folder with the wheels of these requirements and of all that they need."""
+    folder = cache_folder() / "tests" / "wheels" / "-".join([*requirements, _IMAGE_PYTHON])
     if not (folder / ".fetched").exists():
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
         options = ["--python-version", _IMAGE_PYTHON, "--dest", folder]
-        subprocess.run([*pip, *options, requirement], check=True)
+        subprocess.run([*pip, *options, *requirements], check=True)
         (folder / ".fetched").touch()
     return folder
 

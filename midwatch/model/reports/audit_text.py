@@ -126,6 +126,13 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "task.approved": lambda d: f"Approved {_revision(d)}.",
     "task.revoked": "Withdrew the approval of {task}.",
     "task.removed": "Removed the task {task}.",
+    "dependencies.update": "Asked for the dependencies of {task} to be resolved again.",
+    "dependencies.installed": lambda d: (
+        f"Installed {d['packages']} packages for {d['task']}, from "
+        f"{_pairs(d['requests']) or 'its skill'}{_if(d, 'secrets', ', with {}')}"
+        f"{_if(d, 'denied', '; denied {}')}."
+    ),
+    "dependencies.failed": "Did not install the dependencies of {task}. {message}",
     "schedule.paused": "Paused the schedule of {task}.",
     "schedule.resumed": "Resumed the schedule of {task}.",
     "run.admitted": lambda d: (

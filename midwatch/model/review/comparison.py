@@ -8,7 +8,9 @@ from typing import Any
 
 import yaml
 
+from midwatch.model.dependencies.declaration import declare
 from midwatch.model.network.rules import parse_rule
+from midwatch.model.review import dependencies
 from midwatch.model.review.flags import flag, flags_in
 from midwatch.model.review.permissions import permissions
 from midwatch.model.review.types import Change, Flag, Permission, Source
@@ -64,12 +66,12 @@ def sources(new: Contents, old: Contents | None) -> list[Source]:
 
 
 def granted(new: Contents, old: Contents | None) -> list[Permission]:
-    now, before = permissions(new.spec), permissions((old or new).spec)
+    now, before = _permissions(new), _permissions(old or new)
     marked: list[tuple[tuple[str, str], Change | None]] = [
         *((entry, None if entry in before else "added") for entry in now),
         *((entry, "removed") for entry in before if entry not in now),
     ]
-    order = [topic for topic, _ in now]
+    order = [topic for topic, _ in now + before]
     return [
         {"topic": topic, "words": reveal_line(words), "change": change}
         for (topic, words), change in sorted(marked, key=lambda mark: order.index(mark[0][0]))
@@ -80,6 +82,8 @@ def red_flags(contents: Contents) -> list[Flag]:
     spec = contents.spec
     hosts = [parse_rule(rule).host for rule in spec.allow + spec.ask]
     flags = [*_wildcards(spec)]
+    if declared := declare(spec, contents.skill):
+        flags += dependencies.flags(declared)
     command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
     flags += flags_in("command", command, hosts, code=True)
     for key, text in _texts(spec.model_dump(mode="json", exclude={"command"})):
@@ -115,6 +119,12 @@ def description(contents: Contents) -> str | None:
     return (
         reveal_line(" ".join(value.split())[:_MAX_DESCRIPTION]) if isinstance(value, str) else None
     )
+
+
+def _permissions(contents: Contents) -> list[tuple[str, str]]:
+    declared = declare(contents.spec, contents.skill)
+    installing = dependencies.permissions(declared) if declared else ()
+    return [*(("install", words) for words in installing), *permissions(contents.spec)]
 
 
 def _wildcards(spec: TaskSpec) -> Iterator[Flag]:

@@ -34,6 +34,7 @@ class Reason(StrEnum):
     DISK_LIMIT = "disk_limit"
     EXPECTATION = "expectation"
     NOTHING_TO_DO = "nothing_to_do"
+    DEPENDENCIES = "dependencies"
     STORAGE = "storage"
     SANDBOX_LOST = "sandbox_lost"
     TERMINATED = "terminated"
@@ -143,6 +144,7 @@ class Record(TypedDict):
     finished_at: str | None
     version: int | None
     image_id: str | None
+    dependencies_digest: str | None
     files: RunFiles
     egress: RunEgress
     warnings: list[str]

@@ -14,6 +14,7 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.taskfile.validate import check_spec
 from midwatch.model.taskfile.yaml_text import Document, Place, read_yaml
 
+_TEXT_OR_LIST = ("command", "python", "node")  # The two forms differ in meaning.
 _EXPECTED = {
     "string_type": "text; put it in quotes if it has a colon or brackets",
     "tuple_type": "a list, like [a, b]",
@@ -78,7 +79,7 @@ def _normalize(mapping: dict[str, Any], model: type[BaseModel]) -> dict[str, Any
             value = []  # Omitted, these grant everything, which a blank must not do.
         if value is None and (field or key == "skill"):
             continue
-        if tuple in types and key != "command" and not isinstance(value, list):
+        if tuple in types and key not in _TEXT_OR_LIST and not isinstance(value, list):
             value = [value]
         if dict in types and isinstance(value, dict):
             value = {name: "" if text is None else text for name, text in value.items()}

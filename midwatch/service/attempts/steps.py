@@ -4,17 +4,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+from midwatch.model.dependencies.types import Cause
 from midwatch.model.errors import Conflict, SandboxLost, Unavailable
 from midwatch.model.runs.run import Attempt, Status
-from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
 from midwatch.records import attempts, runs, tasks
 from midwatch.records.attempts import AttemptRow
 from midwatch.records.runs import Run
+from midwatch.records.tasks import Revision
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import SandboxSpec
 from midwatch.service import disk
@@ -23,6 +24,7 @@ from midwatch.service.attempts.executor import Executor
 from midwatch.service.audit import audit_log
 from midwatch.service.background import in_background
 from midwatch.service.billing import tiers
+from midwatch.service.environments import layers, requests
 from midwatch.service.runs import gates, lifecycle
 from midwatch.service.sync import transfer
 from midwatch.service.workspaces import skills
@@ -39,6 +41,14 @@ class StepState:
     run: Run
     row: AttemptRow
     detail: dict[str, Any] = field(default_factory=dict)  # For the audit log.
+
+
+@dataclass(frozen=True)
+class SandboxNeeds:
+    spec: SandboxSpec
+    # With an environment: the image below it, and its digest.
+    image_id: str | None = None
+    digest: str | None = None
 
 
 @contextmanager
@@ -71,14 +81,31 @@ def provision(host: Executor, attempt: Attempt) -> dict[str, str]:
             sandbox = sandbox_of(host, state.row)
         else:
             with host.ctx.db.read() as tx:
-                spec = tasks.spec_of(tx, state.run)
-            sandbox = _take_sandbox(host, sandbox_spec(host, spec, state.run.tier or ""))
+                revision = tasks.revision(tx, attempt.tenant_id, state.run.digest or "")
+            needs = sandbox_needs(host, attempt.tenant_id, revision, state.run.tier or "")
+            if needs is None:
+                _install_again(host, attempt, revision)
+            sandbox = _take_sandbox(host, needs.spec)
             # If this fails, the sandbox belongs to nobody, and the reaper removes it.
             with host.ctx.db.write(attempt.tenant_id) as tx:
                 run = runs.fence(tx, attempt)
-                lifecycle.sandbox_started(host.ctx, tx, run, sandbox.id, sandbox.image_id)
+                image_id = needs.image_id or sandbox.image_id
+                lifecycle.sandbox_started(host.ctx, tx, run, sandbox.id, image_id, needs.digest)
         state.detail = {"host": host.id, "sandbox": sandbox.id, "image": sandbox.image_id}
     return state.detail
+
+
+def _install_again(host: Executor, attempt: Attempt, revision: Revision) -> NoReturn:
+    """Fail the attempt. The next one waits for an environment that works on this host's image."""
+    ctx = host.ctx
+    with ctx.db.write(attempt.tenant_id) as tx:
+        run = runs.fence(tx, attempt)
+        build = requests.request(ctx, tx, run.tenant_id, run.task, revision, Cause.IMAGE, host.id)
+        lifecycle.await_build(tx, run, build.id)
+    raise Conflict(
+        "The image has changed since the dependencies were installed, so the same versions are "
+        "installed again."
+    )
 
 
 def _take_sandbox(host: Executor, spec: SandboxSpec) -> Sandbox:
@@ -179,8 +206,17 @@ def discard(host: Executor, attempt: Attempt, sandbox_id: str | None) -> None:
     host.disk_stops.pop(sandbox_id or "", None)
 
 
-def sandbox_spec(host: Executor, spec: TaskSpec, tier: str) -> SandboxSpec:
-    return SandboxSpec(spec.image, spec.memory, tiers.tier_named(host.ctx, tier).cpus)
+def sandbox_needs(
+    host: Executor, tenant_id: str, revision: Revision, tier: str
+) -> SandboxNeeds | None:
+    """None if the revision has no environment that works on this host's image."""
+    image, cpus = revision.spec.image, tiers.tier_named(host.ctx, tier).cpus
+    spec = SandboxSpec(image, revision.spec.memory, cpus)
+    if revision.dependencies is None:
+        return SandboxNeeds(spec)
+    image_id = host.sandboxes.image_id(image)
+    found = layers.for_image(host.ctx, host.sandboxes, tenant_id, revision.dependencies, image_id)
+    return found and SandboxNeeds(replace(spec, layer=found[1]), image_id, found[0].digest)
 
 
 def sandbox_of(host: Executor, row: AttemptRow) -> Sandbox:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from midwatch.model.access import Tenant
 from midwatch.model.billing import tiers as tier_rules
+from midwatch.model.dependencies.types import BuildStatus
 from midwatch.model.errors import Invalid, NotFound, OverLimit, Unavailable
 from midwatch.model.runs.activity_io import NextAction, Placement, Request
 from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status, Trigger
@@ -14,11 +15,12 @@ from midwatch.model.units import format_size, format_time
 from midwatch.records import attempts, hosts, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
-from midwatch.records.tasks import Task
+from midwatch.records.tasks import Revision, Task
 from midwatch.service.audit import audit_log
 from midwatch.service.background import isolated
 from midwatch.service.billing import quota, tiers
 from midwatch.service.context import Context
+from midwatch.service.environments import requests as environment_requests
 from midwatch.service.runs import control, lifecycle, scheduled, scheduler, settlement
 from midwatch.service.runs.finalize import close, ended
 from midwatch.service.runs.lifecycle import NewRun
@@ -116,7 +118,8 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
             f"{run.task} is not approved; see it with `midwatch review {run.task}`, then run "
             f"`midwatch approve {run.task}`.",
         )
-    spec = tasks.revision(tx, tenant.id, task.approved_digest).spec
+    revision = tasks.revision(tx, tenant.id, task.approved_digest)
+    spec = revision.spec
     _check_tier(ctx, tenant, run.tier or tenant.tier, spec)
     _check_resources(ctx, tx, run, spec)
     if first := run.admitted_at is None:
@@ -129,7 +132,8 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
             raise _Refusal(Reason.QUOTA, str(error)) from None
         run = lifecycle.admit(tx, run, admitted_at, tenant.tier)
         run = _apply_overlap(ctx, tx, run, spec, earlier)
-    if lifecycle.request_slot(ctx, tx, run, task, spec).digest != run.digest or first:
+    build_id = _awaited_build(ctx, tx, run, revision)
+    if lifecycle.request_slot(ctx, tx, run, task, spec, build_id).digest != run.digest or first:
         detail = {
             "task": run.task,
             "trigger": run.trigger,
@@ -173,6 +177,14 @@ def _check_resources(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) ->
     raise _Refusal(Reason.PLATFORM, f"No host has {lack}.")
 
 
+def _awaited_build(ctx: Context, tx: Transaction, run: Run, revision: Revision) -> str | None:
+    build = environment_requests.awaited_by(ctx, tx, run, revision)
+    if build and build.status is BuildStatus.FAILED:
+        message = f"{build.message} `midwatch deps {run.task} --log` shows the installer's output."
+        raise _Refusal(Reason.DEPENDENCIES, message, Status.FAILED)
+    return build.id if build else None
+
+
 def _overlapping(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
     """The task's earlier runs that this one must not overlap. A manual run may overlap any."""
     if run.trigger not in (Trigger.SCHEDULE, Trigger.AFTER):
@@ -210,4 +222,6 @@ def _next_action(ctx: Context, tx: Transaction, run: Run) -> NextAction:
     if run.admitted_at is None and run.scheduled_for:
         delay = max(0, (run.scheduled_for - ctx.now()).total_seconds())
         return NextAction(run.id, f"Due at {format_time(run.scheduled_for)}.", sleep_seconds=delay)
+    if run.awaited_build:
+        return NextAction(run.id, f"Waits for its dependencies: `midwatch deps {run.task}`.")
     return NextAction(run.id, f"Waits for run {run.behind}." if run.behind else "Waits for a slot.")

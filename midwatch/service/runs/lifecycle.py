@@ -108,10 +108,15 @@ def wait_behind(tx: Transaction, run: Run, ahead: Run) -> Run:
     return runs.update(tx, run.id, behind=ahead.id, base_version=None)
 
 
-def request_slot(ctx: Context, tx: Transaction, run: Run, task: Task, spec: TaskSpec) -> Run:
-    """Set the run to the task's approved revision, and queue it if it has no slot for that yet."""
-    if run.status in ACTIVE and (run.image, run.memory) != (spec.image, spec.memory):
-        # That revision was approved after the run was placed, so the slot may be too small.
+def request_slot(
+    ctx: Context, tx: Transaction, run: Run, task: Task, spec: TaskSpec, build_id: str | None = None
+) -> Run:
+    """Set the run to the task's approved revision, and queue it if it has no slot for that yet.
+
+    With `build_id`, it asks for no slot until that build of its dependencies has woken it.
+    """
+    if run.status in ACTIVE and (build_id or (run.image, run.memory) != (spec.image, spec.memory)):
+        # That revision was approved after the run was placed, so the slot may not suit it.
         if run.paused_at or run.stop:
             return run  # It cannot leave its slot, so it keeps the revision that fits there.
         run = requeue(ctx, tx, run)
@@ -119,7 +124,8 @@ def request_slot(ctx: Context, tx: Transaction, run: Run, task: Task, spec: Task
     return runs.update(
         tx,
         run.id,
-        wants_slot=run.status is Status.QUEUED,
+        wants_slot=run.status is Status.QUEUED and not build_id,
+        awaited_build=build_id,
         digest=task.approved_digest,
         pending_digest=task.pending_digest,
         workspace=spec.workspace,
@@ -127,6 +133,11 @@ def request_slot(ctx: Context, tx: Transaction, run: Run, task: Task, spec: Task
         memory=spec.memory,
         base_version=run.base_version if run.workspace == spec.workspace else None,
     )
+
+
+def await_build(tx: Transaction, run: Run, build_id: str) -> None:
+    """This attempt cannot start, and the next one is to wait for that build."""
+    runs.update(tx, run.id, awaited_build=build_id)
 
 
 def resize_queued(ctx: Context, tx: Transaction, task: Task, spec: TaskSpec) -> None:
@@ -150,9 +161,16 @@ def fill_slots(ctx: Context, caller_run_id: str | None = None) -> None:
             workflow_outbox.send(ctx, run_id)
 
 
-def sandbox_started(ctx: Context, tx: Transaction, run: Run, sandbox: str, image_id: str) -> None:
+def sandbox_started(
+    ctx: Context,
+    tx: Transaction,
+    run: Run,
+    sandbox: str,
+    image_id: str,
+    environment: str | None = None,
+) -> None:
     attempts.update(tx, run.current, sandbox_id=sandbox)
-    runs.update(tx, run.id, image_id=image_id, wake_at=None)
+    runs.update(tx, run.id, image_id=image_id, dependencies_digest=environment, wake_at=None)
     after_commit(tx, fill_slots, ctx)  # The host can start another sandbox now.
 
 

@@ -133,6 +133,7 @@ def _record(run: Run, tenant: str) -> Record:
         "finished_at": time(run.finished_at),
         "version": run.version,
         "image_id": run.image_id,
+        "dependencies_digest": run.dependencies_digest,
         "files": run.files or no_files(),
         "egress": {"allowed": run.egress_allowed, "denied": run.egress_denied},
         "warnings": run.warnings,

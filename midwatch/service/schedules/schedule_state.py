@@ -16,7 +16,6 @@ from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Conflict
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.schedules.upcoming import Upcoming
-from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
 from midwatch.records import schedules, tasks, tenants
 from midwatch.records.database import Transaction, after_commit
@@ -145,8 +144,8 @@ def upcoming(tx: Transaction, task: Task, now: datetime) -> Upcoming:
     }
 
 
-def due_soon(ctx: Context, within: timedelta) -> list[tuple[str, TaskSpec]]:
-    """The tenant's id and the spec of each approved task that is about to be due."""
+def due_soon(ctx: Context, within: timedelta) -> list[tuple[str, tasks.Revision]]:
+    """The tenant's id and the approved revision of each task that is about to be due."""
     now = ctx.now()
     with ctx.db.read() as tx:
         near = schedules.overdue_windows(tx, now + within)
@@ -155,7 +154,11 @@ def due_soon(ctx: Context, within: timedelta) -> list[tuple[str, TaskSpec]]:
             for window in near
             if window.until is None and window.schedule.next_after(now) <= now + within
         ]
-        return [(t.tenant_id, tasks.spec_in_force(tx, t)) for t in found if t and t.approved_digest]
+        return [
+            (t.tenant_id, tasks.revision(tx, t.tenant_id, t.approved_digest))
+            for t in found
+            if t and t.approved_digest
+        ]
 
 
 async def _all_of(requests: Iterable[Awaitable[None]]) -> None:

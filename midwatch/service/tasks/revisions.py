@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.billing import tiers as tier_rules
+from midwatch.model.dependencies import declaration
 from midwatch.model.errors import Conflict, Invalid, OverLimit
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.network.freshness import FRESHNESS
@@ -23,6 +24,8 @@ from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
+from midwatch.service.dependencies import packages
+from midwatch.service.environments import requests as environment_requests
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import control, lifecycle
 from midwatch.service.schedules import schedule_state
@@ -59,7 +62,9 @@ def apply(
     with ctx.db.read() as tx:
         views = [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
     for each in views:  # This opens the secrets, which a listing should not do.
-        each["warnings"] += secret_store.misfits(ctx, tenant.id, drafts[each["name"]].spec)
+        draft = drafts[each["name"]]
+        each["warnings"] += secret_store.misfits(ctx, tenant.id, draft.spec)
+        each["warnings"] += declaration.hints(draft.spec, draft.skill or ())
     return views
 
 
@@ -136,13 +141,15 @@ def get(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskView:
 
 def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
     spec = tasks.revision(tx, task.tenant_id, task.digest).spec
+    secret_names = filter(None, (*spec.secrets, spec.dependencies.secret))
     warnings = [
         *outbox.channel_warnings(tx, task.tenant_id, spec),
         *images.warnings(ctx, tx, spec.image),
         *(
             f"The secret {name} is not set; run `midwatch secret set {name}`."
-            for name in secret_store.missing(tx, task.tenant_id, spec.secrets)
+            for name in secret_store.missing(tx, task.tenant_id, secret_names)
         ),
+        *packages.warnings(tx, task),
     ]
     return {
         "name": task.name,
@@ -159,6 +166,7 @@ def _check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
     try:
         check_spec(draft.spec)
         check_skill(draft.skill or ())
+        declaration.declare(draft.spec, draft.skill or ())
         tier_rules.check_task(tiers.tier_named(ctx, tenant.tier), draft.spec)
     except (Invalid, OverLimit) as error:
         raise type(error)(f"Task {name}: {error}") from None
@@ -166,7 +174,9 @@ def _check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
 
 def _store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
     skill = None if draft.skill is None else skills.store(ctx, tenant.id, draft.skill)
-    return Revision(digest_of(draft.spec, skill), draft.spec, skill)
+    declared = declaration.declare(draft.spec, draft.skill or ())
+    key = declared.key if declared else None
+    return Revision(digest_of(draft.spec, skill), draft.spec, skill, key)
 
 
 def _check_count(ctx: Context, tx: Transaction, tenant: Tenant, names: Collection[str]) -> None:
@@ -215,7 +225,8 @@ def _check_links(tx: Transaction, tenant: Tenant, drafts: Mapping[str, TaskDraft
 
 
 def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
-    spec = tasks.revision(tx, task.tenant_id, task.digest).spec
+    revision = tasks.revision(tx, task.tenant_id, task.digest)
+    spec = revision.spec
 
     def follows(name: str) -> str | None:
         if name == task.name:
@@ -234,6 +245,7 @@ def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
         follows=spec.after,
     )
     lifecycle.resize_queued(ctx, tx, task, spec)
+    environment_requests.on_approval(ctx, tx, task.tenant_id, task.name, revision)
     detail = {"task": task.name, "digest": task.digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, "task.approved", detail)
     if not task.one_off:

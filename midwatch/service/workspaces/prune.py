@@ -14,7 +14,7 @@ from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.batches import BATCH, batches, paced_write
 from midwatch.service.context import Context
-from midwatch.service.workspaces import ballast, skills
+from midwatch.service.workspaces import ballast, skills, unused_environments
 from midwatch.service.workspaces.deletion import delete_unused
 from midwatch.service.workspaces.sweep import RepackFailed, sweep
 
@@ -46,6 +46,7 @@ def prune(
     removed = old.remove(ctx)
     _remove_logs(ctx, tenant.id, logged)
     removed_skills = skills.remove_unused(ctx, tenant.id, cutoff)
+    unused_environments.remove(ctx, tenant.id)
     warnings = _free_space(ctx, tenant.id)
     with ctx.db.read() as tx:
         after, log_bytes = stored_bytes(tx, tenant.id), log_records.stored_bytes(tx, tenant.id)

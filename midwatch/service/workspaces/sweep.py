@@ -10,7 +10,7 @@ from datetime import datetime
 
 from midwatch.model.errors import Conflict, Damaged, Unavailable
 from midwatch.model.files.tree import Node
-from midwatch.records import packs, snapshots, versions
+from midwatch.records import environments, packs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.service.batches import batches, paced_write
 from midwatch.service.context import Context
@@ -42,7 +42,9 @@ def sweep(ctx: Context, tenant_id: str) -> None:
 
 def roots(tx: Transaction, tenant_id: str) -> set[Node]:
     """Every tree that must stay readable."""
-    return versions.roots(tx, tenant_id) | snapshots.roots(tx, tenant_id)
+    return {
+        root for kind in (versions, snapshots, environments) for root in kind.roots(tx, tenant_id)
+    }
 
 
 class _Sweep:
@@ -137,8 +139,9 @@ class _Sweep:
         """After the first scan this reads only recent rows, as it may hold the write lock."""
         if self._scanned_at is None:
             return roots(tx, self._tenant_id)
-        of_versions = versions.roots_after(tx, self._tenant_id, self._heads)
-        return (of_versions | snapshots.roots(tx, self._tenant_id, self._scanned_at)) - self._roots
+        recent = versions.roots_after(tx, self._tenant_id, self._heads)
+        recent |= snapshots.roots(tx, self._tenant_id, self._scanned_at)
+        return (recent | environments.roots(tx, self._tenant_id)) - self._roots
 
     def _is_redundant(self, tx: Transaction, pack_id: str) -> bool:
         """Whether every needed chunk of this pack is also in another pack."""

@@ -10,7 +10,7 @@ from midwatch.model.files.tree import Node
 from midwatch.model.files.types import Verified
 from midwatch.model.files.version import Version
 from midwatch.model.names import check_name
-from midwatch.records import packs, snapshots, versions
+from midwatch.records import environments, packs, snapshots, versions
 from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.workspaces.commit import markers
@@ -35,6 +35,7 @@ def verify(
         found = versions.where(tx, tenant_id=tenant.id, **only)
         unmarked = versions.where(tx, tenant_id=tenant.id, marked=False)
         run_roots = snapshots.roots(tx, tenant.id, **only)
+        installed = set() if only else environments.roots(tx, tenant.id)
     sizes = check.packs()
     for version in found:
         check.tree(version.root, f"version {version.number} of {version.workspace}")
@@ -42,6 +43,8 @@ def verify(
             check.marker(version)
     for root in run_roots:
         check.tree(root, "a run's files")
+    for root in installed:
+        check.tree(root, "a task's dependencies")
     problems = check.problems[:_MAX_PROBLEMS]
     if more := len(check.problems) - len(problems):
         problems.append(f"There are {more} more problems.")

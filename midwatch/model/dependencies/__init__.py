@@ -1,0 +1,1 @@
+"""Declared packages, and the environments that installing them gives."""
