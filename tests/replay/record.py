@@ -17,6 +17,7 @@ from midwatch.model.schedules.backups import SCHEDULE_ID
 from midwatch.sandbox.engine import connect
 from midwatch.service.schedules.temporal_schedules import describe
 from tests.support import eventually, services
+from tests.support.registries import wheel
 from tests.support.runs import containers_of, printed, workflow
 from tests.support.stack import Stack
 
@@ -86,6 +87,19 @@ def backups(stack):
     yield "backup-failed", stack.ctx.temporal.call(latest)
 
 
+def builds(midwatch):
+    """Two builds from a wheel in the skill, the second of which is damaged."""
+    name, content = wheel("recorded", "1.0")
+    (midwatch.folder / "skill").mkdir()
+    for scene, data in (("build", content), ("build-failed", b"damaged")):
+        (midwatch.folder / "skill" / name).write_bytes(data)
+        keys = {"skill": "skill", "dependencies": {"python": ["--no-index", f"./{name}"]}}
+        yield (
+            scene,
+            midwatch.client.dependencies.wait(midwatch.task(command="true", **keys))["build"],
+        )
+
+
 def main(release, *only):
     folder = Path(__file__).with_name("histories") / release
     folder.mkdir(parents=True, exist_ok=True)
@@ -96,7 +110,7 @@ def main(release, *only):
         closing(stack.new_tenant(Path(home), tier="free")) as midwatch,
     ):
         wanted = set(only)
-        for name, record in chain(backups(stack), scenes(stack, midwatch)):
+        for name, record in chain(backups(stack), builds(midwatch), scenes(stack, midwatch)):
             eventually(lambda r=record: workflow(stack, r, lambda h: h.describe()).close_time)
             if not only or name in only:
                 history = workflow(stack, record, lambda handle: handle.fetch_history())

@@ -15,6 +15,7 @@ from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
 from midwatch.workflows.backup import BackUp
+from midwatch.workflows.build_environment import BuildEnvironment
 from midwatch.workflows.run_task import RunTask
 
 HISTORIES = sorted(Path(__file__).with_name("histories").glob("*/*.json.gz"))
@@ -23,7 +24,7 @@ HISTORIES = sorted(Path(__file__).with_name("histories").glob("*/*.json.gz"))
 def replay(text):
     """In Temporal's sandbox, which fails a workflow that reads a clock, a file or chance."""
     # Debug mode lifts the limit of 2 s on a task, which one garbage collection here can exceed.
-    replayer = Replayer(workflows=[RunTask, BackUp], debug_mode=True)
+    replayer = Replayer(workflows=[RunTask, BackUp, BuildEnvironment], debug_mode=True)
     return asyncio.run(
         replayer.replay_workflow(WorkflowHistory.from_json("recorded", json.loads(text)))
     )
