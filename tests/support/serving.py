@@ -8,9 +8,10 @@ from tests.support import eventually
 
 
 @contextmanager
-def serving(app):
+def serving(app, *, websockets=False):
     """Serves it on a free port of loopback. Gives its URL."""
-    config = uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=2)
+    ws = "websockets-sansio" if websockets else "none"
+    config = uvicorn.Config(app, log_config=None, ws=ws, timeout_graceful_shutdown=2)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
