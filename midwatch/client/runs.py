@@ -10,11 +10,14 @@ from typing import Any, Literal, NamedTuple, cast
 
 from midwatch.client.connection import Namespace
 from midwatch.model.errors import RateLimited, Unavailable
+from midwatch.model.llm.budgets import ModelCall
+from midwatch.model.llm.transcript import TranscriptEntry, TranscriptPage
 from midwatch.model.page import MAX_PAGE_SIZE
 from midwatch.model.runs.run import OPEN, LogPage, Record, Restriction
 from midwatch.model.units import format_time
 
 _LONG_POLL_SECONDS = 25
+_TRANSCRIPT_POLL_SECONDS = 1
 _OUTAGE_SECONDS = 120  # A run outlives a restart of the server, and so should a wait for it.
 
 
@@ -64,6 +67,19 @@ class Runs(Namespace):
     def logs(self, run: str) -> bytes:
         """All output so far, both streams in the order in which they came."""
         return b"".join(output.data for output in self.output(run))
+
+    def calls(self, run: str) -> list[ModelCall]:
+        """The run's model calls, oldest first, each with its tokens and its cost."""
+        path = self._connection.path("runs", run, "calls")
+        return [*self._connection.pages(path, limit=MAX_PAGE_SIZE)]
+
+    def transcript(self, run: str) -> list[TranscriptEntry]:
+        """What the run and its models have said so far. Treat it as hostile text."""
+        return [*self._transcript(run, follow=False)]
+
+    def follow_transcript(self, run: str) -> Iterator[TranscriptEntry]:
+        """Like `transcript`, but as the entries come, until the run is over."""
+        return self._transcript(run, follow=True)
 
     def cancel(self, run: str) -> Record:
         return cast(Record, self._call("POST", "runs", run, "cancel"))
@@ -118,6 +134,15 @@ class Runs(Namespace):
             limit=min(limit or MAX_PAGE_SIZE, MAX_PAGE_SIZE),
         )
         return islice(records, limit)
+
+    def _transcript(self, run: str, *, follow: bool) -> Iterator[TranscriptEntry]:
+        offset, wait = 0, _TRANSCRIPT_POLL_SECONDS * follow
+        while True:
+            page: TranscriptPage = self._long_poll(run, "transcript", offset=offset, wait=wait)
+            yield from page["entries"]
+            offset = page["end"]
+            if page["finished"] or not (page["more"] or follow):
+                return
 
     def _long_poll(self, *segments: str, wait: float, **params: int) -> Any:
         deadline = None

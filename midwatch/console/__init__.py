@@ -12,6 +12,7 @@ from midwatch.console.pages import (
     sign_in,
     tasks,
     tenants,
+    transcripts,
     usage,
 )
 from midwatch.console.rendering import STATIC
@@ -23,5 +24,16 @@ from midwatch.service.context import Context
 def install(app: FastAPI, ctx: Context) -> None:
     app.state.console = ConsoleState(ctx, RateLimiter(ctx.settings.rate_limit))
     app.mount("/static", StaticFiles(directory=STATIC))
-    for module in (sign_in, overnight, tasks, runs, gates, files, usage, audit, tenants):
+    for module in (
+        sign_in,
+        overnight,
+        tasks,
+        runs,
+        transcripts,
+        gates,
+        files,
+        usage,
+        audit,
+        tenants,
+    ):
         app.include_router(module.router)

@@ -4,11 +4,19 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import MARKER
-from midwatch.model.network.egress_log import MAX_ENTRIES, MAX_KINDS, OTHERS, Batch, DenialKind
+from midwatch.model.network.egress_log import (
+    MAX_ENTRIES,
+    MAX_KINDS,
+    OTHERS,
+    USE_HTTP,
+    Batch,
+    DenialKind,
+    entry_limit,
+)
 from midwatch.model.network.policy import PolicyDecision
 from midwatch.model.network.rules import Call, Rule, parse_rule
 from midwatch.model.runs.expectations import NO_ANSWER, with_statuses
@@ -18,6 +26,11 @@ from midwatch.telemetry import metrics
 
 _MAX_LENGTH = 300
 _WITHHELD = "[withheld]"
+
+
+class McpTool(NamedTuple):
+    server: str
+    tool: str  # Safe to store.
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +43,7 @@ class Flow:
     decision: PolicyDecision | None = None
     decision_inputs: object = None  # The decision is reused until these change.
     gate: str | None = None  # The kind of gate that it passed.
+    mcp_tool: McpTool | None = None  # Set if the request calls one.
     suggestion: str | None = None
     sent_at: float | None = None  # When it was authorized to be sent (monotonic clock).
     narrows: frozenset[int] = frozenset()  # `narrow` entries that it triggered and is exempt from.
@@ -72,15 +86,19 @@ class DecisionLog:
             metrics.DENIALS.labels(refusal.reason).inc()
             rule = flow.suggestion
             allow = rule if rule and self.safe(rule) == rule else None
-            kind = DenialKind(self.label(flow.call), refusal.reason, allow)
+            tool = f" ({'.'.join(flow.mcp_tool)})" if flow.mcp_tool else ""
+            kind = DenialKind(self.label(flow.call) + tool, refusal.reason, allow)
             if kind not in batch.denials and len(batch.denials) >= MAX_KINDS:
                 kind = DenialKind(OTHERS, refusal.reason, None)
             batch.denials[kind] += 1
+        elif refusal and refusal.reason == USE_HTTP:
+            outcome = "declined"
         else:
             outcome = "allowed"
             batch.allowed += 1
-        if self._entries[outcome] < MAX_ENTRIES[outcome]:
-            self._entries[outcome] += 1
+        limit = entry_limit(outcome, is_tool_call=flow.mcp_tool is not None)
+        if self._entries[limit] < MAX_ENTRIES[limit]:
+            self._entries[limit] += 1
             batch.entries.append(self._entry(flow, outcome, status, refusal))
             return
         key = f"{outcome}: {self._origin(flow.call)}"
@@ -115,10 +133,11 @@ class DecisionLog:
             "rule": flow.decision and flow.decision.rule,
             "gate": flow.gate,
             "secrets": sorted(flow.secrets),
+            **(flow.mcp_tool._asdict() if flow.mcp_tool else {}),
         }
         return {name: value for name, value in entry.items() if value}
 
 
 def is_denial(refusal: Refusal) -> bool:
     """A 5xx refusal is not a denial: it reports a failure after the request was allowed."""
-    return refusal.status < 500
+    return refusal.status < 500 and refusal.reason != USE_HTTP

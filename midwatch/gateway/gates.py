@@ -4,10 +4,9 @@ import asyncio
 import re
 from collections.abc import Hashable
 from functools import partial
-from typing import Literal
 
 from midwatch.gateway.decision_log import DecisionLog, Flow
-from midwatch.gateway.live_policy import GatewayStore, refusal_for
+from midwatch.gateway.live_policy import GateKind, GatewayStore, refusal_for
 from midwatch.gateway.messages import Refusal, Response
 from midwatch.model.errors import MidwatchError
 from midwatch.model.task import Policy
@@ -69,7 +68,13 @@ class Gates:
         if not await self._ask("request", detail):
             raise Refusal(403, "gate_denied", "This request needs approval, which was not given.")
 
-    async def _ask(self, kind: Literal["request", "install"], detail: str) -> bool:
+    async def pass_tool_call(self, flow: Flow, question: str) -> None:
+        """The caller must hold `lock`."""
+        flow.gate = "mcp"
+        if not await self._ask("mcp", question):
+            raise Refusal(403, "gate_denied", "This tool call needs approval, which was not given.")
+
+    async def _ask(self, kind: GateKind, detail: str) -> bool:
         answer = in_thread(partial(self._store.pass_gate, kind, detail))  # It may take hours.
         try:
             return await asyncio.wrap_future(answer)

@@ -8,6 +8,7 @@ from midwatch.gateway.client_connection import ClientConnection, splice, write
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialer import Streams
 from midwatch.gateway.messages import Body, Destination, Refusal, Response
+from midwatch.gateway.model_socket import ModelSocket
 from midwatch.gateway.request_handler import RequestHandler
 from midwatch.gateway.requests import call_of, check_head, malformed, reply_to
 from midwatch.gateway.session import AttemptSession
@@ -68,7 +69,13 @@ class HttpConnection:
             try:
                 session.decisions.record(flow, response.status)
                 keep = await self._reply(head, response, keep=head.keep_alive)
-                if response.status == 101 and handler.upstream:
+                if response.status == 101 and handler.upstream and handler.socket_endpoint:
+                    socket = ModelSocket(session, client, flow, handler.socket_endpoint)
+                    # The socket closes the server's side, once it has read every reply.
+                    close, response = response.aclose, Response(response.status, [])
+                    job = (self._reader, self._writer)
+                    await socket.relay(job, self._incoming.leftover, handler.upstream, close)
+                elif response.status == 101 and handler.upstream:
                     await self._websocket(handler.upstream)
             except BaseException:
                 self._writer.transport.abort()  # Abort first: `aclose` may wait for the meter.

@@ -23,7 +23,7 @@ class Inspector:
     def __init__(self, detector: Detector, threads: Executor) -> None:
         self._detector = detector
         self._threads = threads
-        self._matching = asyncio.Lock()  # Matching takes the whole body into memory.
+        self.whole_body = asyncio.Lock()  # Held while a whole body is in memory to be checked.
 
     async def check(self, request: Request, layers: list[bytes]) -> None:
         """Refuse a request that carries a secret. A streamed body is checked as it is sent."""
@@ -46,7 +46,7 @@ class Inspector:
         """The rules whose pattern occurs in the body, in any supported encoding."""
         if (body.length or 0) > _MAX_MATCHED_BODY or await body.spool() > _MAX_MATCHED_BODY:
             raise _too_large(rules[0])
-        async with self._matching:
+        async with self.whole_body:
             content = bytearray()
             async for piece in _unpacked(body, layers):
                 content += piece

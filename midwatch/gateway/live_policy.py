@@ -13,9 +13,12 @@ from midwatch.gateway.decision_log import Flow, is_denial
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import Lease, expired
 from midwatch.model.errors import Fenced, MidwatchError
+from midwatch.model.llm.unmetered import suggest_rule
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.network.policy import Policy, PolicyDecision
 from midwatch.model.task import TaskSpec
+
+GateKind = Literal["request", "install", "mcp"]
 
 _BURST_SECONDS = 60
 _WHY = {
@@ -45,7 +48,7 @@ class GatewayStore(Protocol):
     def workspace_secrets(self) -> dict[bytes, str]: ...
     def narrow(self, entries: frozenset[int]) -> None: ...
     def trigger_alarm(self, action: Literal["revoke", "pause"], why: str) -> None: ...
-    def pass_gate(self, kind: Literal["request", "install"], detail: str) -> bool: ...
+    def pass_gate(self, kind: GateKind, detail: str) -> bool: ...
 
 
 class LivePolicy:
@@ -103,8 +106,10 @@ class LivePolicy:
         if decision.action != "deny":
             return decision
         if decision.reason == "not_allowed":
-            flow.suggestion = self.policy.suggest_rule(flow.call)
+            flow.suggestion = suggest_rule(self.policy, flow.call)
         why = _WHY[decision.reason].format(rule=decision.rule, suggestion=flow.suggestion)
+        if decision.reason == "not_allowed" and not flow.suggestion:
+            why = "no rule allows it, and no budget could stop it; use a route that is metered."
         raise Refusal(
             403, decision.reason, f"Midwatch denied a request to {flow.call.destination}: {why}"
         )

@@ -28,6 +28,7 @@ class Refusal(Exception):
         self.status = status
         self.reason = reason
         self.message = message
+        self.reply: Response | None = None  # Sent in place of the usual HTTP error, if set.
 
 
 class Body:
@@ -118,6 +119,10 @@ class Request(_Message):
     body: Body = field(default_factory=Body)
     path: str = "/"  # As the rules saw it: decoded, and without dot segments.
     secrets_used: set[str] = field(default_factory=set)  # Names, for the audit log.
+
+    @property
+    def sent_path(self) -> str:
+        return self.target.partition(b"?")[0].decode("latin-1")
 
 
 async def _nothing() -> None:

@@ -9,12 +9,15 @@ from collections.abc import Callable, Hashable
 
 from midwatch.gateway.client_connection import ClientConnection
 from midwatch.gateway.credentials.decoding import encodings
+from midwatch.gateway.credentials.refusals import use_http
 from midwatch.gateway.decision_log import Flow
+from midwatch.gateway.mcp import McpGuard
 from midwatch.gateway.messages import Body, Refusal, Request, Response
 from midwatch.gateway.session import AttemptSession
 from midwatch.gateway.tunnel import no_dns
 from midwatch.gateway.upstream import UpstreamConnection
 from midwatch.gateway.wire import Head
+from midwatch.model.llm.providers import Endpoint, socket_endpoint_of
 from midwatch.model.network.traffic import is_dns, is_install
 from midwatch.model.units import MiB
 
@@ -31,6 +34,14 @@ class RequestHandler:
         self._session, self._client, self._head, self._flow = session, client, head, flow
         self._query = head.text.partition(b"?")[2]
         self._body_rules = session.live_policy.policy.body_rules(flow.call)
+        self.socket_endpoint: Endpoint | None = None  # Set for a WebSocket that is metered.
+        if head.websocket:
+            host, path = flow.call.destination.host, str(flow.call.path)
+            self.socket_endpoint = socket_endpoint_of(host, path)
+        self._mcp: McpGuard | None = None
+        if servers := session.live_policy.policy.mcp_servers:
+            on_host = [server for server in servers if server.host == flow.call.destination.host]
+            self._mcp = McpGuard(session, flow, on_host) if on_host else None
         self._bodies: list[Body] = []
         self._spooled = 0
 
@@ -42,28 +53,54 @@ class RequestHandler:
             raise no_dns()
         # An `ask` rule with a body pattern may be all that allows it.
         flow.in_body = tuple(rule for rule in self._body_rules if rule in live_policy.policy.ask)
-        live_policy.decide(flow)
+        try:
+            live_policy.decide(flow)
+        except Refusal as refusal:
+            if self.socket_endpoint and refusal.reason in ("not_allowed", "denied"):
+                self._turn_to_http()
+            raise
 
     async def forward(self, body: Body, disconnected: Callable[[], bool]) -> Response:
-        session, head, flow = self._session, self._head, self._flow
+        head, flow = self._head, self._flow
         destination = flow.call.destination
         headers = head.headers
         if b"host" not in head.fields:
             headers = [(b"Host", destination.authority.encode()), *headers]
         path = str(flow.call.path)
         request = Request(destination, head.method, head.text, headers, body, path, flow.secrets)
-        action = await self._inspect(request)
-        if session.gates.watches_installs and is_install(flow.call, head.fields):
-            self._client.deadline = math.inf
-            await session.gates.pass_install(flow)
-        if action == "ask":
-            return await self._ask(request, disconnected)
-        return await self._exchange(request)
+        if self._mcp is None:
+            return await self._pass(request, disconnected)
+        try:
+            response = await self._pass(request, disconnected)
+        except Refusal as refusal:
+            raise self._mcp.as_error(refusal) from None
+        return await self._mcp.filtered(request, response)
 
     def close(self) -> None:
         for body in self._bodies:
             body.close()
         self._session.spooled -= self._spooled
+
+    def _turn_to_http(self) -> None:
+        """Answer a model socket that the rules deny as they would answer its calls over HTTP."""
+        flow = self._flow
+        posted = Flow(flow.call._replace(methods=frozenset({"POST"})))
+        try:
+            self._session.live_policy.decide(posted)
+        except Refusal as denial:
+            flow.suggestion = posted.suggestion
+            raise Refusal(426, denial.reason, denial.message) from None
+        raise use_http("The task's rules do not allow this WebSocket")
+
+    async def _pass(self, request: Request, disconnected: Callable[[], bool]) -> Response:
+        gates = self._session.gates
+        action = await self._inspect(request)
+        if gates.watches_installs and is_install(self._flow.call, self._head.fields):
+            self._client.deadline = math.inf
+            await gates.pass_install(self._flow)
+        if action == "ask":
+            return await self._ask(request, disconnected)
+        return await self._exchange(request)
 
     async def _inspect(self, request: Request) -> str:
         session, flow = self._session, self._flow
@@ -75,6 +112,9 @@ class RequestHandler:
         if self._body_rules:
             flow.in_body = await session.inspector.matching(request.body, layers, self._body_rules)
         action = session.live_policy.decide(flow).action
+        if self._mcp:
+            await self._mcp.check(request, layers, websocket=self._head.websocket)
+            action = "ask" if self._mcp.question else action
         if session.live_policy.policy.checks_leaks(request.destination.host):
             await session.inspector.check(request, layers)
             self._bodies.append(request.body)
@@ -87,12 +127,16 @@ class RequestHandler:
         """
         gates, whole = self._session.gates, request.body.whole
         key = (self._flow.call, request.target, hashlib.sha256(whole or b"").digest())
+        question = self._mcp.question if self._mcp else None
         self._client.deadline = math.inf
         async with gates.lock:
             if whole is not None and key in gates.replies:
-                self._flow.gate = "request"
+                self._flow.gate = "mcp" if question else "request"
                 return gates.replies.pop(key)
-            await gates.pass_request(self._flow, self._query)
+            if question:
+                await gates.pass_tool_call(self._flow, question)
+            else:
+                await gates.pass_request(self._flow, self._query)
             if whole is not None and not self._head.websocket:
                 return await self._deliver_or_save(request, key, disconnected)
         return await self._exchange(request)

@@ -69,12 +69,17 @@ def malformed(error: Malformed) -> Refusal:
     )
 
 
+def error_of(refusal: Refusal) -> dict[str, str]:
+    return {"type": "midwatch", "code": refusal.reason, "message": refusal.message}
+
+
 def reply_to(refusal: Refusal, head: Head | None) -> Response:
     """Use JSON if the client does, in the error format that provider SDKs understand."""
+    if refusal.reply:
+        return refusal.reply
     fields = head.fields if head else {}
     if b"json" in fields.get(b"accept", b"") + fields.get(b"content-type", b""):
-        error = {"type": "midwatch", "code": refusal.reason, "message": refusal.message}
-        kind, text = b"application/json", json.dumps({"error": error})
+        kind, text = b"application/json", json.dumps({"error": error_of(refusal)})
     else:
         kind, text = b"text/plain; charset=utf-8", refusal.message
     headers = [(b"Content-Type", kind), (b"X-Midwatch-Refusal", refusal.reason.encode())]

@@ -106,4 +106,6 @@ class AttemptSession:
             self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _load(self) -> None:
-        self._detector.set_values(self._store.workspace_secrets())
+        values = self._store.workspace_secrets()
+        self._detector.set_values(values)
+        self.credentials.redact.set_workspace_secrets(values, self._detector)

@@ -34,6 +34,7 @@ async def tunnel(
         client.set_timeout(session.limits.idle_seconds)
         await session.live_policy.until_resumed()
         credentials, scrub = session.credentials, None
+        await credentials.pass_raw(destination)
         job_tls = partial(session.authority.context, destination.host)
         if database := await credentials.relay_tcp(
             destination,

@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from midwatch.model.fields import Duration, IndexUrl, Size, Text, Variable, rule
 from midwatch.model.names import check_name
@@ -16,6 +16,7 @@ TaskName = Annotated[str, AfterValidator(rule(partial(check_name, "task")))]
 WorkspaceName = Annotated[str, AfterValidator(rule(partial(check_name, "workspace")))]
 ImageName = Annotated[str, AfterValidator(rule(partial(check_name, "image")))]
 ChannelName = Annotated[str, AfterValidator(rule(partial(check_name, "channel")))]
+McpServerName = Annotated[str, AfterValidator(rule(partial(check_name, "MCP server")))]
 
 
 class _Section(BaseModel):
@@ -42,6 +43,17 @@ class Gates(_Section):
 class Guardrails(_Section):
     files: Literal["off", "warn", "enforce"] = "warn"
     prompt: bool = False
+    read_first: Literal["off", "warn", "enforce"] = "off"
+
+
+class McpServer(_Section):
+    """A remote server, with `url`, or one that runs in the sandbox, with `command`."""
+
+    url: Text | None = None
+    secret: Variable | None = None
+    tools: tuple[Text, ...] | None = None  # None means all.
+    ask: tuple[Text, ...] = ()
+    command: tuple[Text, ...] = ()
 
 
 class Narrowing(_Section):
@@ -101,13 +113,17 @@ class TaskSpec(_Section):
     ask: tuple[Text | BodyRule, ...] = ()
     narrow: tuple[Narrowing, ...] = ()
     alarms: Alarms = Alarms()
-    secrets: tuple[Variable, ...] = ()
+    mcp: dict[McpServerName, McpServer] = {}
+    secrets: tuple[Variable, ...] = Field((), validate_default=True)
     leak_check: LeakCheck = LeakCheck()
     env: dict[Variable, Text] = {}
     params: dict[Variable, Text] = {}
     gates: Gates = Gates()
     guardrails: Guardrails = Guardrails()
     budget: Decimal | None = Field(None, ge=0, le=1_000_000)
+    monthly_budget: Decimal | None = Field(None, ge=0, le=1_000_000)
+    unmetered: Literal["warn", "refuse"] | None = None
+    transcript: bool = False
     schedule: Text | None = None
     timezone: Text | None = None
     after: TaskName | None = None
@@ -122,6 +138,22 @@ class TaskSpec(_Section):
     expect: Expect = Expect()
     skip_on_exit: int | None = Field(None, ge=1, le=255)
     deliver: Deliver | None = None
+
+    @field_validator("secrets")
+    @classmethod
+    def _with_mcp_secrets(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        more = dict.fromkeys(server.secret for server in info.data.get("mcp", {}).values())
+        return (*names, *(name for name in more if name and name not in names))
+
+    @property
+    def has_budget(self) -> bool:
+        return self.budget is not None or self.monthly_budget is not None
+
+    @property
+    def refuses_unmetered(self) -> bool:
+        if self.unmetered is None:
+            return self.monthly_budget is not None
+        return self.unmetered == "refuse"
 
     @property
     def argv(self) -> list[str]:

@@ -21,6 +21,7 @@ run_egress = sa.Table(
     sa.Column("summary", sa.JSON, nullable=False, default={}),
     sa.Column("sent", sa.BigInteger, nullable=False, default=0),
     sa.Column("upload_told", sa.Boolean, nullable=False, default=False),
+    sa.Column("over_budget", sa.Text),
 )
 
 denials = sa.Table(
@@ -45,6 +46,7 @@ class RunEgress:
     summary: dict[str, int] = field(default_factory=dict)  # Not in the audit log yet.
     sent: int = 0
     upload_told: bool = False
+    over_budget: str | None = None  # Why a model call was refused, if a spending limit did that.
 
 
 def get(tx: Transaction, run_id: str) -> RunEgress:

@@ -172,7 +172,7 @@ def test_a_chatty_job_leaves_a_bounded_record_and_exact_counts(job, api):
         guest.get(f"{url}/no/{number}/{'a' * 2000}", over=client)
     run = guest.finish()
     assert (run.egress_allowed, run.egress_denied) == (1200, 1200)
-    assert len(guest.audit_log()) == sum(MAX_ENTRIES.values())
+    assert len(guest.audit_log()) == MAX_ENTRIES["allowed"] + MAX_ENTRIES["denied"]
     assert max(len(json.dumps(entry)) for entry in guest.audit_log()) < 500
     assert guest.audit_log("request.summary") == [
         {"counts": {f"denied: GET {url}": 700, f"allowed: GET {url}": 200}}

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from midwatch.gateway.credentials import broker, call
-from midwatch.gateway.credentials.meter import MAX_LIMITED_CALLS
 from midwatch.gateway.messages import Refusal
+from midwatch.model.llm.budgets import MAX_LIMITED_CALLS
 from midwatch.service.tenants import accounts
 from tests.secrets import providers
 from tests.secrets.harness import reply
@@ -141,7 +141,8 @@ def test_a_stream_that_never_ends_is_estimated(harness, start, monkeypatch):
 
     job.server = lambda request: reply(stalled(request), **EVENTS)
     harness.wait(outlast())
-    assert used(job)[:2] == (INPUT, 2)
+    # The cached tokens keep their own rates, and "Hello" is estimated as two tokens.
+    assert used(job) == (INPUT, 2, SONNET_COST - Decimal("0.000015") * (OUTPUT - 2))
     assert "estimate" in job.run.warnings[0]
 
 
@@ -351,3 +352,96 @@ def test_a_prediction_does_not_outlive_a_run_with_a_limit(
     assert (job.sent[-1].first == "/v1/predictions/p1/cancel") == cancelled
     assert job.sent[-1].headers["authorization"] == "Bearer r8_real-token"
     assert "not seen to end" in job.run.warnings[0]
+
+
+def reporting(job, usage):
+    job.server = lambda request: reply({"usage": usage})
+    return job
+
+
+def test_each_provider_is_counted_in_its_own_way(start):
+    reasoning = {"prompt_tokens": 1000, "completion_tokens": 100}
+    reasoning["completion_tokens_details"] = {"reasoning_tokens": 5000}
+    top = {"input_tokens": 1000, "output_tokens": 100}
+    answer = top | {"type": "message"}
+    compaction = {"type": "compaction", "input_tokens": 100_000, "output_tokens": 1000}
+    advice = top | {"type": "advisor_message", "model": "claude-opus-4-1"}
+    stated = {"prompt_tokens": 1000, "completion_tokens": 100, "cost": 0.125}
+    own_key = stated | {"is_byok": True, "cost_details": {"upstream_inference_cost": 1}}
+    messages, router = f"{ANTHROPIC}/messages", "https://openrouter.ai/api/v1/chat/completions"
+    sonnet = SONNET["model"]
+
+    for url, model, usage, expected in [
+        ("https://api.x.ai/v1/chat/completions", "grok-4", reasoning, (1000, 5100, "0.0795")),
+        (messages, sonnet, top | {"iterations": [answer]}, (1000, 100, "0.0045")),
+        (messages, sonnet, top | {"iterations": [answer, answer]}, (2000, 200, "0.009")),
+        (messages, sonnet, top | {"iterations": [compaction, answer]}, (101_000, 1100, "0.3195")),
+        (messages, sonnet, top | {"iterations": [compaction]}, (101_000, 1100, "0.3195")),
+        (messages, sonnet, top | {"iterations": [answer, advice]}, (2000, 200, "0.027")),
+        (router, "acme-labs/brand-new", stated, (1000, 100, "0.125")),
+        (router, "openai/gpt-4o-mini", own_key, (1000, 100, "1.125")),
+        (f"{LOCAL}/chat/completions", "gpt-4o-mini", stated, (1000, 100, "0.00021")),
+    ]:
+        job = reporting(start(budget=5), usage)
+        job(url, body={"model": model, "messages": HI})
+        assert used(job) == (*expected[:2], Decimal(expected[2])), (url, usage)
+        assert job.run.warnings == []
+
+
+def test_a_model_newer_than_the_price_list_counts_at_the_dearest_rate(start):
+    job = reporting(start(budget="0.01"), {"input_tokens": 1000, "output_tokens": 100})
+    newest = SONNET | {"model": "claude-unheard-of-9"}
+
+    assert job(f"{ANTHROPIC}/messages", body=newest).first == 200
+
+    assert job.run.model_cost == Decimal("0.0225")  # At Claude Opus 4.1's $15 and $75 a million.
+    assert "highest rate that is known for api.anthropic.com" in job.run.warnings[0]
+    assert refusal(job, f"{ANTHROPIC}/messages", newest) == (402, "budget")
+    picture = {"model": "painter-9", "prompt": "A cat"}
+    assert refusal(start(budget=1), f"{OPENAI}/images/generations", picture) == (402, "no_price")
+
+
+def test_together_works_at_both_of_its_hosts(harness, start):
+    harness.set("TOGETHER_API_KEY", "together-operators", shared=True)
+    job, asked = start("TOGETHER_API_KEY"), MINI | {"model": "moonshotai/Kimi-K3"}
+    for host in ("api.together.xyz", "api.together.ai"):
+        assert job(f"https://{host}/v1/chat/completions", job.key, asked).first == 200
+        assert job.sent[-1].headers["authorization"] == "Bearer together-operators"
+    assert (job.run.model_cost, job.run.warnings) == (2 * Decimal("0.006"), [])
+
+
+def test_a_shared_key_takes_items_with_ids_of_their_own_but_looks_none_up(harness, start):
+    harness.set("OPENAI_API_KEY", "sk-operators", shared=True)
+    job, url = start("OPENAI_API_KEY"), f"{OPENAI}/responses"
+    job(url, job.key, MINI)  # The tenant now owns msg_1.
+    items = [
+        {"type": "message", "id": "msg_made-up", "role": "user", "content": "Hi"},
+        {"type": "function_call_output", "id": "fco_9", "call_id": "c", "output": ""},
+        {"type": "reasoning", "id": "rs_9", "summary": [], "encrypted_content": "gAAA"},
+        {"type": "message", "id": "msg_1", "role": "assistant", "content": "Hello"},
+    ]
+
+    assert job(url, job.key, MINI | {"input": items}).first == 200
+
+    assert [item.get("id") for item in job.sent[-1].json["input"]] == [None, None, None, "msg_1"]
+    for stored in (
+        {"type": "reasoning", "id": "rs_9", "summary": [], "content": []},
+        {"type": "item_reference", "id": "msg_9", "content": "Hi"},
+    ):
+        assert refusal(job, url, MINI | {"input": [stored]}) == (403, "shared_route")
+
+
+def test_a_shared_gemini_key_reaches_nothing_that_is_stored(harness, start):
+    harness.set("GEMINI_API_KEY", "gemini-operators", shared=True)
+    job = start("GEMINI_API_KEY")
+    job.key = {"X-Goog-Api-Key": job.env["GEMINI_API_KEY"]}
+    job.server = lambda request: reply({"usageMetadata": {"promptTokenCount": 1000}})
+    model = "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash"
+    file = {"contents": [{"parts": [{"file_data": {"file_uri": "files/abc"}}]}]}
+
+    job(f"{model}:generateContent", job.key, {"contents": [{"parts": [{"text": "Hi"}]}]})
+
+    assert job.run.shared_model_cost == Decimal("0.0003")
+    for method in ("generateContent", "countTokens"):
+        for body in (file, {"contents": [], "cachedContent": "cachedContents/abc"}):
+            assert refusal(job, f"{model}:{method}", body) == (403, "shared_route")

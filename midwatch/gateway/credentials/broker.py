@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
@@ -12,12 +13,20 @@ from midwatch.gateway.credentials.injector import CredentialInjector, InjectorSt
 from midwatch.gateway.credentials.mail.login import MailLogin, PasswordMask, mail_service
 from midwatch.gateway.credentials.meter import Meter, MeterConfig
 from midwatch.gateway.credentials.postgres import Streams
+from midwatch.gateway.credentials.redaction import Redactor
+from midwatch.gateway.credentials.refusals import shared_key_misuse, use_http
 from midwatch.gateway.credentials.replies import FrameScrubber
-from midwatch.gateway.credentials.vault import SecretCache, Vault, Warnings
+from midwatch.gateway.credentials.vault import SecretCache, Spending, Vault, Warnings
 from midwatch.gateway.live_policy import refusal_for
 from midwatch.gateway.messages import Destination, Request, Response, Send
 from midwatch.model.errors import MidwatchError
-from midwatch.model.llm.providers import endpoint_of
+from midwatch.model.llm import unmetered
+from midwatch.model.llm.providers import (
+    Dialect,
+    charges_for_models,
+    endpoint_of,
+    socket_endpoint_of,
+)
 from midwatch.model.network.policy import Policy
 from midwatch.model.secrets.fit import misfit, on_raw_tcp
 
@@ -28,12 +37,18 @@ class Credentials:
     """One attempt's secrets and its spending."""
 
     def __init__(
-        self, vault: Vault, config: MeterConfig, internal: Callable[[Destination], bool]
+        self,
+        vault: Vault,
+        spending: Spending,
+        config: MeterConfig,
+        internal: Callable[[Destination], bool],
     ) -> None:
         """Blocks. `internal` is true for hosts that the operator mapped for this tenant."""
         self._cache = SecretCache(vault)
         self._state = InjectorState(self._cache, vault, Warnings(vault), Background(), internal)
-        self._meter = Meter(vault, config, self._state.warnings, self._state.background)
+        self.background = self._state.background
+        self.meter = Meter(vault, spending, config, self._state.warnings, self.background)
+        self.redact = Redactor(self._cache)
         self.environment = self._cache.environment
         self.names = tuple(self._cache.grants)
 
@@ -48,18 +63,33 @@ class Credentials:
     ) -> Response:
         """Swap, sign, send, scrub and meter. Raises Refusal."""
         injector = CredentialInjector(self._state, send, revoked, is_token)
+        host = request.destination.host
         try:
-            if endpoint := endpoint_of(request.destination.host, request.method, request.path):
+            if request.method == "GET" and request.header(b"upgrade"):
+                return await self._handshake(request, injector)
+            free = unmetered.is_free(host, request.method, request.sent_path)
+            endpoint = endpoint_of(host, request.method, request.path)
+            if endpoint and (free or endpoint.dialect not in (Dialect.FREE, Dialect.LOOKUP)):
                 shared = await injector.needs_shared_key(request)
                 forward = partial(injector.forward, to_model=True, shared=shared)
-                metered = self._meter.exchange(
+                metered = self.meter.exchange(
                     request, endpoint, forward, shared=shared, budget=budget
                 )
                 if (response := await metered) is not None:
                     return response
+            if not free:
+                await self._pass_unmetered(request.method, request, injector)
             return await injector.forward(request)
         except MidwatchError as error:
             raise refusal_for(error) from None
+
+    async def pass_raw(self, destination: Destination) -> None:
+        """Refuse or report a raw connection to a provider, which nothing can meter."""
+        if charges_for_models(destination.host):
+            try:
+                await self.meter.pass_unmetered(str(destination))
+            except MidwatchError as error:
+                raise refusal_for(error) from None
 
     async def relay_tcp(
         self,
@@ -122,10 +152,18 @@ class Credentials:
         grants = self._cache.grants.values()
         return PlaceholderWatch(grants, self._state.warnings, in_websocket, unmasked)
 
+    def watch_messages(self) -> PlaceholderWatch:
+        """The same, for messages that were already taken out of their frames."""
+        return PlaceholderWatch(self._cache.grants.values(), self._state.warnings, in_websocket)
+
     def frame_filter(self, destination: Destination) -> Callable[[bytes], bytes] | None:
         """The scrubber for the server's WebSocket frames, if needed. It may raise Refusal."""
         scrubber = self._cache.bound_to(destination).scrubber
         return FrameScrubber(scrubber) if scrubber else None
+
+    def scrub(self, destination: Destination, message: bytes) -> bytes:
+        scrubber = self._cache.bound_to(destination).scrubber
+        return scrubber.clean(message) if scrubber else message
 
     async def still_valid(self, names: Collection[str], since: float) -> bool:
         """Whether a connection that got these secrets at that `time.monotonic()` may stay open."""
@@ -135,3 +173,23 @@ class Credentials:
     async def close(self) -> None:
         """Charge the calls still in flight. Call this before closing upstream connections."""
         await self._state.background.finish(_CLOSE_TIMEOUT)
+
+    async def _handshake(self, request: Request, injector: CredentialInjector) -> Response:
+        host = request.destination.host
+        if socket_endpoint_of(host, request.path):
+            if await injector.needs_shared_key(request):
+                raise use_http("A shared key cannot be used on a WebSocket")
+            # The gateway reads these messages, so they must not be compressed.
+            kept = [p for p in request.headers if p[0].lower() != b"sec-websocket-extensions"]
+            request = replace(request, headers=kept)
+        elif charges_for_models(host):
+            await self._pass_unmetered("WebSocket", request, injector)
+        return await injector.forward(request)
+
+    async def _pass_unmetered(
+        self, method: str, request: Request, injector: CredentialInjector
+    ) -> None:
+        if await injector.needs_shared_key(request):
+            raise shared_key_misuse("is for another of the provider's routes")
+        route = unmetered.route_name(method, request.destination.host, request.path)
+        await self.meter.pass_unmetered(route)

@@ -17,16 +17,24 @@ import structlog
 from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.credentials.swap import KEY_HEADERS
+from midwatch.gateway.credentials.transcript import Turn
 from midwatch.gateway.messages import PIECE_SIZE, Body, Refusal, Request, Response
 from midwatch.model.errors import MidwatchError
-from midwatch.model.llm.calls import MAX_NODES, UsageReader, has_too_many_nodes, parse
+from midwatch.model.llm.calls import (
+    MAX_NODES,
+    Document,
+    UsageReader,
+    has_too_many_nodes,
+    objects,
+    parse,
+)
 from midwatch.model.llm.prices import CallInfo
 from midwatch.model.llm.providers import Dialect
 from midwatch.model.units import MiB
 
 MAX_DOCUMENT_SIZE = 32 * MiB
+MAX_NODES_IN_A_REPLY = 2 * MAX_NODES  # A reply may echo the request.
 
-_MAX_NODES_IN_A_REPLY = 2 * MAX_NODES  # A reply may echo the request.
 _CANCEL_SECONDS = 5
 _PIECES_AHEAD = 16
 _POLL_SECONDS = 2
@@ -39,17 +47,34 @@ T = TypeVar("T")
 _log = structlog.get_logger()
 
 
-@dataclass(eq=False)
-class Call:
-    request: Request
-    forward: Callable[[Request], Awaitable[Response]]
+@dataclass(eq=False, kw_only=True)
+class MeteredCall:
+    """What the meter knows of a call, over HTTP or on a WebSocket."""
+
     info: CallInfo
     reader: UsageReader
-    shared: bool
+    shared: bool = False
+    has_slot: bool = False
+    number: int | None = None  # Set while the database lists it as under way.
+    turn: Turn | None = None  # Set if the run has a transcript.
+
+    @property
+    def abandoned(self) -> bool:
+        return False
+
+    def feed(self, document: Document) -> None:
+        self.reader.feed(document)
+        if self.turn:
+            self.turn.reply.feed(document)
+
+
+@dataclass(eq=False, kw_only=True)
+class Call(MeteredCall):
+    request: Request
+    forward: Callable[[Request], Awaitable[Response]]
     charge: Callable[["Call", bool], Awaitable[None]]
     claim: Callable[["Call"], Awaitable[None]]
     parsing: asyncio.Lock  # Per attempt, so only one large document is in memory at a time.
-    limited: bool  # A budget or a shared key's spending limit applies.
     hides_usage: bool = False  # The gateway asked for the usage, so the job does not expect it.
     _head: asyncio.Future[Response] = field(default_factory=asyncio.Future)
     _pieces: asyncio.Queue[bytes | Exception | None] = field(
@@ -196,13 +221,17 @@ class Call:
             return await asyncio.to_thread(feed, data)
 
     def _feed_document(self, content: bytes) -> bool:
-        if document := parse(content, _MAX_NODES_IN_A_REPLY):
-            self.reader.feed(document)
+        if document := parse(content, MAX_NODES_IN_A_REPLY):
+            self.feed(document)
         return bool(document)
 
     def _feed_reply(self, content: bytes) -> None:
-        if has_too_many_nodes(content, _MAX_NODES_IN_A_REPLY):
+        if has_too_many_nodes(content, MAX_NODES_IN_A_REPLY):
             self.reader.feed_unparsed(content)
+        elif content.lstrip().startswith(b"["):  # Without `alt=sse`, Gemini streams a JSON array.
+            wrapped = parse(b'{"chunks":%b}' % content, MAX_NODES_IN_A_REPLY + 1) or {}
+            for chunk in objects(wrapped.get("chunks")):
+                self.feed(chunk)
         elif not self._feed_document(content):  # Some streams lack the SSE content type.
             for event in _EVENT_END.split(content, MAX_NODES):
                 self._feed_event(event)
@@ -212,10 +241,10 @@ class Call:
         data = b"\n".join(_DATA.findall(event))
         if data.strip() == b"[DONE]":
             self.reader.ended = True
-        elif has_too_many_nodes(data, _MAX_NODES_IN_A_REPLY):
+        elif has_too_many_nodes(data, MAX_NODES_IN_A_REPLY):
             self.reader.feed_unparsed(data)
-        elif document := parse(data, _MAX_NODES_IN_A_REPLY):
-            self.reader.feed(document)
+        elif document := parse(data, MAX_NODES_IN_A_REPLY):
+            self.feed(document)
             # Code that reads `chunk.choices[0]` would fail on the chunk that has only the usage.
             return not (self.hides_usage and document.get("usage") and not document.get("choices"))
         return True
@@ -230,7 +259,7 @@ class Call:
                 except TimeoutError:
                     failures = 0 if await self._poll() else failures + 1
         finally:
-            if self.limited and self.reader.ids and not self.reader.ended:
+            if self.info.limited and self.reader.ids and not self.reader.ended:
                 await self._cancel()
 
     async def _cancel(self) -> None:

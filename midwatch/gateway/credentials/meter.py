@@ -1,32 +1,32 @@
-"""Meters model calls, and enforces the run's budget and the tier's spending limit."""
+"""Meters model calls, and enforces the task's budgets and the tier's spending limit."""
 
 import asyncio
 import json
-import re
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from decimal import Decimal
 
 from midwatch.gateway.credentials.background import Background
-from midwatch.gateway.credentials.call import MAX_DOCUMENT_SIZE, Call
+from midwatch.gateway.credentials.call import MAX_DOCUMENT_SIZE, Call, MeteredCall
 from midwatch.gateway.credentials.decoding import encodings
 from midwatch.gateway.credentials.refusals import shared_key_misuse
-from midwatch.gateway.credentials.vault import Vault, Warnings
+from midwatch.gateway.credentials.transcript import TranscriptRecorder, Turn
+from midwatch.gateway.credentials.vault import Spending, Vault, Warnings
 from midwatch.gateway.messages import Body, Refusal, Request, Response
-from midwatch.model.llm import calls
+from midwatch.model.errors import MidwatchError
+from midwatch.model.llm import calls, unmetered
+from midwatch.model.llm.budgets import MAX_LIMITED_CALLS, LimitReached
 from midwatch.model.llm.calls import Document, UsageReader
 from midwatch.model.llm.prices import CallInfo, Prices
 from midwatch.model.llm.providers import Dialect, Endpoint
-from midwatch.model.units import format_money, format_size
+from midwatch.model.units import format_size
 
-# A call's cost is known only when it ends, so a run can overshoot a limit by at most this many
-# calls. Further calls wait for the semaphore, and are then checked against the limit.
-MAX_LIMITED_CALLS = 8
 _MAX_CALLS = 64
 _MAX_REFERENCES = 5000
-_PLAIN_PATH = re.compile(r"(?:/[\w-][\w.-]*)+", re.ASCII)
+_MAX_UNMETERED_WARNINGS = 5
+_ADMIT_POLL_SECONDS = 0.2
 
 Forward = Callable[[Request], Awaitable[Response]]
 
@@ -35,7 +35,8 @@ Forward = Callable[[Request], Awaitable[Response]]
 class MeterConfig:
     """The task's and the operator's settings for model calls."""
 
-    budget: Decimal | None
+    has_budget: bool
+    refuses_unmetered: bool
     note_zone: tzinfo | None  # Set if the system note is added; the time zone of its date.
     prices: Prices
 
@@ -46,15 +47,23 @@ class _Summary:
 
     model: str = ""
     references: frozenset[str] = frozenset()
+    item_ids: frozenset[str] = frozenset()  # To be dropped, unless they are the tenant's.
     rewrite: bool = False
     hides_usage: bool = False
+    turn: Turn | None = None
 
 
 class Meter:
     def __init__(
-        self, vault: Vault, config: MeterConfig, warnings: Warnings, background: Background
+        self,
+        vault: Vault,
+        spending: Spending,
+        config: MeterConfig,
+        warnings: Warnings,
+        background: Background,
     ) -> None:
-        self._vault, self._config = vault, config
+        self.transcript: TranscriptRecorder | None = None
+        self._vault, self._spending, self._config = vault, spending, config
         self._warnings, self._background = warnings, background
         self._semaphores = {
             True: asyncio.Semaphore(MAX_LIMITED_CALLS),
@@ -62,6 +71,11 @@ class Meter:
         }
         self._parsing = asyncio.Lock()
         self._calls: set[Call] = set()
+        self._unmetered: set[str] = set()
+
+    def is_limited(self, budget: Decimal | None) -> bool:
+        """Whether the task has a budget, or `restrict` has set this one."""
+        return self._config.has_budget or budget is not None
 
     async def exchange(
         self,
@@ -73,58 +87,109 @@ class Meter:
         budget: Decimal | None,
     ) -> Response | None:
         """Send and meter a model call. Return None, with nothing sent, if it is not one."""
-        host, dialect = request.destination.host, endpoint.dialect
-        if shared and not _PLAIN_PATH.fullmatch(
-            request.target.partition(b"?")[0].decode("latin-1")
-        ):
+        dialect = endpoint.dialect
+        if shared and not unmetered.is_plain(request.sent_path):
             raise shared_key_misuse("has an unusual path")
         if dialect == Dialect.LOOKUP:
             return await self._look_up(request, endpoint, forward, shared)
-        limited = shared or budget is not None or self._config.budget is not None
+        limited = shared or self.is_limited(budget)
         summary = await self._inspect(request, endpoint, shared, limited)
         if summary is None:
             return None
         if dialect == Dialect.FREE:
             async with self._semaphores[limited] if summary.rewrite else nullcontext():
                 return await forward(await self._outgoing(request, endpoint, summary))
-        model = endpoint.subject or summary.model
-        info = CallInfo(host, model, request.body.length or 0, self._vault.now())
         call = Call(
-            request,
-            forward,
-            info,
-            UsageReader(dialect),
-            shared,
-            self._charge,
-            self._claim,
-            self._parsing,
-            limited,
-            summary.hides_usage,
+            info=self._info(request, endpoint.subject or summary.model, limited),
+            reader=UsageReader(dialect),
+            shared=shared,
+            request=request,
+            forward=forward,
+            charge=self._charge,
+            claim=self._claim,
+            parsing=self._parsing,
+            hides_usage=summary.hides_usage,
+            turn=summary.turn,
         )
-        self._background.start(self._run_call(call, endpoint, summary, budget))
+        self._background.start(self._run_call(call, endpoint, summary))
         return await call.reply()
+
+    async def begin(
+        self, request: Request, endpoint: Endpoint, budget: Decimal | None
+    ) -> tuple[MeteredCall, bytes]:
+        """Admit a message on a WebSocket as a call, and return what to send. Call `end` later."""
+        limited = self.is_limited(budget)
+        summary = await self._inspect(request, endpoint, False, limited) or _Summary()
+        info = self._info(request, summary.model, limited)
+        call = MeteredCall(info=info, reader=UsageReader(endpoint.dialect), turn=summary.turn)
+        try:
+            await self._admit(call)
+            outgoing = await self._outgoing(request, endpoint, summary)
+        except BaseException:
+            await self._release(call)
+            raise
+        return call, outgoing.body.whole or b""
+
+    async def check(self, request: Request, endpoint: Endpoint, budget: Decimal | None) -> None:
+        """Refuse any other message on a WebSocket if it is unreadable, or a limit is reached."""
+        limited = self.is_limited(budget)
+        await self._inspect(request, endpoint, False, limited)
+        if limited and (reached := await asyncio.to_thread(self._spending.limit_reached)):
+            raise Refusal(402, *reached)
+
+    def unasked(self, host: str, dialect: Dialect, budget: Decimal | None) -> MeteredCall:
+        """A call that a server began by itself on a WebSocket. Call `end` later."""
+        info = CallInfo(host, "", 0, self._vault.now(), self.is_limited(budget))
+        turn = self.transcript.unasked(dialect) if self.transcript else None
+        return MeteredCall(info=info, reader=UsageReader(dialect), turn=turn)
+
+    async def end(self, call: MeteredCall, *, billable: bool) -> None:
+        try:
+            if billable:
+                await self._charge(call, call.reader.ended)
+        finally:
+            await self._release(call)
+
+    async def pass_unmetered(self, route: str) -> None:
+        """Refuse what may cost money and cannot be counted, or else report it before it is sent."""
+        if self._config.refuses_unmetered:
+            raise Refusal(
+                403,
+                "unmetered",
+                f"Midwatch cannot meter {route}, and this task refuses what it cannot meter; "
+                "use a metered route, such as chat completions, responses or messages.",
+            )
+        if route not in self._unmetered and len(self._unmetered) < _MAX_UNMETERED_WARNINGS:
+            await asyncio.to_thread(self._spending.report_unmetered, route)
+            self._unmetered.add(route)
+
+    def _info(self, request: Request, model: str, limited: bool) -> CallInfo:
+        size = request.body.length or 0
+        return CallInfo(request.destination.host, model, size, self._vault.now(), limited)
 
     async def _inspect(
         self, request: Request, endpoint: Endpoint, shared: bool, limited: bool
     ) -> _Summary | None:
         """Parse and check the request. Return None if it is not a model call."""
-        posted, body = request.method == "POST", request.body
+        posted, body, host = request.method == "POST", request.body, request.destination.host
         readable = (
             posted and not encodings(request.headers) and (body.length or 0) <= MAX_DOCUMENT_SIZE
         )
+        must_meter = posted and (limited or self._config.refuses_unmetered)
         if readable:
             await body.spool()  # Before the lock, so that a slow upload holds up no other.
         async with self._parsing:
             content = await body.read(MAX_DOCUMENT_SIZE) if readable else None
             summary = await asyncio.to_thread(
-                self._summarize, content, endpoint, shared, limited and posted
+                self._summarize, content, endpoint, shared, must_meter
             )
             if isinstance(summary, Refusal):
                 raise summary
             if summary is None:
                 return None
-            await self._check_owned(request.destination.host, set(summary.references))
-            return replace(summary, references=frozenset())
+            await self._check_owned(host, set(summary.references))
+            foreign = await self._not_owned(host, set(summary.item_ids))
+            return replace(summary, references=frozenset(), item_ids=frozenset(foreign))
 
     def _summarize(
         self, content: bytes | None, endpoint: Endpoint, shared: bool, must_meter: bool
@@ -142,14 +207,17 @@ class Meter:
         return _Summary(
             str(named or "")[:200],
             frozenset(calls.references(dialect, document) if shared else ()),
+            frozenset(calls.item_ids(dialect, document) if shared else ()),
             # Re-serialise, so that the provider cannot read a duplicate JSON key differently.
             rewrite=shared or prepared is not document,
             hides_usage=_asks_usage(prepared) and not _asks_usage(document),
+            turn=self.transcript.begin(dialect, prepared) if self.transcript else None,
         )
 
     async def _outgoing(self, request: Request, endpoint: Endpoint, summary: _Summary) -> Request:
         def written(content: bytes | None) -> bytes:
-            return json.dumps(self._prepared(endpoint, calls.parse(content) or {})).encode()
+            document = calls.without_item_ids(calls.parse(content) or {}, summary.item_ids)
+            return json.dumps(self._prepared(endpoint, document)).encode()
 
         if not summary.rewrite:
             return request
@@ -165,44 +233,33 @@ class Meter:
             return document
         return calls.with_usage(endpoint.dialect, document)
 
-    async def _run_call(
-        self, call: Call, endpoint: Endpoint, summary: _Summary, budget: Decimal | None
-    ) -> None:
+    async def _run_call(self, call: Call, endpoint: Endpoint, summary: _Summary) -> None:
         self._calls.add(call)
         try:
-            async with self._semaphores[call.limited]:
-                if call.limited:
-                    await asyncio.to_thread(self._check_limits, call, budget)
-                if call.abandoned:
-                    return
+            await self._admit(call)
+            if not call.abandoned:
                 call.request = await self._outgoing(call.request, endpoint, summary)
-                size = call.request.body.length or 0
-                call.info = replace(call.info, size=size, time=self._vault.now())
+                call.info = replace(call.info, size=call.request.body.length or 0)
                 await call.run()
         except Exception as error:
             call.fail(error)
         finally:
             self._calls.discard(call)
             call.fail(Refusal(503, "run_over", "The run is over; start a new one."))
+            await self._release(call)
 
-    def _check_limits(self, call: Call, narrowed: Decimal | None) -> None:
-        allowance = self._vault.allowance(shared=call.shared)
-        budgets = [b for b in (self._config.budget, narrowed, allowance.budget) if b is not None]
-        if budgets and allowance.spent >= min(budgets):
-            raise Refusal(
-                402,
-                "budget",
-                f"This run has spent ${format_money(allowance.spent)} on models, and its budget "
-                f"is ${format_money(min(budgets))}; raise `budget` in the task for later runs.",
-            )
-        if allowance.shared_left is not None and allowance.shared_left <= 0:
-            raise Refusal(
-                402,
-                "shared_spend",
-                f"The tier's shared_spend_per_month is used up until {allowance.shared_resets} "
-                "(UTC); set a key of your own with `midwatch secret set`.",
-            )
-        if not self._config.prices.knows(call.reader.dialect, call.info):
+    async def _admit(self, call: MeteredCall) -> None:
+        """Wait until the call may be sent, or is abandoned. Call `_release` whatever happens."""
+        await self._semaphores[call.info.limited].acquire()
+        call.has_slot = True
+        while not call.abandoned:
+            call.info = replace(call.info, time=self._vault.now())
+            if not call.info.limited or await asyncio.to_thread(self._open, call):
+                return
+            await asyncio.sleep(_ADMIT_POLL_SECONDS)
+
+    def _open(self, call: MeteredCall) -> bool:
+        if not self._config.prices.can_price(call.reader.dialect, call.info):
             raise Refusal(
                 402,
                 "no_price",
@@ -210,14 +267,31 @@ class Meter:
                 "toward a budget or a shared key's limit; the operator can set one in "
                 "MIDWATCH_MODEL_PRICES.",
             )
+        answer = self._spending.admit(call.info, shared=call.shared)
+        if isinstance(answer, LimitReached):
+            raise Refusal(402, *answer)
+        call.number = answer
+        return answer is not None
 
-    async def _charge(self, call: Call, complete: bool) -> None:
+    async def _release(self, call: MeteredCall) -> None:
+        if call.has_slot:
+            call.has_slot = False
+            self._semaphores[call.info.limited].release()
+        if (number := call.number) is not None:
+            with suppress(MidwatchError):  # Then it stays open, and ends up listed as lost.
+                await asyncio.to_thread(self._spending.withdraw, number)
+
+    async def _charge(self, call: MeteredCall, complete: bool) -> None:
         def charge() -> tuple[str, ...]:
             prices, now = self._config.prices, self._vault.now()
             spend = prices.spend(call.info, call.reader, complete=complete, now=now)
-            self._vault.charge(spend, shared=call.shared)
+            info = replace(call.info, model=call.reader.model or call.info.model)
+            self._spending.charge(number, info, spend, shared=call.shared)
+            if self.transcript and call.turn:
+                self.transcript.end(call.turn, info.model, spend)
             return spend.warnings
 
+        number, call.number = call.number, None  # If the charge fails, the call is listed as lost.
         await self._warnings.add(*await asyncio.to_thread(charge))
 
     async def _claim(self, call: Call) -> None:
@@ -225,11 +299,13 @@ class Meter:
             await asyncio.to_thread(self._vault.claim, call.info.host, call.reader.ids)
 
     async def _check_owned(self, host: str, ids: set[str]) -> None:
-        if not ids:
-            return
-        valid = len(ids) <= _MAX_REFERENCES and all(one.isprintable() for one in ids)
-        if not valid or ids - await asyncio.to_thread(self._vault.claimed, host, ids):
+        if await self._not_owned(host, ids):
             raise shared_key_misuse("names a provider object that is not your tenant's")
+
+    async def _not_owned(self, host: str, ids: set[str]) -> set[str]:
+        if not ids or len(ids) > _MAX_REFERENCES or not all(one.isprintable() for one in ids):
+            return ids
+        return ids - await asyncio.to_thread(self._vault.claimed, host, ids)
 
     async def _look_up(
         self, request: Request, endpoint: Endpoint, forward: Forward, shared: bool
@@ -245,11 +321,13 @@ class Meter:
 
 def _is_model_call(endpoint: Endpoint, document: Document | None) -> bool:
     """The path alone is not enough: any API may have one such as `/responses`."""
-    if endpoint.provider or endpoint.dialect == Dialect.CHAT:
+    if endpoint.provider or endpoint.on_socket or endpoint.dialect == Dialect.CHAT:
         return True
     fields = (document or {}).keys()
     if endpoint.dialect == Dialect.PREDICTION:
         return "input" in fields
+    if endpoint.dialect == Dialect.GEMINI:
+        return "contents" in fields
     return "model" in fields or (endpoint.dialect == Dialect.COMPLETION and "prompt" in fields)
 
 
@@ -263,7 +341,7 @@ def _unmeterable(document: Document | None) -> Refusal | None:
         why = "would run in the background; leave out `background`"
     else:
         return None
-    return Refusal(400, "unmeterable", f"A spending limit applies, but this call {why}.")
+    return Refusal(400, "unmeterable", f"This run's calls must be metered, but this one {why}.")
 
 
 def _asks_usage(document: Document | None) -> bool:

@@ -1,6 +1,7 @@
 """Refusals for requests that may not use a secret."""
 
 from midwatch.gateway.messages import Destination, Refusal
+from midwatch.model.network.egress_log import USE_HTTP
 from midwatch.model.secrets.placeholders import Grant
 
 
@@ -42,3 +43,8 @@ def shared_key_misuse(what: str) -> Refusal:
         f"A shared key is for inference alone, and this request {what}; set a key of your own "
         "with `midwatch secret set`.",
     )
+
+
+def use_http(why: str) -> Refusal:
+    """Codex answers this status by sending its calls over HTTP. After a 403 it first retries."""
+    return Refusal(426, USE_HTTP, f"{why}; send each call as a POST request instead.")

@@ -5,12 +5,12 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from decimal import Decimal
 from typing import NamedTuple, Protocol
 
 from midwatch.gateway.credentials.scrubber import Scrubber, spellings
 from midwatch.gateway.messages import Destination
-from midwatch.model.llm.prices import Spend
+from midwatch.model.llm.budgets import LimitReached
+from midwatch.model.llm.prices import CallInfo, Spend
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.secrets.placeholders import Grant, environment
 from midwatch.model.secrets.types import Kind
@@ -26,27 +26,28 @@ class SecretSnapshot(NamedTuple):
     revoked: frozenset[str]
 
 
-class Allowance(NamedTuple):
-    spent: Decimal  # Spent by this run, over all its attempts.
-    budget: Decimal | None
-    shared_left: Decimal | None  # What remains of the tier's monthly limit for shared keys.
-    shared_resets: str
-
-
 class Vault(Protocol):
     """Every method but `now` blocks."""
 
     def now(self) -> datetime: ...
     def read(self) -> SecretSnapshot: ...
     def warn(self, message: str) -> None: ...
-    def allowance(self, *, shared: bool) -> Allowance: ...
-    def charge(self, spend: Spend, *, shared: bool) -> None: ...
     def claim(self, host: str, ids: Collection[str]) -> None: ...
     def claimed(self, host: str, ids: Collection[str]) -> set[str]: ...
     def begin_refresh(self, name: str, seconds: float) -> bool: ...
     def end_refresh(
         self, grant: Grant, refresh_token: str | None, access_token: str | None
     ) -> None: ...
+
+
+class Spending(Protocol):
+    """Every method blocks."""
+
+    def admit(self, info: CallInfo, *, shared: bool) -> int | LimitReached | None: ...
+    def limit_reached(self) -> LimitReached | None: ...
+    def withdraw(self, number: int) -> None: ...
+    def charge(self, number: int | None, info: CallInfo, spend: Spend, *, shared: bool) -> None: ...
+    def report_unmetered(self, route: str) -> None: ...
 
 
 class BoundSecrets(NamedTuple):
@@ -66,10 +67,10 @@ class SecretCache:
         self._read_at = time.monotonic()
         self.grants, self._withdrawn = vault.read()
         self.environment = environment(self.grants.values())
+        self._former: list[Grant] = []  # An old value may still work, so it is still scrubbed.
         self._summarize()
         self._lock = asyncio.Lock()
         self._changed_at: dict[str, float] = {}
-        self._former: list[Grant] = []  # An old value may still work, so it is still scrubbed.
         self._tokens: dict[str, tuple[str, str]] = {}  # By real value: secret and placeholder.
         self._bound: dict[Destination, BoundSecrets] = {}
 
@@ -103,10 +104,7 @@ class SecretCache:
                 self._bound.clear()
             grants = {n: g for n, g in self.grants.items() if g.secret.bound_to(destination)}
             former = [grant for grant in self._former if grant.secret.bound_to(destination)]
-            pairs: dict[bytes, bytes] = {}
-            for grant in (*former, *grants.values()):
-                for real, fake in grant.replacements().items():
-                    pairs |= spellings(real, fake)
+            pairs = _pairs([*former, *grants.values()])
             for real, (name, fake) in self._tokens.items():
                 if name in grants:
                     pairs |= spellings(real, fake)
@@ -133,6 +131,15 @@ class SecretCache:
         grants = self.grants.values()
         self.reads_bodies = any(g.secret.in_bodies or g.secret.kind == Kind.HMAC for g in grants)
         self.jwt_keys = [grant for grant in grants if grant.secret.kind == Kind.JWT]
+        self.scrubber_of_all = Scrubber(_pairs([*self._former, *grants]))
+
+
+def _pairs(grants: Iterable[Grant]) -> dict[bytes, bytes]:
+    pairs: dict[bytes, bytes] = {}
+    for grant in grants:
+        for real, fake in grant.replacements().items():
+            pairs |= spellings(real, fake)
+    return pairs
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
@@ -21,9 +21,13 @@ _REFERENCE = re.compile(
     r"(?:file|vector_store|previous_response|conversation|container|skill|approval_request)_ids?"
     r"|conversation|container"
 )
+_GEMINI_REFERENCE = re.compile(r"cached_?content|file_?uri|file_?search_?store_?names", re.I)
+# An input item with one of these carries its own content, so its id need not be looked up.
+_ITEM_CONTENT = ("content", "arguments", "input", "output", "action", "tools", "encrypted_content")
 _STORED_FILE = re.compile(r"https?://[^/]*/v1/files/([^/?#]*)", re.IGNORECASE)
 _TEXT_FIELDS = {"content", "text", "delta", "arguments", "partial_json", "thinking", "reasoning"}
 _LAST_EVENTS = {"message_stop", "response.completed", "response.incomplete", "response.failed"}
+_USAGE_FIELDS = {Dialect.PREDICTION: "metrics", Dialect.GEMINI: "usageMetadata"}
 _TAIL = 4096
 _ENDED = {"succeeded", "failed", "canceled", "aborted"}
 
@@ -49,6 +53,16 @@ def parse(data: bytes | None, limit: int = MAX_NODES) -> Document | None:
     return document if isinstance(document, dict) else None
 
 
+def as_object(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Document]:
+    """The objects in a list. Gemini also takes a single object where a list is expected."""
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, dict)]
+
+
 def system_note(today: date) -> str:
     return (
         f"Today is {today:%A}, {today.isoformat()}. Before you create a file, look for an "
@@ -61,6 +75,10 @@ def with_note(dialect: Dialect, document: Document, note: str) -> Document:
     if dialect in (Dialect.MESSAGES, Dialect.RESPONSES):
         key = "system" if dialect == Dialect.MESSAGES else "instructions"
         return document | {key: _extended(document.get(key), note)}
+    if dialect == Dialect.GEMINI:
+        key = "system_instruction" if "system_instruction" in document else "systemInstruction"
+        system = as_object(document.get(key))
+        return document | {key: system | {"parts": [*objects(system.get("parts")), {"text": note}]}}
     messages = document.get("messages")
     if dialect != Dialect.CHAT or not isinstance(messages, list):
         return document
@@ -74,7 +92,7 @@ def with_note(dialect: Dialect, document: Document, note: str) -> Document:
 
 def with_usage(dialect: Dialect, document: Document) -> Document:
     """Request usage: OpenAI's chat streams report it only when asked."""
-    options = _object(document.get("stream_options"))
+    options = as_object(document.get("stream_options"))
     streams = dialect in (Dialect.CHAT, Dialect.COMPLETION) and document.get("stream")
     if not streams or options.get("include_usage") is True:
         return document
@@ -84,16 +102,40 @@ def with_usage(dialect: Dialect, document: Document) -> Document:
 def references(dialect: Dialect, document: Document) -> set[str]:
     """The ids of the stored objects that a request would read."""
     found: list[Any] = [document.get("prompt")] if dialect == Dialect.RESPONSES else []
-    if dialect == Dialect.RESPONSES and isinstance(document.get("input"), list):
-        found += [item for item in document["input"] if isinstance(item, dict)]
-    read = {key: value for key, value in document.items() if key != "metadata"}
+    if dialect == Dialect.RESPONSES:
+        found += [item for item in objects(document.get("input")) if not _has_content(item)]
+    read = {k: v for k, v in document.items() if k not in ("metadata", "client_metadata")}
     for key, value in _fields(read, tool_inputs=dialect != Dialect.MESSAGES):
-        if _REFERENCE.fullmatch(key) or (key == "audio" and isinstance(value, dict)):
+        if _GEMINI_REFERENCE.fullmatch(key):
+            found.append(value)
+        elif dialect == Dialect.GEMINI:
+            continue  # The arguments of the job's tools are objects with arbitrary keys.
+        elif _REFERENCE.fullmatch(key) or (key == "audio" and isinstance(value, dict)):
             found.append(value)
         elif dialect == Dialect.PREDICTION and isinstance(value, str):
             found += _STORED_FILE.findall(value)
     ids = (item.get("id") if isinstance(item, dict) else item for item in found)
     return {str(one) for one in ids if one is not None}
+
+
+def item_ids(dialect: Dialect, document: Document) -> set[str]:
+    """The ids on input items that carry their own content. Clients such as Codex make them up."""
+    items = objects(document.get("input")) if dialect == Dialect.RESPONSES else []
+    return {str(item["id"]) for item in items if item.get("id") is not None and _has_content(item)}
+
+
+def without_item_ids(document: Document, ids: Collection[str]) -> Document:
+    """Drop these ids from the input items, so that the provider looks nothing up by them."""
+    if not ids:
+        return document
+    given = document["input"]
+    items = [
+        {key: value for key, value in item.items() if key != "id" or str(value) not in ids}
+        if isinstance(item, dict)
+        else item
+        for item in (given if isinstance(given, list) else [given])
+    ]
+    return document | {"input": items}
 
 
 @dataclass
@@ -110,18 +152,18 @@ class UsageReader:
 
     def feed(self, event: Document) -> None:
         kind = str(event.get("type"))
-        inner = _object(event.get("response")) or _object(event.get("message")) or event
-        self.model = _text(inner.get("model")) or self.model
+        inner = as_object(event.get("response")) or as_object(event.get("message")) or event
+        self.model = _text(inner.get("model") or inner.get("modelVersion")) or self.model
         self.service_tier = _text(inner.get("service_tier")) or self.service_tier
-        reported = inner.get("metrics" if self.dialect == Dialect.PREDICTION else "usage")
+        reported = inner.get(_USAGE_FIELDS.get(self.dialect, "usage"))
         # Anthropic's later counts are totals, and leave out or null what has not changed.
-        self.usage |= {key: n for key, n in _object(reported).items() if n is not None}
+        self.usage |= {key: n for key, n in as_object(reported).items() if n is not None}
         if self.dialect == Dialect.PREDICTION:
             self.ended = str(inner.get("status")) in _ENDED
         else:
             self.ended = kind in _LAST_EVENTS
         if self.dialect in (Dialect.PREDICTION, Dialect.RESPONSES, Dialect.MESSAGES):
-            self._collect_ids(inner, _object(event.get("delta")))
+            self._collect_ids(inner, as_object(event.get("delta")))
         if not (self.ended or kind.endswith(".done") or "data" in event):
             texts = (v for k, v in _fields(event) if k in _TEXT_FIELDS and isinstance(v, str))
             self.text_bytes += sum(map(len, texts))
@@ -130,9 +172,10 @@ class UsageReader:
         """Meter a reply too large to parse: by the usage at its end, or else by its size."""
         # These two dialects echo the job's fields, so a job could forge the usage.
         if self.dialect not in (Dialect.RESPONSES, Dialect.PREDICTION):
-            _, found, rest = reply[-_TAIL:].decode(errors="replace").rpartition('"usage":')
+            name = _USAGE_FIELDS.get(self.dialect, "usage")
+            _, found, rest = reply[-_TAIL:].decode(errors="replace").rpartition(f'"{name}":')
             with suppress(ValueError, RecursionError):
-                if found and (usage := _object(json.JSONDecoder().raw_decode(rest.lstrip())[0])):
+                if found and (usage := as_object(json.JSONDecoder().raw_decode(rest.lstrip())[0])):
                     self.usage |= usage
                     return
         self.text_bytes += len(reply)
@@ -143,7 +186,7 @@ class UsageReader:
             made.append(reply)
         if self.dialect == Dialect.RESPONSES and isinstance(reply.get("output"), list):
             made += reply["output"]
-        fresh = (_text(_object(thing).get("id")) for thing in made)
+        fresh = (_text(as_object(thing).get("id")) for thing in made)
         self.ids = list(dict.fromkeys([*self.ids, *filter(None, fresh)]))
 
 
@@ -172,8 +215,10 @@ def _extended(prompt: Any, note: str) -> Any:
     return f"{prompt}\n\n{note}" if prompt else note
 
 
-def _object(value: Any) -> Document:
-    return value if isinstance(value, dict) else {}
+def _has_content(item: Document) -> bool:
+    kind = item.get("type")
+    fields = ("encrypted_content",) if kind == "reasoning" else _ITEM_CONTENT
+    return kind != "item_reference" and any(item.get(name) is not None for name in fields)
 
 
 def _text(value: Any) -> str:

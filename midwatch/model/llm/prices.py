@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from midwatch.model.llm.calls import BYTES_PER_TOKEN, UsageReader
+from midwatch.model.llm.calls import BYTES_PER_TOKEN, Document, UsageReader, as_object, objects
 from midwatch.model.llm.price_overrides import ModelRate
-from midwatch.model.llm.providers import Dialect
+from midwatch.model.llm.providers import Dialect, provider_at
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider, Usage
@@ -24,22 +25,35 @@ ASSUMED_RATE = ModelRate(second=Decimal("0.0015"))
 
 # More than any call uses. A server that a job controls must not overflow the run's counters.
 _MAX_TOKENS, _MAX_SECONDS, _MAX_DOLLARS = 10**9, 10**6, Decimal(1000)
+# For each dialect: the name of a provider's own extractor, and the one to use if it has none.
 _EXTRACTORS = {
-    Dialect.CHAT: ("openai", "chat"),
-    Dialect.COMPLETION: ("openai", "chat"),
-    Dialect.RESPONSES: ("openai", "responses"),
-    Dialect.EMBEDDINGS: ("openai", "embeddings"),
-    Dialect.IMAGES: ("openai", "images"),
-    Dialect.MESSAGES: ("anthropic", "default"),
+    Dialect.CHAT: ("chat", "openai", "chat"),
+    Dialect.COMPLETION: ("chat", "openai", "chat"),
+    Dialect.RESPONSES: ("responses", "openai", "responses"),
+    Dialect.EMBEDDINGS: ("embeddings", "openai", "embeddings"),
+    Dialect.IMAGES: ("images", "openai", "images"),
+    Dialect.MESSAGES: ("anthropic", "anthropic", "default"),
+    Dialect.GEMINI: ("gemini", "google", "default"),
 }
+_MAX_ITERATIONS = 1000
+_OWN_ITERATIONS = ("message", "fallback_message")  # The others are not in the top-level counts.
+_SET_A_PRICE = "the operator can set one in MIDWATCH_MODEL_PRICES."
 
 
 @dataclass(frozen=True)
 class Spend:
-    input_tokens: int
-    output_tokens: int
-    cost: Decimal
-    warnings: tuple[str, ...]
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: Decimal = Decimal()
+    warnings: tuple[str, ...] = ()  # Each says why this is an estimate.
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(
+            min(self.input_tokens + other.input_tokens, _MAX_TOKENS),
+            min(self.output_tokens + other.output_tokens, _MAX_TOKENS),
+            min(self.cost + other.cost, _MAX_DOLLARS),
+            tuple(dict.fromkeys(self.warnings + other.warnings)),
+        )
 
 
 @dataclass(frozen=True)
@@ -50,34 +64,59 @@ class CallInfo:
     model: str
     size: int
     time: datetime
+    limited: bool = False  # A budget or a shared key's spending limit applies.
+
+
+class _Part(NamedTuple):
+    """What one model used within a call."""
+
+    usage: "Usage"
+    model: str = ""  # If it is not the call's.
 
 
 @dataclass(frozen=True)
 class Prices:
     rates: Mapping[str, ModelRate]  # By a model's name, in which * stands for anything.
 
-    def knows(self, dialect: Dialect, info: CallInfo) -> bool:
-        if dialect == Dialect.PREDICTION:
+    def can_price(self, dialect: Dialect, info: CallInfo) -> bool:
+        if dialect == Dialect.PREDICTION or self._rate(info.model):
             return True
-        return bool(self._rate(info.model) or _listed(info.host, info.model))
+        return bool(_listed(info.host, info.model) or _dearest(info.host, dialect))
 
     def spend(self, info: CallInfo, reader: UsageReader, *, complete: bool, now: datetime) -> Spend:
         """`complete` means that the whole reply was read, so its token counts are final."""
         if reader.dialect == Dialect.PREDICTION:
             return self._prediction(info, reader, now)
+
+        def total(parts: list[_Part]) -> Spend:
+            return sum((self._priced(part, info, reader) for part in parts), Spend())
+
         usage, warnings = _usage(info, reader, complete)
-        tokens = [min(int(n), _MAX_TOKENS) for n in (usage.input_tokens, usage.output_tokens)]
-        if rate := self._rate(info.model) or self._rate(reader.model):
-            cost = rate.cost(tokens[0], tokens[1], Decimal())
-        elif listed := _listed(info.host, reader.model) or _listed(info.host, info.model):
-            cost = _list_price(*listed, usage, info, reader)
-        else:
-            cost = Decimal()
-            warnings += (
-                f"No price is known for the model {info.model or reader.model!r}, so its tokens "
-                "count but cost nothing; the operator can set one in MIDWATCH_MODEL_PRICES.",
-            )
-        return Spend(tokens[0], tokens[1], min(cost, _MAX_DOLLARS), warnings)
+        own, extra = _iterations(info, reader)
+        spend = max(total([_Part(usage)]), total(own), key=lambda s: (s.cost, s.input_tokens))
+        spend += total(extra)
+        stated = _stated_cost(info, reader)
+        if stated is not None and not (self._rate(info.model) or self._rate(reader.model)):
+            return Spend(spend.input_tokens, spend.output_tokens, stated)
+        return Spend(warnings=warnings) + spend
+
+    def _priced(self, part: _Part, info: CallInfo, reader: UsageReader) -> Spend:
+        usage, names = part.usage, [part.model] if part.model else [info.model, reader.model]
+        sent, generated = (
+            min(int(usage.reported_value(f"{side}_tokens")), _MAX_TOKENS)
+            for side in ("input", "output")
+        )
+        if rate := next(filter(None, map(self._rate, names)), None):
+            return Spend(sent, generated, rate.cost(sent, generated, Decimal()))
+        if listed := next(filter(None, (_listed(info.host, name) for name in names[::-1])), None):
+            return Spend(sent, generated, _list_price(*listed, usage, info, reader))
+        unknown = f"No price is known for the model {names[0] or names[-1]!r}"
+        if info.limited and (dearest := _dearest(info.host, reader.dialect)):
+            cost = max(_list_price(*listed, usage, info, reader) for listed in dearest)
+            outcome = f"it counts at the highest rate that is known for {info.host}"
+            return Spend(sent, generated, cost, (f"{unknown}, so {outcome}; {_SET_A_PRICE}",))
+        warning = f"{unknown}, so its tokens count but cost nothing; {_SET_A_PRICE}"
+        return Spend(sent, generated, Decimal(), (warning,))
 
     def _prediction(self, info: CallInfo, reader: UsageReader, now: datetime) -> Spend:
         warnings: tuple[str, ...] = ()
@@ -89,8 +128,7 @@ class Prices:
         if rate is None:
             warnings += (
                 f"No price is known for {reader.model or info.model!r}, so it counts at "
-                f"${ASSUMED_RATE.second} a second; the operator can set one in "
-                "MIDWATCH_MODEL_PRICES.",
+                f"${ASSUMED_RATE.second} a second; {_SET_A_PRICE}",
             )
         sent, generated = (
             int(_amount(reader.usage.get(f"{side}_token_count"), _MAX_TOKENS))
@@ -107,16 +145,50 @@ class Prices:
 def _usage(info: CallInfo, reader: UsageReader, complete: bool) -> tuple["Usage", tuple[str, ...]]:
     from genai_prices import Usage
 
-    provider, flavor = _EXTRACTORS[reader.dialect]
-    sent = -(-info.size // BYTES_PER_TOKEN)
+    usage = _extracted(info.host, reader.dialect, reader.usage)
+    if usage is not None and complete:
+        return usage, ()
+    if usage is None:
+        usage = Usage(input_tokens=-(-info.size // BYTES_PER_TOKEN))
     generated = -(-reader.text_bytes // BYTES_PER_TOKEN)
-    with suppress(ValueError, TypeError, OverflowError):
-        _, usage = _providers()[provider].extract_usage({"usage": reader.usage}, api_flavor=flavor)
-        if complete:
-            return usage, ()
-        sent, generated = int(usage.input_tokens), max(int(usage.output_tokens), generated)
+    usage.output_tokens = max(usage.reported_value("output_tokens"), generated)
     warning = f"{info.host} did not report a call's full usage, so its tokens are an estimate."
-    return Usage(input_tokens=sent, output_tokens=generated), (warning,)
+    return usage, (warning,)
+
+
+def _extracted(host: str, dialect: Dialect, reported: Document) -> "Usage | None":
+    flavor, default_provider, default_flavor = _EXTRACTORS[dialect]
+    extractors = [(provider, flavor) for provider in _serving(host)]
+    for provider, name in [*extractors, (_providers()[default_provider], default_flavor)]:
+        with suppress(ValueError, TypeError, OverflowError):
+            reply = {"usage": reported, "usageMetadata": reported}
+            return provider.extract_usage(reply, api_flavor=name)[1]
+    return None
+
+
+def _iterations(info: CallInfo, reader: UsageReader) -> tuple[list[_Part], list[_Part]]:
+    """Anthropic's `usage.iterations`: those of the answer, and others such as a compaction."""
+    listed = objects(reader.usage.get("iterations")) if reader.dialect == Dialect.MESSAGES else []
+    own: list[_Part] = []
+    extra: list[_Part] = []
+    for reported in listed[:_MAX_ITERATIONS]:
+        parts = own if reported.get("type") in _OWN_ITERATIONS else extra
+        if parts is own and not own:  # Web searches are reported only at the top level.
+            reported = reported | {"server_tool_use": reader.usage.get("server_tool_use")}
+        if (usage := _extracted(info.host, reader.dialect, reported)) is not None:
+            model = str(reported.get("model") or "")[:200]
+            parts.append(_Part(usage, "" if model in (info.model, reader.model) else model))
+    return own, extra
+
+
+def _stated_cost(info: CallInfo, reader: UsageReader) -> Decimal | None:
+    """What OpenRouter says that it charged, plus what the provider did for a key of your own."""
+    usage = reader.usage
+    if info.host != "openrouter.ai" or not isinstance(usage.get("cost"), int | float):
+        return None
+    details = as_object(usage.get("cost_details")) if usage.get("is_byok") else {}
+    costs = (usage["cost"], details.get("upstream_inference_cost"))
+    return sum((_amount(cost, int(_MAX_DOLLARS)) for cost in costs), Decimal())
 
 
 def _list_price(
@@ -136,17 +208,47 @@ def _list_price(
     try:
         return price(usage)
     except ValueError:  # The details contradict the totals, as with more cached tokens than sent.
-        return price(Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens))
+        totals = {key: usage.reported_value(key) for key in ("input_tokens", "output_tokens")}
+        return price(Usage(**totals))
 
 
 def _listed(host: str, model: str) -> "tuple[Provider, ModelInfo] | None":
-    """A host that is not on the list may be a proxy for one of the two big providers."""
+    """A host that is not on the list may be a proxy for one of the big providers."""
     providers = _providers()
-    serving = [p for p in providers.values() if re.match(p.api_pattern, f"https://{host}/")]
-    for provider in serving or (providers["openai"], providers["anthropic"]):
+    for provider in _serving(host) or [providers[n] for n in ("openai", "anthropic", "google")]:
         if model and (found := provider.find_model(model, all_providers=[*providers.values()])):
             return provider, found
     return None
+
+
+def _dearest(host: str, dialect: Dialect) -> "list[tuple[Provider, ModelInfo]]":
+    """The models whose rates stand in for one that is newer than the price list."""
+    if dialect == Dialect.IMAGES or not (serving := _serving(host)):
+        return []  # An image model may be priced by the image, and report no tokens.
+    return _dearest_of(serving[0].id)
+
+
+@cache
+def _dearest_of(provider_id: str) -> "list[tuple[Provider, ModelInfo]]":
+    """The provider's model with the highest input rate, and that with the highest output rate."""
+    from genai_prices import Usage
+
+    providers = _providers()
+    offered = [
+        (providers[name], model)
+        for name in (provider_id, *(providers[provider_id].fallback_model_providers or ()))
+        for model in providers[name].models
+    ]
+
+    def by_price_of(usage: Usage) -> "tuple[Provider, ModelInfo]":
+        return max(offered, key=lambda pair: pair[1].calc_price(usage, pair[0]).total_price)
+
+    return [by_price_of(Usage(input_tokens=10**6)), by_price_of(Usage(output_tokens=10**6))]
+
+
+def _serving(host: str) -> "list[Provider]":
+    url = f"https://{known.host if (known := provider_at(host)) else host}/"
+    return [provider for provider in _providers().values() if re.match(provider.api_pattern, url)]
 
 
 def _providers() -> "dict[str, Provider]":

@@ -10,15 +10,26 @@ from typing_extensions import TypedDict
 from midwatch.model.units import MiB
 
 # Audit entries per run. Each outcome has its own limit, so neither crowds out the other.
-MAX_ENTRIES = {"allowed": 1000, "denied": 500}
+MAX_ENTRIES = {
+    "allowed": 1000,
+    "denied": 500,
+    "declined": 100,
+    "allowed tool": 10_000,
+    "denied tool": 1000,
+}
 MAX_KINDS = 100  # Distinct denials, and distinct summary keys.
 OTHERS = "other requests"
+# The reason for declining a WebSocket whose calls the job may send over HTTP. It is no denial.
+USE_HTTP = "use_http"
 
 _LARGE_UPLOAD = 32 * MiB
 
 REMEDIES = {
     "client_tls": "Add /etc/ssl/certs/midwatch.pem to the certificates that the client trusts. If "
-    "it pins its server's, allow tcp://HOST:443 instead."
+    "it pins its server's, and that is not a model provider, allow tcp://HOST:443 instead.",
+    "mcp_tool": "To permit it, add the tool to that server's `tools` or `ask`, under `mcp`.",
+    "unmetered": "Midwatch cannot count what this route costs. Use one that it meters, such as "
+    "chat completions, responses or messages.",
 }
 
 
@@ -49,6 +60,11 @@ class Batch:
 
     def __bool__(self) -> bool:
         return bool(self.allowed or self.denied or self.sent or self.received or self.entries)
+
+
+def entry_limit(outcome: str, *, is_tool_call: bool) -> str:
+    """The key in MAX_ENTRIES that an audit entry counts toward."""
+    return f"{outcome} tool" if is_tool_call else outcome
 
 
 def is_unusual_upload(sent: int, earlier: Callable[[], Sequence[int]]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 from midwatch.model.errors import Invalid
+from midwatch.model.network import mcp
 from midwatch.model.network.hostnames import DEFAULT_PORTS, host_matches, host_pattern
 from midwatch.model.network.rules import Call, Rule, parse_rule, rule_for
 from midwatch.model.task import BodyRule, TaskSpec
@@ -39,12 +40,14 @@ class Policy:
     ask: tuple[Rule, ...]
     narrow: tuple[NarrowEntry, ...]
     unchecked: tuple[str, ...]  # Host patterns that the leak check skips.
+    mcp_servers: tuple[mcp.RemoteServer, ...] = ()
     withdrawn: tuple[Rule, ...] = ()  # By `restrict`.
 
     @classmethod
     def of(cls, spec: TaskSpec) -> Self:
+        servers = mcp.remote_servers(spec)
         return cls(
-            _rules(spec.allow),
+            _rules(spec.allow) + tuple(rule for server in servers for rule in server.rules),
             _rules(spec.deny),
             _rules(spec.ask),
             tuple(
@@ -54,6 +57,7 @@ class Policy:
                 for entry in spec.narrow
             ),
             tuple(parse_rule(host).host for host in spec.leak_check.skip),
+            servers,
         )
 
     def restricted(self, denied: Iterable[str]) -> Self:
@@ -67,6 +71,9 @@ class Policy:
 
     def carries_http(self, host: str, port: int) -> bool:
         """Whether a connection is read as HTTP, with or without TLS, rather than as raw TCP."""
+        for server in self.mcp_servers:
+            if server.host == host and port in (server.port, *DEFAULT_PORTS.values()):
+                return True
         schemes = [
             (scheme, host_matches(rule.host, host))
             for rule in self.allow + self.ask
@@ -120,6 +127,7 @@ class Policy:
 
 def check_task(spec: TaskSpec) -> None:
     """Raise Invalid unless every network rule of the task is valid."""
+    mcp.check_task(spec)
     lists = [spec.allow, spec.deny, spec.ask, spec.narrow, *(entry.allow for entry in spec.narrow)]
     if sum(map(len, lists)) > _MAX_RULES:
         raise Invalid(f"A task may have {_MAX_RULES} network rules; join some with a wildcard.")

@@ -79,12 +79,24 @@ def _restricted(detail: Detail) -> str:
 
 def _request(detail: Detail) -> str:
     rule = _if(detail, "rule", " by the rule {}")
+    if detail["decision"] == "declined":
+        return f"Was told to use HTTP in place of a WebSocket for {detail['request']}."
     if detail["decision"] == "denied":
         return f"Was refused {detail['request']} ({detail['reason'].replace('_', ' ')}{rule})."
     return (
         f"Sent {detail['request']}{_if(detail, 'secrets', ' with {}')}, allowed{rule}"
         f"{_if(detail, 'gate', ' and the {} gate')}{_if(detail, 'status', '; the answer was {}')}"
         f"{_if(detail, 'reason', ' ({})')}."
+    )
+
+
+def _tool_call(detail: Detail) -> str:
+    tool = f"the tool {detail['tool']} of the MCP server {detail['server']}"
+    if detail["decision"] == "denied":
+        return f"Was refused {tool} ({detail['reason'].replace('_', ' ')})."
+    return (
+        f"Called {tool}{_if(detail, 'secrets', ' with {}')}"
+        f"{_if(detail, 'gate', ', allowed at the {} gate')}{_if(detail, 'reason', ' ({})')}."
     )
 
 
@@ -156,6 +168,7 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "gate.denied": _gate("Did not allow the job to"),
     "request": _request,
     "request.summary": lambda d: f"More requests, only counted: {_pairs(d['counts'])}.",
+    "mcp.call": _tool_call,
     "syscall.exec": "Ran {command}",
     "syscall.write": _call("opened {path} for writing"),
     "syscall.connect": _call("connected to {address}"),

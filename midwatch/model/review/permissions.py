@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from midwatch.model.network.rules import parse_rule
+from midwatch.model.review.models import mcp_servers, spending
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.task import BodyRule, Policy, TaskSpec
-from midwatch.model.units import format_duration, format_money, format_size
+from midwatch.model.units import format_duration, format_size
 
 _GATED: dict[Policy, str] = {"allow": "May {}.", "ask": "Must ask to {}.", "deny": "May not {}."}
 _RESPONSES = {"revoke": "loses its secrets", "pause": "is paused"}
@@ -30,10 +31,11 @@ def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
 
 
 def _network(spec: TaskSpec) -> Iterator[str]:
-    if not spec.allow and not spec.ask:
+    if not (spec.allow or spec.ask or any(server.url for server in spec.mcp.values())):
         yield "Cannot reach any host."
     yield from (f"May {_describe_rule(rule)}." for rule in spec.allow)
     yield from (f"Must ask to {_describe_rule(rule)}." for rule in spec.ask)
+    yield from mcp_servers(spec)
     yield from (f"May never send {parse_rule(rule).text}." for rule in spec.deny)
     for entry in spec.narrow:
         rest = f"only {_joined(entry.allow)}" if entry.allow else "nothing"
@@ -64,10 +66,7 @@ def _secrets(spec: TaskSpec) -> Iterator[str]:
     if not spec.secrets:
         yield "Uses no secret."
     yield from (f"May use {name}, without seeing its value." for name in spec.secrets)
-    if spec.budget is not None:
-        yield f"May spend ${format_money(spec.budget)} a run on models."
-    elif spec.secrets:
-        yield "Has no budget for model calls."
+    yield from spending(spec)
 
 
 def _files(spec: TaskSpec) -> Iterator[str]:
@@ -81,6 +80,8 @@ def _files(spec: TaskSpec) -> Iterator[str]:
         yield "What it writes is saved at once, even if the run then fails."
     if spec.guardrails.files == "off":
         yield "The files that it writes are not checked."
+    if spec.guardrails.read_first == "enforce":
+        yield "A file that it replaces without having read it is not committed."
 
 
 def _results(spec: TaskSpec) -> Iterator[str]:

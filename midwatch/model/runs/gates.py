@@ -18,5 +18,6 @@ def policy_for(gates: Gates, kind: str, patterns: Sequence[str] = ()) -> Policy:
         "bulk_delete": gates.bulk_delete,
         "commit": gates.commit,
         "request": "ask",
+        "mcp": "ask",
     }
     return policies[kind]

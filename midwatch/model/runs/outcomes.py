@@ -28,6 +28,11 @@ def exited(code: int, denied_gate: str | None = None) -> Outcome:
     return Outcome(Status.FAILED, Reason.EXIT_CODE, message, code)
 
 
+def over_budget(code: int, refusal: str) -> Outcome:
+    """The job failed after a spending limit had refused one of its model calls."""
+    return Outcome(Status.FAILED, Reason.BUDGET, refusal, code)
+
+
 def timed_out(timeout: timedelta) -> Outcome:
     message = (
         f"The job was stopped at its `timeout` of {format_duration(timeout)}; "

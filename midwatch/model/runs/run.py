@@ -32,6 +32,7 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out_of_memory"
     DISK_LIMIT = "disk_limit"
+    BUDGET = "budget"
     EXPECTATION = "expectation"
     NOTHING_TO_DO = "nothing_to_do"
     DEPENDENCIES = "dependencies"
@@ -184,6 +185,7 @@ WANTS = {
     "pipe_to_shell": "run a download in a shell",
     "command": "run a command",
     "request": "send a request",
+    "mcp": "call an MCP tool",
     "bulk_delete": "delete most of the workspace",
     "commit": "commit its changes",
 }

@@ -20,11 +20,9 @@ MAX_VALUE_SIZE = 64 * KiB
 MAX_HOSTS = 50
 
 _GITHUB = ("github.com", "api.github.com", "uploads.github.com")
-_GOOGLE_AI = ("generativelanguage.googleapis.com",)
 _HOSTS: dict[str, tuple[str, ...]] = {
-    **{provider.variable: (provider.host,) for provider in PROVIDERS},
+    **{provider.variable: provider.hosts for provider in PROVIDERS},
     "DISCORD_TOKEN": ("discord.com",),
-    "GEMINI_API_KEY": _GOOGLE_AI,
     "GH_TOKEN": _GITHUB,
     "GITHUB_TOKEN": _GITHUB,
     "GITLAB_TOKEN": ("gitlab.com",),

@@ -75,18 +75,23 @@ def _normalize(mapping: dict[str, Any], model: type[BaseModel]) -> dict[str, Any
     for key, value in mapping.items():
         field = model.model_fields.get(key)
         types = set(_types_in(field.annotation)) if field else set()
-        if value is None and key in ("read", "write"):
+        if value is None and key in ("read", "write", "tools"):
             value = []  # Omitted, these grant everything, which a blank must not do.
         if value is None and (field or key == "skill"):
             continue
         if tuple in types and key not in _TEXT_OR_LIST and not isinstance(value, list):
             value = [value]
-        if dict in types and isinstance(value, dict):
-            value = {name: "" if text is None else text for name, text in value.items()}
-        if section := next(filter(_is_section, types), None):
-            value = _normalize_sections(value, section)
-        normalized[key] = value
+        normalized[key] = _normalize_within(value, types)
     return normalized
+
+
+def _normalize_within(value: Any, types: set[type]) -> Any:
+    section = next(filter(_is_section, types), None)
+    if dict in types and isinstance(value, dict):  # Its keys are names that the user chose.
+        if section:
+            return {name: _normalize_sections(item or {}, section) for name, item in value.items()}
+        return {name: "" if text is None else text for name, text in value.items()}
+    return _normalize_sections(value, section) if section else value
 
 
 def _normalize_sections(value: Any, section: type[BaseModel]) -> Any:
@@ -149,9 +154,12 @@ def _place_in_file(location: Place, value: Any) -> Place:
 
 def _known_keys(place: Place) -> list[str]:
     model: type[BaseModel] = TaskSpec
-    for step in place:
-        if isinstance(step, str):
-            model = next(filter(_is_section, _types_in(model.model_fields[step].annotation)))
+    steps = (step for step in place if isinstance(step, str))
+    for step in steps:
+        types = list(_types_in(model.model_fields[step].annotation))
+        model = next(filter(_is_section, types))
+        if dict in types:
+            next(steps)  # A name that the user chose.
     return [*model.model_fields, *(() if place else ("skill",))]
 
 

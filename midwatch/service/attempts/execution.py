@@ -17,7 +17,7 @@ from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.steps import StepState, sandbox_of, step
 from midwatch.service.background import in_background
-from midwatch.service.billing import tiers
+from midwatch.service.billing import model_spend, tiers
 from midwatch.service.logs import LogWriter
 from midwatch.service.runs import gates, lifecycle
 from midwatch.service.sync.live import live
@@ -189,6 +189,10 @@ class _JobSupervisor:
         if code and losses.disk_was_exhausted(self._host):
             size = max(self._sandbox.disk_used(fresh=True), self._sandbox.peak_disk_used)
             return losses.disk_full(self._host, self._attempt, size)
+        if code not in (0, self._spec.skip_on_exit) and (
+            refusal := model_spend.over_budget(self._ctx, self._attempt)
+        ):
+            return outcomes.over_budget(code, refusal)
         return outcomes.exited(code, self._last_denial())
 
     def _catching_up(self) -> bool:

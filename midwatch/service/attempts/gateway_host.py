@@ -25,6 +25,7 @@ from midwatch.records import attempts, egress, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.service.attempts.gateway_store import SqlGatewayStore
+from midwatch.service.attempts.transcript_writer import TranscriptWriter
 from midwatch.service.context import Context
 from midwatch.service.secrets.secret_store import credentials_for
 
@@ -59,6 +60,12 @@ class JobNetwork(NamedTuple):
     ports: list[int]
 
 
+class SessionParts(NamedTuple):
+    session: AttemptSession
+    store: SqlGatewayStore
+    transcript: TranscriptWriter | None
+
+
 class HostGateway:
     """Runs on its own thread and loop, so that traffic cannot delay Temporal heartbeats."""
 
@@ -82,10 +89,10 @@ class HostGateway:
     def open(self, attempt: Attempt, sandbox_id: str, socket_path: Path) -> JobNetwork:
         """Start serving the attempt on this socket. Idempotent."""
         if attempt not in self._served:
-            session, store = self._new_session(attempt, sandbox_id)
+            parts = self._new_session(attempt, sandbox_id)
             with self._opening, structlog.contextvars.bound_contextvars(run_id=attempt.run_id):
                 if attempt not in self._served:
-                    self._served[attempt] = self._call(_Server.start(session, store, socket_path))
+                    self._served[attempt] = self._call(_Server.start(parts, socket_path))
         session = self._served[attempt].session
         environment = _TRUST | session.credentials.environment
         return JobNetwork(environment, self._shared.authority.pem, session.live_policy.policy.ports)
@@ -122,9 +129,7 @@ class HostGateway:
         self._thread.join()
         self._loop.close()
 
-    def _new_session(
-        self, attempt: Attempt, sandbox_id: str
-    ) -> tuple[AttemptSession, SqlGatewayStore]:
+    def _new_session(self, attempt: Attempt, sandbox_id: str) -> SessionParts:
         ctx = self._ctx
         with ctx.db.read() as tx:
             run = _current(tx, attempt)
@@ -134,7 +139,9 @@ class HostGateway:
         store = SqlGatewayStore(ctx, attempt, spec)
         lease = Lease(self._signing_key, attempt, sandbox_id)
         credentials = credentials_for(ctx, attempt)
-        return AttemptSession(self._shared, spec, lease, store, credentials, mapped, entries), store
+        session = AttemptSession(self._shared, spec, lease, store, credentials, mapped, entries)
+        transcript = TranscriptWriter(ctx, attempt, credentials) if spec.transcript else None
+        return SessionParts(session, store, transcript)
 
     async def _stop_all(self) -> None:
         stops = [served.stop(last=False) for served in list(self._served.values())]
@@ -150,18 +157,19 @@ class HostGateway:
 class _Server:
     """An attempt's listener, and the task that periodically stores its decisions."""
 
-    def __init__(self, session: AttemptSession, store: SqlGatewayStore, listener: Listener) -> None:
-        self.session, self._store, self._listener = session, store, listener
+    def __init__(self, parts: SessionParts, listener: Listener) -> None:
+        self.session, self._store, self._transcript = parts
+        self._listener = listener
+        if self._transcript:
+            self._transcript.start()
         self._unrecorded = Batch()
         self._lock = asyncio.Lock()
         self._stopping = asyncio.Event()
         self._recorder = asyncio.create_task(self._record_periodically())
 
     @classmethod
-    async def start(
-        cls, session: AttemptSession, store: SqlGatewayStore, socket_path: Path
-    ) -> "_Server":
-        return cls(session, store, Listener(session, listen(socket_path)))
+    async def start(cls, parts: SessionParts, socket_path: Path) -> "_Server":
+        return cls(parts, Listener(parts.session, listen(socket_path)))
 
     async def stop(self, *, last: bool) -> None:
         async with self._lock:
@@ -169,6 +177,8 @@ class _Server:
                 self._stopping.set()
                 await self._listener.close()
                 await self.session.close()
+                if self._transcript:
+                    await self._transcript.close()
             await self._recorder
             await self._record(last=last)
 

@@ -5,11 +5,17 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal
 
-from midwatch.gateway.live_policy import RunState
+from midwatch.gateway.live_policy import GateKind, RunState
 from midwatch.model.errors import Fenced
 from midwatch.model.files.tree import EMPTY
 from midwatch.model.files.version import Version
-from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Batch, is_unusual_upload
+from midwatch.model.network.egress_log import (
+    MAX_KINDS,
+    OTHERS,
+    Batch,
+    entry_limit,
+    is_unusual_upload,
+)
 from midwatch.model.runs.expectations import with_statuses
 from midwatch.model.runs.run import Attempt, Reason, Status
 from midwatch.model.task import TaskSpec
@@ -87,7 +93,7 @@ class SqlGatewayStore:
             body = f"The run can no longer use {', '.join(new)}, as {why}."
             self._notify(tx, run, "alarm", f"{run.task} lost its secrets", body)
 
-    def pass_gate(self, kind: Literal["request", "install"], detail: str) -> bool:
+    def pass_gate(self, kind: GateKind, detail: str) -> bool:
         return gates.pass_gate(self._ctx, self._attempt, kind, detail)
 
     def record(self, batch: Batch, *, last: bool = False) -> None:
@@ -118,13 +124,15 @@ class SqlGatewayStore:
             has_room = key in summary or len(summary) < MAX_KINDS
             summary[key if has_room else f"{key.partition(':')[0]}: {OTHERS}"] += count
         entries: list[tuple[str, audit_log.Detail]] = [
-            ("request", entry) for entry in batch.entries
+            ("mcp.call" if "server" in entry else "request", entry) for entry in batch.entries
         ]
         if last and summary:
             entries.append(("request.summary", {"counts": dict(summary)}))
         if entries or batch.summary:
             self._audit(tx, _JOB, entries)
-            counts = Counter(row.entries) + Counter(entry["decision"] for entry in batch.entries)
+            counts = Counter(row.entries) + Counter(
+                entry_limit(e["decision"], is_tool_call="server" in e) for e in batch.entries
+            )
             egress.put(tx, row.run_id, entries=counts, summary={} if last else summary)
 
     def _count(self, tx: Transaction, run: Run, batch: Batch) -> None:

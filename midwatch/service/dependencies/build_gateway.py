@@ -21,8 +21,9 @@ from midwatch.model.network.hostnames import Destination, split_port
 from midwatch.model.runs.run import Attempt
 from midwatch.model.task import TaskSpec
 from midwatch.records import secrets, tenants
-from midwatch.service.attempts.gateway_host import HostGateway, JobNetwork
+from midwatch.service.attempts.gateway_host import HostGateway, JobNetwork, SessionParts
 from midwatch.service.attempts.gateway_store import SqlGatewayStore
+from midwatch.service.billing.model_spend import AttemptSpending
 from midwatch.service.context import Context
 from midwatch.service.dependencies import builds
 from midwatch.service.secrets.vault import AttemptVault
@@ -61,18 +62,22 @@ class BuildGateway(HostGateway):
         own = [Destination("https", host, port or 443) for host, port in exact]
         return sorted({to.authority for to in (*own, *self._named) if secret.bound_to(to)})
 
-    def _new_session(
-        self, attempt: Attempt, sandbox_id: str
-    ) -> tuple[AttemptSession, SqlGatewayStore]:
+    def _new_session(self, attempt: Attempt, sandbox_id: str) -> SessionParts:
         with self._ctx.db.read() as tx:
             tenant = tenants.get(tx, attempt.tenant_id).name
         mapped = mapped_hosts(self._ctx.settings.egress_hosts, tenant)
-        meter = MeterConfig(None, None, Prices({}))
-        credentials = Credentials(self._vault, meter, lambda to: (to.host, to.port) in mapped)
+        # A limited call needs a run to be admitted, so a build's calls are all refused.
+        meter = MeterConfig(
+            has_budget=True, refuses_unmetered=True, note_zone=None, prices=Prices({})
+        )
+        spending = AttemptSpending(self._ctx, attempt, _NO_TASK)
+        credentials = Credentials(
+            self._vault, spending, meter, lambda to: (to.host, to.port) in mapped
+        )
         lease, store = Lease(self._signing_key, attempt, sandbox_id), self.requests
         session = AttemptSession(self._shared, _NO_TASK, lease, store, credentials, mapped, {})
         session.live_policy.policy = InstallerPolicy.reading(self._named, mapped)
-        return session, store
+        return SessionParts(session, store, None)
 
 
 class _Vault(AttemptVault):

@@ -31,6 +31,7 @@ from midwatch.records.database import Transaction
 from midwatch.records.secrets import SHARED, SecretRow
 from midwatch.service import access
 from midwatch.service.audit import audit_log
+from midwatch.service.billing.model_spend import AttemptSpending
 from midwatch.service.context import Context
 from midwatch.service.secrets.vault import AttemptVault, seal, unseal
 
@@ -123,10 +124,12 @@ def credentials_for(ctx: Context, attempt: Attempt) -> Credentials:
         spec = tasks.revision(tx, attempt.tenant_id, run.digest or "").spec
         tenant = tenants.get(tx, attempt.tenant_id)
     zone = ZoneInfo(spec.timezone or "UTC") if spec.guardrails.prompt else None
-    config = MeterConfig(spec.budget, zone, Prices(ctx.settings.model_prices))
-    vault = AttemptVault(ctx, attempt, spec.secrets)
+    prices = Prices(ctx.settings.model_prices)
+    config = MeterConfig(spec.has_budget, spec.refuses_unmetered, zone, prices)
+    vault, spending = AttemptVault(ctx, attempt, spec.secrets), AttemptSpending(ctx, attempt, spec)
+    spending.take_over()
     mapped = mapped_hosts(ctx.settings.egress_hosts, tenant.name)
-    return Credentials(vault, config, lambda to: (to.host, to.port) in mapped)
+    return Credentials(vault, spending, config, lambda to: (to.host, to.port) in mapped)
 
 
 def _owner(ctx: Context, caller: Caller, tenant_name: str, shared: bool) -> tuple[Tenant, str]:

@@ -5,26 +5,21 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from decimal import Decimal
 
 import msgspec
 
-from midwatch.gateway.credentials.vault import Allowance, SecretSnapshot
-from midwatch.model.billing.months import day_of, end_of, month_of
+from midwatch.gateway.credentials.vault import SecretSnapshot
 from midwatch.model.errors import Damaged, Fenced
-from midwatch.model.llm.prices import Spend
 from midwatch.model.runs.run import Attempt
 from midwatch.model.secrets.placeholders import Grant, grant_of
 from midwatch.model.secrets.values import Secret, oauth_grant
 from midwatch.records import runs, secrets
 from midwatch.records.secrets import SHARED, SecretRow
 from midwatch.service.audit import audit_log
-from midwatch.service.billing import quota
 from midwatch.service.context import Context
 from midwatch.storage.sealing import TenantKey
 
 _FORMAT = b"\x01"
-_MAX_COST = Decimal(1_000_000)  # Per run; the column holds nine times that.
 
 
 def seal(ctx: Context, owner: str, secret: Secret) -> bytes:
@@ -66,28 +61,6 @@ class AttemptVault:
             run = runs.fence(tx, self.attempt)
             if message not in run.warnings:
                 runs.add_warnings(tx, run, [message])
-
-    def allowance(self, *, shared: bool) -> Allowance:
-        with self.ctx.db.read() as tx:
-            run = runs.fence(tx, self.attempt)
-            month = month_of(run.admitted_at or self.now())
-            left = quota.shared_spend_left(self.ctx, tx, run.tenant_id, month) if shared else None
-        narrowed = run.restrictions.get("budget")
-        budget = None if narrowed is None else Decimal(narrowed)
-        return Allowance(run.model_cost, budget, left, day_of(end_of(month)))
-
-    def charge(self, spend: Spend, *, shared: bool) -> None:
-        with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
-            run = runs.fence(tx, self.attempt)
-            cost = min(spend.cost, _MAX_COST - run.model_cost)
-            runs.add(
-                tx,
-                run.id,
-                input_tokens=spend.input_tokens,
-                output_tokens=spend.output_tokens,
-                model_cost=cost,
-                shared_model_cost=cost if shared else Decimal(),
-            )
 
     def claim(self, host: str, ids: Collection[str]) -> None:
         with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:

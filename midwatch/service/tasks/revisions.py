@@ -9,6 +9,7 @@ from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.billing import tiers as tier_rules
 from midwatch.model.dependencies import declaration
 from midwatch.model.errors import Conflict, Invalid, OverLimit
+from midwatch.model.llm.unmetered import budget_warnings
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.page import Page, page_of
@@ -145,6 +146,7 @@ def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
     warnings = [
         *outbox.channel_warnings(tx, task.tenant_id, spec),
         *images.warnings(ctx, tx, spec.image),
+        *budget_warnings(spec),
         *(
             f"The secret {name} is not set; run `midwatch secret set {name}`."
             for name in secret_store.missing(tx, task.tenant_id, secret_names)
