@@ -27,7 +27,7 @@ from midwatch.model.files.types import (
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.units import MiB, parse_duration
 from midwatch.service.context import Context
-from midwatch.service.workspaces import edits, history, prune, reads, verify
+from midwatch.service.workspaces import edits, history, prune, reads, undo, verify
 
 router = APIRouter(prefix=TENANT, tags=["files"])
 
@@ -176,6 +176,12 @@ def restore_version(
     target: _Target, version: Annotated[int, Body(ge=1)], path: Annotated[str, Body()] = ""
 ) -> Pushed:
     return edits.restore(*target, version, path)
+
+
+@router.post("/runs/{run}/undo")
+def undo_run(ctx: ContextDep, caller: CallerDep, tenant: str, run: str) -> Pushed:
+    """Make a version that reverts the run's changes, except where they were changed again."""
+    return undo.undo(ctx, caller, tenant, run)
 
 
 @router.post("/storage/verify")

@@ -66,7 +66,7 @@ def gates(cli: Invocation) -> None:
         (g["id"], g["run"], g["task"], g["kind"], local_time(g["expires_at"]), g["detail"])
         for g in waiting
     )
-    cli.show(waiting, lambda _: table(("gate", "run", "task", "kind", "denied at", "detail"), rows))
+    cli.show(waiting, lambda _: table(("gate", "run", "task", "kind", "deadline", "detail"), rows))
     if not waiting:
         say("Nothing waits for a decision.")
 

@@ -131,27 +131,50 @@ def log(
     cli.show(found, lambda _: table(header, map(_version_row, found)))
 
 
-@command(files, example="midwatch files diff 6 7 out/")
+@command(files, example="midwatch files diff 6 7 out/\nmidwatch files diff --run 7k2m9qx4c1vd")
 def diff(
     cli: Invocation,
-    old: Annotated[int, typer.Argument(metavar="A", min=0, help="A version; 0 is empty.")],
-    new: Annotated[int, typer.Argument(metavar="B", min=0, help="Another version.")],
+    old: Annotated[
+        int | None, typer.Argument(metavar="[A]", min=0, help="A version; 0 is empty.")
+    ] = None,
+    new: Annotated[
+        int | None, typer.Argument(metavar="[B]", min=0, help="Another version.")
+    ] = None,
     path: _Path = "",
     workspace: _Workspace = "default",
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="What this run changed or proposes.")
+    ] = None,
     names: Annotated[bool, typer.Option("--names", help="Leave out the changed lines.")] = False,
 ) -> None:
-    """Show how two versions differ."""
-    changes = list(cli.client.files.diff(old, new, path, workspace=workspace))
+    """Show how two versions differ, or what a run changed."""
+    if new is None if run is None else old is not None:
+        raise typer.BadParameter("Give either two versions, or --run with a run's id.")
+    changes = list(cli.client.files.diff(old, new, path, workspace=workspace, run=run))
 
     def lines(_: object) -> Iterator[str]:
         for change in changes:
             yield f"{change['change']} {change['path']}"
             if not names:
-                text = cli.client.files.patch(old, new, change["path"], workspace=workspace)["text"]
-                shown = "(binary, or too large to compare)\n" if text is None else text
+                patch = cli.client.files.patch(
+                    old, new, change["path"], workspace=workspace, run=run
+                )["text"]
+                shown = "(binary, or too large to compare)\n" if patch is None else patch
                 yield from shown.split("\n")[:-1]
 
     cli.show(changes, lines)
+    if not (changes or cli.json):
+        say("No file differs.")
+    elif run and not cli.json and not cli.client.runs.get(run)["version"]:
+        say("These changes are not committed.")
+
+
+@command(app, example="midwatch undo 7k2m9qx4c1vd")
+def undo(
+    cli: Invocation, run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+) -> None:
+    """Revert a run's changes to files, as a new version. Later edits stay."""
+    _report(cli, cli.client.runs.undo(run))
 
 
 @command(files, example="midwatch files restore --version 6 out/report.md")

@@ -98,12 +98,14 @@ def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:
     from midwatch.model.units import rounded_size
 
     def cells(row: "UsageRow") -> list[object]:
-        limit = row["runs_limit"] if by == "month" else None
+        limit, counted = row["runs_limit"], row["runs_counted"]
+        quota = None if limit is None or counted is None else f"{counted} of {limit}"
         return [
-            row["tenant"],
+            f"{row['tenant']} (removed, {row['tenant_id']})" if row["removed"] else row["tenant"],
             row["tier"],
             row["day"] or row["task"] or row["month"],
-            row["runs"] if limit is None else f"{row['runs']} of {limit}",
+            row["runs"],
+            *([quota] if by == "month" else []),
             row["sandbox_seconds"],
             None if by == "task" else rounded_size(row["peak_storage_bytes"]),
             rounded_size(row["egress_bytes"]),
@@ -112,5 +114,6 @@ def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:
             "yes" if row["final"] else "no",
         ]
 
-    header = ("runs", "seconds", "storage", "egress", "tokens", "model cost", "final")
-    return table(("tenant", "tier", by, *header), map(cells, rows))
+    runs = ("runs", "quota") if by == "month" else ("runs",)
+    header = ("seconds", "storage", "egress", "tokens", "model cost", "final")
+    return table(("tenant", "tier", by, *runs, *header), map(cells, rows))

@@ -137,14 +137,29 @@ class Files(Namespace):
         return self._connection.pages(self._path(workspace, "versions"), path=_text(path))
 
     def diff(
-        self, old: int, new: int, path: str = "", *, workspace: str = DEFAULT_WORKSPACE
+        self,
+        old: int | None = None,
+        new: int | None = None,
+        path: str = "",
+        *,
+        workspace: str = DEFAULT_WORKSPACE,
+        run: str | None = None,
     ) -> Iterator[FileChange]:
-        route = self._path(workspace, "changes")
-        return self._connection.pages(route, old=old, new=new, path=_text(path), limit=20_000)
+        """How two versions differ, where None is the head; or what a run changed or proposes."""
+        params: dict[str, Any] = {"old": old, "new": new, "run": run, "path": _text(path)}
+        return self._connection.pages(self._path(workspace, "changes"), limit=20_000, **params)
 
-    def patch(self, old: int, new: int, path: str, *, workspace: str = DEFAULT_WORKSPACE) -> Patch:
-        """How one file differs between two versions."""
-        params = {"old": old, "new": new, "path": _text(path)}
+    def patch(
+        self,
+        old: int | None,
+        new: int | None,
+        path: str,
+        *,
+        workspace: str = DEFAULT_WORKSPACE,
+        run: str | None = None,
+    ) -> Patch:
+        """How one file differs between two versions, or with `run`, what that run did to it."""
+        params = {"old": old, "new": new, "run": run, "path": _text(path)}
         return cast(
             Patch, self._connection.call("GET", self._path(workspace, "patch"), params=params)
         )

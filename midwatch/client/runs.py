@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from midwatch.client.connection import Namespace
 from midwatch.model.errors import RateLimited, Unavailable
+from midwatch.model.files.types import Pushed
 from midwatch.model.llm.budgets import ModelCall
 from midwatch.model.llm.transcript import TranscriptEntry, TranscriptPage
 from midwatch.model.page import MAX_PAGE_SIZE
@@ -89,6 +90,10 @@ class Runs(Namespace):
 
     def resume(self, run: str) -> Record:
         return cast(Record, self._call("POST", "runs", run, "resume"))
+
+    def undo(self, run: str) -> Pushed:
+        """Revert the run's changes in a new version. `conflicts` has what changed again since."""
+        return cast(Pushed, self._call("POST", "runs", run, "undo"))
 
     def restrict(
         self,

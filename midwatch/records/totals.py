@@ -1,5 +1,6 @@
 """Running sums of the ledger, kept in step with it so that no reader has to add up events."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -99,6 +100,23 @@ def unsettled(tx: Transaction, tenant_id: str, month: str) -> Amounts:
     sums = sa.select(sa.func.count(), sa.func.sum(runs.c.shared_model_cost))
     count, spend = tx.execute(sums.where(_unsettled(month), runs.c.tenant_id == tenant_id)).one()
     return Amounts(runs=count, shared_model_cost=spend or Decimal())
+
+
+def runs_counted(tx: Transaction, month: str, among: Collection[str]) -> Counter[str]:
+    """The runs of `used`, for several tenants."""
+    open_runs = sa.select(runs.c.tenant_id, sa.func.count()).group_by(runs.c.tenant_id)
+    found = tx.execute(open_runs.where(_unsettled(month), runs.c.tenant_id.in_(among)))
+    counts = Counter(dict(found.all()))
+    settled = sa.select(totals).filter_by(month=month, grouping="month")
+    for total in map(_total, tx.execute(settled.where(totals.c.tenant_id.in_(among)))):
+        counts[total.tenant_id] += total.amounts.runs
+    return counts
+
+
+def current_tiers(tx: Transaction, among: Collection[str]) -> dict[str, str]:
+    """The tier of each of these tenants that still exists."""
+    query = sa.select(tenants.c.id, tenants.c.tier).where(tenants.c.id.in_(among))
+    return dict(tx.execute(query).all())
 
 
 def unsettled_tenants(tx: Transaction, month: str, among: Collection[str]) -> set[str]:

@@ -57,7 +57,7 @@ def test_usage_shows_a_key_its_own_tenant_and_billing_every_tenant(ctx, acme, ru
     billing = run("key create --role billing --json")["key"]
 
     line = run("usage", developer).stdout.splitlines()[1]
-    assert line.split()[:7] == ["acme", "small", "2025-01", "2", "of", "5", "1.750"]
+    assert line.split()[:8] == ["acme", "small", "2025-01", "2", "2", "of", "5", "1.750"]
     by_task = run("usage --by task --json", developer)
     assert [(row["task"], row["sandbox_seconds"]) for row in by_task] == [
         ("backup", "1.500"),
@@ -67,6 +67,27 @@ def test_usage_shows_a_key_its_own_tenant_and_billing_every_tenant(ctx, acme, ru
     assert [row["tenant"] for row in run("usage --json", billing)] == ["acme", "default"]
     assert run("usage --month 2020-01 --json", billing) == []
     run("usage --csv --all-tenants --tenant acme", code=2)
+
+
+def test_the_quota_counts_the_runs_of_every_tier_and_a_reused_name_is_another_tenant(
+    ctx, acme, run
+):
+    def lines():
+        return " ".join(run("usage --all-tenants").stdout.split())
+
+    run("tenant set-tier acme large")
+    finished(ctx, acme)
+    finished(ctx, acme)
+    run("tenant set-tier acme small")
+    finished(ctx, acme)
+    assert "acme small 2025-01 1 3 of 5" in lines()
+    run("tenant rm acme")
+    run("tenant create acme --tier small")
+    with ctx.db.read() as tx:
+        second = tenants.find(tx, "acme")
+    finished(ctx, second)
+    assert f"acme (removed, {acme.id}) small 2025-01 1 3 of 5" in lines()
+    assert "acme small 2025-01 1 1 of 5" in lines()
 
 
 @pytest.mark.parametrize("billing_id", ['=HYPERLINK("x","y")', "+1", "-1+1", "@SUM(A1)"])

@@ -38,6 +38,7 @@ EXCEPTIONS = {
     "POST ~/workspaces/{workspace}/download": DEVELOPER,
     "POST ~/workspaces/{workspace}/push": DEVELOPER,
     "POST ~/workspaces/{workspace}/restore": DEVELOPER,
+    "POST ~/runs/{run}/undo": DEVELOPER,
     "POST ~/storage/verify": DEVELOPER,
     "POST ~/audit/verify": DEVELOPER,
     "POST ~/console-links": DEVELOPER | BILLING,

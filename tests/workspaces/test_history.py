@@ -146,3 +146,23 @@ def test_one_file_is_uploaded_and_downloaded_as_plain_http(cli, files):
     ):
         with pytest.raises(Invalid, match="is a folder"):
             wrong()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_few_changed_lines_of_a_long_table_are_a_short_diff(driver, encoding):
+    rows = [f"{n},item {n},{n * 7}\n" for n in range(60_000)]
+    driver.push({"t.csv": "".join(rows).encode(encoding)})
+    for n in (10, 30_000, 59_990):
+        rows[n] = f"{n},new\n"
+    driver.push({"t.csv": "".join(rows).encode(encoding)})
+    lines = history.patch(*driver.at, 1, 2, "t.csv")["text"].splitlines()[2:]
+    assert [line for line in lines if line[0] == "+"] == ["+10,new", "+30000,new", "+59990,new"]
+
+
+def test_a_name_in_its_other_unicode_form_is_kept_with_a_warning(driver):
+    composed, decomposed = "caf\u00e9", "cafe\u0301"
+    assert driver.push({composed: b"1", f"in/{composed}/a": b"2"})["warnings"] == []
+    for path in (decomposed, f"in/{decomposed}/b"):
+        [warning] = driver.push({path: b"3"})["warnings"]
+        assert f"{decomposed} exists already" in warning
+    assert driver.push({decomposed: b"4"})["warnings"] == []

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from midwatch.client.folder.disk import Disk, is_safe_path
 from midwatch.client.folder.parallel import ParallelDownload
 from midwatch.client.folder.remote import Remote
+from midwatch.client.folder.repositories import Repositories
 from midwatch.client.folder.state import State
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Entry, Kind
@@ -64,22 +65,18 @@ class Pull:
         self._disk.folder.mkdir(parents=True, exist_ok=True)
         if not self._state.known:
             self._state.save(number)  # So that a partial pull is not taken for an unsynced folder.
+        repositories = Repositories(self._disk, self._base, self._lstat, self._conflict_path)
+        complete = False
         try:
-            self._remove_all(wanted)
-            planned = dict(self._plan(wanted))
-
-            def write(path: bytes, content: Iterable[bytes]) -> None:
-                self._write(wanted[path], content, planned[path])
-
-            files = [wanted[path] for path in planned if wanted[path].kind is Kind.FILE]
-            download = ParallelDownload(self._remote, files, self._progress)
-            download.run(write, version=None if run else number, run=run)
-            for path in planned:
-                if wanted[path].kind is not Kind.FILE:
-                    write(path, ())
+            to_write = repositories.plan(wanted)
+            self._conflicts |= repositories.conflicts
+            self._remove_all(to_write)
+            self._write_all(to_write, repositories.sources, None if run else number, run)
+            complete = True
         finally:
             with self._lock:
                 self._finished = True
+            repositories.finish(complete=complete)
             self._disk.remove_temp_files()
             for path in sorted(self._folder_metadata, key=paths.order, reverse=True):
                 with suppress(OSError):
@@ -96,6 +93,27 @@ class Pull:
             "conflicts": list(conflicts),
             "warnings": [*conflicts.values(), *sorted(self._warnings)],
         }
+
+    def _write_all(
+        self,
+        wanted: dict[bytes, Entry],
+        sources: dict[bytes, Entry],
+        version: int | None,
+        run: str | None,
+    ) -> None:
+        """`sources` has the workspace's entry for each path that is written under another name."""
+        planned = dict(self._plan(wanted))
+        renamed = {source.path: path for path, source in sources.items()}
+
+        def write(path: bytes, content: Iterable[bytes]) -> None:
+            path = renamed.get(path, path)
+            self._write(wanted[path], content, planned[path])
+
+        files = [sources.get(p, wanted[p]) for p in planned if wanted[p].kind is Kind.FILE]
+        ParallelDownload(self._remote, files, self._progress).run(write, version=version, run=run)
+        for path in planned:
+            if wanted[path].kind is not Kind.FILE:
+                write(path, ())
 
     def _remove_all(self, wanted: dict[bytes, Entry]) -> None:
         gone = [
@@ -170,7 +188,7 @@ class Pull:
         try:
             # Check the local file again: it may have been edited during the download.
             local = self._disk.lstat(entry.path)
-            target = entry.path if local in (None, replaceable) else self._conflict_path(entry)
+            target = entry.path if local in (None, replaceable) else self._conflict_path(entry.path)
             self._disk.rename(temp.path, target)
         except OSError:
             self._disk.remove(temp)
@@ -221,8 +239,8 @@ class Pull:
             self._real_folders.add(parent)
         return parent in self._real_folders
 
-    def _conflict_path(self, entry: Entry) -> bytes:
-        names = (paths.conflict_copy_name(entry.path, self._label, number) for number in count(1))
+    def _conflict_path(self, path: bytes) -> bytes:
+        names = (paths.conflict_copy_name(path, self._label, number) for number in count(1))
         return next(name for name in names if self._disk.lstat(name) is None)
 
     def _skip_unsupported(self, path: bytes, error: Exception) -> None:

@@ -31,6 +31,10 @@ class UsageRow(Quantities):
     task: str | None  # Set when grouped by task.
     final: bool
     runs_limit: int | None
+    # What the quota counts against that limit: the month's runs on all tiers, and the open ones.
+    # Null on a row of this month for a tier that the tenant has left.
+    runs_counted: int | None
+    removed: bool  # The tenant no longer exists.
 
 
 class Allowance(TypedDict):

@@ -7,14 +7,16 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from midwatch.model.files import paths
+from midwatch.model.files import paths, repository
 from midwatch.model.files.entry import Kind
+from midwatch.model.files.repository import Winner
 from midwatch.model.files.tree import (
     Change,
     Node,
     is_folder,
     same_content,
     same_content_and_metadata,
+    walk,
 )
 from midwatch.model.files.tree_editor import TreeEditor
 
@@ -76,16 +78,16 @@ def is_bulk_delete(deleted: int, files: int) -> bool:
 
 def describe_conflicts(conflicts: Mapping[bytes, bytes | None]) -> dict[str, str]:
     """A message for each conflicting path."""
-    return {
-        paths.to_text(path): (
-            f"{paths.to_text(path)} was changed on both sides; the other one is kept as "
-            f"{paths.to_text(copy)}."
-            if copy
-            else f"{paths.to_text(path)} was deleted on one side and changed on the other; "
-            "the changed one is kept."
-        )
-        for path, copy in conflicts.items()
-    }
+    return {paths.to_text(path): _describe_conflict(path, copy) for path, copy in conflicts.items()}
+
+
+def _describe_conflict(path: bytes, copy: bytes | None) -> str:
+    name = paths.to_text(path)
+    if copy is None:
+        return f"{name} was deleted on one side and changed on the other; the changed one is kept."
+    if repository.root_of(path) == path:
+        return repository.describe_conflict(path, copy)
+    return f"{name} was changed on both sides; the other one is kept as {paths.to_text(copy)}."
 
 
 def merge(
@@ -98,7 +100,11 @@ def merge(
     node, which becomes the copy.
     """
     merger = _Merger(editor, conflict_label)
-    ordered = sorted(changes, key=lambda change: paths.order(change.path))
+    ordered = list(changes)
+    for root, inside in repository.by_root((change.path, change) for change in ordered).items():
+        if (instead := merger.merge_repository(root, inside)) is not None:
+            ordered = [change for change in ordered if change.path not in inside] + instead
+    ordered.sort(key=lambda change: paths.order(change.path))
     for path, before, after in reversed(ordered):
         if before and (after is None or is_folder(before) != is_folder(after)):
             merger.remove(path, before)
@@ -115,6 +121,42 @@ class _Merger:
         self._editor = editor
         self._conflict_label = conflict_label
         self._folders = {b"": b""}  # Maps the author's folders to their merged paths.
+
+    def merge_repository(self, root: bytes, changes: dict[bytes, Change]) -> list[Change] | None:
+        """What to apply in place of these changes, or None if they can be merged path by path."""
+        if root not in changes:
+            return None
+        (_, before, after), current = changes[root], self._editor.get(root)
+        if not all(node is None or is_folder(node) for node in (before, after, current)):
+            return None  # A worktree's or a submodule's `.git` is a file.
+        # A push's `before` has no listing. Its client sends a contested repository as a new one.
+        if not (before or current) or (before and not before.chunks):
+            return None
+        if before and current and before.chunks == current.chunks:
+            return None
+        base, theirs = self._listing(root, before), self._listing(root, current)
+        if current and not repository.differences(base, theirs):
+            return None
+        edited = {**base, **{path: change.after for path, change in changes.items()}}
+        ours = {path: node for path, node in edited.items() if node}
+        winner = repository.winner(root, base, ours, theirs)
+        if winner is Winner.THEIRS:
+            return []
+        if winner is Winner.OURS and current:
+            return [Change(p, theirs.get(p), ours.get(p)) for p in theirs.keys() | ours.keys()]
+        dest = root
+        if current is None or after is None:
+            self.merged.conflicts[root] = None
+        elif isinstance(self._conflict_label, str):
+            self.merged.conflicts[root] = dest = self._unused_name(root, self._conflict_label)
+        else:
+            copy = self._unused_name(root, self._conflict_label(current))
+            self._set(copy, self._editor.take(root))
+            self.merged.conflicts[root] = copy
+        return [Change(dest + path.removeprefix(root), None, node) for path, node in ours.items()]
+
+    def _listing(self, root: bytes, folder: Node | None) -> dict[bytes, Node]:
+        return {root: folder, **dict(walk(self._editor.trees, folder, root))} if folder else {}
 
     def remove(self, path: bytes, before: Node) -> None:
         current = self._editor.get(path)

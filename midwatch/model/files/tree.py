@@ -42,6 +42,7 @@ class Node(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 Folder = dict[bytes, Node]
 EMPTY = Node(Kind.FOLDER)
+GIT = b".git"
 
 
 class Change(NamedTuple):
@@ -114,7 +115,10 @@ def _below(trees: Trees, folder: Node, prefix: bytes) -> Iterator[tuple[bytes, N
 
 
 def diff(trees: Trees, old: Node | None, new: Node | None, at: bytes = b"") -> Iterator[Change]:
-    """How two folders differ, level by level. Identical subtrees are not read."""
+    """How two folders differ, level by level. Identical subtrees are not read.
+
+    A `.git` folder is listed if anything in it differs, because a merge needs all of it.
+    """
     level = [(at, _as_folder(old), _as_folder(new))]
     while level := [pair for pair in level if pair[1].chunks != pair[2].chunks]:
         trees.prefetch(folder for _, *pair in level for folder in pair)
@@ -123,7 +127,9 @@ def diff(trees: Trees, old: Node | None, new: Node | None, at: bytes = b"") -> I
             olds, news = trees.read(old_folder), trees.read(new_folder)
             for name in sorted(olds.keys() | news.keys()):
                 path, before, after = paths.join(prefix, name), olds.get(name), news.get(name)
-                if not same_content_and_metadata(before, after):
+                if not same_content_and_metadata(before, after) or (
+                    name == GIT and _as_folder(before).chunks != _as_folder(after).chunks
+                ):
                     yield Change(path, before, after)
                 if is_folder(before) or is_folder(after):
                     deeper.append((path, _as_folder(before), _as_folder(after)))

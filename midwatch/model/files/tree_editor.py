@@ -9,7 +9,7 @@ from midwatch.model.files.tree import Folder, Node, Trees, is_folder
 
 class TreeEditor:
     def __init__(self, trees: Trees, root: Node, version: int = 0) -> None:
-        self._trees = trees
+        self.trees = trees
         self._root = root
         self._version = version
         self._open: dict[bytes, Folder] = {b"": trees.read(root)}
@@ -41,7 +41,7 @@ class TreeEditor:
             node = self.get(path)
             if node is None or not is_folder(node):
                 return None
-            self._open[path] = self._trees.read(node)
+            self._open[path] = self.trees.read(node)
         return self._open[path]
 
     def _edit(self, path: bytes) -> Folder:
@@ -61,7 +61,7 @@ class TreeEditor:
         self._edited.remove(path)
         return replace(
             node,
-            chunks=self._trees.write(folder),
+            chunks=self.trees.write(folder),
             version=self._version,
             size=sum(child.size for child in folder.values()),
             files=sum(child.files if is_folder(child) else 1 for child in folder.values()),

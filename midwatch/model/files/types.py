@@ -43,7 +43,7 @@ class VersionInfo(TypedDict):
     version: int
     time: str
     actor: str
-    action: str  # push, run or restore
+    action: str  # push, run, restore or undo
     run: str | None
     added: int
     changed: int

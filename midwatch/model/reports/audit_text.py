@@ -163,6 +163,7 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
         f"Queued {', '.join(['the output'] * d['output'] + d['files'])} for {', '.join(d['to'])}."
     ),
     "run.ended": _ended,
+    "run.undone": "Undid the run's changes, in version {version}.",
     "gate.asked": _gate("Held the job, which wants to"),
     "gate.allowed": _gate("Allowed the job to"),
     "gate.denied": _gate("Did not allow the job to"),

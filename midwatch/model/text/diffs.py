@@ -5,6 +5,7 @@ from difflib import Match, SequenceMatcher
 
 _CONTEXT = 3
 _BUDGET = 1_000_000  # Line comparisons per diff, which take a few tenths of a second.
+_BUDGET_PER_LINE = 20  # For longer texts.
 
 
 def hunks(old: Sequence[str], new: Sequence[str], end: str = "") -> Iterator[str]:
@@ -33,7 +34,7 @@ class _Matcher(SequenceMatcher[str]):
         super().__init__(None, old, new)
         places = vars(self)["b2j"]
         self._costs = [1 + len(places.get(line, ())) for line in old]
-        self._left = _BUDGET
+        self._left = max(_BUDGET, _BUDGET_PER_LINE * len(old))
 
     def find_longest_match(
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None

@@ -29,7 +29,7 @@ class Decoded(NamedTuple):
 
 def read(data: bytes) -> Decoded:
     text, notes = data.decode("utf-8-sig", "surrogateescape"), []
-    if (wide := _utf16(data)) is not None:
+    if (wide := utf16_text(data)) is not None:
         text = wide
         notes.append("UTF-16")
     # One NUL in a comment must not turn a script into a binary, which nobody would read.
@@ -75,7 +75,7 @@ def is_invisible(text: str, at: int) -> bool:
     return len(marks) > _MAX_ACCENTS and all(unicodedata.category(c) in ("Mn", "Me") for c in marks)
 
 
-def _utf16(data: bytes) -> str | None:
+def utf16_text(data: bytes) -> str | None:
     if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return None
     try:

@@ -23,24 +23,47 @@ def page(
     by: Grouping = "month",
     after: str | None = None,
     limit: int = PAGE_SIZE,
+    *,
+    tenant_id: str | None = None,
 ) -> Page[UsageRow]:
-    """One tenant's rows, or with None those of all, removed ones too. The default is this month."""
-    tenant_id = _scope(ctx, caller, tenant_name)
+    """One tenant's rows, or with None those of all, removed ones too. The default is this month.
+
+    `tenant_id` picks one out of all, which is the only way to name a removed tenant.
+    """
+    if tenant_id is not None and not (tenant_id.isascii() and tenant_id.isalnum()):
+        raise Invalid("That is not a tenant's id; take `tenant_id` from a row of all tenants.")
+    tenant_id = _scope(ctx, caller, tenant_name) or tenant_id
     this_month = month_of(ctx.now())
     month = this_month if month is None else check_month(month)
     _close_earlier_months(ctx, this_month, tenant_id)
     with ctx.db.read() as tx:
         found = totals.page(tx, month, by, tenant_id, _parse_cursor(after), limit + 1)
-        busy = totals.unsettled_tenants(tx, month, {total.tenant_id for total in found})
+        ids = {total.tenant_id for total in found}
+        busy = totals.unsettled_tenants(tx, month, ids)
+        counted, tiers = totals.runs_counted(tx, month, ids), totals.current_tiers(tx, ids)
     over = month < this_month
     # A month that is over keeps the limit that it had, even if the tiers file changes.
     limits = {} if over else {t: ledger.runs_limit(ctx, t) for t in {t.tier for t in found}}
     shown = page_of(found, limit, lambda t: "/".join(getattr(t, name) for name in totals.ORDER))
-    items = [
-        _row(total, over and total.tenant_id not in busy, limits.get(total.tier, total.runs_limit))
-        for total in shown["items"]
-    ]
-    return {"items": items, "next": shown["next"]}
+
+    def row(total: Total) -> UsageRow:
+        in_force = over or tiers.get(total.tenant_id, total.tier) == total.tier
+        return {
+            "tenant": total.tenant,
+            "tier": total.tier,
+            "month": total.month,
+            "day": total.item if total.grouping == "day" else None,
+            "task": total.item if total.grouping == "task" else None,
+            "final": over and total.tenant_id not in busy,
+            "runs_limit": limits.get(total.tier, total.runs_limit),
+            "runs_counted": counted[total.tenant_id] if in_force else None,
+            **total.amounts.dump(),
+            "billing_id": total.billing_id,
+            "tenant_id": total.tenant_id,
+            "removed": total.tenant_id not in tiers,
+        }
+
+    return {"items": [*map(row, shown["items"])], "next": shown["next"]}
 
 
 def rows(
@@ -49,13 +72,15 @@ def rows(
     tenant_name: str | None,
     month: str | None = None,
     by: Grouping = "month",
+    *,
+    tenant_id: str | None = None,
 ) -> list[UsageRow]:
     """The rows of every page."""
     month = month_of(ctx.now()) if month is None else month
     found: list[UsageRow] = []
     after = None
     while True:
-        part = page(ctx, caller, tenant_name, month, by, after, MAX_PAGE_SIZE)
+        part = page(ctx, caller, tenant_name, month, by, after, MAX_PAGE_SIZE, tenant_id=tenant_id)
         found += part["items"]
         if (after := part["next"]) is None:
             return found
@@ -91,18 +116,3 @@ def _parse_cursor(after: str | None) -> list[str] | None:
     if key and len(key) != len(totals.ORDER):
         raise Invalid("That is not a cursor of this list; pass `next` of the page before.")
     return key
-
-
-def _row(total: Total, final: bool, runs_limit: int | None) -> UsageRow:
-    return {
-        "tenant": total.tenant,
-        "tier": total.tier,
-        "month": total.month,
-        "day": total.item if total.grouping == "day" else None,
-        "task": total.item if total.grouping == "task" else None,
-        "final": final,
-        "runs_limit": runs_limit,
-        **total.amounts.dump(),
-        "billing_id": total.billing_id,
-        "tenant_id": total.tenant_id,
-    }

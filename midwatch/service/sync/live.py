@@ -11,7 +11,7 @@ from dataclasses import replace
 import structlog
 
 from midwatch.model.errors import Fenced, MidwatchError, OverLimit
-from midwatch.model.files import paths
+from midwatch.model.files import paths, repository
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.merge import describe_conflicts
 from midwatch.model.files.scope import is_protected
@@ -154,6 +154,7 @@ class LiveSync:
                     or ignore.covers(path, folder=False)
                 )
                 and not _LOCK_OR_JOURNAL.search(path)
+                and not repository.root_of(path)  # It merges as one unit, at the job's end.
                 and all(node is None or is_folder(node) for node in above)
                 and not is_folder(synced.get(path))
                 and (
@@ -176,7 +177,7 @@ class LiveSync:
         applied, incoming = [], {}
         for change in diff(store.trees, checkout.snapshot.synced, root):
             path, before, after = change
-            if not checkout.scope.sees(path, folder=is_folder(after)):
+            if not checkout.scope.sees(path, folder=is_folder(after)) or repository.root_of(path):
                 continue
             # If the job got the other side of a conflict, its next write would overwrite it.
             if any(paths.to_text(p) in conflicts for p in (path, *paths.parents(path))):

@@ -1,6 +1,6 @@
 """A person's changes to a workspace: a push, an upload, a restore."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from midwatch.model.files.tree import (
     is_folder,
     same_content,
 )
+from midwatch.model.files.twins import twin_warnings
 from midwatch.model.files.types import Pushed
 from midwatch.records import tenants
 from midwatch.records.database import Transaction
@@ -55,19 +56,34 @@ def upload(
     content: Iterable[bytes],
 ) -> Pushed:
     """Write one file, in place of whatever file has that name now."""
-    with _open_within_limit(ctx, caller, tenant_name, workspace) as store:
-        target = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
-        fresh = Node(Kind.FILE, 0o644, int(ctx.now().timestamp() * 1e9))
-        node = store.write_file(target, fresh, content)
+    return upload_all(ctx, caller, tenant_name, workspace, [(path, content)])
 
-        def changes(head: Node) -> list[Change]:
+
+def upload_all(
+    ctx: Context,
+    caller: Caller,
+    tenant_name: str,
+    workspace: str,
+    files: Sequence[tuple[str, Iterable[bytes]]],
+) -> Pushed:
+    """Like `upload`, for several files in one version: all of them or none."""
+    with _open_within_limit(ctx, caller, tenant_name, workspace) as store:
+        fresh, nodes = Node(Kind.FILE, 0o644, int(ctx.now().timestamp() * 1e9)), {}
+        for path, content in files:
+            target = _checked(Entry(paths.from_text(path), Kind.FILE, 0, 0)).path
+            if target in nodes:
+                raise Invalid(f"{paths.to_text(target)} was sent twice; send each path once.")
+            nodes[target] = store.write_file(target, fresh, content)
+
+        def change(head: Node, target: bytes, node: Node) -> Change:
             before = find(store.trees, head, target)
             if is_folder(before):
                 raise Invalid(f"{paths.to_text(target)} is a folder; give the file another name.")
             mode = before.mode if before and before.kind is Kind.FILE else node.mode
-            return [Change(target, before, replace(node, mode=mode))]
+            return Change(target, before, replace(node, mode=mode))
 
-        return _commit(store, workspace, Author(caller.actor, "push"), changes)
+        author = Author(caller.actor, "push")
+        return _commit(store, workspace, author, lambda h: [change(h, *n) for n in nodes.items()])
 
 
 def restore(
@@ -86,6 +102,19 @@ def restore(
             numbered(tx, store.tenant_id, workspace, version)
 
         return _commit(store, workspace, Author(caller.actor, "restore"), changes, not_pruned)
+
+
+def pushed(store: Store, update: HeadUpdate) -> Pushed:
+    counts, conflicts = update.merged.changes.counts, describe_conflicts(update.merged.conflicts)
+    return {
+        "version": update.head.number if update.head else None,
+        "added": counts["added"],
+        "changed": counts["changed"],
+        "deleted": counts["deleted"],
+        "stored_bytes": store.writer.size,
+        "conflicts": list(conflicts),
+        "warnings": list(conflicts.values()),
+    }
 
 
 def _open_within_limit(ctx: Context, caller: Caller, tenant_name: str, workspace: str) -> Store:
@@ -122,21 +151,18 @@ def _commit(
     changes: Callable[[Node], list[Change]],
     check: Callable[[Transaction], None] | None = None,
 ) -> Pushed:
+    twins: list[str] = []
+
+    def checked_changes(head: Node) -> list[Change]:
+        found = changes(head)
+        twins[:] = twin_warnings(store.trees, head, found)
+        return found
+
     def finish(tx: Transaction, update: HeadUpdate) -> Pushed:
         if check:
             check(tx)
-        counts, conflicts = (
-            update.merged.changes.counts,
-            describe_conflicts(update.merged.conflicts),
-        )
-        return {
-            "version": update.head.number if update.head else None,
-            "added": counts["added"],
-            "changed": counts["changed"],
-            "deleted": counts["deleted"],
-            "stored_bytes": store.writer.size,
-            "conflicts": list(conflicts),
-            "warnings": list(conflicts.values()),
-        }
+        result = pushed(store, update)
+        result["warnings"] += twins
+        return result
 
-    return advance(store, workspace, author, changes, finish)
+    return advance(store, workspace, author, checked_changes, finish)

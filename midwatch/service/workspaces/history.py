@@ -1,10 +1,11 @@
 """Who changed what in a workspace, and how two versions differ."""
 
+import codecs
 import heapq
 from collections.abc import Iterator
 from itertools import islice
 
-from midwatch.model.access import Caller
+from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Invalid
 from midwatch.model.files import paths
 from midwatch.model.files.entry import Kind
@@ -23,14 +24,16 @@ from midwatch.model.files.types import FileChange, Patch, VersionInfo
 from midwatch.model.files.version import Version
 from midwatch.model.page import PAGE_SIZE, Page, page_of
 from midwatch.model.text.diffs import hunks
-from midwatch.model.units import KiB, format_time
-from midwatch.records import versions
+from midwatch.model.text.hidden_chars import utf16_text
+from midwatch.model.units import MiB, format_time
+from midwatch.records import runs, versions
+from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.workspaces.reads import describe
 from midwatch.service.workspaces.store import Store
 from midwatch.service.workspaces.views import MAX_VERSION, open_store, view
 
-_MAX_PATCH_SIZE, _MAX_LINES = 512 * KiB, 5000
+_MAX_PATCH_SIZE, _MAX_LINES = 8 * MiB, 200_000
 
 
 def log(
@@ -101,6 +104,14 @@ def patch(
     return {"path": name, "text": "".join(s if s.endswith("\n") else s + no_newline for s in lines)}
 
 
+def version_before(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> int | None:
+    """The head as it was before the run's first commit: 0 if empty, None if it committed none."""
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
+        made = versions.where(tx, run_id=runs.named(tx, tenant.id, run_id).id)
+    return made[-1].number - 1 if made else None
+
+
 def _sides(
     store: Store, workspace: str, old: int | None, new: int | None, run: str | None
 ) -> tuple[Node, Node]:
@@ -166,6 +177,8 @@ def _lines(store: Store, node: Node | None) -> list[str] | None:
     if node.size > _MAX_PATCH_SIZE:
         return None
     content = b"".join(store.reader.content(node))
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = (utf16_text(content) or "\0").encode()
     lines = content.splitlines(keepends=True)
     if b"\0" in content or len(lines) > _MAX_LINES:
         return None

@@ -8,7 +8,7 @@ from midwatch.model.files import paths
 from midwatch.model.files.tree import EMPTY, Node, find
 from midwatch.model.files.version import Version
 from midwatch.model.names import check_name
-from midwatch.model.runs.run import Status
+from midwatch.model.runs.run import OPEN, Status
 from midwatch.records import runs, snapshots, versions
 from midwatch.records.database import Transaction
 from midwatch.service import access
@@ -79,4 +79,6 @@ def _left_by(store: Store, tx: Transaction, run_id: str) -> View:
             "pruned; `midwatch files log` lists the versions."
         )
     committed = (run.status == Status.SUCCEEDED and snapshot.accepted) or snapshot.synced
-    return View(store, snapshot.result, run.version or snapshot.version, snapshot.given, committed)
+    # A run that waits at a gate proposes only what its commit would keep.
+    left = (run.status in OPEN and snapshot.accepted) or snapshot.result
+    return View(store, left, run.version or snapshot.version, snapshot.given, committed)
