@@ -5,7 +5,9 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
 from midwatch.api.limits import body_limit
+from midwatch.model.fields import Text
 from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.review.applying import Applied
 from midwatch.model.runs.run import TaskView
 from midwatch.model.skill import MAX_SKILL_BYTES, SkillFile
 from midwatch.model.task import TaskSpec
@@ -35,6 +37,9 @@ class TaskUpload(_Body):
 
 class Application(_Body):
     tasks: dict[str, TaskUpload] = Field(max_length=10_000)
+    source: Text | None = Field(None, max_length=8192, description="Names the file they are from.")
+    prune: bool = Field(False, description="Remove the other tasks of that source.")
+    dry_run: bool = Field(False, description="Change nothing, and say what would change.")
 
 
 class OneOff(_Body):
@@ -49,10 +54,12 @@ class Approval(_Body):
 @router.post("/tasks", openapi_extra=body_limit(2 * MAX_SKILL_BYTES))
 def apply_tasks(
     ctx: ContextDep, caller: CallerDep, tenant: str, body: Application
-) -> list[TaskView]:
+) -> list[Applied]:
     """Create or update tasks, all or none. A new revision runs only once it is approved."""
     drafts = {name: task.draft() for name, task in body.tasks.items()}
-    return revisions.apply(ctx, caller, tenant, drafts)
+    return revisions.apply(
+        ctx, caller, tenant, drafts, source=body.source, prune=body.prune, dry_run=body.dry_run
+    )
 
 
 @router.post("/one-offs")

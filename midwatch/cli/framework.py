@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from midwatch.cli.help import Commands
 from midwatch.model.errors import MidwatchError
 from midwatch.model.text.escape import visible
 
@@ -130,7 +131,7 @@ def local_time(time: str | None) -> str | None:
 
 def group(parent: typer.Typer, name: str, summary: str, *, example: str = "") -> typer.Typer:
     """A command with subcommands, such as `files`."""
-    app = typer.Typer(help=summary, no_args_is_help=True, epilog=_epilog(example))
+    app = typer.Typer(cls=Commands, help=summary, no_args_is_help=True, epilog=_epilog(example))
     parent.add_typer(app, name=name)
     return app
 
@@ -154,7 +155,7 @@ def listing(
     """A command that also has subcommands, such as `tasks` and `tasks rm`. It becomes their app."""
 
     def register(function: Callable[..., None]) -> typer.Typer:
-        app = typer.Typer(epilog=_epilog(example))
+        app = typer.Typer(cls=Commands, epilog=_epilog(example))
         app.callback(invoke_without_command=True)(_callback(function, 1))
         parent.add_typer(app, name=name)
         return app

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from types import ModuleType
 from typing import cast
@@ -12,6 +13,8 @@ import typer
 from midwatch.cli import (
     audit,
     channels,
+    check,
+    completion,
     console,
     control,
     dependencies,
@@ -28,9 +31,12 @@ from midwatch.cli import (
     tenants,
     usage,
 )
+from midwatch.cli.help import Commands, global_options
 
 app = typer.Typer(
     name="midwatch",
+    cls=Commands,
+    callback=global_options,
     help="Run scheduled background jobs that nobody should trust.",
     epilog="Start with `midwatch demo`. Every command's --help has an example.",
     no_args_is_help=True,
@@ -41,6 +47,8 @@ app = typer.Typer(
 )
 for module in (
     stack,
+    completion,
+    check,
     tasks,
     review,
     dependencies,
@@ -69,4 +77,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if completion.VARIABLE in os.environ:
+        completion.enable()
     app(prog_name="midwatch")

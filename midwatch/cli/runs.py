@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from midwatch.cli import run_text
 from midwatch.cli.framework import Invocation, command, local_time, long_table, say
 from midwatch.cli.live_output import Terminal, reporting_waits
+from midwatch.cli.local_changes import warn_if_different
 from midwatch.cli.review import prompt_approval
 from midwatch.model.runs.run import Record, Status
 from midwatch.model.text.escape import visible
@@ -102,6 +103,8 @@ def run(
     else:
         task = args[0]
     record = cli.client.runs.start(task, params, id=key, at=when)
+    if task == args[0]:
+        warn_if_different(cli, record)
     if detach:
         cli.show(record, lambda record: [record["id"]])
     else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,20 +11,32 @@ from midwatch.cli.review import prompt_approval
 from midwatch.model.errors import Conflict
 from midwatch.model.runs.run import TaskView
 
+if TYPE_CHECKING:
+    from midwatch.model.review.applying import Applied
+
 app = typer.Typer()
 
 
-@command(app, example="midwatch apply\nmidwatch apply jobs/nightly.yaml")
+@command(app, example="midwatch apply\nmidwatch apply jobs/nightly.yaml --prune --dry-run")
 def apply(
     cli: Invocation,
     file: Annotated[Path, typer.Argument(help="The task file.")] = Path("midwatch.yaml"),
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show what would change.")
+    ] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove the tasks that this file no longer names.")
+    ] = False,
 ) -> None:
     """Create or update the tasks in a file, all or none."""
-    applied = cli.client.tasks.apply(file)
-    cli.show(applied, _lines)
+    found = cli.client.tasks.apply(file, prune=prune, dry_run=dry_run)
+    applied = [task for task in found if task["action"] != "removed"]
+    cli.show(found, _planned if dry_run else _done)
     for task in applied:
         for warning in task["warnings"]:
             say(f"{task['name']}: {warning}")
+    if dry_run:
+        return
     failed = False
     for task in applied:
         waits = task["digest"] != task["approved_digest"]
@@ -52,6 +64,23 @@ def rm(cli: Invocation, name: Annotated[str, typer.Argument(help="The task.")]) 
     """Remove a task and end its live runs. Its records and files stay."""
     cli.client.tasks.remove(name)
     cli.show({"removed": name}, lambda _: [f"Removed {name}."])
+
+
+def _planned(found: "list[Applied]") -> Iterator[str]:
+    changing = [task for task in found if task["action"] != "unchanged"]
+    for task in changing:
+        yield f"Would {task['action'].removesuffix('d')} {task['name']}"
+        for difference in task["differences"]:
+            yield f"  {difference['change']} {difference['place']}"
+            yield from (f"    {line}" for line in difference["diff"])
+    if not changing:
+        yield "Nothing would change."
+
+
+def _done(found: "list[Applied]") -> Iterator[str]:
+    yield from _lines([task for task in found if task["action"] != "removed"])
+    if removed := [task["name"] for task in found if task["action"] == "removed"]:
+        yield f"Removed {', '.join(removed)}."
 
 
 def _lines(found: list[TaskView]) -> Iterator[str]:

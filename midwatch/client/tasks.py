@@ -3,17 +3,28 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from midwatch.client.connection import Namespace
 from midwatch.model.runs.run import TaskView
 
+if TYPE_CHECKING:
+    from midwatch.model.review.applying import Applied
+
 
 class Tasks(Namespace):
     def apply(
-        self, source: str | os.PathLike[str] | Mapping[str, Mapping[str, Any]] = "midwatch.yaml"
-    ) -> list[TaskView]:
-        """Create or update tasks, all or none: those of a task file, or of a mapping by name."""
+        self,
+        source: str | os.PathLike[str] | Mapping[str, Mapping[str, Any]] = "midwatch.yaml",
+        *,
+        prune: bool = False,
+        dry_run: bool = False,
+    ) -> "list[Applied]":
+        """Create or update tasks, all or none: those of a task file, or of a mapping by name.
+
+        `prune` also removes the tasks that were last applied from that file and are not in it.
+        """
+        from midwatch.client.origin import source_of
         from midwatch.client.taskfile import read_skill, read_task_file
 
         if isinstance(source, Mapping):
@@ -26,7 +37,9 @@ class Tasks(Namespace):
             }
         else:
             tasks = read_task_file(Path(source))
-        return cast("list[TaskView]", self._call("POST", "tasks", json={"tasks": tasks}))
+        origin = None if isinstance(source, Mapping) else source_of(Path(source))
+        body = {"tasks": tasks, "source": origin, "prune": prune, "dry_run": dry_run}
+        return cast("list[Applied]", self._call("POST", "tasks", json=body))
 
     def one_off(self, spec: Mapping[str, Any], *, approve: bool = False) -> TaskView:
         """Create a task that is not listed. Start it by the name that comes back."""

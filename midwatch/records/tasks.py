@@ -37,6 +37,7 @@ tasks = sa.Table(
     sa.Column("approved_at", Time),
     sa.Column("one_off", sa.Boolean, nullable=False, default=False),
     sa.Column("follows", sa.Text),
+    sa.Column("source", sa.Text),
     sa.Index(None, "tenant_id", "follows"),
 )
 
@@ -61,6 +62,7 @@ class Task:
     approved_at: datetime | None
     one_off: bool
     follows: str | None  # The `after` of the approved revision, or with none, of the newest.
+    source: str | None = None  # The file that it was last applied from.
 
     @property
     def pending_digest(self) -> str | None:
@@ -148,6 +150,13 @@ def put(
 
 def update(tx: Transaction, task: Task, **values: Any) -> None:
     tx.execute(sa.update(tasks).where(_is(task.tenant_id, task.name)).values(values))
+
+
+def set_source(tx: Transaction, tenant_id: str, names: Iterable[str], source: str | None) -> None:
+    moved = [{"of": t.name} for t in find_all(tx, tenant_id, names).values() if t.source != source]
+    if moved:
+        change = sa.update(tasks).filter_by(tenant_id=tenant_id, name=sa.bindparam("of"))
+        tx.execute(change.values(source=source), moved)
 
 
 def withdraw_approval(tx: Transaction, task: Task) -> None:

@@ -1,13 +1,16 @@
 """The task files and skills that ship with Midwatch. This module works on any system."""
 
+import json
 import os
 from pathlib import Path
 
 from tzlocal import get_localzone_name
 
 from midwatch.model.errors import Conflict
+from midwatch.model.taskfile.schema import task_file_schema
 
 _DATA = Path(__file__).with_name("data")
+_SCHEMA = "midwatch.schema.json"  # The first line of a starter's task file names it.
 
 
 def write_starter(folder: Path) -> list[Path]:
@@ -15,7 +18,7 @@ def write_starter(folder: Path) -> list[Path]:
     for entry in (_DATA / "starter").iterdir():
         if entry.name != "__pycache__" and os.path.lexists(taken := folder / entry.name):
             raise Conflict(f"{taken} exists already; name another folder: `midwatch init FOLDER`.")
-    return write("starter", folder)
+    return [*write("starter", folder), _write_schema(folder)]
 
 
 def write(sample: str, folder: Path) -> list[Path]:
@@ -27,6 +30,11 @@ def write(sample: str, folder: Path) -> list[Path]:
             target.write_bytes(source.read_bytes().replace(b"$timezone", _local_zone().encode()))
             written.append(target)
     return written
+
+
+def _write_schema(folder: Path) -> Path:
+    (folder / _SCHEMA).write_text(json.dumps(task_file_schema(), indent=2) + "\n")
+    return folder / _SCHEMA
 
 
 def _local_zone() -> str:

@@ -209,4 +209,5 @@ class TaskView(Upcoming):
     approved_digest: str | None
     workspace: str
     after: str | None
+    source: str | None  # The file that it was last applied from.
     warnings: list[str]

@@ -5,8 +5,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 
-from midwatch.model.errors import Invalid
+from midwatch.model.errors import Invalid, OverLimit
 from midwatch.model.files import scope
+from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.network import policy
 from midwatch.model.runs import deliveries, expectations
 from midwatch.model.schedules import cron
@@ -36,6 +37,22 @@ def short_digest(digest: str) -> str:
 def check_spec(spec: TaskSpec) -> None:
     for check in _CHECKS:
         check(spec)
+
+
+def spec_errors(spec: TaskSpec, *more: Callable[[TaskSpec], object]) -> list[str]:
+    """The message of each check that fails, where `check_spec` raises the first."""
+    errors = []
+    for check in (*_CHECKS, *more):
+        try:
+            check(spec)
+        except (Invalid, OverLimit) as error:
+            errors.append(str(error))
+    return errors
+
+
+def check_task_name(name: str) -> None:
+    if check_name("task", name).startswith(ONE_OFF_PREFIX):
+        raise Invalid(f"Names like {name} are reserved for one-off runs; choose another.")
 
 
 def check_params(spec: TaskSpec, params: Mapping[str, str]) -> None:

@@ -1,10 +1,10 @@
 """YAML with no guessing of types: `NO`, `17:45` and `007` are text, as they were typed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -25,19 +25,51 @@ _NBSP_AT_EDGE = re.compile(r"(?m)^ *\xa0|\xa0(?=#|$)")
 _NBSP_IN_SYNTAX = re.compile(_NBSP_AT_EDGE.pattern + r"|^ *(?:-|[^\s:]+:)\xa0")
 
 
+class Problem(NamedTuple):
+    file: str
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.message}"
+
+
+class Unreadable(Invalid):
+    """An error after which the rest of the file cannot be read."""
+
+    def __init__(self, name: str, line: int, message: str) -> None:
+        self.problem = Problem(name, line, message)
+        super().__init__(str(self.problem))
+
+
 @dataclass
 class Document:
     name: str
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
+    merged: dict[Place, Place] = field(default_factory=dict)  # Where `<<` took each key from.
+    errors: list[Problem] = field(default_factory=list)
 
     def line(self, place: Place) -> int:
-        while place and place not in self.lines:
-            place = place[:-1]
-        return self.lines.get(place, 1)
+        typed: Place = ()
+        for step in place:
+            typed = (*typed, step)
+            while typed in self.merged:
+                typed = self.merged[typed]
+        while typed and typed not in self.lines:
+            typed = typed[:-1]
+        return self.lines.get(typed, 1)
 
-    def error(self, place: Place, message: str) -> Invalid:
-        return Invalid(f"{self.name}, line {self.line(place)}: {message}")
+    def problem(self, place: Place, message: str) -> Problem:
+        return Problem(self.name, self.line(place), message)
+
+    def add_error(self, place: Place, message: str) -> None:
+        self.errors.append(self.problem(place, message))
+
+
+def in_order(problems: Iterable[Problem]) -> list[Problem]:
+    """By line, and only once where several tasks share that line."""
+    return sorted(dict.fromkeys(problems), key=lambda problem: problem.line)
 
 
 def read_yaml(text: str, name: str) -> Document:
@@ -50,10 +82,12 @@ def read_yaml(text: str, name: str) -> Document:
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, name) from None
     except RecursionError:
-        raise document.error((), "it is nested too deeply; flatten it.") from None
+        raise Unreadable(name, 1, "it is nested too deeply; flatten it.") from None
     if len(nodes) > 1:
         line = nodes[1].start_mark.line + 1
-        raise Invalid(f"{name}, line {line}: a second document starts here; remove the `---`.")
+        document.errors.append(
+            Problem(name, line, "a second document starts here; remove the `---`.")
+        )
     document.value = _value(document, nodes[0], ()) if nodes else None
     return document
 
@@ -80,10 +114,12 @@ def _check_expanded_size(text: str, name: str) -> None:
             if len(opened) > 2 * _MAX_DEPTH:
                 return  # The full parser refuses this.
             if event.start_mark and (values > _MAX_VALUES or size > _MAX_TEXT):
-                raise Invalid(
-                    f"{name}, line {event.start_mark.line + 1}: with its aliases written out, the "
+                raise Unreadable(
+                    name,
+                    event.start_mark.line + 1,
+                    "with its aliases written out, the "
                     f"file is over the limit of {_MAX_VALUES:,} values or "
-                    f"{format_size(_MAX_TEXT)}; put long text in a file of the skill."
+                    f"{format_size(_MAX_TEXT)}; put long text in a file of the skill.",
                 )
 
 
@@ -92,9 +128,11 @@ def _check_no_break_spaces(text: str, name: str) -> None:
     for start, end, pattern in _unquoted_ranges(text):
         if match := pattern.search(text[start:end]):
             lines = text[: start + match.end()].split("\n")
-            raise Invalid(
-                f"{name}, line {len(lines)}: character {len(lines[-1])} is a no-break space "
-                "(U+00A0); replace it with a plain space, or quote the value that it belongs to."
+            raise Unreadable(
+                name,
+                len(lines),
+                f"character {len(lines[-1])} is a no-break space "
+                "(U+00A0); replace it with a plain space, or quote the value that it belongs to.",
             )
 
 
@@ -119,10 +157,11 @@ def _unquoted_ranges(text: str) -> Iterator[tuple[int, int, re.Pattern[str]]]:
 def _value(document: Document, node: yaml.Node, place: Place) -> Any:
     document.lines.setdefault(place, node.start_mark.line + 1)
     if len(place) > _MAX_DEPTH or len(document.lines) > _MAX_VALUES:
-        raise document.error(place, "this is too large or refers to itself; write it out plainly.")
+        message = "this is too large or refers to itself; write it out plainly."
+        raise Unreadable(*document.problem(place, message))
     # Check the source text: the parser drops a lone `!`, which would invert `! grep x`.
     if node.start_mark.buffer and node.start_mark.buffer[node.start_mark.pointer] == "!":
-        raise document.error(place, "YAML takes a leading `!` as a tag; put the value in quotes.")
+        document.add_error(place, "YAML takes a leading `!` as a tag; put the value in quotes.")
     if isinstance(node, yaml.SequenceNode):
         return [_value(document, item, (*place, n)) for n, item in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
@@ -136,24 +175,27 @@ def _mapping(document: Document, node: yaml.MappingNode, place: Place) -> dict[s
     for key, value in node.value:
         line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
-            raise Invalid(f"{document.name}, line {line}: a key must be text; put it in quotes.")
-        if key.value in own:
+            message = "a key must be text, not a list or a mapping; write a name here."
+            document.errors.append(Problem(document.name, line, message))
+        elif key.value in own:
             first = document.line((*place, key.value))
-            raise Invalid(
-                f"{document.name}, line {line}: `{key.value}` is given twice (first on line "
-                f"{first}); keep one."
-            )
-        document.lines[*place, key.value] = line
-        own[key.value] = _value(document, value, (*place, key.value))
+            message = f"`{key.value}` is given twice (first on line {first}); keep one."
+            document.errors.append(Problem(document.name, line, message))
+        else:
+            document.lines[*place, key.value] = line
+            own[key.value] = _value(document, value, (*place, key.value))
     shared = own.pop("<<", [])
-    for other in shared if isinstance(shared, list) else [shared]:
+    for index, other in enumerate(shared if isinstance(shared, list) else [shared]):
         if not isinstance(other, dict):
-            raise document.error((*place, "<<"), "`<<` takes an alias of a mapping, like *name.")
+            document.add_error((*place, "<<"), "`<<` takes an alias of a mapping, like *name.")
+            continue
+        origin = (*place, "<<", index) if isinstance(shared, list) else (*place, "<<")
+        document.merged |= {(*place, name): (*origin, name) for name in other.keys() - own.keys()}
         own = other | own
     return own
 
 
-def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> Invalid:
+def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> Unreadable:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         unclosed = "end of stream" in str(error.problem) or "flow" in str(error.context)
         mark = (unclosed and error.context_mark) or error.problem_mark
@@ -169,4 +211,4 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> Invalid:
         remedy = "put a value that starts with * in quotes"
     else:
         remedy = "check the indentation, and put a value with `: ` or a leading symbol in quotes"
-    return Invalid(f"{name}, line {number + 1}: this is not valid YAML ({cause}); {remedy}.")
+    return Unreadable(name, number + 1, f"this is not valid YAML ({cause}); {remedy}.")

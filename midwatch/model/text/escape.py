@@ -9,6 +9,14 @@ from midwatch.model.errors import Invalid
 _INVISIBLE_CATEGORIES = frozenset({"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp"})
 
 
+class NotUtf8(Invalid):
+    REMEDY = "this is not UTF-8; save the file as UTF-8."
+
+    def __init__(self, name: str, line: int) -> None:
+        self.line = line
+        super().__init__(f"{name}, line {line}: {self.REMEDY}")
+
+
 def decode_file(data: bytes, name: str) -> str:
     """Decode UTF-8, or UTF-16 with a byte-order mark, and normalize the line endings."""
     try:
@@ -16,7 +24,7 @@ def decode_file(data: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         # A legacy code page cannot be told from its bytes, and a guess would alter commands.
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Invalid(f"{name}, line {line}: this is not UTF-8; save the file as UTF-8.") from None
+        raise NotUtf8(name, line) from None
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 

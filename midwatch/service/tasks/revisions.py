@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from midwatch.model.access import Caller, Right, Tenant
@@ -10,14 +11,23 @@ from midwatch.model.billing import tiers as tier_rules
 from midwatch.model.dependencies import declaration
 from midwatch.model.errors import Conflict, Invalid, OverLimit
 from midwatch.model.llm.unmetered import budget_warnings
-from midwatch.model.names import ONE_OFF_PREFIX, check_name
+from midwatch.model.names import ONE_OFF_PREFIX
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.page import Page, page_of
+from midwatch.model.review import applying
+from midwatch.model.review.applying import Applied
+from midwatch.model.review.comparison import Contents
 from midwatch.model.runs.run import Outcome, Reason, Status, TaskView
 from midwatch.model.schedules.cron import Schedule
-from midwatch.model.skill import SkillFile, check_skill
+from midwatch.model.skill import SkillFile, check_skill, skill_digest
 from midwatch.model.task import TaskSpec
-from midwatch.model.taskfile.validate import check_no_cycle, check_spec, digest_of, short_digest
+from midwatch.model.taskfile.validate import (
+    check_no_cycle,
+    check_spec,
+    check_task_name,
+    digest_of,
+    short_digest,
+)
 from midwatch.records import tasks
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Revision, Task
@@ -40,33 +50,69 @@ class TaskDraft:
     spec: TaskSpec
     skill: Sequence[SkillFile] | None = None
 
+    def revision(self) -> Revision:
+        skill = None if self.skill is None else skill_digest(self.skill)
+        declared = declaration.declare(self.spec, self.skill or ())
+        key = declared.key if declared else None
+        return Revision(digest_of(self.spec, skill), self.spec, skill, key)
+
+
+class _RollBack(Exception):
+    """Ends the transaction of a dry run."""
+
 
 def apply(
-    ctx: Context, caller: Caller, tenant_name: str, drafts: Mapping[str, TaskDraft]
-) -> list[TaskView]:
-    """Create or update these tasks, all or none. What was approved before keeps running."""
+    ctx: Context,
+    caller: Caller,
+    tenant_name: str,
+    drafts: Mapping[str, TaskDraft],
+    *,
+    source: str | None = None,
+    prune: bool = False,
+    dry_run: bool = False,
+) -> list[Applied]:
+    """Create or update these tasks, all or none. What was approved before keeps running.
+
+    `prune` removes the other tasks that were last applied from `source`. A dry run does the same
+    work and rolls it back, so it meets the same errors.
+    """
     tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
+    if prune and source is None:
+        raise Invalid("Pruning needs to know which file the tasks are from; give `source`.")
     with ctx.db.read() as tx:  # Before any skill is stored.
-        _check_count(ctx, tx, tenant, drafts)
+        stale = _stale(tx, tenant, source, drafts) if prune else []
+        _check_count(ctx, tx, tenant, drafts, removing=len(stale))
     for name, draft in drafts.items():
-        if check_name("task", name).startswith(ONE_OFF_PREFIX):
-            raise Invalid(f"Names like {name} are reserved for one-off runs; choose another.")
-        _check(ctx, tenant, name, draft)
-    revisions = {name: _store(ctx, tenant, draft) for name, draft in drafts.items()}
+        check_task_name(name)
+        check(ctx, tenant, name, draft)
+    revisions = {n: d.revision() if dry_run else store(ctx, tenant, d) for n, d in drafts.items()}
     schedules = {name: Schedule.of(draft.spec) for name, draft in drafts.items()}
     # Other writers wait for this, so it takes a fixed number of statements for any number of tasks.
-    with ctx.db.write(tenant.id) as tx:
+    with suppress(_RollBack), ctx.db.write(tenant.id) as tx:
+        before = tasks.find_all(tx, tenant.id, drafts)
+        stale = _stale(tx, tenant, source, drafts) if prune else []
+        removed = [applying.removed(view(ctx, tx, task)) for task in stale]
+        for task in stale:
+            tasks.remove(tx, task)
         _check_count(ctx, tx, tenant, drafts)
         _check_links(tx, tenant, drafts)
-        unapproved = _put(ctx, tx, tenant, caller, revisions, one_off=False)
+        unapproved = _put(ctx, tx, tenant, caller, revisions, one_off=False, stored=not dry_run)
+        tasks.set_source(tx, tenant.id, drafts, source)
         schedule_state.set_schedules(ctx, tx, tenant.id, {n: schedules[n] for n in unapproved})
-    with ctx.db.read() as tx:
-        views = [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
-    for each in views:  # This opens the secrets, which a listing should not do.
-        draft = drafts[each["name"]]
-        each["warnings"] += secret_store.misfits(ctx, tenant.id, draft.spec)
-        each["warnings"] += declaration.hints(draft.spec, draft.skill or ())
-    return views
+        for task in stale:
+            _check_no_follower(tx, task, "approve a change to it, or remove it, before you prune")
+            _withdrawn(ctx, tx, caller, task, "task.removed")
+        if dry_run:
+            views = [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
+            raise _RollBack
+    if not dry_run:
+        with ctx.db.read() as tx:
+            views = [view(ctx, tx, tasks.named(tx, tenant.id, name)) for name in drafts]
+    applied = [
+        _applied(ctx, tenant, each, drafts[each["name"]], before.get(each["name"]), dry_run)
+        for each in views
+    ]
+    return applied + removed
 
 
 def apply_one_off(
@@ -76,8 +122,8 @@ def apply_one_off(
     tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE if approved else Right.WORK)
     if spec.schedule or spec.after:
         raise Invalid("A one-off task has no `schedule` or `after`; put it in a task file.")
-    _check(ctx, tenant, "one-off", TaskDraft(spec))
-    revision = _store(ctx, tenant, TaskDraft(spec))
+    check(ctx, tenant, "one-off", TaskDraft(spec))
+    revision = store(ctx, tenant, TaskDraft(spec))
     # Named by digest, it can be reviewed and then asked for again. One that is approved at once
     # gets a name of its own, so that no other request can use it.
     name = f"{ONE_OFF_PREFIX}{secrets.token_hex(5) if approved else short_digest(revision.digest)}"
@@ -119,8 +165,7 @@ def remove(ctx: Context, caller: Caller, tenant_name: str, name: str) -> None:
     tenant = access.tenant(ctx, caller, tenant_name, Right.WORK)
     with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
-        if followers := tasks.following(tx, tenant.id, name):
-            raise Conflict(f"{followers[0].name} runs after {name}; change or remove it first.")
+        _check_no_follower(tx, task, "change or remove it first")
         tasks.remove(tx, task)
         _withdrawn(ctx, tx, caller, task, "task.removed")
 
@@ -159,12 +204,13 @@ def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
         "approved_digest": task.approved_digest,
         "workspace": spec.workspace,
         "after": task.follows,
+        "source": task.source,
         **schedule_state.upcoming(tx, task, ctx.now()),
         "warnings": warnings,
     }
 
 
-def _check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
+def check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
     try:
         check_spec(draft.spec)
         check_skill(draft.skill or ())
@@ -174,18 +220,49 @@ def _check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
         raise type(error)(f"Task {name}: {error}") from None
 
 
-def _store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
-    skill = None if draft.skill is None else skills.store(ctx, tenant.id, draft.skill)
-    declared = declaration.declare(draft.spec, draft.skill or ())
-    key = declared.key if declared else None
-    return Revision(digest_of(draft.spec, skill), draft.spec, skill, key)
+def store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
+    if draft.skill is not None:
+        skills.store(ctx, tenant.id, draft.skill)
+    return draft.revision()
 
 
-def _check_count(ctx: Context, tx: Transaction, tenant: Tenant, names: Collection[str]) -> None:
+def contents(ctx: Context, tenant_id: str, digest: str) -> Contents:
+    with ctx.db.read() as tx:
+        revision = tasks.revision(tx, tenant_id, digest)
+    return Contents(revision.spec, skills.load(ctx, tenant_id, revision.skill))
+
+
+def _applied(
+    ctx: Context, tenant: Tenant, task: TaskView, draft: TaskDraft, old: Task | None, compare: bool
+) -> Applied:
+    # This opens the secrets, which a listing should not do.
+    task["warnings"] += secret_store.misfits(ctx, tenant.id, draft.spec)
+    task["warnings"] += declaration.hints(draft.spec, draft.skill or ())
+    if old is None or old.digest == task["digest"]:
+        return {**task, "action": "unchanged" if old else "created", "differences": []}
+    new = Contents(draft.spec, draft.skill or ())
+    found = applying.differences(new, contents(ctx, tenant.id, old.digest)) if compare else []
+    return {**task, "action": "updated", "differences": found}
+
+
+def _stale(
+    tx: Transaction, tenant: Tenant, source: str | None, kept: Collection[str]
+) -> list[Task]:
+    return [t for t in tasks.of_tenant(tx, tenant.id) if t.source == source and t.name not in kept]
+
+
+def _check_no_follower(tx: Transaction, task: Task, remedy: str) -> None:
+    if followers := tasks.following(tx, task.tenant_id, task.name):
+        raise Conflict(f"{followers[0].name} runs after {task.name}; {remedy}.")
+
+
+def _check_count(
+    ctx: Context, tx: Transaction, tenant: Tenant, names: Collection[str], removing: int = 0
+) -> None:
     tier = tiers.tier_named(ctx, tenant.tier)
     if tier.max_tasks is not None:
         adding = len(names) - len(tasks.find_all(tx, tenant.id, names))
-        tier_rules.check_task_count(tier, tasks.count(tx, tenant.id), adding)
+        tier_rules.check_task_count(tier, tasks.count(tx, tenant.id) - removing, adding)
 
 
 def _put(
@@ -196,13 +273,14 @@ def _put(
     revisions: Mapping[str, Revision],
     *,
     one_off: bool,
+    stored: bool = True,
 ) -> list[str]:
     """Returns the changed tasks that have no approval, so that their new revision is in force."""
     before = tasks.find_all(tx, tenant.id, revisions)
     changed = {
         n: r for n, r in revisions.items() if n not in before or before[n].digest != r.digest
     }
-    for skill in {revision.skill for revision in changed.values()}:
+    for skill in {revision.skill for revision in changed.values() if stored}:
         skills.require(tx, tenant.id, skill)
     if changed:
         tasks.put(tx, tenant.id, changed, ctx.now(), one_off=one_off)

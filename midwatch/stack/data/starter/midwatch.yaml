@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./midwatch.schema.json
 # `midwatch apply` reads this file. Nothing runs until you have reviewed and approved it.
 tasks:
   hello:
