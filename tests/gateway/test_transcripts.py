@@ -1,5 +1,5 @@
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -12,9 +12,14 @@ from midwatch.model.errors import Unavailable
 from midwatch.model.llm.conversation import DIALECTS
 from midwatch.model.llm.prices import Spend
 from midwatch.model.llm.providers import Dialect
+from midwatch.model.runs.run import Outcome, Status
 from midwatch.records import logs
 from midwatch.service import transcripts
+from midwatch.service.admin import backup
 from midwatch.service.attempts.gateway_host import HostGateway
+from midwatch.service.context import open_context
+from midwatch.service.runs import settlement
+from midwatch.service.workspaces import prune
 from tests.gateway.guest import Guest, bearer
 from tests.support import eventually
 from tests.support.providers import Say, Use, provider
@@ -215,6 +220,28 @@ def test_it_is_limited_in_size_and_off_by_default(job, api, ctx, transcript_of, 
     assert texts[0].endswith(" end")
     assert "characters are left out" in texts[0]
     assert transcript_of(plain) == []
+
+
+def test_it_is_backed_up_and_pruned_with_the_log(job, api, ctx, operator, tenant, tmp_path):
+    guest = job(allow=[api.name], transcript=True)
+    with provider(api):
+        ask(guest, api, "Hi")
+    guest.finish()
+    settlement.settle(ctx, guest.attempt, Outcome(Status.SUCCEEDED))
+
+    backup.back_up(ctx, tmp_path / "copy")
+    values = {
+        "s3_bucket": f"{ctx.settings.s3_bucket}-2",
+        "database_url": f"sqlite:///{tmp_path}/db",
+    }
+    with open_context(type(ctx.settings)(**dict(ctx.settings) | values)) as restored:
+        backup.restore(restored, tmp_path / "copy")
+        page = transcripts.read(restored, operator, tenant.name, guest.run_id, 0)
+    assert [entry["text"] for entry in page["entries"]] == ["Hi", "Hello"]
+
+    assert prune.prune(ctx, operator, tenant.name, None, timedelta(), logs=True)["log_bytes"] == 0
+    assert transcripts.read(ctx, operator, tenant.name, guest.run_id, 0)["entries"] == []
+    assert list(ctx.bucket.list(blobs_of(guest))) == []
 
 
 def test_a_run_ends_with_a_warning_if_storage_is_down(job, api, ctx, monkeypatch):
