@@ -1,8 +1,9 @@
 """HTTPS requests a second, the gateway beside mitmproxy: `./dev bench https [ROUNDS]`.
 
-The gateway is that of a real stack, with rules, leak check, swap, scrubbing and audit. mitmproxy
-only swaps the header. Client, relay, image and server are the same for both. mitmproxy cannot
-listen on a unix socket, so a thread of this process passes its connections on.
+The gateway is that of a real stack, with rules, leak check, swap, scrubbing and audit, and with
+transcripts on. mitmproxy only swaps the header. Client, relay, image and server are the same for
+both. mitmproxy cannot listen on a unix socket, so a thread of this process passes its
+connections on.
 """
 
 import json
@@ -133,7 +134,7 @@ def main(rounds=9):
         (folder / "project").mkdir()
         (folder / "project" / ".env").write_text("DB_PASSWORD=tr0ub4dor-horse-staple\n")
         midwatch("files", "push", "project")
-        keys = {"env": CLIENT, "allow": [HOST], "secrets": ["OPENAI_API_KEY"]}
+        keys = {"env": CLIENT, "allow": [HOST], "secrets": ["OPENAI_API_KEY"], "transcript": True}
         rate = midwatch.task(command=client("rate", SECONDS), **keys)
         apart = Settings(home=folder / "peer", **dockerd.settings)
         sandboxes = exits.enter_context(closing(Sandboxes(apart, "bench", "peer")))
@@ -142,17 +143,27 @@ def main(rounds=9):
         for _ in range(rounds):
             ours.append(json.loads(midwatch("run", rate).stdout))
             theirs.append(through_peer(sandboxes, peer_port, peer_ca))
-        delays = json.loads(midwatch("run", midwatch.task(command=client("events"), **keys)).stdout)
+        events = midwatch("run", midwatch.task(command=client("events"), **keys)).stdout
+        answer = midwatch(
+            "run", midwatch.task(command=client("tokens"), budget=1, **keys), json=True
+        )
+        tokens = midwatch("logs", answer["id"]).stdout
+        recorded = midwatch("transcript", answer["id"], json=True)[-1]["text"]
+        assert len(recorded.split()) == len(json.loads(tokens)), recorded
 
-    report(ours, theirs, delays)
+    report(ours, theirs, json.loads(events), json.loads(tokens))
 
 
-def report(ours, theirs, delays):
+def report(ours, theirs, events, tokens):
     version = subprocess.run([mitmdump(), "--version"], capture_output=True, text=True).stdout
     for name, rates in {"Midwatch": ours, version.partition("\n")[0]: theirs}.items():
         print(f"{name:20} {median(rates):6.0f} a second ({min(rates):.0f} to {max(rates):.0f})")
     print(f"Ratio: {median(ours) / median(theirs):.2f}, and it must reach 3")
-    print(f"A streamed event is read after {median(delays):.1f} ms (at most {max(delays):.1f})")
+    print(f"A streamed event is read after {median(events):.1f} ms (at most {max(events):.1f})")
+    print(
+        f"A metered and recorded token is read after {median(tokens):.1f} ms "
+        f"(at most {max(tokens):.1f}), and the median must be under 5"
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs in the sandbox. It does as little as a client can, so that the proxy is what is timed."""
 
+import json
 import os
 import select
 import socket
@@ -44,4 +45,17 @@ def events():
         return [1000 * (time.time() - float(line[5:])) for line in r if line.strip()]
 
 
-print({"rate": rate, "events": events}[sys.argv[1]](*sys.argv[2:]))
+def tokens():
+    """The same for the tokens of a model's answer, which the gateway meters and records."""
+    said = [{"role": "user", "content": "What time is it?"}]
+    body = json.dumps({"model": "gpt-4o-mini", "stream": True, "messages": said}).encode()
+    key = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}"}
+    request = urllib.request.Request(f"https://{HOST}/v1/chat/completions", body, key)
+    with urllib.request.urlopen(request) as reply:
+        read = [(time.time(), line[5:]) for line in reply if line.strip()]
+    return [
+        1000 * (at - float(json.loads(data)["choices"][0]["delta"]["content"])) for at, data in read
+    ]
+
+
+print({"rate": rate, "events": events, "tokens": tokens}[sys.argv[1]](*sys.argv[2:]))

@@ -11,6 +11,9 @@ import uvloop
 PORT, CERTIFICATE, KEY = sys.argv[1:]
 EXPECTED = f"Bearer {KEY}".encode()
 EVENTS, APART = 15, 0.2
+TOKEN = b'data: {"choices": [{"index": 0, "delta": {"content": "%f "}}]}\n\n'
+USAGE = b'data: {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 15}}\n\n'
+STREAMS = {b"/events": (b"data: %f\n\n", b""), b"/v1/chat/completions": (TOKEN, USAGE)}
 
 
 class Server(asyncio.Protocol):
@@ -29,15 +32,17 @@ class Server(asyncio.Protocol):
 
     def on_message_complete(self):
         head = b"HTTP/1.1 %b\r\nContent-Type: " % self.status
-        if self.url != b"/events":
+        if self.url not in STREAMS:
             self.transport.write(
                 head + b'application/json\r\nContent-Length: 11\r\n\r\n{"ok":true}'
             )
             return
         self.transport.write(head + b"text/event-stream\r\nConnection: close\r\n\r\n")
+        event, ending = STREAMS[self.url]
         later = asyncio.get_running_loop().call_later
         for number in range(1, EVENTS + 1):
-            later(number * APART, lambda: self.transport.write(b"data: %f\n\n" % time.time()))
+            later(number * APART, lambda: self.transport.write(event % time.time()))
+        later((EVENTS + 0.5) * APART, self.transport.write, ending)
         later((EVENTS + 1) * APART, self.transport.close)
 
 
