@@ -10,6 +10,7 @@ from pathlib import Path
 
 from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.model.files.entry import Entry
+from midwatch.model.files.read_first import Reads
 from midwatch.sandbox import claims, machine, runtime
 from midwatch.sandbox.container import Container
 from midwatch.sandbox.control_channel import POLL_INTERVAL, ControlChannel, as_sandbox_lost
@@ -220,6 +221,10 @@ class Sandbox(Files):
         With `last` they end with the totals. None means that the trace was lost.
         """
         return self._tracer.entries(self.container.id, stored=stored, last=last)
+
+    def reads(self) -> Reads | None:
+        """Which workspace files the job has read so far. None if there is no trace."""
+        return self._tracer.reads(self.container.id)
 
     def _sample_memory(self) -> None:
         self._sample_at = time.monotonic() + _SAMPLE_INTERVAL

@@ -17,6 +17,10 @@ class FakeGuest:
         self.entries = {}
         self.contents = {}
         self.notes = {}
+        self.traced = None  # What `reads` gives.
+
+    def reads(self):
+        return self.traced
 
     def send_files(self, area, files):
         for entry, chunks in files:

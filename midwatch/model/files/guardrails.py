@@ -15,6 +15,7 @@ from midwatch.model.text.escape import visible
 from midwatch.model.units import KiB
 
 INDEX_PATH = "/midwatch/files.txt"
+NOT_READ = "not_read"  # The reason that `read_first` gives.
 
 # Tools generate these folders, and any with a _TOOL_MARKER. Duplicates are normal there.
 _TOOL_FOLDERS = frozenset(
@@ -46,7 +47,7 @@ _MIN_SIMILARITY = 0.8
 @dataclass(frozen=True)
 class Flag:
     path: bytes
-    reason: str  # duplicate or future_date
+    reason: str  # duplicate, future_date or not_read
     why: str
 
     def __str__(self) -> str:
@@ -58,7 +59,7 @@ def index(listing: Iterable[tuple[bytes, Node]]) -> bytes:
     return "".join(
         visible(paths.to_text(path)) + "\n"
         for path, node in listing
-        if node.kind is not Kind.FOLDER and not _in_tool_folder(path)
+        if node.kind is not Kind.FOLDER and not in_tool_folder(path)
     ).encode()
 
 
@@ -96,7 +97,7 @@ def review(
 def held_back(flags: list[Flag], changes: list[Change]) -> dict[bytes, str]:
     """The paths to keep out of the commit, with the reason for each.
 
-    These are the flagged new files, and the deleted files that may have been renamed to them.
+    These are the flagged files, and the deleted files that may have been renamed to them.
     """
     reasons = {flag.path: flag.reason for flag in flags}
     held, traits, committed = {}, dict[tuple[str, bytes], str](), set()
@@ -104,6 +105,8 @@ def held_back(flags: list[Flag], changes: list[Change]) -> dict[bytes, str]:
         if after and not before and path in reasons:
             held[path] = reasons[path]
             traits |= dict.fromkeys(_traits(path, after), reasons[path])
+        elif after and reasons.get(path) == NOT_READ:
+            held[path] = traits["content", after.sha256] = NOT_READ
         elif after:
             committed.add(after.sha256)
     for path, before, after in changes:
@@ -130,7 +133,7 @@ def _marked_tool_folders(listing: Mapping[bytes, Node]) -> set[bytes]:
     }
 
 
-def _in_tool_folder(path: bytes) -> bool:
+def in_tool_folder(path: bytes) -> bool:
     return not _TOOL_FOLDERS.isdisjoint(path.split(b"/")[:-1]) or bool(_TOOL_PATH.search(path))
 
 
@@ -138,7 +141,7 @@ def _is_authored(path: bytes, node: Node, tools: set[bytes]) -> bool:
     return (
         node.kind is Kind.FILE
         and node.size > 0
-        and not _in_tool_folder(path)
+        and not in_tool_folder(path)
         and tools.isdisjoint(paths.parents(path))
     )
 

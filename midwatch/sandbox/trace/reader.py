@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from midwatch.sandbox.trace import points
+from midwatch.sandbox.trace.reads import ReadTracker
 from midwatch.sandbox.trace.summary import TraceSummary
 
 SINK, REQUESTS = "trace-1.sock", "notes-1.sock"  # The number is the request format's version.
@@ -81,6 +82,7 @@ class _Reader:
         except OSError:
             # Keep the summary: an OOM-killed sandbox ends before its worker's last request.
             self._ended = [*self._ended[-_MAX_ENDED:], self._live.pop(sandbox)]
+            summary.reads = ReadTracker()  # Its files are gone, so nobody asks for these.
             self._drop(sandbox)
 
     def _serve(self, request: bytearray, worker: socket.socket) -> None:
@@ -101,12 +103,21 @@ class _Reader:
         for sandbox, summary in list(self._live.items()):
             if summary.container in (container, ""):
                 self._read(sandbox)
+        if verb == "reads":
+            return self._reads(container)
         for summary in (*self._live.values(), *self._ended):
             if summary.container == container:
                 if verb == "conclude":
                     summary.add_totals()
                 del summary.entries[:count]
                 return summary.entries
+        return None
+
+    def _reads(self, container: str) -> dict[str, Any] | None:
+        for summary in self._live.values():
+            if summary.container == container:
+                cleared = [path.decode("latin-1") for path in summary.reads.cleared()]
+                return {"cleared": cleared, "complete": summary.is_complete}
         return None
 
     def _drop(self, client: socket.socket) -> None:

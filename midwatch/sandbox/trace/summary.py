@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from midwatch.sandbox import claims
 from midwatch.sandbox.trace import points
 from midwatch.sandbox.trace.arguments import redact
+from midwatch.sandbox.trace.reads import ReadTracker
 from midwatch.sandbox_image import layout
 
 TraceEntry = tuple[str, dict[str, Any]]  # An audit entry's kind and detail.
@@ -27,6 +28,7 @@ _AGENT_PID = 1
 _HEADER = struct.Struct("<HHI")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _OWN_SERVICES = {"127.0.0.1:53", "127.0.0.1:1"}  # The agent's resolver and command gate.
+_WORKSPACE = f"{layout.WORKSPACE}/".encode()
 _READERS = points.readers()
 
 
@@ -44,6 +46,8 @@ class TraceSummary:
         self._lines: list[str] = []
         self._calls_left = MAX_CALLS
         self._dropped = 0
+        self._undecoded = False
+        self.reads = ReadTracker()
 
     def add_packet(self, packet: bytes) -> None:
         try:
@@ -51,6 +55,7 @@ class TraceSummary:
             event = _READERS[kind].FromString(packet[size:])
         except (struct.error, KeyError, DecodeError):
             self._totals["dropped"] += 1
+            self._undecoded = True
             return
         if dropped > self._dropped:
             self._totals["dropped"] += dropped - self._dropped
@@ -67,6 +72,10 @@ class TraceSummary:
             self._connected(event)
         elif event.HasField("exit"):
             self._called(event)
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self._dropped or self._undecoded or self.reads.is_full)
 
     def add_totals(self) -> None:
         """Add an entry with the totals since the previous call."""
@@ -98,12 +107,18 @@ class TraceSummary:
             self._totals["executed"] -= 1  # A gate's shim. The real program's exec follows.
 
     def _opened(self, event: Any) -> None:
-        if not event.flags & _WRITING:
+        path = posixpath.join(event.folder or event.context.cwd, event.path)
+        writes = event.flags & _WRITING
+        if not (writes or _WORKSPACE in path):
             return
-        path = posixpath.normpath(posixpath.join(event.folder or event.context.cwd, event.path))
-        if path.startswith((b"/dev/", b"/proc/")) and not path.startswith(b"/dev/shm/"):
+        path = posixpath.normpath(b"/" + path.lstrip(b"/"))
+        topic = "workspace" if path.startswith(_WORKSPACE) else "elsewhere"
+        if topic == "workspace" and not event.exit.errno:
+            program = self._programs.get(event.context.pid, "")
+            self.reads.opened(path.removeprefix(_WORKSPACE), event.flags, program)
+        is_device = path.startswith((b"/dev/", b"/proc/")) and not path.startswith(b"/dev/shm/")
+        if is_device or not writes:
             return
-        topic = "workspace" if path.startswith(f"{layout.WORKSPACE}/".encode()) else "elsewhere"
         self._list(topic, "write", event, {"path": _text(path, 300), **_error(event)})
 
     def _connected(self, event: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from midwatch.home import write_private
 from midwatch.model.errors import Unavailable
+from midwatch.model.files.read_first import Reads
 from midwatch.sandbox.trace import points, reader
 from midwatch.sandbox.trace.summary import TraceEntry
 
@@ -56,6 +57,13 @@ class Tracer:
         verb = "conclude" if last else "read"
         entries = self._request(verb=verb, container=container, count=stored)
         return None if entries is None else [(kind, detail) for kind, detail in entries]
+
+    def reads(self, container: str) -> Reads | None:
+        """None if there is no trace."""
+        answer = None if self._level == "off" else self._request(verb="reads", container=container)
+        if not isinstance(answer, dict):  # A reader that an older release started gives a list.
+            return None
+        return Reads({path.encode("latin-1") for path in answer["cleared"]}, answer["complete"])
 
     def close(self) -> None:
         with self._lock:

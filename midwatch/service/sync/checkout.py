@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
 from midwatch.model.billing.tiers import Tier
 from midwatch.model.errors import Conflict, Invalid, OverLimit
-from midwatch.model.files import guardrails, ignore, paths
+from midwatch.model.files import guardrails, ignore, paths, read_first
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.ignore import Ignore
 from midwatch.model.files.merge import MergeResult, merge
@@ -21,6 +22,7 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_size
 from midwatch.records import runs, snapshots, tasks
 from midwatch.records.snapshots import Snapshot
+from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.transfer import Files
 from midwatch.sandbox.types import FileChanged
 from midwatch.service.billing import tiers
@@ -31,6 +33,14 @@ from midwatch.service.workspaces.store import Store
 
 def author_of(run_id: str) -> Author:
     return Author(f"run:{run_id}", "run", run_id)
+
+
+class Verdict(NamedTuple):
+    """What the guardrails say about a job's files."""
+
+    flags: list[guardrails.Flag]
+    enforced: list[guardrails.Flag]  # These files stay out of the head.
+    warnings: list[str]  # About the check itself.
 
 
 @dataclass(frozen=True)
@@ -92,8 +102,26 @@ class Checkout:
         merged = merge(editor, changes, self.snapshot.run_id)
         return (editor.save() if merged.changes.any else root), merged
 
-    def flags(self, result: Node) -> list[guardrails.Flag]:
-        """The guardrails' flags for the files that the job has added."""
+    def verdict(self, result: Node, sandbox: Sandbox) -> Verdict:
+        levels, added = self.spec.guardrails, self._flag_added(result)
+        enforced = added if levels.files == "enforce" else []
+        if levels.read_first == "off":
+            return Verdict(added, enforced, [])
+        reads = sandbox.reads()
+        replaced = self._flag_replaced(result, reads) if reads else []
+        if levels.read_first == "enforce" and reads and reads.complete:
+            enforced = enforced + replaced
+        return Verdict(added + replaced, enforced, read_first.warnings(reads))
+
+    def _flag_replaced(self, result: Node, reads: read_first.Reads) -> list[guardrails.Flag]:
+        trees, given = self.store.trees, self.snapshot.given
+        changes = list(diff(trees, given, result))
+        if not any(before and after for _, before, after in changes):
+            return []
+        seen = {p: n for p, n in walk(trees, given) if self.scope.sees(p, folder=is_folder(n))}
+        return read_first.review(changes, seen, reads)
+
+    def _flag_added(self, result: Node) -> list[guardrails.Flag]:
         if self.spec.guardrails.files == "off":
             return []
         trees, given = self.store.trees, self.snapshot.given

@@ -21,7 +21,7 @@ from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.runs.run import Attempt
 from midwatch.records import runs, snapshots, tasks, versions
 from midwatch.records.database import Transaction
-from midwatch.sandbox.transfer import Files
+from midwatch.sandbox.guest import Sandbox
 from midwatch.service.context import Context
 from midwatch.service.sync.checkout import Checkout, author_of
 from midwatch.service.workspaces.commit import HeadUpdate, advance
@@ -35,7 +35,7 @@ _LOCK_OR_JOURNAL = re.compile(rb"\.git/.*\.lock$|\.(?:db|sqlite3?)-journal$")
 
 
 @contextmanager
-def live(ctx: Context, attempt: Attempt, sandbox: Files) -> Iterator[None]:
+def live(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> Iterator[None]:
     """Keep the sandbox and the workspace in sync during the block, if the task asks for that."""
     with ctx.db.read() as tx:
         wanted = tasks.spec_of(tx, runs.fence(tx, attempt)).sync == "live"
@@ -55,7 +55,7 @@ def live(ctx: Context, attempt: Attempt, sandbox: Files) -> Iterator[None]:
 class LiveSync:
     """Best effort: `sync_out` scans everything at the end, and finds what this missed."""
 
-    def __init__(self, ctx: Context, attempt: Attempt, sandbox: Files) -> None:
+    def __init__(self, ctx: Context, attempt: Attempt, sandbox: Sandbox) -> None:
         self.stop = threading.Event()
         self._ctx = ctx
         self._attempt = attempt
@@ -96,7 +96,9 @@ class LiveSync:
             snapshot = checkout.snapshot
             changes = list(self._read(checkout, finished))
             synced, _ = checkout.apply(snapshot.synced, changes)
-            if checkout.spec.guardrails.files == "enforce" and (flags := checkout.flags(synced)):
+            levels = checkout.spec.guardrails
+            if "enforce" in (levels.files, levels.read_first):
+                flags = checkout.verdict(synced, self._sandbox).enforced
                 held = {flag.path for flag in flags}
                 changes = [change for change in changes if change.path not in held]
                 synced, _ = checkout.apply(snapshot.synced, changes)

@@ -19,7 +19,7 @@ from midwatch.records import runs, snapshots, tasks, versions
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.records.snapshots import Snapshot
-from midwatch.sandbox.transfer import Files
+from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Unsupported
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
@@ -34,7 +34,7 @@ class Changes:
     bulk_delete: bool
 
 
-def sync_in(ctx: Context, attempt: Attempt, sandbox: Files) -> None:
+def sync_in(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> None:
     with ctx.db.write(attempt.tenant_id) as tx:
         run = runs.fence(tx, attempt)
         spec = tasks.spec_of(tx, run)
@@ -55,7 +55,7 @@ def sync_in(ctx: Context, attempt: Attempt, sandbox: Files) -> None:
     sandbox.protect(list(guarded), scope.writable())
 
 
-def sync_out(ctx: Context, attempt: Attempt, sandbox: Files) -> Changes:
+def sync_out(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> Changes:
     """Store what the job left. The workspace stays as it is until the run settles."""
     checkout = Checkout.of(ctx, attempt)
     snapshot = checkout.snapshot
@@ -80,7 +80,7 @@ def _begin(tx: Transaction, run: Run) -> Snapshot:
     return snapshot
 
 
-def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
+def _collect(checkout: Checkout, sandbox: Sandbox) -> Snapshot:
     snapshot, store = checkout.snapshot, checkout.store
     ignore, warnings = checkout.ignore()
     validator = ChangeValidator(dict(walk(store.trees, snapshot.synced)), checkout.scope, ignore)
@@ -97,10 +97,10 @@ def _collect(checkout: Checkout, sandbox: Files) -> Snapshot:
     deleted = _lost(changes)
     del changes
 
-    flags, accepted = checkout.flags(result), result
-    if flags and checkout.spec.guardrails.files == "enforce":
-        accepted = _without(checkout, result, flags, validator.rejections)
-    warnings += shortened([str(flag) for flag in flags], "flagged files")
+    verdict, accepted = checkout.verdict(result, sandbox), result
+    if verdict.enforced:
+        accepted = _without(checkout, result, verdict.enforced, validator.rejections)
+    warnings += verdict.warnings + shortened([str(f) for f in verdict.flags], "flagged files")
     return replace(
         snapshot,
         result=result,
