@@ -89,6 +89,15 @@ def test_the_key_follows_the_packages_and_the_image_but_not_code_or_comments():
     assert len({key(), key("rich==14\n"), key(image="browser")}) == 3
 
 
+def test_only_the_packages_of_a_pyproject_decide_its_key():
+    def key(text):
+        return declared({"python": "pyproject.toml"}, {"pyproject.toml": text}).key
+
+    edited = PROJECT.replace('"1"', '"2"  # Released today.') + "[tool.ruff]\nline-length = 80\n"
+    assert key(edited) == key(PROJECT)
+    assert key(PROJECT) != key(f"{PROJECT}[tool.uv]\nexclude-newer = 2026-01-01\n")
+
+
 def test_an_installer_gets_only_the_secrets_that_the_declaration_names():
     text = "-i https://me:${INDEX_TOKEN}@index.test/simple\nrich\n# ${OTHER}\n${UNDECLARED}\n"
     keys = {"python": "r.txt", "secret": "LOGIN"}

@@ -28,11 +28,15 @@ class Declaration:
     def key(self) -> str:
         """Revisions of one tenant with the same key share an environment."""
         parts = {
-            name: [part.kind, part.file, {path: _hash(data) for path, data in part.files.items()}]
+            name: [
+                part.kind,
+                part.file,
+                {path: _hash(data) for path, data in part.files.items()} | part.decisive,
+            ]
             for name, part in self.parts.items()
         }
         content = [self.image, parts, self.index, self.registry, self.login, self.secrets]
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
 
     def files(self) -> list[SkillFile]:
         return [

@@ -36,6 +36,8 @@ class Part:
     file: str  # The one of `files` that the installer is pointed at.
     source: str | None  # That file's path in the skill. None for a list in the task.
     files: dict[str, bytes] = field(default_factory=dict)
+    # For a file that has more than packages in it, what decides which ones are installed.
+    decisive: dict[str, object] = field(default_factory=dict)
     requirements: list[Requirement] = field(default_factory=list)
     lock: str | None = None  # The lock file's name.
     own_index: bool = False  # It names the index to use in place of the default one.

@@ -21,6 +21,7 @@ _COMMENT = re.compile(r"(?:^|\s)#.*")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])\s*=?\s*(.*)")
 _INCLUDES = ("-r", "--requirement", "-c", "--constraint")
 _INDEXES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
+_PROJECT_KEYS = ("name", "requires-python", "dependencies", "optional-dependencies")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _PINNED = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?\(?\s*===?\s*[^\s*,;)]+(?:[\s,;)]|$)")
 _URL = re.compile(r"\b(?!file:)[a-z]{2,10}(?:\+[a-z]+)?://")
@@ -171,6 +172,8 @@ def _from_project(path: str, skill: Skill) -> Part:
     # uv finds a project only by this name.
     part = Part("project", beside(path, "pyproject.toml"), path)
     part.files[part.file] = text.encode()
+    decisive = [project.get(key) for key in _PROJECT_KEYS]
+    part.decisive[part.file] = [*decisive, _table(document, "tool", "uv")]
     _add_listed(part, skill, project["dependencies"], document, beside(path, "uv.lock"))
     return part
 
@@ -191,6 +194,7 @@ def _from_script(path: str, skill: Skill) -> Part:
     document = _toml("\n".join(line[2:] for line in block[1:-1]), f"The script block of {path}")
     part = Part("script", beside(path, "script.py"), path)
     part.files[part.file] = "\n".join([*block, ""]).encode()
+    part.decisive[part.file] = document
     _add_listed(part, skill, document.get("dependencies", []), document, f"{path}.lock")
     return part
 
