@@ -20,7 +20,8 @@ def warn_if_different(cli: Invocation, record: Record) -> None:
             return
         from midwatch.client.taskfile import digest_in
 
-        if (digest := digest_in(path, name)) is None or digest == record["digest"]:
+        digest = digest_in(path, name, (record["digest"], record["pending_digest"]))
+        if digest is None or digest == record["digest"]:
             return
         shown = os.path.relpath(path)
         if digest == record["pending_digest"]:

@@ -9,6 +9,7 @@ import typer
 
 from midwatch.cli.framework import Invocation, command, group, say, table
 from midwatch.home import default_home
+from midwatch.model.agent_presets import PRESETS
 from midwatch.model.errors import Invalid, Unavailable
 from midwatch.model.text.escape import decode_file
 
@@ -28,17 +29,23 @@ def demo(cli: Invocation) -> None:
     cli.show(demo.run(lifecycle.up_detached(), quiet=cli.json))
 
 
-@command(app, example="midwatch init nightly")
+@command(app, example="midwatch init nightly\nmidwatch init --agent claude-code")
 def init(
     cli: Invocation,
     folder: Annotated[Path, typer.Argument(help="Where to write them.")] = Path(),
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"Write a task for {' or '.join(PRESETS)} instead."),
+    ] = None,
 ) -> None:
     """Write a starter task file and its skill."""
     from midwatch.stack import samples
 
-    written = [str(path) for path in samples.write_starter(folder)]
+    written = [str(path) for path in samples.write_starter(folder, agent)]
     cli.show({"files": written}, lambda _: written)
-    say(f"Next, in {folder.absolute()}: `midwatch apply`, then `midwatch run hello`.")
+    key = f"`midwatch secret set {PRESETS[agent].secret}`, " if agent else ""
+    task = "report" if agent else "hello"
+    say(f"Next, in {folder.absolute()}: {key}`midwatch apply`, then `midwatch run {task}`.")
 
 
 @command(app, example="midwatch login https://midwatch.example < key.txt")

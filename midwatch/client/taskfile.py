@@ -4,13 +4,14 @@ import os
 import re
 import stat
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from midwatch.model.agent_presets import with_default_memory
 from midwatch.model.dependencies import declaration
 from midwatch.model.errors import Invalid
 from midwatch.model.names import nearest
@@ -66,7 +67,7 @@ def read_task_file(path: Path) -> dict[str, Any]:
     }
 
 
-def digest_in(path: Path, task: str) -> str | None:
+def digest_in(path: Path, task: str, known: Collection[str | None] = ()) -> str | None:
     """The digest that the task would get, or None if the file does not name it."""
     found = examine(_text(path), str(path), lambda _folder: lambda _spec: [])
     if task not in found.entries:
@@ -74,7 +75,8 @@ def digest_in(path: Path, task: str) -> str | None:
     entry, skills = found.entries[task], _Skills(path.parent)
     skills.open(entry.skill)  # Only this task's, since a skill can be large.
     skill = None if entry.skill is None else skill_digest(skills.files[entry.skill])
-    return digest_of(entry.spec, skill)
+    fitted = digest_of(with_default_memory(entry.spec), skill)  # As on a small tier.
+    return fitted if fitted in known else digest_of(entry.spec, skill)
 
 
 def read_skill(folder: Path) -> list[dict[str, Any]]:

@@ -3,10 +3,21 @@
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from midwatch.model import agent_presets
 from midwatch.model.fields import Duration, IndexUrl, Size, Text, Variable, rule
 from midwatch.model.names import check_name
 from midwatch.model.units import MiB
@@ -100,8 +111,43 @@ class Dependencies(_Section):
     secret: Variable | None = None
 
 
+AgentName = Annotated[
+    str,
+    AfterValidator(rule(agent_presets.check_name)),
+    Field(json_schema_extra={"enum": [*agent_presets.PRESETS]}),
+]
+
+
+class Agent(_Section):
+    """A program that works from `prompt`."""
+
+    name: AgentName
+    version: Annotated[str, AfterValidator(rule(agent_presets.check_version))] | None = None
+    model: Text | None = None
+    max_turns: int | None = Field(None, ge=1, le=100_000)
+
+
+_AgentOrName = Annotated[
+    Agent,
+    BeforeValidator(
+        lambda value: {"name": value} if isinstance(value, str) else value,
+        json_schema_input_type=AgentName | Agent,
+    ),
+]
+
+
+def _command_or_agent(schema: dict[str, Any]) -> None:
+    del schema["required"]
+    schema["if"] = {"required": ["agent"]}
+    schema |= {"then": {"required": ["prompt"]}, "else": {"required": ["command"]}}
+
+
 class TaskSpec(_Section):
+    model_config = ConfigDict(json_schema_extra=_command_or_agent)
+
     command: Text | tuple[Text, ...]
+    agent: _AgentOrName | None = None
+    prompt: Text | None = None
     image: ImageName = "default"
     dependencies: Dependencies = Dependencies()
     workspace: WorkspaceName = "default"
@@ -138,6 +184,17 @@ class TaskSpec(_Section):
     expect: Expect = Expect()
     skip_on_exit: int | None = Field(None, ge=1, le=255)
     deliver: Deliver | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_preset(cls, keys: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """A stored revision has its command, so a preset is applied only once."""
+        if isinstance(keys, dict) and "command" not in keys:
+            if keys.get("agent") is not None:
+                keys = agent_presets.expand(validate(keys | {"command": ()}))
+            elif "prompt" in keys:  # A later check says that `agent` is what is missing.
+                keys = keys | {"command": "true"}
+        return validate(keys)
 
     @field_validator("secrets")
     @classmethod

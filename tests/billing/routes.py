@@ -102,7 +102,7 @@ class Route:
         if alternatives := schema.get("anyOf") or schema.get("oneOf"):
             return self._minimal(alternatives[0], name, names)
         if schema.get("type") == "object":
-            fields = schema.get("required", [])
+            fields = schema.get("else", schema).get("required", [])
             return {key: self._minimal(schema["properties"][key], key, names) for key in fields}
         if schema.get("minItems"):
             return [self._minimal(schema["items"], name, names)]

@@ -7,10 +7,16 @@ from midwatch.settings import Settings
 from midwatch.stack import system
 from midwatch.stack.programs import MINIO, TEMPORAL
 from midwatch.stack.progress import say
-from tests.support import groups, postgres, services, wheels
+from tests.support import agent_programs, groups, postgres, services, wheels
 
 # Programs that tests drive, and their packages.
-TOOLS = {"chromium": "chromium", "curl": "curl", "git": "git", "systemd-analyze": "systemd"}
+TOOLS = {
+    "chromium": "chromium",
+    "curl": "curl",
+    "git": "git",
+    "npm": "npm",
+    "systemd-analyze": "systemd",
+}
 
 
 def install(programs):
@@ -28,6 +34,7 @@ def main():
     TEMPORAL.path()
     wheels.fetch(wheels.STRIPE)
     wheels.fetch(*wheels.CHARTS)
+    list(agent_programs.packages())
     if "--image" in sys.argv:
         with services.dockerd() as dockerd, services.dockerd(groups.SPARE_DOCKERD) as spare:
             for name in built_in_images.NAMES:

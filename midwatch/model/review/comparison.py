@@ -33,11 +33,13 @@ class Contents:
 
     @property
     def files(self) -> list[SkillFile]:
-        """The skill's files, plus the command and the settings as two more files to compare."""
+        """The skill's files, plus the prompt, the command and the settings as files to compare."""
         value = self.spec.model_dump(mode="json", exclude_defaults=True)
         command = value.pop("command")
+        prompt = value.pop("prompt", "")
         settings = _yaml(value) if value else ""
         own = {
+            "prompt": prompt,
             "command": command if isinstance(command, str) else _yaml(command),
             "settings": settings,
         }
@@ -86,7 +88,8 @@ def red_flags(contents: Contents) -> list[Flag]:
         flags += dependencies.flags(declared)
     command = spec.command if isinstance(spec.command, str) else " ".join(spec.command)
     flags += flags_in("command", command, hosts, code=True)
-    for key, text in _texts(spec.model_dump(mode="json", exclude={"command"})):
+    flags += flags_in("prompt", spec.prompt or "", hosts, code=False)
+    for key, text in _texts(spec.model_dump(mode="json", exclude={"command", "prompt"})):
         # A variable can hold a script. Other keys are never run, so only characters matter.
         found = flags_in(key, text, hosts, code=True)
         runnable = key.startswith(("env.", "params."))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from midwatch.model.agent_presets import PRESETS
 from midwatch.model.network.rules import parse_rule
 from midwatch.model.review.models import mcp_servers, spending
 from midwatch.model.schedules.cron import Schedule
@@ -15,6 +16,7 @@ _RESPONSES = {"revoke": "loses its secrets", "pause": "is paused"}
 def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
     """The task's permissions, each as a topic and a sentence."""
     topics = {
+        "agent": _agent,
         "network": _network,
         "secrets": _secrets,
         "files": _files,
@@ -28,6 +30,14 @@ def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
         for topic, describe in topics.items()
         for words in dict.fromkeys(describe(spec))
     ]
+
+
+def _agent(spec: TaskSpec) -> Iterator[str]:
+    if agent := spec.agent:
+        model = f"the model {agent.model}" if agent.model else "its default model"
+        turns = f", for at most {agent.max_turns} turns" if agent.max_turns else ""
+        yield f"Runs {PRESETS[agent.name].title} {agent.version} with {model}{turns}."
+        yield "The model chooses the commands, and only these permissions limit them."
 
 
 def _network(spec: TaskSpec) -> Iterator[str]:

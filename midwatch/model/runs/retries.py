@@ -6,7 +6,15 @@ from datetime import timedelta
 from midwatch.model.runs.run import CausedByJob, Outcome, Reason
 
 JOB_FAULTS = frozenset(
-    {Reason.EXIT_CODE, Reason.TIMEOUT, Reason.OUT_OF_MEMORY, Reason.DISK_LIMIT, Reason.EXPECTATION}
+    {
+        Reason.EXIT_CODE,
+        Reason.TIMEOUT,
+        Reason.OUT_OF_MEMORY,
+        Reason.DISK_LIMIT,
+        Reason.EXPECTATION,
+        Reason.GAVE_UP,
+        Reason.MAX_TURNS,
+    }
 )
 PLATFORM_FAULTS = frozenset({Reason.SANDBOX_LOST, Reason.PLATFORM})
 

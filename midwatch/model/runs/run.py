@@ -34,6 +34,8 @@ class Reason(StrEnum):
     DISK_LIMIT = "disk_limit"
     BUDGET = "budget"
     EXPECTATION = "expectation"
+    GAVE_UP = "gave_up"
+    MAX_TURNS = "max_turns"
     NOTHING_TO_DO = "nothing_to_do"
     DEPENDENCIES = "dependencies"
     STORAGE = "storage"

@@ -9,7 +9,7 @@ from midwatch.model.errors import Invalid, OverLimit
 from midwatch.model.files import scope
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.network import policy
-from midwatch.model.runs import deliveries, expectations
+from midwatch.model.runs import agent_job, deliveries, expectations
 from midwatch.model.schedules import cron
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import KiB, MiB, format_size
@@ -90,7 +90,7 @@ def _check_command(spec: TaskSpec) -> None:
     words = [spec.command] if isinstance(spec.command, str) else spec.command
     if not words or not words[0].strip():
         raise Invalid("`command` is empty; say what to run.")
-    _check_values({"`command`": " ".join(words)})
+    _check_values({"`command`": " ".join(words), "`prompt`": spec.prompt or ""})
 
 
 def _check_limits(spec: TaskSpec) -> None:
@@ -128,6 +128,7 @@ def _check_values(values: Mapping[str, str]) -> None:
 
 _CHECKS: tuple[Callable[[TaskSpec], None], ...] = (
     _check_command,
+    agent_job.check_task,
     _check_limits,
     _check_variables,
     policy.check_task,

@@ -5,13 +5,14 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from midwatch.model.errors import SandboxLost, Unavailable
-from midwatch.model.runs import outcomes
+from midwatch.model.runs import agent_job, outcomes
 from midwatch.model.runs.activity_io import Execution
 from midwatch.model.runs.environment import job_environment
 from midwatch.model.runs.run import Attempt, Outcome, Reason, Status
 from midwatch.records import attempts, disk_needs, runs, tasks
 from midwatch.records import gates as gate_rows
 from midwatch.sandbox.types import Ask, Exited, Job, Output
+from midwatch.sandbox_image import layout
 from midwatch.service.attempts import losses, syscalls
 from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.attempts.executor import Executor
@@ -23,6 +24,7 @@ from midwatch.service.runs import gates, lifecycle
 from midwatch.service.sync.live import live
 from midwatch.telemetry import metrics
 
+_AGENT_RUNNER = ("/usr/bin/python3", "-I", "-S", f"{layout.PROGRAMS}/agent_runner.py")
 _POLL_SECONDS = 0.2  # How often the run's row is read for control commands.
 _SEEN_EVERY = timedelta(seconds=5)
 _TERM_GRACE_SECONDS = 5
@@ -85,7 +87,10 @@ class _JobSupervisor:
         env = network.env | job_environment(
             spec, run.id, self._attempt.number, run.params, run.scheduled_for, run.queued_at
         )
-        self._job = Job(spec.argv, env, network.ca_pem, network.ports, spec.gates)
+        argv = spec.argv
+        if spec.agent:
+            argv, env = [*_AGENT_RUNNER, *argv], env | agent_job.runner_variables(spec, env)
+        self._job = Job(argv, env, network.ca_pem, network.ports, spec.gates)
         self._renew_token()  # Before the clock starts, since it may wait for the database.
         while self._row.started_at is None:
             with self._ctx.db.write(run.tenant_id) as tx:
@@ -189,10 +194,13 @@ class _JobSupervisor:
         if code and losses.disk_was_exhausted(self._host):
             size = max(self._sandbox.disk_used(fresh=True), self._sandbox.peak_disk_used)
             return losses.disk_full(self._host, self._attempt, size)
-        if code not in (0, self._spec.skip_on_exit) and (
+        agent = self._spec.agent  # One may exit with 0 when its model calls are refused.
+        if (agent or code not in (0, self._spec.skip_on_exit)) and (
             refusal := model_spend.over_budget(self._ctx, self._attempt)
         ):
             return outcomes.over_budget(code, refusal)
+        if agent and (failure := agent_job.failure(code, self._log.tail)):
+            return failure
         return outcomes.exited(code, self._last_denial())
 
     def _catching_up(self) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from midwatch.model.access import Caller, Right, Tenant
+from midwatch.model.agent_presets import with_default_memory
 from midwatch.model.billing import tiers as tier_rules
 from midwatch.model.dependencies import declaration
 from midwatch.model.errors import Conflict, Invalid, OverLimit
@@ -82,6 +83,7 @@ def apply(
     with ctx.db.read() as tx:  # Before any skill is stored.
         stale = _stale(tx, tenant, source, drafts) if prune else []
         _check_count(ctx, tx, tenant, drafts, removing=len(stale))
+    drafts = {name: _fitted(ctx, tenant, draft) for name, draft in drafts.items()}
     for name, draft in drafts.items():
         check_task_name(name)
         check(ctx, tenant, name, draft)
@@ -215,7 +217,7 @@ def check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
         check_spec(draft.spec)
         check_skill(draft.skill or ())
         declaration.declare(draft.spec, draft.skill or ())
-        tier_rules.check_task(tiers.tier_named(ctx, tenant.tier), draft.spec)
+        tier_rules.check_task(tiers.tier_named(ctx, tenant.tier), _fitted(ctx, tenant, draft).spec)
     except (Invalid, OverLimit) as error:
         raise type(error)(f"Task {name}: {error}") from None
 
@@ -223,13 +225,20 @@ def check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
 def store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
     if draft.skill is not None:
         skills.store(ctx, tenant.id, draft.skill)
-    return draft.revision()
+    return _fitted(ctx, tenant, draft).revision()
 
 
 def contents(ctx: Context, tenant_id: str, digest: str) -> Contents:
     with ctx.db.read() as tx:
         revision = tasks.revision(tx, tenant_id, digest)
     return Contents(revision.spec, skills.load(ctx, tenant_id, revision.skill))
+
+
+def _fitted(ctx: Context, tenant: Tenant, draft: TaskDraft) -> TaskDraft:
+    limit = tiers.tier_named(ctx, tenant.tier).max_memory if draft.spec.agent else None
+    if limit is None or draft.spec.memory <= limit:
+        return draft
+    return TaskDraft(with_default_memory(draft.spec), draft.skill)
 
 
 def _applied(
