@@ -17,6 +17,8 @@ tasks:
       OPENAI_BASE_URL: https://api.openai.com/v1
       MODEL: gpt-4o-mini
     budget: 0.50
+    unmetered: refuse
+    transcript: true
     guardrails: {prompt: true}
     schedule: "0 3 * * *"
     timezone: Europe/Berlin

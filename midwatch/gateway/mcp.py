@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.decision_log import Flow, McpTool
+from midwatch.gateway.event_stream import data_of, take_events, with_data
 from midwatch.gateway.messages import Body, Refusal, Request, Response
 from midwatch.gateway.session import AttemptSession
 from midwatch.model.errors import Invalid
@@ -18,8 +18,6 @@ from midwatch.model.units import MiB, format_size
 
 _MAX_MESSAGE_SIZE = 8 * MiB
 _INVALID_PARAMS = -32602  # What MCP answers for an unknown tool.
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
-_DATA = re.compile(rb"^data: ?(.*?)\r?$\n?", re.MULTILINE)
 
 
 class McpGuard:
@@ -69,7 +67,8 @@ class McpGuard:
             response = uncompressed(response)
             if is_event_stream(response):
                 return replace(response, body=Body(self._events(response.body)))
-            content = await _whole(response.body)
+            if (content := await response.body.take(_MAX_MESSAGE_SIZE)) is None:
+                raise _reply_too_large()
             return replace(response, body=Body(await self._hidden(content) or content))
         except BaseException:
             await response.aclose()
@@ -102,22 +101,15 @@ class McpGuard:
     async def _events(self, body: Body) -> AsyncIterator[bytes]:
         held = bytearray()
         async for piece in body:
-            searched, start = max(0, len(held) - 3), 0
-            held += piece
-            for end in [match.end() for match in _EVENT_END.finditer(held, searched)]:
-                yield await self._event(bytes(held[start:end]))
-                start = end
-            del held[:start]
+            for event in take_events(held, piece):
+                yield await self._event(event)
             if len(held) > _MAX_MESSAGE_SIZE:
                 raise _reply_too_large()
         yield await self._event(bytes(held))
 
     async def _event(self, event: bytes) -> bytes:
-        hidden = await self._hidden(b"\n".join(_DATA.findall(event)))
-        if hidden is None:
-            return event
-        other_fields = _DATA.sub(b"", event).splitlines()
-        return b"\n".join([*filter(None, other_fields), b"data: " + hidden, b"", b""])
+        hidden = await self._hidden(data_of(event))
+        return event if hidden is None else with_data(event, hidden)
 
     async def _hidden(self, message: bytes) -> bytes | None:
         if b'"tools"' not in message:
@@ -135,15 +127,6 @@ def _check_headers(request: Request, message: Message) -> None:
     for name, value in request.headers:
         if stated.get(name.lower(), sent := value.decode("latin-1")) != sent:
             raise Invalid("has an Mcp-Method or Mcp-Name header that differs from its body")
-
-
-async def _whole(body: Body) -> bytes:
-    content = bytearray()
-    async for piece in body:
-        content += piece
-        if len(content) > _MAX_MESSAGE_SIZE:
-            raise _reply_too_large()
-    return bytes(content)
 
 
 def _bypass(server: RemoteServer, what: str) -> Refusal:

@@ -73,6 +73,15 @@ class Body:
             return None
         return self.whole if self.whole is not None else b"".join([p async for p in self])
 
+    async def take(self, limit: int) -> bytes | None:
+        """Like `read`, but in memory alone, and it cannot be sent afterwards."""
+        content = bytearray()
+        async for piece in self:
+            content += piece
+            if len(content) > limit:
+                return None
+        return bytes(content)
+
     def close(self) -> None:
         if self._file:
             self._file.close()

@@ -157,7 +157,7 @@ class RequestHandler:
                     return response
                 await asyncio.sleep(_POLL_SECONDS)
             session.decisions.record(self._flow, response.status)
-            content = await _at_most(response.body, _MAX_SAVED_SIZE)
+            content = await response.body.take(_MAX_SAVED_SIZE)
         if content is not None and len(session.gates.replies) < _MAX_SAVED_REPLIES:
             session.gates.replies[key] = Response(response.status, response.headers, Body(content))
         raise ConnectionResetError
@@ -186,12 +186,3 @@ class RequestHandler:
             raise Refusal(413, "too_large", "Too many large uploads at once; send them singly.")
         self._session.spooled += size
         self._spooled += size
-
-
-async def _at_most(body: Body, limit: int) -> bytes | None:
-    content = bytearray()
-    async for piece in body:
-        content += piece
-        if len(content) > limit:
-            return None
-    return bytes(content)

@@ -5,7 +5,6 @@ job's next call includes it.
 """
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from midwatch.gateway.credentials.decoding import uncompressed
 from midwatch.gateway.credentials.replies import is_event_stream
 from midwatch.gateway.credentials.swap import KEY_HEADERS
 from midwatch.gateway.credentials.transcript import Turn
+from midwatch.gateway.event_stream import EVENT_END, data_of, take_events
 from midwatch.gateway.messages import PIECE_SIZE, Body, Refusal, Request, Response
 from midwatch.model.errors import MidwatchError
 from midwatch.model.llm.calls import (
@@ -39,8 +39,6 @@ _CANCEL_SECONDS = 5
 _PIECES_AHEAD = 16
 _POLL_SECONDS = 2
 _POLL_FAILURES = 5
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
-_DATA = re.compile(rb"^data: ?(.*?)\r?$", re.MULTILINE)
 
 T = TypeVar("T")
 
@@ -187,14 +185,8 @@ class Call(MeteredCall):
     async def _events(self, body: Body) -> AsyncIterator[bytes]:
         held = bytearray()
         async for piece in body:
-            searched = max(0, len(held) - 3)
-            held += piece
-            ready, start = [], 0
-            for end in [match.end() for match in _EVENT_END.finditer(held, searched)]:
-                if await self._parse(self._feed_event, event := bytes(held[start:end])):
-                    ready.append(event)
-                start = end
-            del held[:start]
+            events = take_events(held, piece)
+            ready = [event for event in events if await self._parse(self._feed_event, event)]
             if len(held) > MAX_DOCUMENT_SIZE:
                 ready.append(bytes(held))
                 held.clear()
@@ -233,12 +225,12 @@ class Call(MeteredCall):
             for chunk in objects(wrapped.get("chunks")):
                 self.feed(chunk)
         elif not self._feed_document(content):  # Some streams lack the SSE content type.
-            for event in _EVENT_END.split(content, MAX_NODES):
+            for event in EVENT_END.split(content, MAX_NODES):
                 self._feed_event(event)
 
     def _feed_event(self, event: bytes) -> bool:
         """Read one event, and return whether to forward it to the job."""
-        data = b"\n".join(_DATA.findall(event))
+        data = data_of(event)
         if data.strip() == b"[DONE]":
             self.reader.ended = True
         elif has_too_many_nodes(data, MAX_NODES_IN_A_REPLY):

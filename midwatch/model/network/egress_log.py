@@ -25,6 +25,7 @@ USE_HTTP = "use_http"
 _LARGE_UPLOAD = 32 * MiB
 
 REMEDIES = {
+    "budget": "The task's `budget` or `monthly_budget` was used up; raise it for later runs.",
     "client_tls": "Add /etc/ssl/certs/midwatch.pem to the certificates that the client trusts. If "
     "it pins its server's, and that is not a model provider, allow tcp://HOST:443 instead.",
     "mcp_tool": "To permit it, add the tool to that server's `tools` or `ask`, under `mcp`.",
