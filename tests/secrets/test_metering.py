@@ -388,6 +388,36 @@ def test_each_provider_is_counted_in_its_own_way(start):
         assert job.run.warnings == []
 
 
+def test_a_hosted_tool_is_charged_or_else_reported(start):
+    tokens = {"input_tokens": 1000, "output_tokens": 0}
+    search = {"type": "web_search_call", "action": {"type": "search"}}
+    items = [search, search | {"action": {"type": "open_page"}}, {"type": "file_search_call"}]
+    done = [{"type": "response.output_item.done", "item": item} for item in items]
+    end = {"type": "response.completed", "response": {"output": items, "usage": tokens}}
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in (*done, end)).encode()
+    grounded = {
+        "candidates": [{"groundingMetadata": {"webSearchQueries": ["a", "b"]}}],
+        "usageMetadata": {"promptTokenCount": 1000},
+        "modelVersion": "gemini-2.5-flash",
+    }
+    gemini = "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash"
+    searched = {"usage": tokens | {"server_tool_use": {"web_search_requests": 2}}}
+    painted = {"output": [{"type": "image_generation_call"}], "usage": tokens}
+
+    for url, model, answer, cost in [
+        (f"{OPENAI}/responses", "gpt-5", reply(stream, **EVENTS), "0.01375"),
+        (f"{gemini}:generateContent", None, reply(grounded), "0.0353"),
+        (f"{ANTHROPIC}/messages", SONNET["model"], reply(searched), "0.023"),
+        (f"{OPENAI}/responses", "gpt-5", reply(painted), "0.00125"),
+    ]:
+        job = start(budget=1)
+        job.server = lambda request, answer=answer: answer
+        job(url, body={"model": model})
+        assert job.run.model_cost == Decimal(cost), url
+        assert len(job.run.warnings) == (cost == "0.00125")
+    assert "its own tool image_generation, whose fee is not known" in job.run.warnings[0]
+
+
 def test_a_model_newer_than_the_price_list_counts_at_the_dearest_rate(start):
     job = reporting(start(budget="0.01"), {"input_tokens": 1000, "output_tokens": 100})
     newest = SONNET | {"model": "claude-unheard-of-9"}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,9 @@ _STORED_FILE = re.compile(r"https?://[^/]*/v1/files/([^/?#]*)", re.IGNORECASE)
 _TEXT_FIELDS = {"content", "text", "delta", "arguments", "partial_json", "thinking", "reasoning"}
 _LAST_EVENTS = {"message_stop", "response.completed", "response.incomplete", "response.failed"}
 _USAGE_FIELDS = {Dialect.PREDICTION: "metrics", Dialect.GEMINI: "usageMetadata"}
+# Tools that a provider runs for a fee which its `usage` leaves out.
+_HOSTED = {"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"}
+_FREE_ACTIONS = ("open_page", "find", "find_in_page")  # Of a web search.
 _TAIL = 4096
 _ENDED = {"succeeded", "failed", "canceled", "aborted"}
 
@@ -147,6 +151,7 @@ class UsageReader:
     usage: Document = field(default_factory=dict)
     service_tier: str = ""
     ids: list[str] = field(default_factory=list)  # Objects that the provider stored.
+    hosted_tools: Counter[str] = field(default_factory=Counter)  # How often each was used.
     text_bytes: int = 0
     ended: bool = False
 
@@ -164,6 +169,7 @@ class UsageReader:
             self.ended = kind in _LAST_EVENTS
         if self.dialect in (Dialect.PREDICTION, Dialect.RESPONSES, Dialect.MESSAGES):
             self._collect_ids(inner, as_object(event.get("delta")))
+        self._count_hosted_tools(event, inner)
         if not (self.ended or kind.endswith(".done") or "data" in event):
             texts = (v for k, v in _fields(event) if k in _TEXT_FIELDS and isinstance(v, str))
             self.text_bytes += sum(map(len, texts))
@@ -179,6 +185,26 @@ class UsageReader:
                     self.usage |= usage
                     return
         self.text_bytes += len(reply)
+
+    def _count_hosted_tools(self, event: Document, reply: Document) -> None:
+        if self.dialect == Dialect.GEMINI:
+            for candidate in objects(reply.get("candidates")):
+                queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
+                if queries and isinstance(queries, list):
+                    per_prompt = self.model.startswith(("gemini-1", "gemini-2"))
+                    self.hosted_tools["web_search"] = 1 if per_prompt else len(queries)
+        elif self.dialect == Dialect.MESSAGES:
+            if reply.get("container") or as_object(event.get("delta")).get("container"):
+                self.hosted_tools["code_execution"] = 1
+        elif self.dialect == Dialect.RESPONSES:
+            if items := objects(reply.get("output")):
+                self.hosted_tools.clear()
+            elif event.get("type") == "response.output_item.done":
+                items = objects(event.get("item"))
+            for item in items:
+                kind, action = str(item.get("type")), as_object(item.get("action")).get("type")
+                if kind in _HOSTED and action not in _FREE_ACTIONS:
+                    self.hosted_tools[kind.removesuffix("_call")] += 1
 
     def _collect_ids(self, reply: Document, delta: Document) -> None:
         made = [reply.get("container"), delta.get("container")]

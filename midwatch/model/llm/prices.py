@@ -4,7 +4,7 @@ That list takes a good part of a second to load, so it is imported where it is f
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -37,6 +37,7 @@ _EXTRACTORS = {
 }
 _MAX_ITERATIONS = 1000
 _OWN_ITERATIONS = ("message", "fallback_message")  # The others are not in the top-level counts.
+_FEE_UNITS = {"web_search": "web_searches", "file_search": "storage_searches"}
 _SET_A_PRICE = "the operator can set one in MIDWATCH_MODEL_PRICES."
 
 
@@ -95,9 +96,10 @@ class Prices:
         own, extra = _iterations(info, reader)
         spend = max(total([_Part(usage)]), total(own), key=lambda s: (s.cost, s.input_tokens))
         spend += total(extra)
-        stated = _stated_cost(info, reader)
-        if stated is not None and not (self._rate(info.model) or self._rate(reader.model)):
-            return Spend(spend.input_tokens, spend.output_tokens, stated)
+        if not (self._rate(info.model) or self._rate(reader.model)):
+            if (stated := _stated_cost(info, reader)) is not None:
+                return Spend(spend.input_tokens, spend.output_tokens, stated)
+            spend = sum(_fees(info, reader), spend)
         return Spend(warnings=warnings) + spend
 
     def _priced(self, part: _Part, info: CallInfo, reader: UsageReader) -> Spend:
@@ -179,6 +181,20 @@ def _iterations(info: CallInfo, reader: UsageReader) -> tuple[list[_Part], list[
             model = str(reported.get("model") or "")[:200]
             parts.append(_Part(usage, "" if model in (info.model, reader.model) else model))
     return own, extra
+
+
+def _fees(info: CallInfo, reader: UsageReader) -> Iterator[Spend]:
+    """For each tool that the provider ran: its fee, or a warning that none is known."""
+    from genai_prices import Usage
+
+    for tool, count in reader.hosted_tools.items():
+        listed = _listed(info.host, reader.model) or _listed(info.host, info.model)
+        unit = _FEE_UNITS.get(tool)
+        if listed and unit and (fee := _list_price(*listed, Usage(**{unit: count}), info, reader)):
+            yield Spend(cost=fee)
+        else:
+            why = f"{info.host} ran its own tool {tool}, whose fee is not known, so is not counted."
+            yield Spend(warnings=(why,))
 
 
 def _stated_cost(info: CallInfo, reader: UsageReader) -> Decimal | None:
