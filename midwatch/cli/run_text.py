@@ -9,6 +9,7 @@ from midwatch.model.runs.run import Delivery, Reason, Record, went_well
 FAILURE = 125  # Midwatch itself refused or failed, not the job.
 _TIMEOUT = 124
 _SHOWN_PATHS = 10
+_JOB_EXITED = (Reason.EXIT_CODE, Reason.GATE_DENIED, Reason.BUDGET)
 
 
 def exit_code(record: Record) -> int:
@@ -16,7 +17,7 @@ def exit_code(record: Record) -> int:
         return 0
     if record["reason"] == Reason.TIMEOUT:
         return _TIMEOUT
-    if record["reason"] in (Reason.EXIT_CODE, Reason.GATE_DENIED) and record["exit_code"]:
+    if record["reason"] in _JOB_EXITED and record["exit_code"]:
         return record["exit_code"]
     return FAILURE
 
@@ -52,7 +53,7 @@ def details(cli: Invocation, record: Record) -> Iterator[str]:
     usage, egress = record["usage"], record["egress"]
     tokens = (
         f"{usage['input_tokens']} tokens in, {usage['output_tokens']} out, "
-        f"${usage['model_cost_usd']}"
+        f"${usage['model_cost_usd']}; see `midwatch calls` and `midwatch transcript`"
     )
     fields = {
         "run": record["id"],

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from midwatch.model.dependencies.declaration import declare
+from midwatch.model.network.mcp import remote_servers
 from midwatch.model.network.rules import parse_rule
 from midwatch.model.review import dependencies
 from midwatch.model.review.flags import flag, flags_in
@@ -83,6 +84,7 @@ def granted(new: Contents, old: Contents | None) -> list[Permission]:
 def red_flags(contents: Contents) -> list[Flag]:
     spec = contents.spec
     hosts = [parse_rule(rule).host for rule in spec.allow + spec.ask]
+    hosts += [server.host for server in remote_servers(spec)]
     flags = [*_wildcards(spec)]
     if declared := declare(spec, contents.skill):
         flags += dependencies.flags(declared)

@@ -10,6 +10,8 @@ tasks:
     # A job has no network until you name a host. A secret reaches it only as a placeholder.
     # allow: [api.openai.com]
     # secrets: [OPENAI_API_KEY]       # midwatch secret set OPENAI_API_KEY
+    # budget: 1.00                    # US dollars a run, on models
+    # unmetered: refuse               # no route whose cost cannot be counted
 
     # schedule: "0 3 * * *"
     # timezone: $timezone
