@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from midwatch.cli.framework import local_time, table
 from midwatch.model.incidents import IncidentInfo
 from midwatch.model.notifications import pluralize
-from midwatch.model.reports.overnight import Overnight, Tally
-from midwatch.model.runs.run import Record, Status
+from midwatch.model.reports.overnight import Overnight, Problem, Result, Tally
+from midwatch.model.runs.run import Status
+from midwatch.model.text.escape import visible
 
 _COLUMNS = ("task", "runs", "last", "files", "blocked", "sandbox", "models")
 
@@ -14,27 +15,18 @@ _COLUMNS = ("task", "runs", "last", "files", "blocked", "sandbox", "models")
 def report(night: Overnight) -> Iterator[str]:
     total, since = night["total"], local_time(night["since"])
     if total["runs"]:
-        yield f"Since {since}: {pluralize(total['runs'], 'run')}; {_statuses(total)}."
+        runs = pluralize(total["runs"], "run")
+        yield f"{night['headline']} Since {since}: {runs}; {_statuses(total)}."
     else:
-        yield f"Nothing has run since {since}."
-    trouble = [
-        (
-            run["id"],
-            local_time(run["scheduled_for"] or run["queued_at"]),
-            run["task"],
-            _outcome(run),
-        )
-        for run in night["trouble"]
-    ]
-    unlisted = night["trouble_count"] - len(trouble)
-    more = [f"and {unlisted} more; `midwatch runs` lists them"] if unlisted else []
+        yield f"{night['headline']} There has been no run since {since}."
     rows = [(t["task"], _statuses(t), t["last_status"], *_sums(t)) for t in night["tasks"]]
     if len(rows) > 1:
         rows.append(("total", str(total["runs"]), "", *_sums(total)))
     yield from _section("Midwatch has a fault now", night["faults"])
     yield from _section("Work was held up", [_incident(each) for each in night["incidents"]])
     yield from _section("Waiting for you", list(_waiting(night)))
-    yield from _section("Trouble (`midwatch show RUN` has more)", table((), trouble) + more)
+    yield from _section("Trouble (`midwatch show RUN` has more)", list(_problems(night)))
+    yield from _section("Results", table((), map(_result, night["results"])))
     yield from _section("By task", table(_COLUMNS, rows))
 
 
@@ -77,14 +69,34 @@ def _sums(tally: Tally) -> tuple[str, str, str, str]:
     )
 
 
-def _outcome(run: Record) -> str:
+def _problems(night: Overnight) -> Iterator[str]:
+    problems = night["problems"]
+    rows = table((), map(_problem, problems))
+    for row, problem in zip(rows, problems, strict=True):
+        yield row
+        if message := problem["run"]["message"]:
+            yield f"  {visible(message)}"
+    if unlisted := night["trouble_count"] - sum(problem["count"] for problem in problems):
+        yield f"and {unlisted} more; `midwatch runs` lists them"
+
+
+def _problem(problem: Problem) -> tuple[object, ...]:
+    run, count = problem["run"], problem["count"]
     reason = f"exit code {run['exit_code']}" if run["reason"] == "exit_code" else run["reason"]
-    counts = {
-        "denied request": run["egress"]["denied"],
-        "rejected write": len(run["files"]["rejected"]),
-        "conflict": len(run["files"]["conflicts"]),
-    }
-    return ", ".join([f"{run['status']}: {reason}" if reason else run["status"], *_counted(counts)])
+    outcome = ", ".join(
+        [f"{run['status']}: {reason}" if reason else run["status"], *problem["notes"]]
+    )
+    times = f" ({count} times since {local_time(problem['first_at'])})" if count > 1 else ""
+    due = local_time(run["scheduled_for"] or run["queued_at"])
+    return run["id"], due, problem["task"], outcome + times
+
+
+def _result(result: Result) -> tuple[str, ...]:
+    run, paths = result["run"], result["paths"]
+    more = run["files"]["added"] + run["files"]["changed"] + run["files"]["deleted"] - len(paths)
+    files = ", ".join(paths) + f" and {more} more" * (more > 0) if paths else "no file changed"
+    sent = ", ".join(d["channel"] for d in run["deliveries"] if d["status"] == "sent")
+    return run["id"], result["task"], files + (sent and f"; sent to {sent}")
 
 
 def _counted(numbers: dict[str, int]) -> list[str]:

@@ -1,5 +1,6 @@
 """The files that differ between two states of a workspace, the first few with their diffs."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from midwatch.console.code import DiffRow, diff_rows
@@ -9,7 +10,8 @@ from midwatch.model.text.hidden_chars import lines_of
 from midwatch.service.workspaces import history
 
 _PAGE_SIZE = 100
-_MAX_DIFFS, _MAX_DIFF_ROWS = 8, 60  # For lists. A single file's diff is shown in full.
+_MAX_DIFFS, _MAX_DIFF_ROWS = 8, 60  # For lists.
+_MAX_FULL_ROWS = 10_000  # For a single file.
 
 
 class Changed(NamedTuple):
@@ -35,6 +37,8 @@ def changes_between(
 ) -> Changes:
     sides = (*req.service_args, workspace, old, new)
     page = history.changes(*sides, path, run=run, after=after, limit=_PAGE_SIZE)
+    # Git's own files come last, so that the first diffs are those that a person can read.
+    page["items"].sort(key=lambda file: "/.git/" in f"/{file['path']}")
     found = []
     for file in page["items"][:_MAX_DIFFS]:
         text = history.patch(*sides, file["path"], run=run)["text"]
@@ -44,7 +48,11 @@ def changes_between(
             continue
         # The diff's two header lines hold the file's name, which may hold newlines.
         header_lines = 2 + file["path"].count("\n") * (bool(file["before"]) + bool(file["after"]))
-        rows = list(diff_rows(lines_of(text.replace("\r\n", "\n"))[header_lines:]))
-        shown = rows if file["path"] == path else rows[:_MAX_DIFF_ROWS]
-        found.append(Changed(file, shown, len(shown) < len(rows)))
+        lines = lines_of(text.replace("\r\n", "\n"))[header_lines:]
+        rows = list(islice(diff_rows(lines), _MAX_FULL_ROWS + 1))
+        shown = rows[: _MAX_FULL_ROWS if file["path"] == path else _MAX_DIFF_ROWS]
+        if len(shown) < len(rows) and file["path"] == path:
+            found.append(Changed(file, shown, False, "Only the start of its diff is shown."))
+        else:
+            found.append(Changed(file, shown, len(shown) < len(rows)))
     return Changes(found + [Changed(f, [], True) for f in page["items"][_MAX_DIFFS:]], page["next"])

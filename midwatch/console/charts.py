@@ -13,7 +13,7 @@ from midwatch.service.reports.details import StepTiming
 _HOURS_PER_TICK = (1, 2, 3, 4, 6, 12, 24)
 _MAX_TICKS = 9
 _SLOTS = 150  # Columns of a timeline. Runs that share one are drawn as the most urgent of them.
-_URGENCY = ("idle", "good", "live", "missed", "held", "bad")
+_URGENCY = ("idle", "good", "missed", "live", "held", "bad")
 _MIDWATCH = timedelta(hours=4)  # At sea, the watch from midnight to four.
 _ROUND_SECONDS = (60, 120, 240, 600, 1200, 1800, 3600)
 
@@ -87,7 +87,8 @@ def marks(axis: Axis, runs: Iterable[Record]) -> list[Mark]:
         slots[slot] = Mark(
             interval, run, run["egress"]["denied"] > 0 or bool(before and before.blocked)
         )
-    return list(slots.values())
+    # A skipped time is drawn over the bar of the long run that caused it.
+    return sorted(slots.values(), key=lambda mark: tone(mark.run) in ("missed", "bad"))
 
 
 def step_chart(steps: Sequence[StepTiming], now: datetime) -> tuple[list[Interval], list[Tick]]:

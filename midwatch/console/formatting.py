@@ -1,10 +1,12 @@
 """Template filters that format times, amounts and outcomes."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
 
 from markupsafe import Markup, escape
 
+from midwatch.model.reports.overnight import SKIPS
 from midwatch.model.runs.run import Record
 from midwatch.model.text.hidden_chars import reveal
 from midwatch.model.units import rounded_size
@@ -13,24 +15,25 @@ from midwatch.model.units import rounded_size
 DONE = {
     "approved": "Approved. This revision runs from now on.",
     "revoked": "Approval withdrawn. Nothing of this task runs.",
-    "allowed": "Allowed. The job continues.",
-    "denied": "Denied.",
+    "closed": "That gate was already closed, so your answer changed nothing.",
     "cancelled": "The run was told to stop.",
-    "paused": "Paused.",
-    "resumed": "Resumed.",
+    "paused": "You paused the schedule.",
+    "resumed": "You resumed the schedule.",
     "restricted": "Restricted. No later request can use what you withdrew.",
-    "uploaded": "Uploaded.",
     "restored": "Restored, as a new version. The one before is still in the history.",
     "unchanged": "That is already what the workspace holds, so there is no new version.",
 }
 _DAYS = {-1: "yesterday", 0: "today", 1: "tomorrow"}
-_NUMBERS = {"1": "One", "2": "Two", "3": "Three", "4": "Four", "5": "Five", "6": "Six"}
+_UNANSWERED = re.compile(r"(Its \w+ were|The job exited with \d+ after this step was) not allowed")
 _REASONS = {
     "timeout": "timed out",
     "out_of_memory": "out of memory",
     "disk_limit": "disk full",
     "gate_denied": "denied at a gate",
     "missed": "missed",
+    "expectation": "expectation not met",
+    "nothing_to_do": "nothing to do",
+    "replaced": "replaced",
 }
 
 
@@ -78,23 +81,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def spell_count(text: str) -> str:
-    """For the start of a sentence: `2 runs` becomes `Two runs`."""
-    count, _, rest = text.partition(" ")
-    return f"{_NUMBERS.get(count, count)} {rest}"
-
-
 def size(amount: float) -> str:
     return rounded_size(round(amount)).replace(".0 ", " ")
 
 
 def outcome(run: Record) -> str:
+    if run["reason"] == "gate_denied" and _UNANSWERED.match(run["message"] or ""):
+        return "gate timed out"
     return _REASONS.get(run["reason"] or "", run["status"])
 
 
 def tone(run: Record) -> str:
     """Which of the few colours and shapes stands for this run."""
-    if run["reason"] == "missed":
+    if run["reason"] in SKIPS:
         return "missed"
     tones = {"succeeded": "good", "failed": "bad", "refused": "bad", "running": "live"}
     return (tones | {"waiting": "held", "paused": "held"}).get(run["status"], "idle")
@@ -114,7 +113,6 @@ FILTERS = (
     money,
     number,
     plural,
-    spell_count,
     size,
     outcome,
     tone,

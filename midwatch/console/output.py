@@ -7,8 +7,8 @@ from itertools import groupby
 
 from typing_extensions import TypedDict
 
+from midwatch.console.reading import readable
 from midwatch.model.runs.run import LogPage
-from midwatch.model.text.hidden_chars import reveal
 from midwatch.model.units import KiB
 
 WINDOW = 64 * KiB
@@ -58,4 +58,4 @@ def window(page: LogPage, attempt: int = 0) -> Window:
 
 def _readable(text: str) -> str:
     """A progress bar's redrawn line becomes several, so nothing that was printed is covered up."""
-    return reveal(_COLOURS_AND_ERASING.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+    return readable(_COLOURS_AND_ERASING.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))

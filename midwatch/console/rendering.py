@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from midwatch.console import charts, formatting
+from midwatch.console import charts, formatting, reading
 from midwatch.model.reports import audit_text
 from midwatch.model.runs.run import OPEN, WANTS
 from midwatch.model.taskfile.validate import short_digest
@@ -35,8 +35,9 @@ _templates = Environment(
 _templates.filters.update(
     name=reveal_line,
     short=short_digest,
+    verbatim=escape,  # For text that is already safe to read, and keeps its special spaces.
     share=charts.share,
-    describe=audit_text.describe_entry,
+    kind_of=reading.kind_of,
     **{each.__name__: each for each in formatting.FILTERS},
 )
 _templates.tests.update(alarming=audit_text.needs_attention, open=lambda run: run["status"] in OPEN)

@@ -2,11 +2,14 @@
 
 import hashlib
 import hmac
+import json
 import secrets
 import time
+import zlib
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote, urlencode
@@ -14,19 +17,29 @@ from zoneinfo import ZoneInfo
 
 from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup
 from starlette.datastructures import FormData, UploadFile
 
+from midwatch.console import messages
 from midwatch.console.rendering import render
-from midwatch.model.access import Caller, Right
+from midwatch.model.access import Caller, Right, Role
+from midwatch.model.audit.entry import Entry
 from midwatch.model.errors import Forbidden, Invalid, RateLimited
 from midwatch.model.names import DEFAULT_TENANT
 from midwatch.model.rate_limit import RateLimiter
+from midwatch.model.reports.audit_text import describe_entry
+from midwatch.model.runs.run import Record
 from midwatch.model.schedules.cron import read_timezone
 from midwatch.service.admin import health
 from midwatch.service.context import Context
+from midwatch.service.reports.details import tenant_of_run
+from midwatch.service.reports.people import key_holder
 from midwatch.service.tenants import sessions
 
 After = Annotated[str | None, Query(max_length=8192, pattern=r"^[^\x00]*$")]
+
+_MAX_NOTICES, _MAX_NOTICE = 8, 400
+_REFUSAL = "That form is out of date or came from another site; reload the page."
 
 
 class ConsoleState(NamedTuple):
@@ -66,6 +79,7 @@ class RequestContext:
     caller: Caller
     tenant: str
     zone: tzinfo
+    _holders: dict[str, tuple[str | None, Role] | None] = field(default_factory=dict)
 
     @property
     def ctx(self) -> Context:
@@ -85,6 +99,47 @@ class RequestContext:
 
     def may(self, right: str) -> bool:
         return self.caller.may(Right[right.upper()])
+
+    def people(self, text: str) -> str:
+        """An actor, or a sentence with actors in it, by name and role."""
+
+        def holder(key_id: str) -> tuple[str | None, Role] | None:
+            if key_id not in self._holders:
+                self._holders[key_id] = key_holder(self.ctx, self.tenant, key_id)
+            return self._holders[key_id]
+
+        return messages.with_people(text, holder)
+
+    def explain(self, message: str, run: Record | None = None) -> Markup:
+        """A service's message, which may be about this run, as HTML."""
+        workspace = run["workspace"] if run else self.browser.request.path_params.get("workspace")
+        task = run["task"] if run else None
+        return messages.with_links(self.people(message), self.url, task=task, workspace=workspace)
+
+    def describe(self, entry: Entry) -> str:
+        text = describe_entry(entry)  # Other kinds quote a job, whose words must stay as they are.
+        return self.people(text) if entry["kind"] == "run.admitted" else text
+
+    def notice(self, *notices: tuple[str, str]) -> str:
+        """For a redirect's `notice`: tones and texts, signed so that a link cannot inject any."""
+        shown = [(tone, text[:_MAX_NOTICE]) for tone, text in notices[:_MAX_NOTICES]]
+        if more := len(notices) - len(shown):
+            shown.append((notices[-1][0], f"There are {more:,} more like these."))
+        packed = urlsafe_b64encode(zlib.compress(json.dumps(shown).encode())).decode()
+        return f"{packed}.{self._signature(packed)}"
+
+    def notices(self) -> list[tuple[str, str]]:
+        packed, _, signature = self.browser.request.query_params.get("notice", "").partition(".")
+        if not hmac.compare_digest(signature.encode(), self._signature(packed).encode()):
+            return []
+        return [
+            (tone, text) for tone, text in json.loads(zlib.decompress(urlsafe_b64decode(packed)))
+        ]
+
+    def _signature(self, text: str) -> str:
+        return hmac.new(
+            self.browser.token.encode(), f"notice {text}".encode(), "sha256"
+        ).hexdigest()
 
     def url(self, *segments: str, **query: object) -> str:
         """The tenant goes in each link and not in the session, so that tabs cannot mix them up."""
@@ -137,6 +192,9 @@ def signed_in(request: Request, browser: BrowserDep, tenant: str | None = None) 
     zone: tzinfo = UTC
     with suppress(Invalid):
         zone = ZoneInfo(read_timezone(request.cookies.get("midwatch_zone", "UTC")))
+    run = request.path_params.get("run_id") or request.query_params.get("run")
+    if run and caller.may(Right.OPERATE):  # A notification's links name no tenant.
+        tenant = tenant_of_run(browser.ctx, caller, run) or tenant
     req = request.state.req = RequestContext(
         browser, caller, tenant or caller.tenant or DEFAULT_TENANT, zone
     )
@@ -146,18 +204,21 @@ def signed_in(request: Request, browser: BrowserDep, tenant: str | None = None) 
 RequestDep = Annotated[RequestContext, Depends(signed_in)]
 
 
-async def checked_form(request: Request, browser: BrowserDep) -> AsyncIterator[Form]:
-    refusal = Forbidden("That form is out of date or came from another site; reload the page.")
+async def unchecked_form(request: Request) -> AsyncIterator[Form]:
     # Another port of this host can set our cookie, so the token alone would not be proof.
     if request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
-        raise refusal
+        raise Forbidden(_REFUSAL)
     async with request.form() as data:
-        form = Form(data)
-        if not hmac.compare_digest(
-            form.text("csrf").encode(errors="replace"), browser.csrf.encode()
-        ):
-            raise refusal
-        yield form
+        yield Form(data)
+
+
+UncheckedFormDep = Annotated[Form, Depends(unchecked_form)]
+
+
+def checked_form(browser: BrowserDep, form: UncheckedFormDep) -> Form:
+    if not hmac.compare_digest(form.text("csrf").encode(errors="replace"), browser.csrf.encode()):
+        raise Forbidden(_REFUSAL)
+    return form
 
 
 FormDep = Annotated[Form, Depends(checked_form)]

@@ -22,6 +22,12 @@ class ConsoleClient(httpx.Client):
     def submit(self, path, files=None, **fields):
         return self.post(path, data={"csrf": self.csrf, **fields}, files=files)
 
+    def landing(self, path, files=None, **fields):
+        """The page that a form leads to."""
+        reply = self.submit(path, files, **fields)
+        assert reply.status_code == 303, Page(reply.text).text
+        return self.page(reply.headers["Location"])
+
     def page(self, path, /, **params):
         reply = self.get(path, params=params or None, follow_redirects=True)
         assert reply.status_code == 200, Page(reply.text).text
@@ -32,8 +38,16 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.size, self.text, self.elements = len(html), "", []
-        self.feed(html)
-        self.links = [attributes["href"] for tag, attributes in self.elements if tag == "a"]
+        self.feed(str(html))
+        self.links = self.values("a", "href")
+        self.words = " ".join(self.text.split())
+
+    def values(self, tag, name):
+        return [each[name] for found, each in self.elements if found == tag and name in each]
+
+    def field(self, name):
+        [value] = [each["value"] for _, each in self.elements if each.get("name") == name]
+        return value
 
     def handle_starttag(self, tag, attributes):
         self.elements.append((tag, dict(attributes)))

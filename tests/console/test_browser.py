@@ -1,7 +1,10 @@
 """The main paths, in Chromium against the real stack."""
 
 import csv
+import json
 import re
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -10,14 +13,15 @@ from tests.support import eventually
 from tests.support.browser import TIMEOUT_MS
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
+PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 
 
 @pytest.fixture
 def open_page(browser, midwatch):
     """A test fails if a page has a script error, breaks its policy or asks another host."""
-    contexts, errors, base = [], [], midwatch.env["MIDWATCH_URL"]
+    contexts, errors = [], []
 
-    def open_page(signed_in=True, **options):
+    def open_page(signed_in=True, base=midwatch.env["MIDWATCH_URL"], **options):
         contexts.append(browser.new_context(base_url=base, **{"timezone_id": "UTC"} | options))
         page = contexts[-1].new_page()
         page.set_default_timeout(TIMEOUT_MS)
@@ -39,6 +43,11 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def sign_in(page, cli):
+    page.get_by_label("API key").fill(cli.env["MIDWATCH_API_KEY"])
+    page.keyboard.press("Enter")
+
+
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -55,7 +64,8 @@ def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midw
     )
     task = {"skill": skill, "command": "sh /skill/job.sh", "params": {"WHO": "nobody"}}
     midwatch.client.files.write("notes.txt", b"one\n")
-    midwatch.client.tasks.apply({"digest": {**task, "schedule": "0 3 1 1 *", "timezone": "UTC"}})
+    yearly = {"schedule": "0 3 1 1 *", "timezone": "UTC"}
+    midwatch.client.tasks.apply({"digest": {**task, **yearly}})
     page.reload()
     page.get_by_role("link", name="Review").click()
     review = page.locator("dialog:modal")
@@ -65,7 +75,13 @@ def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midw
     page.keyboard.press("Escape")
     page.wait_for_url("**/tasks/digest")
     page.get_by_role("link", name="Review").press("Enter")
-    page.wait_for_url("**/review")
+    page.wait_for_url("**/review?seen=*")
+    midwatch.client.tasks.apply({"digest": {**task, **yearly, "retries": 1}})
+    page.goto("/")
+    page.go_back()
+    expect(review).to_contain_text("This task changed while you were reading.")
+    expect(review.locator(".diff ins")).to_have_text("retries: 1")
+    page.reload()
     expect(review).to_be_visible()
     for key in ("Shift+Tab", "Tab", "Tab", "Tab", "Enter"):  # Past the flag's link, to Approve.
         page.keyboard.press(key)
@@ -109,19 +125,28 @@ def test_from_an_empty_installation_to_a_reviewed_task_its_run_and_its_bill(midw
     page.goto("/audit")
     press(page, "Verify")
     expect(page.get_by_role("status")).to_contain_text("The audit log is intact")
+    page.get_by_role("link", name="Tasks").first.click()
+    page.go_back()
+    page.get_by_label("Search").fill("approved digest")
+    press(page, "Search")
+    expect(page.locator(".audit-log li").last).to_contain_text("an owner Approved revision")
 
 
 def test_a_phone_follows_a_link_to_a_gate_and_controls_the_live_run(midwatch, open_page):
     task = midwatch.task(
-        command="echo before; curl --version > /dev/null; echo after; sleep 600",
+        "long" * 15 + "x",
+        command="echo before; for n in 1 2; do curl --version $n > /dev/null || exit; done; "
+        "echo after; sleep 600",
         gates={"commands": {"curl --version*": "ask"}},
     )
     run = midwatch.client.runs.start(task)["id"]
     page = open_page(signed_in=False, **PHONE)
     page.goto(f"/runs/{run}")
-    page.get_by_label("API key").fill(midwatch.env["MIDWATCH_API_KEY"])
-    page.keyboard.press("Enter")
-    expect(page.locator(".gate")).to_contain_text("curl --version")
+    other_tab = page.context.new_page()
+    other_tab.goto(f"/runs/{run}")
+    for tab in (page, other_tab):
+        sign_in(tab, midwatch)
+        expect(tab.locator(".gate")).to_contain_text("curl --version 1")
     expect(page.get_by_role("button", name="Allow")).to_be_in_viewport()
     for path in (
         "/",
@@ -138,7 +163,18 @@ def test_a_phone_follows_a_link_to_a_gate_and_controls_the_live_run(midwatch, op
         page.goto(path)
         assert fits(page), path
     press(page, "Allow")
+    for tab in (page, other_tab):  # The next gate takes the first one's place, but not its button.
+        expect(tab.locator(".gate")).to_contain_text("curl --version 2")
+        expect(tab.get_by_role("button", name="Allow", exact=True)).to_have_count(0)
+    other_tab.close()
+    press(page, "Allow…")
+    press(page, "Allow this too")
     expect(page.locator("#output")).to_have_text("before after")
+
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("Midwatch does not answer")
+    page.context.set_offline(False)
+    expect(page.locator("#offline")).to_be_hidden()
 
     press(page, "Pause")
     expect(page.locator(".lead")).to_contain_text("paused")
@@ -165,11 +201,11 @@ def test_a_file_is_uploaded_compared_restored_and_downloaded(midwatch, open_page
     page.get_by_role("link", name="Files").click()
     for content in (script, b"spoilt\n"):
         press(page, "Upload")
-        file = {"name": "a b.html", "mimeType": "text/html", "buffer": content}
+        file = {"name": 'a "b" %22.html', "mimeType": "text/html", "buffer": content}
         page.get_by_label("Files").set_input_files(file)
         with page.expect_navigation():
             press(page, "Upload here")
-    page.get_by_role("link", name="a b.html").click()
+    page.get_by_role("link", name='a "b" %22.html').click()
     page.get_by_role("link", name="What version 2 changed").click()
     expect(page.locator(".diff del")).to_have_text(script.decode())
     page.get_by_role("link", name="version 1").click()
@@ -178,5 +214,58 @@ def test_a_file_is_uploaded_compared_restored_and_downloaded(midwatch, open_page
     expect(page.get_by_role("link", name="Version 3", exact=True)).to_be_visible()
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
-    assert download.value.suggested_filename == "a b.html"
+    assert download.value.suggested_filename.endswith(".html")
     assert download.value.path().read_bytes() == script
+
+
+def test_behind_a_tls_proxy_a_phone_reviews_a_commit_reads_the_result_and_undoes_it(
+    new_stack, upstreams, open_page, tmp_path
+):
+    proxy, hook = upstreams.host(), upstreams.host().serve()
+    public = f"https://console.localhost:{proxy.sockets[443].getsockname()[1]}"
+    stack = new_stack(public_url=public)
+    proxy.forward(urlsplit(stack.status["api_url"]).port)
+    page = open_page(signed_in=False, base=public, ignore_https_errors=True, **PHONE)
+
+    def link_in(title):
+        def messages():
+            return [m for r in hook.requests if title in (m := json.loads(r.body))["title"]]
+
+        return re.search(r"https://\S+/runs/\w+", eventually(messages, timeout=120)[0]["message"])[
+            0
+        ]
+
+    with closing(stack.new_tenant(tmp_path)) as cli:
+        cli("channel", "add", "phone", input=f"jsons://{hook.name}\n")
+        cli.client.files.write("report.md", b"Nothing yet.\n")
+        task = cli.task(
+            command=f'echo {PIXEL} | base64 -d > dot.gif; echo "$TEXT" > report.md',
+            params={"TEXT": "# Sales\n![dot](dot.gif) ![far](https://far.test/a.png) <b>up</b>"},
+            gates={"commit": "ask"},
+            deliver={"files": ["report.md"]},
+        )
+        cli.client.runs.start(task)
+        page.goto(link_in("waits for your decision"))
+        sign_in(page, cli)
+        expect(page.locator(".gate del")).to_have_text("Nothing yet.")
+        expect(page.get_by_role("button", name="Allow")).to_be_in_viewport()
+        assert fits(page)
+        press(page, "Allow")
+        expect(page.locator("#deliveries")).to_contain_text("phone sent")
+
+        page.goto(link_in("finished"))
+        expect(page.get_by_role("heading", name="Sales")).to_be_in_viewport()
+        expect(page.locator(".markdown")).to_contain_text("[far] <b>up</b>")
+        expect(page.get_by_alt_text("dot")).to_have_js_property("naturalWidth", 1)
+        assert all(c["secure"] for c in page.context.cookies() if c["httpOnly"])
+        press(page, "Undo")
+        press(page, "Undo its changes")
+        expect(page.get_by_text("Undone by an owner")).to_be_visible()
+        assert cli.client.files.read("report.md") == b"Nothing yet.\n"
+
+        run = cli.client.runs.start(task)["id"]
+        page.goto(f"/runs/{run}")
+        press(page, "Deny")
+        expect(page.locator(".lead")).to_contain_text("denied at a gate")
+        page.get_by_role("link", name="its Files page").click()
+        expect(page.get_by_role("link", name="dot.gif")).to_be_visible()

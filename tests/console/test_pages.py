@@ -63,10 +63,13 @@ def test_a_file_is_only_ever_saved_or_shown_as_a_bitmap(owner, console):
 def test_approval_binds_to_the_digest_that_was_shown(owner, console):
     user = console()
     owner.client.tasks.apply({"nightly": {"command": "echo read"}})
-    page = user.page("/tasks/nightly/review")
-    [shown] = [field["value"] for _, field in page.elements if field.get("name") == "digest"]
+    shown = user.page("/tasks/nightly/review").field("digest")
+    assert "while you were reading" not in user.page("/tasks/nightly/review", seen=shown).text
     owner.client.tasks.apply({"nightly": {"command": "echo swapped"}})
-    assert user.submit("/tasks/nightly/approve", digest=shown).status_code == 409
+    page = user.landing("/tasks/nightly/approve", digest=shown)
+    assert "This task changed while you were reading." in page.words
+    assert "since you began to read changed command echo read echo swapped" in page.words
+    assert "Read all of it again" in user.page("/tasks/nightly/review", seen=f"sha256:{0:064}").text
     assert owner.client.tasks.get("nightly")["approved_digest"] is None
 
 

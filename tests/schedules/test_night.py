@@ -78,7 +78,7 @@ def test_a_failure_a_denial_and_the_recovery_are_told_and_show_overnight(midwatc
     night = midwatch("overnight", json=True)
     assert night["total"]["statuses"] == {"failed": 1, "succeeded": 1}
     assert (night["total"]["files_added"], night["total"]["requests_denied"]) == (1, 3)
-    assert "report  failed: exit code 3, 2 denied requests" in midwatch("overnight").stdout
+    assert "report  failed: exit code 3, 2 requests blocked" in midwatch("overnight").stdout
     assert (
         midwatch.client.schedules.overnight(datetime.fromisoformat(night["until"]))["tasks"] == []
     )

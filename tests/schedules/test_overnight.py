@@ -29,7 +29,7 @@ def test_the_night_is_summed_up_by_task_with_its_trouble_first(ctx, operator, te
     add("sync", "failed", 1, owner=other)
     add("sync", "queued", 1, finished_at=None, scheduled_for=now + HOUR)
     add("sync", "succeeded", 11, finished_at=now, version=4, files=wrote, sandbox_ms=1500)
-    add("sync", "skipped", 5, reason="overlap")
+    add("sync", "skipped", 6, reason="overlap")
     add("sync", "skipped", 5, reason="missed")
     failed = add("sync", "failed", 4, reason="timeout", files=wrote, model_cost=Decimal("0.1"))
     denied = add("agent", "succeeded", 3, egress_denied=3, model_cost=Decimal("0.2"))
@@ -49,6 +49,12 @@ def test_the_night_is_summed_up_by_task_with_its_trouble_first(ctx, operator, te
     ]
     lines = [" ".join(line.split()) for line in report(night)]
     assert lines[2:4] == ["Waiting for you", "agent is at a gate: midwatch gates"]
+    assert lines[0].startswith("One thing waits for you. Since ")
+    assert [(p["task"], p["run"]["reason"], p["count"]) for p in night["problems"]] == [
+        ("sync", "timeout", 1),
+        ("agent", "missed", 2),
+        ("sync", "missed", 1),
+    ]
     assert "and 2 more; `midwatch runs` lists them" in lines
     assert lines[-3:] == [
         "agent 1 waiting, 1 succeeded, 2 skipped waiting - 3 requests 0.0s $0.2",

@@ -1,5 +1,7 @@
 """Workspaces: any version of a folder or a file, its history, and changing it."""
 
+import hashlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -7,25 +9,30 @@ from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Response
+from fastapi.responses import RedirectResponse
 
 from midwatch.console.changes import changes_between
 from midwatch.console.code import Highlighter
 from midwatch.console.downloads import attachment, image_type
-from midwatch.console.request_context import After, FormDep, RequestContext, RequestDep
+from midwatch.console.formatting import plural
+from midwatch.console.reading import reading
+from midwatch.console.request_context import After, FormDep, RequestDep
+from midwatch.console.results import WHOLE, file_urls, first_bytes
 from midwatch.console.routing import Pages
 from midwatch.model.access import Caller
-from midwatch.model.errors import Invalid
+from midwatch.model.errors import Invalid, NotFound
 from midwatch.model.files import paths
-from midwatch.model.files.types import DEFAULT_WORKSPACE, FileInfo, Pushed
+from midwatch.model.files.types import DEFAULT_WORKSPACE, FileInfo, VersionInfo
+from midwatch.model.page import Page
 from midwatch.model.text.hidden_chars import lines_of, read
-from midwatch.model.units import KiB, MiB
+from midwatch.model.units import MiB
 from midwatch.service.context import Context
 from midwatch.service.workspaces import edits, history, reads
 
 router = Pages()
 
 MAX_UPLOAD = 256 * MiB
-_PREVIEW, _PREVIEW_LINES = 256 * KiB, 3000
+_PREVIEW_LINES = 3000
 _RECENT = 8
 
 
@@ -50,6 +57,11 @@ class Location:
         names = self.path.split("/") if self.path else []
         return [(name, "/".join(names[: n + 1])) for n, name in enumerate(names)]
 
+    def listing(self, path: str, after: str | None = None) -> Page[FileInfo]:
+        return reads.folder(
+            *self.service_args, path, version=self.version, run=self.run, after=after
+        )
+
     def open(self) -> tuple[FileInfo, Iterator[bytes]]:
         return reads.read(*self.service_args, self.path, version=self.version, run=self.run)
 
@@ -71,26 +83,40 @@ def list_workspaces(req: RequestDep, after: After = None) -> Response:
 
 @router.get("/files/{workspace}")
 def browse(
-    req: RequestDep, location: LocationDep, after: After = None, start: str = ""
+    req: RequestDep,
+    location: LocationDep,
+    after: After = None,
+    start: str = "",
+    source: bool = False,
 ) -> Response:
     if start:  # The cursor is exclusive, so use a name that sorts just before `start`.
         after = f"{location.path}/{start[:-1]}{chr(max(1, ord(start[-1]) - 1))}\U0010ffff"
-    found = reads.folder(
-        *location.service_args,
-        location.path,
-        version=location.version,
-        run=location.run,
-        after=after,
-    )
+    versions = history.log(*location.service_args, location.path, limit=_RECENT)
     values = {
         "location": location,
         "head": reads.workspace(*location.service_args),
-        "versions": history.log(*location.service_args, location.path, limit=_RECENT),
+        "versions": versions,
     }
+    try:
+        found = location.listing(location.path, after)
+    except NotFound:
+        if not versions["items"]:
+            raise
+        location.listing("")  # Raises if it is the version that is missing.
+        return req.page("missing.html", **values, deletion=_deletion(location))
     if [file["path"] for file in found["items"]] != [location.path]:
-        return req.page("folder.html", **values, found=found, after=after, max_upload=MAX_UPLOAD)
+        lost = _lost_by_restore(location) if location.version and req.may("work") else []
+        return req.page(
+            "folder.html",
+            **values,
+            found=found,
+            after=after,
+            max_upload=MAX_UPLOAD,
+            lost=lost,
+            lost_key=_key_of(lost),
+        )
     [file] = found["items"]
-    return req.page("file.html", **values, file=file, **_preview(location, file))
+    return req.page("file.html", **values, file=file, **_preview(location, file, source=source))
 
 
 @router.get("/files/{workspace}/history")
@@ -107,15 +133,22 @@ def show_changes(
     after: After = None,
 ) -> Response:
     """What a run or a version changed, or with `old`, what has changed since that version."""
+    pruned = False
     if location.run is None:
         location.version = (
             location.version or reads.workspace(*location.service_args)["version"] or 1
         )
-        old = location.version - 1 if old is None else old
+        if old is None:
+            earlier = history.log(*location.service_args, after=str(location.version), limit=1)
+            old = next((version["version"] for version in earlier["items"]), 0)
+            pruned = old != location.version - 1
     changes = changes_between(
         req, location.workspace, old, location.version, location.path, location.run, after
     )
-    return req.page("changes.html", location=location, old=old, changes=changes)
+    before = history.version_before(*req.service_args, location.run) if location.run else old
+    return req.page(
+        "changes.html", location=location, old=old, changes=changes, before=before, pruned=pruned
+    )
 
 
 @router.get("/files/{workspace}/download")
@@ -138,39 +171,70 @@ def upload(req: RequestDep, location: LocationDep, form: FormDep) -> Response:
     chosen = [file for file in form.files("file") if file.filename]
     if not chosen:
         raise Invalid("No file was chosen; choose one.")
+    typed = form.texts("name")  # From the page's script, since a browser escapes `filename`.
+    names = typed if len(typed) == len(chosen) else [_unescaped(f.filename or "") for f in chosen]
+    folder = paths.to_text(paths.from_text(f"{location.path}/{form.text('folder').strip()}"))
+    files = [
+        (f"{folder}/{name}", iter(partial(file.file.read, MiB), b""))
+        for name, file in zip(names, chosen, strict=True)
+    ]
     before = reads.workspace(*location.service_args)["version"]
-    for file in chosen:
-        content = iter(partial(file.file.read, MiB), b"")
-        result = edits.upload(*location.service_args, f"{location.path}/{file.filename}", content)
-    return _redirect_to_head(req, location, result, before, "uploaded")
+    result = edits.upload_all(*location.service_args, files)
+    if result["version"] == before:
+        return req.redirect("files", location.workspace, path=folder, done="unchanged")
+    done = f"Uploaded {plural(len(files), 'file')}, as version {result['version']}."
+    notice = req.notice(("good", done), *(("held", warning) for warning in result["warnings"]))
+    return req.redirect("files", location.workspace, path=folder, notice=notice)
 
 
 @router.form("/files/{workspace}/restore")
-def restore(req: RequestDep, location: LocationDep) -> Response:
+def restore(req: RequestDep, location: LocationDep, form: FormDep) -> Response:
     if location.version is None:
         raise Invalid("No version is named; choose one from the history.")
+    if (lost := _lost_by_restore(location)) and form.text("lost") != _key_of(lost):
+        text = "Nothing was restored, as newer files would go. Press Restore to see which."
+        return RedirectResponse(location.url(notice=req.notice(("held", text))), 303)
     before = reads.workspace(*location.service_args)["version"]
     result = edits.restore(*location.service_args, location.version, location.path)
-    return _redirect_to_head(req, location, result, before, "restored")
-
-
-def _redirect_to_head(
-    req: RequestContext, location: Location, result: Pushed, before: int | None, done: str
-) -> Response:
-    done = "unchanged" if result["version"] == before else done
+    done = "unchanged" if result["version"] == before else "restored"
     return req.redirect("files", location.workspace, path=location.path, done=done)
 
 
-def _preview(location: Location, file: FileInfo) -> dict[str, Any]:
-    start = b""
-    for block in location.open()[1] if file["kind"] == "file" else ():
-        if len(start := start + block) > _PREVIEW:
-            break
-    reading = read(start[:_PREVIEW])
-    lines = [] if reading.binary else lines_of(reading.text)
+def _unescaped(filename: str) -> str:
+    return filename.replace("%22", '"').replace("%0D", "\r").replace("%0A", "\n")
+
+
+def _lost_by_restore(location: Location) -> list[str]:
+    """The files of the head that restoring this version would remove."""
+    changes = history.changes(
+        *location.service_args, None, location.version, location.path, limit=sys.maxsize - 1
+    )
+    return [change["path"] for change in changes["items"] if not change["after"]]
+
+
+def _key_of(lost: list[str]) -> str:
+    return hashlib.sha256(ascii(lost).encode()).hexdigest()
+
+
+def _deletion(location: Location) -> VersionInfo | None:
+    """The version that deleted this path, unless it did not exist yet."""
+    after = str(location.version + 1) if location.version else None
+    found = history.log(*location.service_args, location.path, after=after, limit=1)["items"]
+    return next((each for each in found if each["deleted"] and not location.run), None)
+
+
+def _preview(location: Location, file: FileInfo, *, source: bool) -> dict[str, Any]:
+    start = first_bytes(location.open()[1] if file["kind"] == "file" else (), WHOLE.size)
+    url = file_urls(location.req, location.workspace, location.version, location.run)
+    shown = reading(location.path, start, file["size"], WHOLE.rows, url)
+    if shown and (shown.kind == "picture" or not source):
+        return {"reading": shown, "has_two_views": shown.kind != "picture"}
+    decoded = read(start)
+    lines = [] if decoded.binary else lines_of(decoded.text)
     return {
-        "picture": image_type(start) is not None,
-        "binary": reading.binary,
+        "reading": None,
+        "has_two_views": shown is not None,
+        "binary": decoded.binary,
         "lines": Highlighter().lines(location.path, lines[:_PREVIEW_LINES]),
-        "cut": file["size"] > _PREVIEW or len(lines) > _PREVIEW_LINES,
+        "cut": file["size"] > WHOLE.size or len(lines) > _PREVIEW_LINES,
     }

@@ -6,6 +6,8 @@ from fastapi import Response
 
 from midwatch.console.request_context import After, RequestDep
 from midwatch.console.routing import Pages
+from midwatch.model.access import Right
+from midwatch.model.errors import Conflict
 from midwatch.model.page import PAGE_SIZE
 from midwatch.service.runs import gates
 
@@ -19,5 +21,10 @@ def list_gates(req: RequestDep, after: After = None) -> Response:
 
 @router.form("/gates/{gate_id}/{verb}")
 def decide(req: RequestDep, gate_id: str, verb: Literal["allow", "deny"]) -> Response:
-    gate = gates.decide(*req.service_args, gate_id, allow=verb == "allow")
-    return req.redirect("runs", gate["run"], done="allowed" if verb == "allow" else "denied")
+    req.caller.require(Right.APPROVE)
+    gate = gates.get(*req.service_args, gate_id)
+    try:
+        gates.decide(*req.service_args, gate_id, allow=verb == "allow")
+    except Conflict:
+        return req.redirect("runs", gate["run"], done="closed")
+    return req.redirect("runs", gate["run"])

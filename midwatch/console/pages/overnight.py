@@ -1,18 +1,24 @@
-"""The home page: what needs a person, what went wrong, and the night's timeline."""
+"""The home page: what needs a person, what went wrong, the results, and the timeline."""
 
 from collections import defaultdict
+from contextlib import suppress
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from fastapi import Response
+from markupsafe import Markup
 
-from midwatch.console import charts
-from midwatch.console.request_context import RequestDep
+from midwatch.console import charts, output
+from midwatch.console.reading import Reading
+from midwatch.console.request_context import RequestContext, RequestDep
+from midwatch.console.results import EXCERPT, results_of
 from midwatch.console.routing import Pages
+from midwatch.model.errors import MidwatchError
 from midwatch.model.names import ONE_OFF_PREFIX
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.model.reports.overnight import yesterday_evening
+from midwatch.model.reports.overnight import ONE_OFF_RUNS, yesterday_evening
 from midwatch.model.runs.run import Record, TaskView
+from midwatch.service import logs
 from midwatch.service.reports.overnight import overnight
 from midwatch.service.runs import gates, requests
 from midwatch.service.tasks import revisions
@@ -22,6 +28,7 @@ router = Pages()
 _MAX_DRAWN = 5000
 _MAX_ROWS = 60
 _MAX_GATES = 20
+_MAX_EXCERPTS, _EXCERPT_LINES = 9, 6
 
 
 class TimelineRow(NamedTuple):
@@ -43,15 +50,19 @@ def home(req: RequestDep, period: Literal["night", "week"] = "night") -> Respons
     if not known and not requests.listing(*req.service_args, limit=1)["items"]:
         return req.page("welcome.html")
     axis = charts.Axis(since, now)
-    everything = {run["id"]: run for run in [*drawn["items"], *night["trouble"], *night["held"]]}
+    troubled = [problem["run"] for problem in night["problems"]]
+    everything = {run["id"]: run for run in [*drawn["items"], *troubled, *night["held"]]}
     rows = _timeline_rows(axis, known, list(everything.values()))
     return req.page(
         "overnight.html",
         period=period,
         night=night,
-        gates=gates.waiting(*req.service_args, None, _MAX_GATES)["items"],
+        gates=gates.waiting(*req.service_args, None, _MAX_GATES),
         paused=[run for run in night["held"] if run["status"] == "paused"],
-        problems=_by_cause(night["trouble"]),
+        # A fault may be the file store's, and this page must then still open.
+        excerpts=[]
+        if night["faults"]
+        else [_excerpt(req, r["run"]) for r in night["results"][:_MAX_EXCERPTS]],
         axis=axis,
         rows=rows[:_MAX_ROWS],
         partial=drawn["next"] is not None or len(rows) > _MAX_ROWS,
@@ -65,18 +76,21 @@ def _timeline_rows(
     views = {task["name"]: task for task in known}
     by_task: dict[str, list[Record]] = defaultdict(list)
     for run in sorted(found, key=lambda run: run["scheduled_for"] or run["queued_at"]):
-        by_task["one-off runs" if run["task"].startswith(ONE_OFF_PREFIX) else run["task"]].append(
-            run
-        )
+        by_task[ONE_OFF_RUNS if run["task"].startswith(ONE_OFF_PREFIX) else run["task"]].append(run)
     return [
         TimelineRow(views.get(name), name, len(by_task[name]), charts.marks(axis, by_task[name]))
         for name in dict.fromkeys([*by_task, *views])
     ]
 
 
-def _by_cause(trouble: list[Record]) -> list[list[Record]]:
-    """A task that failed the same way all night is one line."""
-    groups: dict[object, list[Record]] = defaultdict(list)
-    for run in trouble:
-        groups[run["task"], run["status"], run["reason"]].append(run)
-    return list(groups.values())
+def _excerpt(req: RequestContext, run: Record) -> Reading | None:
+    """The start of its main result, or else the end of its output."""
+    with suppress(MidwatchError):
+        for result in results_of(req, run, EXCERPT):
+            return result.reading
+        pieces = output.window(logs.read(*req.service_args, run["id"], -EXCERPT.size))["pieces"]
+        if lines := "".join(piece["text"] for piece in pieces).strip().splitlines():
+            return Reading(
+                "text", Markup("<pre>%s</pre>") % "\n".join(lines[-_EXCERPT_LINES:]), False
+            )
+    return None

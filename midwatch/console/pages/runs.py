@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Literal
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from midwatch.console import charts, output
 from midwatch.console.changes import changes_between
 from midwatch.console.downloads import attachment
 from midwatch.console.request_context import After, FormDep, RequestContext, RequestDep
+from midwatch.console.results import PREVIEW, results_of
 from midwatch.console.routing import Pages
 from midwatch.model.errors import NotFound
 from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
@@ -20,6 +22,7 @@ from midwatch.service.audit import audit_entries
 from midwatch.service.reports import details
 from midwatch.service.reports.details import RunDetail
 from midwatch.service.runs import control, gates, requests
+from midwatch.service.workspaces import history, undo
 
 router = Pages()
 
@@ -27,6 +30,7 @@ _Offset = Annotated[int, Query(ge=0, lt=2**62)]
 _PAGE_SIZE = 50
 _MAX_AUDIT_ENTRIES = 200
 _MAX_GATES = 1000
+_MAX_RESULTS = 4
 
 
 @router.get("/runs")
@@ -41,8 +45,6 @@ def list_runs(
 
 @router.get("/runs/{run_id}")
 def show_run(req: RequestDep, run_id: str, offset: _Offset | None = None) -> Response:
-    if req.may("operate"):  # A notification's link names no tenant.
-        req.tenant = details.tenant_of_run(req.ctx, req.caller, run_id) or req.tenant
     detail = details.run(*req.service_args, run_id)
     run = detail.record
     log = logs.read(*req.service_args, run_id, -output.WINDOW if offset is None else offset)
@@ -50,6 +52,7 @@ def show_run(req: RequestDep, run_id: str, offset: _Offset | None = None) -> Res
         changes = changes_between(req, run["workspace"], run=run_id)
     except NotFound:  # It has not ended, or it left no files.
         changes = None
+    has_result = changes and run["status"] in (Status.SUCCEEDED, *OPEN)
     waiting = gates.waiting(*req.service_args, None, _MAX_GATES)["items"]
     return req.page(
         "run.html",
@@ -62,6 +65,9 @@ def show_run(req: RequestDep, run_id: str, offset: _Offset | None = None) -> Res
         window_size=output.WINDOW,
         following=offset is None,
         changes=changes,
+        results=list(islice(results_of(req, run, PREVIEW), _MAX_RESULTS)) if has_result else [],
+        version_before=history.version_before(*req.service_args, run_id),
+        undone=audit_entries.listing(*req.service_args, run=run_id, kind="run.undone")["items"],
         denials=details.denials(*req.service_args, run_id),
         requests=audit_entries.listing(
             *req.service_args, run=run_id, kind="request", limit=_PAGE_SIZE
@@ -92,6 +98,20 @@ def download_log(req: RequestDep, run_id: str) -> Response:
     return attachment(f"{run_id}.log", content(logs.read(*req.service_args, run_id, 0)))
 
 
+@router.get("/runs/{run_id}/files")
+def show_files(req: RequestDep, run_id: str) -> Response:
+    return req.redirect("files", requests.get(*req.service_args, run_id)["workspace"], run=run_id)
+
+
+@router.form("/runs/{run_id}/undo")
+def undo_run(req: RequestDep, run_id: str) -> Response:
+    clashes = [("held", text) for text in undo.undo(*req.service_args, run_id)["warnings"]]
+    notice = req.notice(
+        *clashes or [("good", "None of this run's changes is left in the workspace.")]
+    )
+    return req.redirect("runs", run_id, notice=notice)
+
+
 @router.form("/runs/{run_id}/again")
 def run_again(req: RequestDep, form: FormDep, run_id: str) -> Response:
     before = details.run(*req.service_args, run_id)
@@ -116,18 +136,19 @@ def restrict(req: RequestDep, form: FormDep, run_id: str) -> Response:
 def control_run(
     req: RequestDep, run_id: str, verb: Literal["cancel", "pause", "resume"]
 ) -> Response:
-    act, done = {
-        "cancel": (control.cancel, "cancelled"),
-        "pause": (control.pause, "paused"),
-        "resume": (control.resume, "resumed"),
-    }[verb]
-    act(*req.service_args, run_id)
-    return req.redirect("runs", run_id, done=done)
+    act = {"cancel": control.cancel, "pause": control.pause, "resume": control.resume}[verb]
+    is_stopping = act(*req.service_args, run_id)["status"] in OPEN and verb == "cancel"
+    return req.redirect("runs", run_id, done="cancelled" if is_stopping else None)
 
 
 def _state_key(detail: RunDetail) -> str:
+    """The page is redrawn when this changes, and follows the run until it is `over`."""
     run = detail.record
-    return f"{run['status']}.{len(detail.steps)}" if run["status"] in OPEN else "over"
+    if run["status"] in OPEN:
+        closed = sum(gate.decision is not None for gate in detail.gates)
+        return f"{run['status']}.{len(detail.steps)}.{len(detail.gates)}.{closed}"
+    sending = sum(each["status"] == "pending" and not each["error"] for each in run["deliveries"])
+    return f"sending.{sending}" if sending else "over"
 
 
 def _temporal_url(req: RequestContext, detail: RunDetail) -> str | None:

@@ -3,12 +3,19 @@
 import re
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from midwatch.console.rendering import render
-from midwatch.console.request_context import Browser, BrowserDep, FormDep
+from midwatch.console.request_context import (
+    Browser,
+    BrowserDep,
+    FormDep,
+    UncheckedFormDep,
+    checked_form,
+)
 from midwatch.console.routing import Pages
+from midwatch.model.access import Caller
 from midwatch.model.errors import Unauthenticated
 from midwatch.service.tenants import sessions
 
@@ -21,11 +28,16 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 @router.get("/sign-in")
 def ask_for_key(browser: BrowserDep, wanted: _Next = "/") -> Response:
+    if "next" in browser.request.query_params and _caller(browser):  # By another tab.
+        return _go_to(wanted)
     return _sign_in_page(browser, wanted)
 
 
 @router.post("/sign-in")
-def with_key(browser: BrowserDep, form: FormDep, wanted: _Next = "/") -> Response:
+def with_key(browser: BrowserDep, form: UncheckedFormDep, wanted: _Next = "/") -> Response:
+    # Another tab may have changed the cookie, and so the token, since this form was drawn.
+    if not _is_from_our_page(browser.request):
+        checked_form(browser, form)
     try:
         return _start_session(browser, sessions.with_key(browser.ctx, form.text("key")), wanted)
     except Unauthenticated:
@@ -74,6 +86,28 @@ def _sign_in_page(
 
 
 def _start_session(browser: Browser, token: str, wanted: str) -> Response:
-    sessions.sign_out(browser.ctx, browser.token)
-    browser.token = token
-    return browser.set_cookie(RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303))
+    # Keep a session of the same caller, or the forms in other tabs would stop working.
+    if _caller(browser) == sessions.caller_of(browser.ctx, token):
+        sessions.sign_out(browser.ctx, token)
+    else:
+        sessions.sign_out(browser.ctx, browser.token)
+        browser.token = token
+    return browser.set_cookie(_go_to(wanted))
+
+
+def _go_to(wanted: str) -> Response:
+    return RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303)
+
+
+def _caller(browser: Browser) -> Caller | None:
+    try:
+        return sessions.caller_of(browser.ctx, browser.token)
+    except Unauthenticated:
+        return None
+
+
+def _is_from_our_page(request: Request) -> bool:
+    """Over plain HTTP to another machine, a browser sends only the origin."""
+    own = f"{request.url.scheme}://{request.url.netloc}"
+    headers = request.headers
+    return headers.get("Sec-Fetch-Site") == "same-origin" or headers.get("Origin") == own

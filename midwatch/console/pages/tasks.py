@@ -1,14 +1,15 @@
 """Tasks: the list, one task's page, and its review."""
 
 from itertools import islice
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import Response
+from fastapi import Query, Response
 
 from midwatch.console import charts
 from midwatch.console.code import Highlighter, diff_rows
 from midwatch.console.request_context import After, FormDep, RequestContext, RequestDep
 from midwatch.console.routing import Pages
+from midwatch.model.errors import Conflict, NotFound
 from midwatch.model.page import PAGE_SIZE
 from midwatch.model.review.types import approval_status
 from midwatch.model.schedules.cron import Schedule
@@ -20,6 +21,7 @@ from midwatch.service.tasks.review import review
 
 router = Pages()
 
+_Digest = Annotated[str | None, Query(pattern=r"^sha256:[0-9a-f]{64}$")]
 _CHARTED = 60
 _TIMES_AHEAD = 5
 
@@ -36,25 +38,37 @@ def list_tasks(req: RequestDep, after: After = None) -> Response:
 
 @router.get("/tasks/{name}")
 def show_task(req: RequestDep, name: str) -> Response:
-    return req.page("task.html", **_task_values(req, name))
+    return _removed(req, name) or req.page("task.html", **_task_values(req, name))
 
 
 @router.get("/tasks/{name}/review")
-def show_review(req: RequestDep, name: str) -> Response:
+def show_review(req: RequestDep, name: str, seen: _Digest = None) -> Response:
+    """`seen` is the revision that this reader had in front of them before."""
+    if removed := _removed(req, name):
+        return removed
     found, highlighter = review(*req.service_args, name), Highlighter()
+    seen = None if seen == found["digest"] else seen
     return req.page(
         "review.html",
         **_task_values(req, name),
         review=found,
-        standing=approval_status(found),
+        standing=req.people(approval_status(found)),
         highlight=highlighter.lines,
         diff_rows=diff_rows,
+        seen=seen,
+        since_seen=seen and details.changes_since(*req.service_args, seen, found["digest"]),
     )
 
 
 @router.form("/tasks/{name}/approve")
 def approve(req: RequestDep, form: FormDep, name: str) -> Response:
-    revisions.approve(*req.service_args, name, form.text("digest"))
+    digest = form.text("digest")
+    try:
+        revisions.approve(*req.service_args, name, digest)
+    except Conflict:
+        if digest == revisions.get(*req.service_args, name)["digest"]:
+            raise
+        return req.redirect("tasks", name, "review", seen=digest)
     return req.redirect("tasks", name, done="approved")
 
 
@@ -75,6 +89,18 @@ def run_now(req: RequestDep, form: FormDep, name: str) -> Response:
 def control_schedule(req: RequestDep, name: str, verb: Literal["pause", "resume"]) -> Response:
     schedule_state.set_paused(*req.service_args, name, verb == "pause")
     return req.redirect("tasks", name, done=f"{verb}d")
+
+
+def _removed(req: RequestContext, name: str) -> Response | None:
+    """A removed task's runs still link to it, so it leads to those."""
+    try:
+        revisions.get(*req.service_args, name)
+    except NotFound:
+        if not requests.listing(*req.service_args, task=name, limit=1)["items"]:
+            raise
+        notice = req.notice(("idle", f"The task {name} was removed. These are its runs."))
+        return req.redirect("runs", task=name, notice=notice)
+    return None
 
 
 def _task_values(req: RequestContext, name: str) -> dict[str, Any]:

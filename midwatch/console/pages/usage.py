@@ -38,22 +38,26 @@ class Gauge(NamedTuple):
 
 
 @router.get("/usage")
-def show_usage(req: RequestDep, month: str | None = None, measure: _Measure = "runs") -> Response:
-    if not req.may("read") and "tenant" not in req.browser.request.query_params:
+def show_usage(
+    req: RequestDep,
+    month: str | None = None,
+    measure: _Measure = "runs",
+    removed: str | None = None,
+) -> Response:
+    """`removed` is the id of a tenant that no longer exists, whose name another may have."""
+    if not (req.may("read") or removed or "tenant" in req.browser.request.query_params):
         return req.redirect("usage", "all", month=month)
     months = _months(req, month)
     month = months["month"]
     start = start_of(month)
     days = [day_of(start + timedelta(days=n)) for n in range((end_of(month) - start).days)]
-    by_day = _summed(usage.rows(*req.service_args, month, "day"), "day")
-    by_task = _summed(usage.rows(*req.service_args, month, "task"), "task")
-    rows, allowance = (
-        usage.rows(*req.service_args, month),
-        storage_meter.allowance(*req.service_args),
-    )
-    current = month == allowance["month"]
+    by_day = _summed(_rows(req, month, "day", removed), "day")
+    by_task = _summed(_rows(req, month, "task", removed), "task")
+    rows = _rows(req, month, "month", removed)
+    allowance = None if removed else storage_meter.allowance(*req.service_args)
+    current = allowance if allowance and month == allowance["month"] else None
     values = [float(by_day[day][measure]) for day in days]
-    limits = [allowance["tier"]["runs_per_month"]] if current else [r["runs_limit"] for r in rows]
+    limits = [current["tier"]["runs_per_month"]] if current else [r["runs_limit"] for r in rows]
     pace = (limits[0] or 0) / len(days) if measure == "runs" and len(limits) == 1 else 0
     # A limit that is far off would flatten the chart, so it is then given only as text.
     highest = max(*values, pace if pace <= 5 * max(values) else 0, 2 if measure == "runs" else 0)
@@ -62,8 +66,10 @@ def show_usage(req: RequestDep, month: str | None = None, measure: _Measure = "r
         **months,
         measure=measure,
         measures=_MEASURES,
-        tiers=[allowance["tier"]["name"]] if current else [row["tier"] for row in rows],
-        gauges=_gauges(allowance) if current else [],
+        tiers=[current["tier"]["name"]] if current else [row["tier"] for row in rows],
+        gauges=_gauges(current) if current else [],
+        removed=removed,
+        name=next((row["tenant"] for row in rows), removed or req.tenant),
         total=_summed(rows, "month")[month],
         days=list(zip(days, values, strict=True)),
         pace=pace,
@@ -81,12 +87,26 @@ def show_all(req: RequestDep, month: str | None = None, after: After = None) -> 
 
 @router.get("/usage.csv")
 def download_csv(
-    req: RequestDep, month: str | None = None, by: Grouping = "month", everyone: bool = False
+    req: RequestDep,
+    month: str | None = None,
+    by: Grouping = "month",
+    everyone: bool = False,
+    removed: str | None = None,
 ) -> Response:
-    month, tenant = _months(req, month)["month"], None if everyone else req.tenant
-    text = usage_csv(usage.rows(req.ctx, req.caller, tenant, month, by), by)
+    month, tenant = _months(req, month)["month"], None if everyone else removed or req.tenant
+    rows = (
+        usage.rows(req.ctx, req.caller, None, month, by)
+        if everyone
+        else _rows(req, month, by, removed)
+    )
+    text = usage_csv(rows, by)
     name = f"usage-{tenant or 'all'}-{month}{f'-by-{by}' * (by != 'month')}.csv"
     return attachment(name, iter([text.encode()]), "text/csv; charset=utf-8")
+
+
+def _rows(req: RequestContext, month: str, by: Grouping, removed: str | None) -> list[UsageRow]:
+    name = None if removed else req.tenant
+    return usage.rows(req.ctx, req.caller, name, month, by, tenant_id=removed or None)
 
 
 def _months(req: RequestContext, wanted: str | None) -> dict[str, str]:

@@ -11,9 +11,21 @@ if (zone && !knowsZone()) {
 
 // Show a form's flash message once, and not again on a reload.
 const address = new URL(location.href);
-if (address.searchParams.has("done")) {
-  address.searchParams.delete("done");
-  history.replaceState(null, "", address);
+for (const name of ["done", "notice"]) address.searchParams.delete(name);
+// A review's address names the revision that was read, so that coming back to it shows any change.
+const review = document.querySelector("[data-digest]");
+if (review) address.searchParams.set("seen", review.dataset.digest);
+if (address.href !== location.href) history.replaceState(null, "", address);
+
+// A browser escapes quotes in the name of an uploaded file, in a way that cannot be reversed.
+for (const input of document.querySelectorAll("input[type=file]")) {
+  input.form.addEventListener("formdata", ({ formData }) => {
+    for (const file of input.files) formData.append("name", file.name);
+  });
+  input.addEventListener("change", () => {
+    const size = [...input.files].reduce((sum, file) => sum + file.size, 0);
+    input.setCustomValidity(size > input.dataset.maxBytes ? "These files are too large for one upload." : "");
+  });
 }
 
 for (const dialog of document.querySelectorAll("dialog[data-modal]")) {

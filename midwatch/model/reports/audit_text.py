@@ -29,6 +29,8 @@ _STEPS = {
 def describe_entry(entry: Entry) -> str:
     """One line, with control characters escaped. A kind with no template is shown as JSON."""
     template = _TEMPLATES.get(entry["kind"], "")
+    if (entry["kind"], entry["actor"]) == ("gate.denied", "gate_timeout"):
+        template = _gate("Nobody answered in time, so the job was not allowed to")
     try:
         text = (
             template(entry["detail"])

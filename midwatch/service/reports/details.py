@@ -5,16 +5,22 @@ from datetime import datetime
 from typing import NamedTuple
 
 from midwatch.model.access import Caller, Right
+from midwatch.model.errors import NotFound
+from midwatch.model.files.types import RejectedPath
 from midwatch.model.network.egress_log import REMEDIES, Denial
-from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView
+from midwatch.model.review.comparison import Contents, sources
+from midwatch.model.review.types import Source
+from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView, no_files
 from midwatch.model.task import TaskSpec
-from midwatch.records import attempts, egress, runs, tasks, tenants
+from midwatch.records import attempts, egress, gates, runs, snapshots, tasks, tenants
 from midwatch.records.attempts import AttemptRow
+from midwatch.records.gates import Gate
 from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.runs import requests
 from midwatch.service.tasks import revisions
+from midwatch.service.workspaces import skills
 
 _HOST_STEPS = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
 
@@ -35,6 +41,9 @@ class RunDetail:
     restrictions: Restriction
     steps: list[StepTiming]
     workflow_run_id: str | None
+    gates: list[Gate]  # Those that asked a person, oldest first.
+    task_exists: bool
+    rejected: list[RejectedPath]  # Known before the run ends, unlike the record's.
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ def run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> RunDetai
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         found = runs.named(tx, tenant.id, run_id)
+        snapshot = snapshots.find(tx, run_id=found.id) if found.status in ACTIVE else None
         return RunDetail(
             requests.record(tx, found),
             found.actor,
@@ -55,6 +65,9 @@ def run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> RunDetai
             found.restrictions,
             _steps(found, attempts.of_run(tx, found.id), ctx.now()),
             found.workflow_run_id,
+            [gate for gate in gates.matching(tx, run_id=found.id) if gate.decided_by != "policy"],
+            tasks.find(tx, tenant.id, found.task) is not None,
+            snapshot.rejected if snapshot else (found.files or no_files())["rejected"],
         )
 
 
@@ -63,6 +76,20 @@ def task(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskDetai
     with ctx.db.read() as tx:
         found = tasks.named(tx, tenant.id, name)
         return TaskDetail(revisions.view(ctx, tx, found), tasks.spec_in_force(tx, found))
+
+
+def changes_since(
+    ctx: Context, caller: Caller, tenant_name: str, old_digest: str, new_digest: str
+) -> list[Source] | None:
+    """How one revision differs from another. None if either is unknown or was pruned."""
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    try:
+        with ctx.db.read() as tx:
+            both = [tasks.revision(tx, tenant.id, digest) for digest in (new_digest, old_digest)]
+        new, old = (Contents(each.spec, skills.load(ctx, tenant.id, each.skill)) for each in both)
+    except (ValueError, NotFound):
+        return None
+    return [source for source in sources(new, old) if source["change"]]
 
 
 def tenant_of_run(ctx: Context, caller: Caller, run_id: str) -> str | None:

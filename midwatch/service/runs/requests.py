@@ -94,8 +94,8 @@ def log_sizes_of_open(ctx: Context, run_ids: Iterable[str]) -> dict[str, int]:
         return logs.sizes_of_open(tx, run_ids)
 
 
-def record(tx: Transaction, run: Run) -> Record:
-    return _record(run, tenants.get(tx, run.tenant_id).name)
+def record(tx: Transaction, run: Run, tenant_name: str | None = None) -> Record:
+    return _record(run, tenant_name or tenants.get(tx, run.tenant_id).name)
 
 
 def _repeated(first: Run, task: str, params: Mapping[str, str], tenant: Tenant) -> Record:
