@@ -4,6 +4,7 @@ import csv
 import io
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -141,14 +142,14 @@ class _Links:
 
 
 def _rows(text: str, limit: int) -> list[list[str]]:
-    """With the delimiter that gives the most rows of the header's width."""
+    """With the delimiter that gives the most rows of one width."""
 
     def parsed(delimiter: str) -> list[list[str]]:
         return list(islice(filter(None, csv.reader(io.StringIO(text), delimiter=delimiter)), limit))
 
     def fit(rows: list[list[str]]) -> tuple[int, int]:
-        width = len(rows[0]) if rows else 0
-        return sum(len(row) == width > 1 for row in rows), width
+        widths = Counter(len(row) for row in rows if row[1:])
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
     if named := re.match("sep=(.)\n", text):  # Excel's own hint.
         text = text[named.end() :]

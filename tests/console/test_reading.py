@@ -58,6 +58,7 @@ def test_a_table_reads_the_same_however_it_was_saved(content):
 def test_a_table_with_decimal_commas_ragged_rows_or_markup():
     assert cells(shown("t.csv", "a;b\n1,5;2,5\n<b>\n")) == ("ab1,52,5<b>", 2, 4)
     assert cells(shown("t.csv", "a,b\n1,é\n2,é".encode()[:-1], size=99)) == ("ab1é", 2, 2)
+    assert cells(shown("t.csv", "Title\na;b\n1,5;2\n")) == ("Titleab1,52", 2, 4)
     assert reading("t.csv", b"a\n1\n2\n", 6, 1, str).cut
     assert shown("t.csv", 'a,"' + "x" * 200_000).elements[0][0] == "pre"
 

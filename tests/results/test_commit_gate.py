@@ -6,7 +6,7 @@ import pytest
 
 from midwatch.model.runs.activity_io import Request
 from midwatch.model.runs.run import Outcome, Status
-from midwatch.records import runs
+from midwatch.records import attempts, runs
 from midwatch.service.runs import admission, gates, lifecycle, settlement
 from midwatch.service.runs.ownership import Workflow
 from tests.support import eventually
@@ -43,6 +43,17 @@ def test_a_new_workflow_merges_into_the_head_of_that_time(ctx, operator, tenant,
     assert ws.files() == {"a": b"run", "b": b"mine"}
 
 
+def test_the_job_is_billed_and_the_wait_is_not(ctx, operator, tenant, job):
+    started, now = job({"a": b"run"}, **ASK), ctx.now()
+    with ctx.db.write(tenant.id) as tx:
+        attempts.update(tx, started.attempt, started_at=now - timedelta(seconds=90), ended_at=now)
+    settlement.settle(ctx, started.attempt, Outcome(Status.SUCCEEDED))
+    ctx.now.time += timedelta(hours=2)
+    [gate] = gates.waiting(ctx, operator, tenant.name, None, 9)["items"]
+    gates.decide(ctx, operator, tenant.name, gate["id"], allow=True)
+    assert started.settle().usage["sandbox_seconds"] == "90.000"
+
+
 @pytest.mark.parametrize("how", ["were denied", "were not allowed in time"])
 def test_changes_that_are_not_allowed_stay_recoverable(ctx, operator, tenant, ws, held, how):
     started, gate = held
@@ -71,3 +82,10 @@ def test_it_waits_without_sandbox_or_slot_and_the_follower_waits_too(stack, midw
     [followed] = client.runs.list(task=follower)
     assert client.runs.wait(followed["id"], 120)["status"] == "succeeded"
     assert client.runs.logs(followed["id"]) == b"new\n"
+
+    cancelled = client.runs.start(midwatch.task(command="echo newer > a", **ASK))["id"]
+    eventually(client.gates.list)
+    assert "-new\n+newer\n" in midwatch("files", "diff", "--run", cancelled).stdout
+    client.runs.cancel(cancelled)
+    assert client.runs.wait(cancelled, 120)["status"] == "cancelled"
+    assert (client.gates.list(), client.files.read("a")) == ([], b"new\n")
