@@ -35,7 +35,7 @@ _templates = Environment(
 _templates.filters.update(
     name=reveal_line,
     short=short_digest,
-    verbatim=escape,  # For text that is already safe to read, and keeps its special spaces.
+    readable=lambda text: escape(reading.readable(text)),
     share=charts.share,
     kind_of=reading.kind_of,
     **{each.__name__: each for each in formatting.FILTERS},

@@ -110,6 +110,9 @@ def test_restoring_a_folder_removes_only_the_newer_files_that_it_listed(ws, cons
     assert len(ws.files()) == 3
     user.landing(restore, lost=dialog.field("lost"))
     assert ws.files() == {"d/old": b"1"}
+    ws.push({"d/old": None})
+    ws.push({"d/old/inside": b"4"})
+    assert "d/old/inside" in user.landing("/files/default/restore?path=d/old&version=1").text
 
 
 def test_an_upload_is_one_version_or_none_with_its_names_as_typed(ws, console):

@@ -92,7 +92,7 @@ def browse(
     if start:  # The cursor is exclusive, so use a name that sorts just before `start`.
         after = f"{location.path}/{start[:-1]}{chr(max(1, ord(start[-1]) - 1))}\U0010ffff"
     versions = history.log(*location.service_args, location.path, limit=_RECENT)
-    values = {
+    values: dict[str, Any] = {
         "location": location,
         "head": reads.workspace(*location.service_args),
         "versions": versions,
@@ -104,17 +104,10 @@ def browse(
             raise
         location.listing("")  # Raises if it is the version that is missing.
         return req.page("missing.html", **values, deletion=_deletion(location))
+    lost = _lost_by_restore(location) if location.version and req.may("work") else []
+    values |= {"lost": lost, "lost_key": _key_of(lost)}
     if [file["path"] for file in found["items"]] != [location.path]:
-        lost = _lost_by_restore(location) if location.version and req.may("work") else []
-        return req.page(
-            "folder.html",
-            **values,
-            found=found,
-            after=after,
-            max_upload=MAX_UPLOAD,
-            lost=lost,
-            lost_key=_key_of(lost),
-        )
+        return req.page("folder.html", **values, found=found, after=after, max_upload=MAX_UPLOAD)
     [file] = found["items"]
     return req.page("file.html", **values, file=file, **_preview(location, file, source=source))
 

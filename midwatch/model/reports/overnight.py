@@ -109,7 +109,7 @@ def notes(run: Record, now: datetime) -> list[str]:
         (len(run["files"]["rejected"]), "file", " not kept"),
         (len(run["files"]["conflicts"]), "conflict", ""),
     )
-    due = datetime.fromisoformat(run["scheduled_for"] or run["queued_at"])
+    due = datetime.fromisoformat(max(run["scheduled_for"] or "", run["queued_at"]))
     is_late = run["status"] == Status.QUEUED and not run["attempts"] and now - due > _LONG_WAIT
     return [
         *(pluralize(count, noun) + rest for count, noun, rest in counts if count),
