@@ -154,6 +154,15 @@ class Stop(NamedTuple):
     grace_ms: int
 
 
+class Input(NamedTuple):
+    """Keys for the job's terminal, and its size. The first, before `Start`, makes that terminal."""
+
+    number: int  # One that is not higher than the last is ignored.
+    data: bytes
+    rows: int
+    columns: int
+
+
 # A message's number on the wire is its position here, so `Hello` stays first in every version.
 Message = (
     Hello
@@ -181,4 +190,5 @@ Message = (
     | Acknowledge
     | Answer
     | Stop
+    | Input
 )

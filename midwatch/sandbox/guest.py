@@ -151,6 +151,10 @@ class Sandbox(Files):
     def answer(self, ask_id: int, allowed: bool, message: str = "") -> None:
         self._send_or_defer(ask_id, protocol.Answer(ask_id, allowed, message))
 
+    def type_input(self, number: int, data: bytes, rows: int, columns: int) -> None:
+        """The first call, before `start`, gives the job a terminal. A number counts only once."""
+        self._send_or_defer(("input", number), protocol.Input(number, data, rows, columns))
+
     def stop_job(self, grace: timedelta | float = 0) -> None:
         """Send every process TERM, and KILL after `grace`. Returns when they have all ended."""
         seconds = grace.total_seconds() if isinstance(grace, timedelta) else grace

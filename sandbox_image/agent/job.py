@@ -5,14 +5,19 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from midwatch.sandbox_image import layout
 from midwatch.sandbox_image.agent.command_gate import CommandGate
 from midwatch.sandbox_image.agent.events import Events
 from midwatch.sandbox_image.agent.launcher import Launcher
-from midwatch.sandbox_image.protocol import CHUNK, Start
+from midwatch.sandbox_image.protocol import CHUNK, Input, Start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from midwatch.sandbox_image.agent.terminal import Terminal
 
 _POLL = 0.02
 _EXIT_GRACE = 0.25  # Seconds for a child such as `tee` to finish after the command exits.
@@ -27,6 +32,7 @@ class Job:
         self._spawned = False
         self._kill_at: float | None = None
         self._ended = threading.Event()
+        self._terminal: Terminal | None = None
         self.started_ns: int | None = None
 
     def start(self, start: Start, prepare: Callable[[Start], None]) -> None:
@@ -39,6 +45,13 @@ class Job:
             self._started, self.started_ns = True, time.time_ns()
         threading.Thread(target=self._run, args=(start.argv, gate), daemon=True).start()
 
+    def type(self, typed: Input) -> None:
+        from midwatch.sandbox_image.agent.terminal import Terminal
+
+        with self._lock:
+            terminal = self._terminal = self._terminal or Terminal()
+        terminal.type(typed)
+
     def stop(self, grace: float, on_wait: Callable[[], None]) -> None:
         with self._lock:
             self._kill_at = time.monotonic() + grace
@@ -47,6 +60,8 @@ class Job:
                 self._ended.set()
                 self._events.exit(128 + signal.SIGTERM)
             _signal_all(signal.SIGTERM)
+            if self._terminal:  # An interactive shell ignores SIGTERM.
+                _signal_all(signal.SIGHUP)
         while not self._ended.wait(min(1, max(_POLL, self._kill_at - time.monotonic()))):
             on_wait()
             if time.monotonic() >= self._kill_at:
@@ -59,16 +74,19 @@ class Job:
             with self._lock:
                 if self._ended.is_set():
                     return None
-                self._launcher.launch(argv, gate.environment)
+                terminal = self._terminal.path if self._terminal else None
+                self._launcher.launch(argv, gate.environment, terminal)
                 self._spawned = True
         except OSError as error:
             if error.errno == errno.ENOENT:
                 return self._fail(127, f"{argv[0]}: command not found")
             return self._fail(126, f"{argv[0]}: {error.strerror}")
-        copiers = []
-        for stream, pipe in enumerate(self._launcher.output, 1):
-            copiers.append(threading.Thread(target=self._copy, args=(stream, pipe)))
-            copiers[-1].start()
+        outputs = [iter(partial(os.read, pipe, CHUNK), b"") for pipe in self._launcher.output]
+        if self._terminal:
+            outputs = [self._terminal.output(self._ended.is_set)]
+        copiers = [threading.Thread(target=self._copy, args=each) for each in enumerate(outputs, 1)]
+        for copier in copiers:
+            copier.start()
         code = _wait_for(self._launcher.pid)
         self._kill_leftovers()
         for copier in copiers:
@@ -84,8 +102,8 @@ class Job:
             time.sleep(_POLL)
         self._ended.set()
 
-    def _copy(self, stream: int, pipe: int) -> None:
-        while data := os.read(pipe, CHUNK):
+    def _copy(self, stream: int, output: Iterable[bytes]) -> None:
+        for data in output:
             self._events.write(stream, data)
 
     def _fail(self, code: int, message: str) -> None:

@@ -26,10 +26,10 @@ class Launcher:
         for child_end in (command, failure, stdout, stderr):
             os.close(child_end)
 
-    def launch(self, argv: list[str], environment: dict[str, str]) -> None:
+    def launch(self, argv: list[str], environment: dict[str, str], terminal: str | None) -> None:
         """Raises OSError if the program cannot be run."""
         with open(self._command, "wb") as command:
-            command.write(marshal.dumps((argv, environment)))
+            command.write(marshal.dumps((argv, environment, terminal)))
         # A successful exec closes this pipe without writing to it.
         if number := os.read(self._failure, 1):
             raise OSError(number[0], os.strerror(number[0]))
@@ -49,7 +49,9 @@ def _become_job(command: int, failure: int, stdout: int, stderr: int) -> NoRetur
         os.setuid(layout.JOB_ID)
         os.get_exec_path()  # Do its lazy import ahead of time.
         with open(command, "rb") as pipe_in:
-            argv, environment = marshal.loads(pipe_in.read())
+            argv, environment, terminal = marshal.loads(pipe_in.read())
+        if terminal:
+            os.login_tty(os.open(terminal, os.O_RDWR))
         # Not earlier: a read-only mount may have covered the folder since the fork.
         os.chdir(layout.WORKSPACE)
         os.execvpe(argv[0], argv, environment)

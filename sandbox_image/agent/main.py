@@ -54,6 +54,8 @@ class Agent:
                 self._events.acknowledge(offset)
             case protocol.Answer():
                 self._events.answer(request)
+            case protocol.Input():
+                self._job.type(request)
             case protocol.Stop(grace_ms):
                 self._job.stop(grace_ms / 1000, lambda: channel.send(protocol.Busy()))
             case protocol.Busy():
