@@ -1,11 +1,72 @@
 """The guardrail `read_first`."""
 
+import shlex
+
 import pytest
 
 from midwatch.model.files.read_first import Reads
+from tests.workspaces.folders import make, read
 from tests.workspaces.guests import file_entry
 from tests.workspaces.test_live import start
 from tests.workspaces.test_runs import rejected
+
+BLIND = {
+    "truncated": "echo new > truncated",
+    "read later": "echo new > 'read later'; cat 'read later'",
+    "copied over": "echo new > /tmp/x; cp /tmp/x 'copied over'",
+    "renamed over": "echo new > x; mv x 'renamed over'",
+    "made anew": "rm 'made anew'; echo new > 'made anew'",
+    "opened to update": """python3 -c 'open("opened to update", "w+").write("new\\n")'""",
+    "repo/tracked": "git -C repo status; git -C repo diff; echo new > repo/tracked",
+}
+IN_PLACE = "import fileinput\nfor line in fileinput.input('rewritten', inplace=True): print('new')"
+CAREFUL = {
+    "read": "cat read; echo new > read",
+    "sub/from above": "(cd repo; cat '../sub/from above'); echo new > '/workspace/sub/from above'",
+    "linked": "ln -s . here; ln -s here/linked link; cat link; echo new > linked",
+    "appended": "echo new >> appended",
+    "edited": "sed -i s/old/new/ edited",
+    "rewritten": f"python3 -c {shlex.quote(IN_PLACE)}",
+    "rotated": "mv rotated rotated.1; echo new > rotated",
+}
+GIT = 'git() { command git -c user.name=n -c user.email=n@example.test "$@"; }'
+BRANCHES = """
+git init -q --bare remote; cd repo; git init -q -b main; git add .; git commit -qm one
+git push -q ../remote main; git checkout -qb other
+sed -i s/old/new/ merged; git commit -qam two; git checkout -q main
+"""
+MERGE = "cd repo; git merge -q other; git push -q ../remote main; git gc -q"
+
+
+def test_only_a_blind_replacement_is_held_back(midwatch, tmp_path):
+    def run(*lines, **keys):
+        task = midwatch.task(command="\n".join([GIT, *lines]), **keys)
+        return midwatch("run", task, json=True)
+
+    before = {name: f"old {name}\n".encode() for name in (*BLIND, *CAREFUL, "repo/merged")}
+    midwatch.client.files.push(make(tmp_path / "here", before))
+    run(BRANCHES)
+    enforce = {"guardrails": {"read_first": "enforce", "files": "off"}}
+
+    record = run(*BLIND.values(), *CAREFUL.values(), MERGE, **enforce)
+
+    assert {f["path"]: f["reason"] for f in record["files"]["rejected"]} == dict.fromkeys(
+        BLIND, "not_read"
+    )
+    assert sorted(record["warnings"]) == [
+        f"{name} was replaced, though the job had not read it." for name in sorted(BLIND)
+    ]
+    midwatch("files", "pull", "head")
+    midwatch("files", "pull", "left", "--run", record["id"])
+    head, left = read(tmp_path / "head"), read(tmp_path / "left")
+    assert {name for name in before if head[name] == before[name]} == BLIND.keys()
+    assert all(left[name] == b"new\n" for name in BLIND)
+
+    # The environment is part of the event, which then does not fit gVisor's socket.
+    dropping = "printf -v x %100000s; A=$x B=$x C=$x /usr/bin/true"
+    record = run(dropping, BLIND["truncated"], **enforce)
+    assert "dropped events" in record["warnings"][0]
+    assert midwatch.client.files.read("truncated") == b"new\n"
 
 
 @pytest.mark.parametrize(
