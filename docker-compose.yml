@@ -68,6 +68,7 @@ services:
           --sqlite-pragma cache_size=-32000 --sqlite-pragma wal_autocheckpoint=8000 \
           --sqlite-pragma temp_store=memory \
           --search-attribute MidwatchTenant=Keyword --search-attribute MidwatchTask=Keyword \
+          --search-attribute MidwatchPipeline=Keyword \
           --dynamic-config-value system.forceSearchAttributesCacheRefreshOnRead=false \
           --dynamic-config-value history.transferProcessorMaxPollRPS=1000 \
           --dynamic-config-value system.enableActivityEagerExecution=true

@@ -21,6 +21,7 @@ from midwatch.service.results import sending
 from midwatch.service.retention import expiry
 from midwatch.service.runs import (
     admission,
+    backfill_progress,
     catch_up,
     control,
     gates,
@@ -30,6 +31,7 @@ from midwatch.service.runs import (
 )
 from midwatch.service.schedules import schedule_state
 from midwatch.service.tasks import images
+from midwatch.service.triggers import file_watches
 from midwatch.service.workspaces import ballast, commit, skills, unused_environments
 from midwatch.worker.host_heartbeat import HostHeartbeat
 from midwatch.worker.pool import Pool
@@ -54,6 +56,8 @@ def periodic_jobs(
         "pauses": (2, partial(control.end_long_pauses, ctx)),
         "due times": (5, partial(catch_up.catch_up, ctx)),
         "schedules": (30, partial(catch_up.reconcile_schedules, ctx)),
+        "backfills": (10, partial(backfill_progress.advance_all, ctx)),
+        "file triggers": (1, partial(file_watches.start_runs, ctx)),
         "notifications": (1, partial(delivery.deliver, ctx)),
         "results": (1, partial(sending.send_pending, ctx)),
         "monitor ping": (60, partial(monitor_ping.ping, ctx)),

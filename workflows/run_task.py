@@ -21,10 +21,10 @@ from midwatch.model.runs.activity_io import (
     Settlement,
 )
 from midwatch.model.runs.run import Outcome, Status, went_well
-from midwatch.model.runs.temporal_names import WAKE, WORKFLOW
+from midwatch.model.runs.temporal_names import PIPELINE_ATTRIBUTE, WAKE, WORKFLOW
 from midwatch.workflows import steps
 from midwatch.workflows.display import Display
-from midwatch.workflows.start import read_start
+from midwatch.workflows.start import read_start, set_attributes
 
 
 @workflow.defn(name=WORKFLOW)
@@ -104,6 +104,8 @@ class RunTask:
         self._woken = False
         action: NextAction = await steps.anywhere(step, argument)
         self._run_id = action.run_id
+        if action.pipeline:
+            set_attributes({PIPELINE_ATTRIBUTE: action.pipeline})
         self._display.next_action(action)
         return action
 

@@ -23,10 +23,7 @@ def read_start(typed: object) -> Request:
         raise ApplicationError(str(error), type=error.code, non_retryable=True) from None
     info = workflow.info()
     attributes = info.typed_search_attributes
-    names = {TENANT_ATTRIBUTE: request.tenant, TASK_ATTRIBUTE: request.task}
-    wanted = {SearchAttributeKey.for_keyword(key): name for key, name in names.items()}
-    if missing := [key.value_set(v) for key, v in wanted.items() if attributes.get(key) != v]:
-        workflow.upsert_search_attributes(missing)
+    set_attributes({TENANT_ATTRIBUTE: request.tenant, TASK_ATTRIBUTE: request.task})
     # A schedule that someone made by hand in Temporal counts as a manual start.
     is_ours = (attributes.get(_SCHEDULE) or "").startswith("midwatch:")
     fired_for = attributes.get(_NOMINAL_TIME) if is_ours else None
@@ -35,3 +32,11 @@ def read_start(typed: object) -> Request:
         queued_at=format_time(info.workflow_start_time),
         alarm_time=format_time(fired_for) if fired_for else None,
     )
+
+
+def set_attributes(values: dict[str, str]) -> None:
+    """Upsert those of these search attributes that the workflow does not have yet."""
+    present = workflow.info().typed_search_attributes
+    wanted = {SearchAttributeKey.for_keyword(name): value for name, value in values.items()}
+    if missing := [key.value_set(v) for key, v in wanted.items() if present.get(key) != v]:
+        workflow.upsert_search_attributes(missing)

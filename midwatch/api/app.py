@@ -18,6 +18,7 @@ from midwatch.api import (
     images,
     limits,
     model_calls,
+    pipelines,
     review,
     runs,
     schedules,
@@ -25,6 +26,7 @@ from midwatch.api import (
     tasks,
     tenants,
     usage,
+    webhooks,
 )
 from midwatch.api.long_polls import LongPolls
 from midwatch.console import install as install_console
@@ -36,6 +38,8 @@ _ROUTE_MODULES = (
     images,
     review,
     runs,
+    pipelines,
+    webhooks,
     control,
     egress,
     model_calls,
@@ -66,6 +70,7 @@ def create_app(ctx: Context) -> FastAPI:
     limits.install(app, ctx)
     for module in _ROUTE_MODULES:
         app.include_router(module.router)
+    webhooks.install(app, ctx)
     codec.install(app, ctx)
     install_console(app, ctx)
     return app

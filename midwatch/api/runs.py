@@ -32,12 +32,26 @@ class RunRequest(BaseModel):
         description="An idempotency key: it starts at most one run.",
     )
     at: Instant | None = None
+    for_time: Text | None = Field(
+        None, alias="for", description="A date or a time that the run stands for."
+    )
+    pipeline: bool = Field(False, description="Start the task's roots, and give the first.")
 
 
 @router.post("/runs")
 def start_run(ctx: ContextDep, caller: CallerDep, tenant: str, body: RunRequest) -> Record:
     """Queue a run. If it is then refused, its record says why."""
-    return requests.start(ctx, caller, tenant, body.task, body.params, key=body.id, at=body.at)
+    return requests.start(
+        ctx,
+        caller,
+        tenant,
+        body.task,
+        body.params,
+        key=body.id,
+        at=body.at,
+        for_time=body.for_time,
+        pipeline=body.pipeline,
+    )
 
 
 @router.get("/runs")
@@ -48,12 +62,21 @@ def list_runs(
     task: str | None = None,
     status: Status | None = None,
     since: Instant | None = None,
+    backfill: Text | None = None,
     after: After = None,
     limit: Limit = PAGE_SIZE,
 ) -> Page[Record]:
     """Records, newest first."""
     return requests.listing(
-        ctx, caller, tenant, task=task, status=status, since=since, after=after, limit=limit
+        ctx,
+        caller,
+        tenant,
+        task=task,
+        status=status,
+        since=since,
+        backfill=backfill,
+        after=after,
+        limit=limit,
     )
 
 

@@ -5,11 +5,13 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import TextIO
 
 from midwatch.cli.framework import Invocation, local_time, say
 from midwatch.model.errors import MidwatchError
 from midwatch.model.runs.run import WANTS, Status
+from midwatch.model.units import format_time
 
 # Control characters other than tab, newline, return, backspace and colours. They can retitle a
 # window, write to the clipboard, or overwrite Midwatch's own messages.
@@ -81,5 +83,6 @@ def _wait_reasons(cli: Invocation, run: str) -> list[str]:
         return [f"Run {run} waits for its dependencies: `midwatch deps {record['task']}`."]
     if record["attempts"]:
         return [f"Attempt {record['attempts']} of run {run} failed; another follows."]
-    due = local_time(record["scheduled_for"])
+    is_early = (record["scheduled_for"] or "") > format_time(datetime.now(UTC))
+    due = is_early and local_time(record["scheduled_for"])
     return [f"Run {run} waits for " + (f"its time, {due}." if due else "a free slot.")]

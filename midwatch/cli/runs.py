@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from midwatch.cli import run_text
+from midwatch.cli import pipeline_text, run_text
 from midwatch.cli.framework import Invocation, command, local_time, long_table, say
 from midwatch.cli.live_output import Terminal, reporting_waits
 from midwatch.cli.local_changes import warn_if_different
@@ -20,6 +20,10 @@ from midwatch.model.units import parse_time
 app = typer.Typer()
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--param", metavar="K=V", help="Override one of its params.")
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id and return.")]
 
 _RECENT = 50
 
@@ -44,11 +48,14 @@ def run(
     args: Annotated[
         list[str], typer.Argument(metavar="TASK | -- CMD...", help="A task, or a one-off command.")
     ],
-    param: Annotated[
-        list[str] | None, typer.Option(metavar="K=V", help="Override one of the task's params.")
+    param: Params = None,
+    detach: Detach = False,
+    for_time: Annotated[
+        str | None,
+        typer.Option("--for", metavar="TIME", help="Run now, standing for that date or time."),
     ] = None,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Print the run's id and return.")
+    pipeline: Annotated[
+        bool, typer.Option("--pipeline", help="Start with every root that the task depends on.")
     ] = False,
     at: Annotated[
         str | None,
@@ -93,7 +100,7 @@ def run(
         "memory": memory,
     }
     spec = {name: value for name, value in given.items() if value is not None}
-    params, when = _params(param or []), _moment(at, ahead=True)
+    params, when = parse_params(param), _moment(at, ahead=True)
     if cli.context.meta["args after --"] == len(args):
         task = _one_off(cli, {**spec, "command": args}, approve)
     elif len(args) > 1 or spec or approve:
@@ -102,13 +109,14 @@ def run(
         )
     else:
         task = args[0]
-    record = cli.client.runs.start(task, params, id=key, at=when)
+    record = cli.client.runs.start(
+        task, params, id=key, at=when, for_time=for_time, pipeline=pipeline
+    )
     if task == args[0]:
         warn_if_different(cli, record)
-    if detach:
-        cli.show(record, lambda record: [record["id"]])
-    else:
-        _follow(cli, record)
+    if pipeline and not detach:
+        record = pipeline_text.wait_for_turn(cli, record, task)
+    follow(cli, record, detach=detach)
 
 
 @command(app, example="midwatch runs --status failed --since 24h")
@@ -145,8 +153,9 @@ def runs(
 
 @command(app, example="midwatch show 7k2m9qx4c1vd")
 def show(cli: Invocation, run: RunId) -> None:
-    """Show a run's record."""
-    cli.show(cli.client.runs.get(run), lambda record: run_text.details(cli, record))
+    """Show a run's record, and its pipeline."""
+    record = cli.client.runs.get(run)
+    cli.show(record, lambda _: [*run_text.details(cli, record), *pipeline_text.tree(cli, record)])
 
 
 @command(app, failure=run_text.FAILURE, example='midwatch wait "$(midwatch run backup --detach)"')
@@ -181,8 +190,10 @@ def _one_off(cli: Invocation, spec: dict[str, Any], approve: bool) -> str:
     return name
 
 
-def _follow(cli: Invocation, record: Record) -> None:
+def follow(cli: Invocation, record: Record, *, detach: bool = False) -> None:
     run = record["id"]
+    if detach:
+        return cli.show(record, lambda _: [run])
     try:
         if not cli.json:
             _stream(cli, run)
@@ -230,13 +241,13 @@ def _table(found: Iterator[Record]) -> Iterator[str]:
     )
 
 
-def _params(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
+def parse_params(pairs: list[str] | None) -> dict[str, str]:
+    for pair in pairs or ():
         if "=" not in pair:
             raise typer.BadParameter(
                 f"{pair!r} has no value; write it like REGION=eu.", param_hint="--param"
             )
-    return dict(pair.split("=", 1) for pair in pairs)
+    return dict(pair.split("=", 1) for pair in pairs or ())
 
 
 def _moment(text: str | None, *, ahead: bool) -> datetime | None:

@@ -107,4 +107,5 @@ def _approval(task: TaskView) -> str:
 
 
 def _when(task: TaskView) -> str:
-    return task["in_words"] or (f"after {task['after']}" if task["after"] else "on request")
+    after = ", ".join(parents) if isinstance(parents := task["after"], list) else parents
+    return task["in_words"] or (f"after {after}" if after else "on request")

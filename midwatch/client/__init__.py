@@ -5,6 +5,7 @@ from typing import Self
 
 from midwatch.client import login
 from midwatch.client.audit import Audit
+from midwatch.client.backfills import Backfills
 from midwatch.client.channels import Channels
 from midwatch.client.connection import Connection
 from midwatch.client.console import Console
@@ -58,6 +59,7 @@ class Client:
         self.images = Images(connection)
         self.reviews = Reviews(connection)
         self.runs = Runs(connection)
+        self.backfills = Backfills(connection)
         self.gates = Gates(connection)
         self.egress = Egress(connection)
         self.schedules = Schedules(connection)

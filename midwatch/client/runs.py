@@ -3,7 +3,7 @@
 import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from itertools import islice
 from typing import Any, Literal, NamedTuple, cast
@@ -14,6 +14,7 @@ from midwatch.model.files.types import Pushed
 from midwatch.model.llm.budgets import ModelCall
 from midwatch.model.llm.transcript import TranscriptEntry, TranscriptPage
 from midwatch.model.page import MAX_PAGE_SIZE
+from midwatch.model.pipelines.views import Pipeline
 from midwatch.model.runs.run import OPEN, LogPage, Record, Restriction
 from midwatch.model.units import format_time
 
@@ -36,10 +37,27 @@ class Runs(Namespace):
         *,
         id: str | None = None,
         at: datetime | None = None,
+        for_time: date | str | None = None,
+        pipeline: bool = False,
     ) -> Record:
-        """Queue a run. The same `id` never starts a second one."""
-        body = {"task": task, "params": dict(params or {}), "id": id, "at": at and format_time(at)}
+        """Queue a run. The same `id` never starts a second one.
+
+        `for_time` is a date or a time that it stands for. With `pipeline`, the task's roots are
+        started in its place, and the record is the first one's.
+        """
+        body: dict[str, Any] = {"task": task, "params": dict(params or {}), "id": id}
+        body["at"] = at and format_time(at)
+        if for_time is not None or pipeline:
+            body |= {"for": for_time and str(for_time), "pipeline": pipeline}
         return cast(Record, self._call("POST", "runs", json=body))
+
+    def retry(self, run: str) -> Record:
+        """Queue another run of its task, with the same time, params and event."""
+        return cast(Record, self._call("POST", "runs", run, "retry"))
+
+    def pipeline(self, run: str) -> Pipeline:
+        """The pipeline run that this run is part of."""
+        return cast(Pipeline, self._call("GET", "runs", run, "pipeline"))
 
     def get(self, run: str) -> Record:
         return cast(Record, self._call("GET", "runs", run))

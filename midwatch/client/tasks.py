@@ -10,6 +10,7 @@ from midwatch.model.runs.run import TaskView
 
 if TYPE_CHECKING:
     from midwatch.model.review.applying import Applied
+    from midwatch.model.triggers.webhooks import Webhook
 
 
 class Tasks(Namespace):
@@ -59,6 +60,12 @@ class Tasks(Namespace):
 
     def remove(self, name: str) -> None:
         self._call("DELETE", "tasks", name)
+
+    def webhook(self, name: str, *, rotate: bool = False) -> "Webhook":
+        """The URL and the secret that start the task. With `rotate`, the secret is replaced."""
+        return cast(
+            "Webhook", self._call("POST", "tasks", name, "webhook", json={"rotate": rotate})
+        )
 
     def list(self) -> list[TaskView]:
         return [*self._connection.pages(self._connection.path("tasks"))]

@@ -100,6 +100,13 @@ class Deliver(_Section):
     when: Literal["changed", "always"] = "changed"
 
 
+class Triggers(_Section):
+    """Events that start a run."""
+
+    webhook: bool = False
+    files: tuple[Text, ...] = ()
+
+
 class Dependencies(_Section):
     """Packages that are installed once, at approval: a list of them, or a file of the skill."""
 
@@ -172,7 +179,8 @@ class TaskSpec(_Section):
     transcript: bool = False
     schedule: Text | None = None
     timezone: Text | None = None
-    after: TaskName | None = None
+    after: TaskName | tuple[TaskName, ...] | None = None
+    triggers: Triggers = Triggers()
     timeout: Duration = timedelta(minutes=10)
     memory: Size = 512 * MiB
     retries: int = Field(0, ge=0, le=20)
@@ -201,6 +209,17 @@ class TaskSpec(_Section):
     def _with_mcp_secrets(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         more = dict.fromkeys(server.secret for server in info.data.get("mcp", {}).values())
         return (*names, *(name for name in more if name and name not in names))
+
+    @field_validator("after")
+    @classmethod
+    def _one_parent_as_a_name(cls, after: str | tuple[str, ...] | None) -> object:
+        """`[fetch]` and `fetch` are the same revision."""
+        names = tuple(dict.fromkeys(after)) if isinstance(after, tuple) else (after,)
+        return names if len(names) > 1 else next(iter(names), None)
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return (self.after,) if isinstance(self.after, str) else self.after or ()
 
     @property
     def has_budget(self) -> bool:

@@ -75,11 +75,13 @@ def _first_in_line() -> statements.Query:
         .order_by(other.c.queued_at, other.c.id)
         .limit(1)
         .correlate(tenants)
-        .scalar_subquery()
     )
+    # A backfill's run starts only when no other run of its tenant waits.
+    urgent = oldest.where(other.c.backfill.is_(None))
+    first = sa.func.coalesce(urgent.scalar_subquery(), oldest.scalar_subquery())
     shown = (runs.c.id, tenant.id, runs.c.queued_at, runs.c.image, runs.c.memory)
     return (
         sa.select(*shown, last_served.c.served_at, tenant.tier, _DISK)
-        .select_from(tenants.outerjoin(last_served).join(runs, runs.c.id == oldest))
+        .select_from(tenants.outerjoin(last_served).join(runs, runs.c.id == first))
         .where(tenant.id.in_(sa.select(queueing.c.id)))
     )

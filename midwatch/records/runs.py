@@ -43,6 +43,15 @@ runs = sa.Table(
     # Idempotency keys: a repeated request or due time finds the first run.
     sa.Column("request_key", sa.Text),
     sa.Column("due_at", Time),
+    # Its place in a pipeline run.
+    sa.Column("pipeline", sa.Text),
+    sa.Column("superseded", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("logical_time", Time),
+    sa.Column("logical_date", sa.Text),
+    sa.Column("waits_turn", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("backfill", sa.Text),
+    sa.Column("has_event", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("causes", sa.JSON(none_as_null=True)),
     # The one workflow execution that may act for this run.
     sa.Column("workflow_id", sa.Text, index=True),
     sa.Column("workflow_run_id", sa.Text),
@@ -95,6 +104,9 @@ runs = sa.Table(
     sa.Index(None, "tenant_id", "finished_at"),
     sa.Index(None, "tenant_id", "queued_at"),
     sa.Index(None, "tenant_id", "task", "queued_at"),
+    sa.Index(None, "tenant_id", "task", "logical_time"),
+    sa.Index(None, "pipeline", "task"),
+    sa.Index(None, "backfill", "status"),
 )
 
 _RUNS = sa.select(runs)
@@ -115,6 +127,14 @@ class Run:
     params: dict[str, str]
     request_key: str | None
     due_at: datetime | None
+    pipeline: str  # The id of the first run of its pipeline run.
+    superseded: bool  # Its task has a newer run in that pipeline run.
+    logical_time: datetime | None  # The time that it stands for.
+    logical_date: str | None
+    waits_turn: bool  # `overlap` may not drop it or its followers, as no other run stands in.
+    backfill: str | None
+    has_event: bool
+    causes: list[str] | None  # The file-triggered tasks whose runs led to this one.
     workflow_id: str | None
     workflow_run_id: str | None
     digest: str | None
@@ -159,6 +179,11 @@ class Run:
     @property
     def current(self) -> Attempt:
         return Attempt(self.tenant_id, self.id, self.attempt)
+
+    @property
+    def is_for_other_time(self) -> bool:
+        """It stands for a time that someone chose, and not for the schedule's present one."""
+        return self.waits_turn and self.logical_time is not None
 
 
 def new_id() -> str:
@@ -259,9 +284,12 @@ def page(
     since: datetime | None,
     after: Run | None,
     limit: int,
+    backfill: str | None = None,
 ) -> list[Run]:
     """The tenant's runs, newest first."""
     conditions = [runs.c.tenant_id == tenant_id]
+    if backfill is not None:
+        conditions.append(runs.c.backfill == backfill)
     if task is not None:
         conditions.append(runs.c.task == task)
     if status is not None:
@@ -323,6 +351,12 @@ def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
     """The other runs of the same task that were admitted and are not over."""
     found = statements.select(tx, _ADMITTED, tenant_id=run.tenant_id, task=run.task)
     return _oldest_first(row for row in found if row.id != run.id)
+
+
+def overlapping(tx: Transaction, run: Run) -> list[Run]:
+    """Those of them that this run has to mind. Runs for other times never hold up tonight's."""
+    others = admitted_of_task(tx, run)
+    return [other for other in others if run.waits_turn or not other.is_for_other_time]
 
 
 def fence(tx: Transaction, attempt: Attempt) -> Run:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from midwatch.model.errors import NotFound
 from midwatch.model.names import check_name, nearest
+from midwatch.model.pipelines.graph import Graph
 from midwatch.model.task import TaskSpec
 from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
@@ -42,6 +43,7 @@ tasks = sa.Table(
 )
 
 _TASKS, _REVISIONS = sa.select(tasks), sa.select(revisions)
+_LINKS = sa.select(tasks.c.name, tasks.c.follows).where(tasks.c.follows > "")
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,12 @@ class Task:
     approved_by: str | None
     approved_at: datetime | None
     one_off: bool
-    follows: str | None  # The `after` of the approved revision, or with none, of the newest.
+    follows: str | None  # The `after` of the revision in force, with spaces between the names.
     source: str | None = None  # The file that it was last applied from.
+
+    @property
+    def parents(self) -> list[str]:
+        return (self.follows or "").split()
 
     @property
     def pending_digest(self) -> str | None:
@@ -104,10 +110,10 @@ def of_tenant(
     return [Task(**row._asdict()) for row in tx.execute(query.order_by(tasks.c.name).limit(limit))]
 
 
-def following(tx: Transaction, tenant_id: str, name: str) -> list[Task]:
-    # Sorted here, because ORDER BY makes the planner scan all the tenant's tasks by index.
-    rows = statements.select(tx, _TASKS, tenant_id=tenant_id, follows=name)
-    return sorted((Task(**row._asdict()) for row in rows), key=lambda task: task.name)
+def graph(tx: Transaction, tenant_id: str) -> Graph:
+    """The links of the revisions in force."""
+    rows = statements.select(tx, _LINKS, tenant_id=tenant_id)
+    return Graph({row.name: row.follows.split() for row in rows})
 
 
 def find_all(tx: Transaction, tenant_id: str, names: Iterable[str]) -> dict[str, Task]:
@@ -142,10 +148,14 @@ def put(
     tx.execute(
         insert.on_conflict_do_update(index_elements=tasks.primary_key, set_=changes),
         [
-            shared | {"name": n, "digest": r.digest, "follows": r.spec.after}
+            shared | {"name": n, "digest": r.digest, "follows": follows_of(r.spec)}
             for n, r in newest.items()
         ],
     )
+
+
+def follows_of(spec: TaskSpec) -> str | None:
+    return " ".join(spec.parents) or None
 
 
 def update(tx: Transaction, task: Task, **values: Any) -> None:
@@ -178,6 +188,10 @@ def spec_in_force(tx: Transaction, task: Task) -> TaskSpec:
     With no approval it is the newest, so that each due time is recorded as a refused run.
     """
     return revision(tx, task.tenant_id, task.approved_digest or task.digest).spec
+
+
+def spec_named(tx: Transaction, tenant_id: str, name: str) -> TaskSpec:
+    return spec_in_force(tx, named(tx, tenant_id, name))
 
 
 def spec_of(tx: Transaction, run: Run) -> TaskSpec:

@@ -79,6 +79,11 @@ def up_to(
     return where(tx, _of(tenant_id, workspace), versions.c.number <= number, limit=limit)
 
 
+def starting_at(tx: Transaction, tenant_id: str, workspace: str, number: int) -> list[Version]:
+    """This version and later ones, oldest first."""
+    return where(tx, _of(tenant_id, workspace), versions.c.number >= number)[::-1]
+
+
 def workspaces(
     tx: Transaction, tenant_id: str, after: str = "", limit: int | None = None
 ) -> list[str]:

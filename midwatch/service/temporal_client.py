@@ -47,6 +47,8 @@ class Temporal:
         self._exits = ExitStack()
         self._portal: BlockingPortal | None = None
         self._client: Client | None = None
+        # Setting a search attribute that Temporal lacks would stall the workflow.
+        self.can_tag_pipelines = False
 
     def call(self, request: Callable[[Client], Awaitable[T]], timeout: float = 20) -> T:
         with self._lock:

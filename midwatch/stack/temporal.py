@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from midwatch.model.runs.temporal_names import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
+from midwatch.model.runs.temporal_names import ATTRIBUTES
 from midwatch.stack.part import Part, answers
 from midwatch.stack.ports import LOOPBACK, port_of
 from midwatch.stack.programs import TEMPORAL
@@ -42,7 +42,7 @@ def temporal_part(data: Path, log: Path, address: str, ui_url: str) -> Part:
     argv += [f"--dynamic-config-value={name}={value}" for name, value in _TUNING.items()]
     argv += [f"--sqlite-pragma={name}={value}" for name, value in _PRAGMAS.items()]
     # If added after startup, they would be unknown until the server's cache is refreshed.
-    argv += [f"--search-attribute={name}=Keyword" for name in (TENANT_ATTRIBUTE, TASK_ATTRIBUTE)]
+    argv += [f"--search-attribute={name}=Keyword" for name in ATTRIBUTES]
     namespace_url = f"{ui_url}/api/v1/namespaces/default"
     return Part(
         "temporal",

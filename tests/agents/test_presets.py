@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import jsonschema
 import pytest
@@ -136,7 +135,7 @@ def test_the_runner_goes_by_the_events_and_not_by_the_exit_code(
     name, events, reason, words, tmp_path
 ):
     spec = TaskSpec(agent=name, prompt="Go.")
-    env = job_environment(spec, "run", 1, {}, None, datetime(2027, 1, 4, tzinfo=UTC))
+    env = job_environment(spec, "run", 1, {}, None, "2027-01-04")
     env |= agent_job.runner_variables(spec, env) | {"HOME": str(tmp_path)}
     program = [sys.executable, "-c", "import sys; print(*sys.argv[1:], sep='\\n')"]
     argv = [sys.executable, "-I", agent_runner.__file__, *program, *map(json.dumps, events)]

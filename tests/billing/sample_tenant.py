@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from midwatch.model.access import Role
+from midwatch.records import backfills
 from midwatch.records.schema import metadata
 from midwatch.service.runs import gates
 from midwatch.service.secrets import secret_store
@@ -25,7 +26,12 @@ def create_sample_tenant(ctx, name):
     run = sim.ask(tenant, task)
     sim.work(run, 1)
     gate = gates.ask(ctx, sim[run].current, "request", "DELETE https://api.test/", "key").id
+    with ctx.db.write(tenant.id) as tx:
+        days = {"first": "2020-01-01", "last": "2020-01-01"}
+        backfill = backfills.insert(tx, ctx.now(), tenant_id=tenant.id, task=task, actor="", **days)
     return tenant, {
+        "backfill": backfill.id,
+        **days,
         "tenant": name,
         "task": task,
         "workspace": workspace,

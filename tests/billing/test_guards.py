@@ -29,6 +29,10 @@ EXCEPTIONS = {
     "POST ~/one-offs": DEVELOPER,
     "POST ~/runs": DEVELOPER,
     "POST ~/runs/{run}/cancel": DEVELOPER,
+    "POST ~/runs/{run}/retry": DEVELOPER,
+    "POST ~/backfills": DEVELOPER,
+    "POST ~/backfills/plan": DEVELOPER,
+    "POST ~/backfills/{backfill}/cancel": DEVELOPER,
     "POST ~/runs/{run}/pause": DEVELOPER,
     "POST ~/runs/{run}/resume": DEVELOPER,
     "POST ~/runs/{run}/restrict": DEVELOPER,
@@ -59,7 +63,7 @@ EXCEPTIONS = {
 SHORT_LISTS = {TENANT + "/runs/{run_id}/denials"}  # The gateway keeps only so many kinds.
 
 # Ids that mean the same thing in any tenant's path. Names are each tenant's own to choose.
-IDS = {"run", "run_id", "gate", "key_id", "digest"}
+IDS = {"run", "backfill", "run_id", "gate", "key_id", "digest"}
 NAMES = {"tenant", "task", "workspace", "name"}
 
 

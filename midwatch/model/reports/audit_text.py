@@ -15,6 +15,9 @@ _TRIGGERS = {
     "schedule": "as it was due",
     "after": "as the task before it succeeded",
     "temporal": "on request from Temporal",
+    "backfill": "as part of a backfill",
+    "webhook": "on a webhook request",
+    "files": "as watched files changed",
 }
 _STEPS = {
     "provision": "Gave attempt {attempt} a fresh sandbox on the host {host}.",
@@ -149,6 +152,12 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "dependencies.failed": "Did not install the dependencies of {task}. {message}",
     "schedule.paused": "Paused the schedule of {task}.",
     "schedule.resumed": "Resumed the schedule of {task}.",
+    "backfill.started": "Started a backfill of {task} from {first} to {last}, with {times} times.",
+    "backfill.cancelled": "Cancelled the backfill of {task} from {first} to {last}.",
+    "backfill.ended": "The backfill of {task} ended: {summary}",
+    "webhook.shown": "Was shown the webhook secret of {task}.",
+    "webhook.rotated": "Replaced the webhook secret of {task}.",
+    "trigger.loop": "Did not start {task} again, as its file trigger is part of a loop.",
     "run.admitted": lambda d: (
         f"Started {_revision(d)} {_TRIGGERS[d['trigger']]}; {d['approved_by']} had approved it."
     ),

@@ -6,7 +6,7 @@ from midwatch.model.agent_presets import PRESETS
 from midwatch.model.network.rules import parse_rule
 from midwatch.model.review.models import mcp_servers, spending
 from midwatch.model.schedules.cron import Schedule
-from midwatch.model.task import BodyRule, Policy, TaskSpec
+from midwatch.model.task import BodyRule, Policy, TaskSpec, Triggers
 from midwatch.model.units import format_duration, format_size
 
 _GATED: dict[Policy, str] = {"allow": "May {}.", "ask": "Must ask to {}.", "deny": "May not {}."}
@@ -129,9 +129,14 @@ def _when(spec: TaskSpec) -> Iterator[str]:
     if schedule := Schedule.of(spec):
         yield f"{schedule.in_words} ({schedule.timezone}), and on request."
     elif spec.after:
-        yield f"Each time {spec.after} has succeeded, and on request."
+        have = "have all" if len(spec.parents) > 1 else "has"
+        yield f"Each time {_joined(spec.parents)} {have} succeeded, and on request."
     else:
-        yield "Only on request."
+        yield "Only on request." if spec.triggers == Triggers() else "On request."
+    if spec.triggers.webhook:
+        yield "Outsiders who have its webhook secret can start it, and hand it any data."
+    if spec.triggers.files:
+        yield f"Each time {_joined(spec.triggers.files)} changes, whoever changed it."
     if spec.params:
         yield f"Whoever starts it may set {_joined(spec.params)}, with no new approval."
     if spec.notify is not None:

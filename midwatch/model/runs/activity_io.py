@@ -19,6 +19,7 @@ class Request:
     queued_at: str | None = None  # When the workflow started.
     alarm_time: str | None = None  # Set if the task's Temporal Schedule started the workflow.
     run_id: str | None = None  # Set when the workflow asks again.
+    for_time: str | None = None  # The input's `for`.
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class NextAction:
     placement: Placement | None = None
     sleep_seconds: float | None = None
     record: dict[str, Any] | None = None
+    pipeline: str | None = None  # Set only if Temporal has the search attribute for it.
 
 
 @dataclass(frozen=True)

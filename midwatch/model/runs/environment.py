@@ -8,6 +8,8 @@ from midwatch.model.files.guardrails import INDEX_PATH
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_time
 
+EVENT_NAME = "event"
+
 
 def job_environment(
     spec: TaskSpec,
@@ -15,11 +17,11 @@ def job_environment(
     attempt: int,
     params: Mapping[str, str],
     scheduled_for: datetime | None,
-    queued_at: datetime,
+    date: str,
+    has_event: bool = False,
 ) -> dict[str, str]:
-    zone = spec.timezone or "UTC"
     return {
-        "TZ": zone,
+        "TZ": spec.timezone or "UTC",
         **({} if spec.guardrails.files == "off" else {"MIDWATCH_FILE_INDEX": INDEX_PATH}),
         **spec.env,
         # Only declared names, even if the run was asked for under a revision that had more.
@@ -27,5 +29,10 @@ def job_environment(
         "MIDWATCH_RUN_ID": run_id,
         "MIDWATCH_ATTEMPT": str(attempt),
         "MIDWATCH_SCHEDULED_FOR": format_time(scheduled_for) if scheduled_for else "",
-        "MIDWATCH_DATE": (scheduled_for or queued_at).astimezone(ZoneInfo(zone)).date().isoformat(),
+        "MIDWATCH_DATE": date,
+        **({"MIDWATCH_EVENT_FILE": f"/midwatch/{EVENT_NAME}"} if has_event else {}),
     }
+
+
+def date_in(zone: str | None, moment: datetime) -> str:
+    return moment.astimezone(ZoneInfo(zone or "UTC")).date().isoformat()

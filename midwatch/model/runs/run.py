@@ -62,6 +62,9 @@ class Trigger(StrEnum):
     SCHEDULE = "schedule"
     AFTER = "after"
     TEMPORAL = "temporal"
+    BACKFILL = "backfill"
+    WEBHOOK = "webhook"
+    FILES = "files"
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,7 @@ class Record(TypedDict):
     digest: str | None
     pending_digest: str | None
     trigger: str
+    pipeline: str  # Shared by the runs that belong together.
     status: str
     reason: str | None
     message: str | None
@@ -210,6 +214,6 @@ class TaskView(Upcoming):
     digest: str
     approved_digest: str | None
     workspace: str
-    after: str | None
+    after: str | list[str] | None
     source: str | None  # The file that it was last applied from.
     warnings: list[str]

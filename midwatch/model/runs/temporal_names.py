@@ -5,6 +5,8 @@ TASK_QUEUE = "midwatch"
 WAKE = "wake"  # The signal that the run's row has changed.
 TENANT_ATTRIBUTE = "MidwatchTenant"
 TASK_ATTRIBUTE = "MidwatchTask"
+PIPELINE_ATTRIBUTE = "MidwatchPipeline"
+ATTRIBUTES = (TENANT_ATTRIBUTE, TASK_ATTRIBUTE, PIPELINE_ATTRIBUTE)
 
 
 def host_queue(host_id: str) -> str:

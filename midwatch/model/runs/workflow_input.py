@@ -14,14 +14,19 @@ _DECIDE_EXAMPLE = '{"decision": "allow", "gate": "ID"}; with one gate waiting, l
 
 def parse_request(typed: object) -> Request:
     """The input only names a task. It cannot set the command or the permissions."""
-    keys = _object(typed, ("tenant", "task", "params"), RUN_EXAMPLE)
+    keys = _object(typed, ("tenant", "task", "params", "for"), RUN_EXAMPLE)
     tenant, task = keys.get("tenant", DEFAULT_TENANT), keys.get("task")
     params = keys.get("params", {})
     if not isinstance(tenant, str) or not isinstance(task, str):
         raise _wrong('"tenant" and "task" must be names in quotes', RUN_EXAMPLE)
     if not isinstance(params, dict) or not all(isinstance(v, str) for v in params.values()):
         raise _wrong('"params" must map names to values in quotes', RUN_EXAMPLE)
-    return Request(check_name("tenant", tenant), check_name("task", task), params)
+    if not isinstance(keys.get("for", ""), str):
+        raise _wrong(
+            '"for" must be a date or a time in quotes', '{"task": "a", "for": "2027-01-31"}'
+        )
+    names = check_name("tenant", tenant), check_name("task", task)
+    return Request(*names, params, for_time=keys.get("for"))
 
 
 def parse_restriction(typed: object) -> Restriction:

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel
 
 from midwatch.model.errors import Invalid, MidwatchError
 from midwatch.model.names import nearest
+from midwatch.model.pipelines.graph import BadLink, Graph, check_no_cycle
+from midwatch.model.pipelines.times import check_joins
 from midwatch.model.task import TaskSpec
 from midwatch.model.taskfile.faults import find_faults
 from midwatch.model.taskfile.shapes import is_section, shape_of, types_in
-from midwatch.model.taskfile.validate import check_no_cycle, check_task_name, spec_errors
+from midwatch.model.taskfile.validate import check_task_name, spec_errors
 from midwatch.model.taskfile.yaml_text import Document, Problem, Unreadable, in_order, read_yaml
 
 # Opens a task's skill, and returns a check of the task against it. That gives warnings, or raises.
@@ -110,8 +113,9 @@ def _add_task(
 
 
 def _check_links(found: TaskFile, document: Document) -> None:
-    parents = {name: entry.spec.after for name, entry in found.entries.items() if entry.spec.after}
-    for name, parent in parents.items():
+    specs = {name: entry.spec for name, entry in found.entries.items()}
+    parents = {name: [p for p in spec.parents if p in specs] for name, spec in specs.items()}
+    for name, parent in ((name, p) for name, spec in specs.items() for p in spec.parents):
         if parent not in found.names:
             near = nearest(parent, set(found.names) - {name})
             remedy = f"did you mean {near}?" if near else "it must be applied from another."
@@ -119,11 +123,11 @@ def _check_links(found: TaskFile, document: Document) -> None:
             found.warnings.append(document.problem(("tasks", name, "after"), message))
     while True:
         try:
-            return check_no_cycle(parents.get, parents)
-        except Invalid as error:
-            first = str(error).partition("(")[2].partition(" ")[0]
-            document.add_error(("tasks", first, "after"), str(error))
-            del parents[first]
+            check_no_cycle(parents.__getitem__, parents)
+            return check_joins(Graph(parents), parents, specs.__getitem__, datetime.now(UTC))
+        except BadLink as error:
+            document.add_error(("tasks", error.task, "after"), str(error))
+            parents[error.task] = []
 
 
 def _normalize(mapping: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:

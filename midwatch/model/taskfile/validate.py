@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 from midwatch.model.errors import Invalid, OverLimit
@@ -12,6 +12,7 @@ from midwatch.model.network import policy
 from midwatch.model.runs import agent_job, deliveries, expectations
 from midwatch.model.schedules import cron
 from midwatch.model.task import TaskSpec
+from midwatch.model.triggers import files as file_triggers
 from midwatch.model.units import KiB, MiB, format_size
 
 MIN_MEMORY = 64 * MiB
@@ -71,21 +72,6 @@ def check_params(spec: TaskSpec, params: Mapping[str, str]) -> None:
         )
 
 
-def check_no_cycle(follows: Callable[[str], str | None], names: Iterable[str]) -> None:
-    """Refuse a cycle of `after` that is reachable from one of these tasks."""
-    acyclic: set[str] = set()
-    for first in names:
-        chain: dict[str, int] = {}
-        name: str | None = first
-        while name is not None and name not in acyclic:
-            if name in chain:
-                cycle = " -> ".join([*list(chain)[chain[name] :], name])
-                raise Invalid(f"`after` forms a cycle ({cycle}); remove one of these links.")
-            chain[name] = len(chain)
-            name = follows(name)
-        acyclic.update(chain)
-
-
 def _check_command(spec: TaskSpec) -> None:
     words = [spec.command] if isinstance(spec.command, str) else spec.command
     if not words or not words[0].strip():
@@ -136,4 +122,5 @@ _CHECKS: tuple[Callable[[TaskSpec], None], ...] = (
     scope.check_task,
     expectations.check_task,
     deliveries.check_task,
+    file_triggers.check_task,
 )

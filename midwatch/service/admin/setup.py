@@ -5,7 +5,7 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from midwatch.model.runs.temporal_names import TASK_ATTRIBUTE, TENANT_ATTRIBUTE
+from midwatch.model.runs.temporal_names import ATTRIBUTES, PIPELINE_ATTRIBUTE
 from midwatch.records.migrations import migrate
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
@@ -20,12 +20,13 @@ def prepare(ctx: Context) -> None:
 
 
 def prepare_temporal(ctx: Context) -> None:
-    ctx.temporal.call(_add_search_attributes)
+    ctx.temporal.can_tag_pipelines = ctx.temporal.call(_add_search_attributes)
 
 
-async def _add_search_attributes(client: Client) -> None:
-    keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
-    for name in (TENANT_ATTRIBUTE, TASK_ATTRIBUTE):
+async def _add_search_attributes(client: Client) -> bool:
+    """Returns whether Temporal has the optional one for pipelines."""
+    keyword, permitted = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD, True
+    for name in ATTRIBUTES:
         request = AddSearchAttributesRequest(
             namespace=client.namespace, search_attributes={name: keyword}
         )
@@ -33,5 +34,17 @@ async def _add_search_attributes(client: Client) -> None:
             await client.operator_service.add_search_attributes(request)
         except RPCError as error:
             # Temporal Cloud does not permit this call; there the operator adds the attributes.
-            if error.status not in (RPCStatusCode.ALREADY_EXISTS, RPCStatusCode.PERMISSION_DENIED):
+            permitted = error.status != RPCStatusCode.PERMISSION_DENIED
+            if permitted and error.status != RPCStatusCode.ALREADY_EXISTS:
                 raise
+    return permitted or await _can_search_by(client, PIPELINE_ATTRIBUTE)
+
+
+async def _can_search_by(client: Client, attribute: str) -> bool:
+    try:
+        await client.count_workflows(f"{attribute} = 'any'")
+    except RPCError as error:
+        if error.status != RPCStatusCode.INVALID_ARGUMENT:
+            raise
+        return False
+    return True

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from midwatch.model.errors import SandboxLost, Unavailable
 from midwatch.model.runs import agent_job, outcomes
 from midwatch.model.runs.activity_io import Execution
-from midwatch.model.runs.environment import job_environment
+from midwatch.model.runs.environment import date_in, job_environment
 from midwatch.model.runs.run import Attempt, Outcome, Reason, Status
 from midwatch.records import attempts, disk_needs, runs, tasks
 from midwatch.records import gates as gate_rows
@@ -77,15 +77,16 @@ class _JobSupervisor:
             if outcome.status is Status.SUCCEEDED:  # Its files were lost with the sandbox.
                 losses.record(self._host, self._attempt, outcome := lost)
         self._log.finish()
-        return Execution(outcome, has_files, outcomes.last_lines(self._log.tail))
+        return Execution(outcome, has_files, self._tail_for_temporal())
 
     def _start(self) -> bool:
         """Start the clock, unless the run was told to stop first. A pause holds it here."""
         sandbox = self._sandbox
         network = self._host.gateway.open(self._attempt, sandbox.id, sandbox.gateway_socket)
         run, spec = self._run, self._spec
+        date = run.logical_date or date_in(spec.timezone, run.logical_time or run.queued_at)
         env = network.env | job_environment(
-            spec, run.id, self._attempt.number, run.params, run.scheduled_for, run.queued_at
+            spec, run.id, self._attempt.number, run.params, run.logical_time, date, run.has_event
         )
         argv = spec.argv
         if spec.agent:
@@ -107,6 +108,10 @@ class _JobSupervisor:
             time.sleep(5 * _POLL_SECONDS)
         self._renew_token()
         return True
+
+    def _tail_for_temporal(self) -> str:
+        """A job may print its event, which must stay out of the history."""
+        return "" if self._run.has_event else outcomes.last_lines(self._log.tail)
 
     def _follow(self) -> Outcome:
         polled, self._followed_since = time.monotonic(), self._ctx.now()
@@ -137,7 +142,7 @@ class _JobSupervisor:
                 for gate in gate_rows.matching(tx, id=gate_id)
                 if gate.decision
             }
-        self._host.progress[self._attempt] = outcomes.last_lines(self._log.tail)
+        self._host.progress[self._attempt] = self._tail_for_temporal()
         with suppress(Unavailable):  # The job stays supervised while the database cannot write.
             self._renew_token()
         if self._catching_up():

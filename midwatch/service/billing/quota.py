@@ -30,6 +30,13 @@ def reserve(ctx: Context, tx: Transaction, tenant: Tenant, now: datetime) -> dat
     return admitted_at
 
 
+def runs_left(ctx: Context, tx: Transaction, tenant: Tenant) -> int | None:
+    """How many more runs this month allows. None if there is no limit."""
+    limit = tier_named(ctx, tenant.tier).runs_per_month
+    used = totals.used(tx, tenant.id, month_of(ctx.now())).runs
+    return None if limit is None else max(0, limit - used)
+
+
 def check_queue(ctx: Context, tx: Transaction, tenant: Tenant, adding: int) -> None:
     """Refuse a run that makes the queue too long. `adding` is 0 if it already has its row."""
     tier = tier_named(ctx, tenant.tier)

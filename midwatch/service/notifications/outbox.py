@@ -63,14 +63,14 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
             ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=link, coalesce_key=key
         )
 
-    if not notifications.channels_of(tx, run.tenant_id):
-        return
+    if run.backfill or not notifications.channels_of(tx, run.tenant_id):
+        return  # A backfill sends one summary.
     failure_key = _failure_key(run.task, run.reason)
     if run.status is Status.FAILED or run.reason is Reason.TERMINATED:
         queue("failed", failed_text(run.task, run.reason, run.message, run.attempt), failure_key)
     elif run.status is Status.REFUSED and _unattended(run):
         queue("refused", refused_text(run.task, run.reason, run.message), failure_key)
-    elif run.reason is Reason.OVERLAP and (earlier := runs.admitted_of_task(tx, run)):
+    elif run.reason is Reason.OVERLAP and (earlier := runs.overlapping(tx, run)):
         blocker = earlier[0]
         queue("skipped", overlap_text(run.task, blocker.id), f"overlap:{run.task}", blocker)
     elif run.status is Status.SUCCEEDED and (failures := run_stats.failure_streak(tx, run)):

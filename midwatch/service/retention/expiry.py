@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from midwatch.model.access import Tenant
 from midwatch.model.units import format_duration
-from midwatch.records import logs, retention, tenants
+from midwatch.records import backfills, logs, retention, tenants
 from midwatch.service.audit import audit_log, trimming
 from midwatch.service.background import isolated
 from midwatch.service.batches import BATCH, batches, paced_write
@@ -39,6 +39,8 @@ def _expire_runs(ctx: Context, tenant: Tenant) -> None:
     cutoff = ctx.now() - tier.keep_runs
     while _has_expired_run(ctx, tenant.id, cutoff):
         _remove_some_runs(ctx, tenant.id, cutoff, tier.keep_runs)
+    with ctx.db.write(tenant.id) as tx:
+        backfills.remove_ended(tx, tenant.id, cutoff)
     _remove_revisions(ctx, tenant.id, cutoff)
     skills.remove_unused(ctx, tenant.id, cutoff)
     trimming.trim(ctx, tenant.id, cutoff)

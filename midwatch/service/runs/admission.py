@@ -1,6 +1,6 @@
 """`admit`: checks approval, tier and quota before each attempt."""
 
-from datetime import datetime
+from dataclasses import replace
 
 from midwatch.model.access import Tenant
 from midwatch.model.billing import tiers as tier_rules
@@ -10,7 +10,6 @@ from midwatch.model.runs.activity_io import NextAction, Placement, Request
 from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status, Trigger
 from midwatch.model.runs.workflow_input import RUN_EXAMPLE
 from midwatch.model.task import TaskSpec
-from midwatch.model.taskfile.validate import check_params
 from midwatch.model.units import format_size, format_time
 from midwatch.records import attempts, hosts, runs, tasks, tenants
 from midwatch.records.database import Transaction
@@ -21,11 +20,13 @@ from midwatch.service.background import isolated
 from midwatch.service.billing import quota, tiers
 from midwatch.service.context import Context
 from midwatch.service.environments import requests as environment_requests
-from midwatch.service.runs import control, lifecycle, scheduled, scheduler, settlement
+from midwatch.service.runs import control, lifecycle, scheduler, settlement, temporal_starts
 from midwatch.service.runs.finalize import close, ended
-from midwatch.service.runs.lifecycle import NewRun
 from midwatch.service.runs.ownership import Workflow, check_owner
 from midwatch.service.secrets import secret_store
+
+# For these, the length of the queue was checked before the row was made.
+_CHECKED_ON_ARRIVAL = (Trigger.API, Trigger.WEBHOOK)
 
 
 class _Refusal(Exception):
@@ -53,7 +54,8 @@ def admit(ctx: Context, workflow: Workflow, request: Request) -> NextAction:
     if run.status in ACTIVE and run.host_id is None:  # A new workflow took it over at its gate.
         return settlement.settle(ctx, run.current, Outcome(Status.SUCCEEDED, exit_code=0))
     with ctx.db.read() as tx:
-        return _next_action(ctx, tx, runs.get(tx, run.id))
+        action = _next_action(ctx, tx, runs.get(tx, run.id))
+    return replace(action, pipeline=run.pipeline) if ctx.temporal.can_tag_pipelines else action
 
 
 def wake_unplaceable(ctx: Context) -> None:
@@ -79,27 +81,8 @@ def _bind(
     if run := mine.get(None):
         return lifecycle.bind(tx, run, workflow)
 
-    due = None
-    if request.alarm_time:
-        due = datetime.fromisoformat(request.alarm_time)
-        task = tasks.find(tx, tenant.id, request.task)
-        cause = scheduled.classify(ctx, tx, task, due) if task else "ignore"
-        if cause == "manual":
-            due = None
-        elif cause == "ignore":
-            return None
-    check_params(tasks.spec_in_force(tx, tasks.named(tx, tenant.id, request.task)), request.params)
-    new = NewRun(
-        tenant.id,
-        request.task,
-        Trigger.SCHEDULE if due else Trigger.TEMPORAL,
-        audit_log.SYSTEM if due else control.TEMPORAL_ACTOR,
-        params=request.params,
-        due_at=due,
-        scheduled_for=due,
-        queued_at=datetime.fromisoformat(request.queued_at) if request.queued_at else None,
-    )
-    return lifecycle.create(ctx, tx, new, workflow)
+    new = temporal_starts.new_run(ctx, tx, tenant.id, request)
+    return lifecycle.create(ctx, tx, new, workflow) if new else None
 
 
 def _needs_checks(ctx: Context, tx: Transaction, run: Run) -> bool:
@@ -125,7 +108,7 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
     if first := run.admitted_at is None:
         earlier = _overlapping(tx, run, spec)
         try:
-            if run.trigger is not Trigger.API:  # The API has checked this before it made the row.
+            if run.trigger not in _CHECKED_ON_ARRIVAL:
                 quota.check_queue(ctx, tx, tenant, adding=0)
             admitted_at = quota.reserve(ctx, tx, tenant, ctx.now())
         except OverLimit as error:
@@ -187,9 +170,11 @@ def _awaited_build(ctx: Context, tx: Transaction, run: Run, revision: Revision) 
 
 def _overlapping(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
     """The task's earlier runs that this one must not overlap. A manual run may overlap any."""
+    if _waits_its_turn(run):
+        return runs.admitted_of_task(tx, run)
     if run.trigger not in (Trigger.SCHEDULE, Trigger.AFTER):
         return []
-    earlier = runs.admitted_of_task(tx, run)
+    earlier = runs.overlapping(tx, run)
     one_waits = any(other.behind for other in earlier)
     if earlier and (spec.overlap == "skip" or (spec.overlap == "queue" and one_waits)):
         state = "is already waiting" if one_waits else "was not over yet"
@@ -197,10 +182,19 @@ def _overlapping(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
     return earlier
 
 
+def _waits_its_turn(run: Run) -> bool:
+    """No other run can stand in for it, so `overlap` does not apply."""
+    if run.trigger is Trigger.AFTER:
+        return run.waits_turn or bool(run.params)
+    if run.trigger is Trigger.BACKFILL:
+        return run.actor == audit_log.TEMPORAL  # Our own backfill keeps to its `parallel`.
+    return run.trigger in (Trigger.WEBHOOK, Trigger.FILES)
+
+
 def _apply_overlap(
     ctx: Context, tx: Transaction, run: Run, spec: TaskSpec, earlier: list[Run]
 ) -> Run:
-    if spec.overlap == "replace":
+    if spec.overlap == "replace" and not _waits_its_turn(run):
         replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Run {run.id} took its place.")
         earlier = [control.stop(ctx, tx, other, audit_log.SYSTEM, replaced) for other in earlier]
     ahead = [other for other in earlier if other.status in OPEN]

@@ -34,7 +34,6 @@ from midwatch.service.runs import lifecycle, workflow_outbox
 from midwatch.service.runs.finalize import close
 from midwatch.service.runs.requests import get
 
-TEMPORAL_ACTOR = "temporal"  # Any user of Temporal's UI, which does not identify its users.
 _CLOSE_BATCH = 25
 
 

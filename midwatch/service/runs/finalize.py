@@ -1,10 +1,8 @@
 """Ending a run: its record, its bill, its notifications and its followers, in one transaction."""
 
-from dataclasses import replace
-
 from midwatch.model.runs.activity_io import NextAction
 from midwatch.model.runs.retries import is_billable
-from midwatch.model.runs.run import Outcome, Reason, RunFiles, Status, Trigger
+from midwatch.model.runs.run import Outcome, RunFiles
 from midwatch.records import attempts, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
@@ -12,7 +10,7 @@ from midwatch.service.audit import audit_log
 from midwatch.service.billing import ledger
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import lifecycle
+from midwatch.service.runs import backfill_progress, followers, lifecycle
 from midwatch.service.runs.lifecycle import NewRun
 from midwatch.service.runs.requests import record
 
@@ -26,11 +24,15 @@ def close(
     files: RunFiles | None = None,
 ) -> Run:
     """Every run ends here, exactly once. This needs only the database."""
+
+    def skip(follower: NewRun, why: Outcome) -> Run:
+        return _report(ctx, tx, lifecycle.finish(ctx, tx, lifecycle.create(ctx, tx, follower), why))
+
     run = _report(ctx, tx, lifecycle.finish(ctx, tx, run, outcome, version, files))
-    if run.status is Status.SUCCEEDED:
-        _start_followers(ctx, tx, run)
-    elif run.reason not in (Reason.OVERLAP, Reason.REPLACED):  # Then the other run starts them.
-        _skip_followers(ctx, tx, run)
+    for follower in followers.to_start(tx, run, skip):
+        lifecycle.enqueue(ctx, tx, follower)
+    if run.backfill:
+        backfill_progress.run_ended(ctx, tx, run)
     return run
 
 
@@ -53,26 +55,3 @@ def _report(ctx: Context, tx: Transaction, run: Run) -> Run:
     audit_log.record(ctx, tx, run.tenant_id, audit_log.SYSTEM, "run.ended", detail, run.id)
     outbox.run_ended(ctx, tx, run)
     return run
-
-
-def _start_followers(ctx: Context, tx: Transaction, run: Run) -> None:
-    for task in tasks.following(tx, run.tenant_id, run.task):
-        follower = _follower(run, task.name)
-        if tasks.spec_in_force(tx, task).workspace == run.workspace:
-            follower = replace(follower, base_version=run.version)
-        lifecycle.enqueue(ctx, tx, follower)
-
-
-def _skip_followers(ctx: Context, tx: Transaction, first: Run) -> None:
-    unsuccessful = [first]
-    for run in unsuccessful:
-        message = f"It runs after {run.task}, whose run {run.id} did not succeed."
-        skipped = Outcome(Status.SKIPPED, Reason.UPSTREAM, message)
-        for task in tasks.following(tx, run.tenant_id, run.task):
-            if task.name != first.task:  # Tasks that are not all approved yet can form a cycle.
-                follower = lifecycle.create(ctx, tx, _follower(run, task.name))
-                unsuccessful.append(_report(ctx, tx, lifecycle.finish(ctx, tx, follower, skipped)))
-
-
-def _follower(run: Run, task: str) -> NewRun:
-    return NewRun(run.tenant_id, task, Trigger.AFTER, f"run {run.id}")

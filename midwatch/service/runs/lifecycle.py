@@ -4,10 +4,11 @@ Each transition works in its caller's write transaction, and registers there wha
 commit: a signal to the run's workflow, or giving a free slot to a waiting run.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from midwatch.model.runs.environment import date_in
 from midwatch.model.runs.placement import Waiter
 from midwatch.model.runs.run import (
     ACTIVE,
@@ -19,7 +20,7 @@ from midwatch.model.runs.run import (
 )
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import milliseconds
-from midwatch.records import attempts, gates, queue, runs, tasks, tenants
+from midwatch.records import attempts, gates, pipelines, queue, runs, tasks, tenants
 from midwatch.records.database import Transaction, after_commit
 from midwatch.records.runs import Run
 from midwatch.records.tasks import Task
@@ -58,13 +59,22 @@ class NewRun:
     scheduled_for: datetime | None = None
     queued_at: datetime | None = None  # The default is now.
     base_version: int | None = None
+    pipeline: str | None = None  # The default is that of its logical time, or else a new one.
+    logical_time: datetime | None = None  # The default is `scheduled_for`.
+    logical_date: str | None = None  # The default is that time's date in the task's zone.
+    waits_turn: bool = False
+    backfill: str | None = None
+    has_event: bool = False
+    causes: list[str] | None = None
 
 
 def create(ctx: Context, tx: Transaction, new: NewRun, workflow: Workflow | None = None) -> Run:
     """Add a queued run, and start no workflow. Without `workflow`, the caller must close it."""
     if workflow is None:
-        return _insert(ctx, tx, new)
-    return _insert(ctx, tx, new, workflow_id=workflow.id, workflow_run_id=workflow.run_id)
+        return _insert(ctx, tx, new, runs.new_id())
+    return _insert(
+        ctx, tx, new, runs.new_id(), workflow_id=workflow.id, workflow_run_id=workflow.run_id
+    )
 
 
 def enqueue(ctx: Context, tx: Transaction, new: NewRun) -> Run:
@@ -73,7 +83,7 @@ def enqueue(ctx: Context, tx: Transaction, new: NewRun) -> Run:
     workflow_id = _workflow_id(tx, new.tenant_id, new.task, run_id)
     after_commit(tx, workflow_outbox.start, ctx, run_id)
     return _insert(
-        ctx, tx, new, id=run_id, workflow_id=workflow_id, wake_at=ctx.now() + _START_TIMEOUT
+        ctx, tx, new, run_id, workflow_id=workflow_id, wake_at=ctx.now() + _START_TIMEOUT
     )
 
 
@@ -255,7 +265,7 @@ def finish(
     run = _move(tx, run, **results, finished_at=ctx.now(), wants_slot=False, paused_at=None)
     for waiting in runs.matching(tx, behind=run.id):
         # Only behind a run that waits for none itself, or two could wait for each other.
-        ahead = [other.id for other in runs.admitted_of_task(tx, waiting) if other.behind is None]
+        ahead = [other.id for other in runs.overlapping(tx, waiting) if other.behind is None]
         runs.update(tx, waiting.id, behind=next(iter(ahead), None))
     return run
 
@@ -264,16 +274,38 @@ def _workflow_id(tx: Transaction, tenant_id: str, task: str, run_id: str) -> str
     return f"{tenants.get(tx, tenant_id).name}:{task}:{run_id}"
 
 
-def _insert(ctx: Context, tx: Transaction, new: NewRun, **columns: Any) -> Run:
+def _insert(ctx: Context, tx: Transaction, new: NewRun, run_id: str, **columns: Any) -> Run:
     task = tasks.find(tx, new.tenant_id, new.task)  # A missed run's task may be removed by now.
+    spec = tasks.spec_in_force(tx, task) if task else None
+    queued_at, time = new.queued_at or ctx.now(), new.logical_time or new.scheduled_for
+    filled = replace(
+        new,
+        queued_at=queued_at,
+        pipeline=_join_pipeline(tx, new, time) or run_id,
+        logical_time=time,
+        logical_date=new.logical_date
+        or date_in(spec.timezone if spec else None, time or queued_at),
+    )
     return runs.insert(
         tx,
-        **asdict(new) | {"queued_at": new.queued_at or ctx.now()} | columns,
+        **asdict(filled) | columns,
+        id=run_id,
         status=Status.QUEUED,
-        workspace=tasks.spec_in_force(tx, task).workspace if task else "",
+        workspace=spec.workspace if spec else "",
         digest=task and task.approved_digest,
         pending_digest=task and task.pending_digest,
     )
+
+
+def _join_pipeline(tx: Transaction, new: NewRun, time: datetime | None) -> str | None:
+    """The pipeline run that the run belongs to, if it exists. The task's older run gives way."""
+    pipeline = new.pipeline
+    if time and not pipeline:
+        linked = tasks.graph(tx, new.tenant_id).connected_to(new.task)
+        pipeline = pipelines.find(tx, new.tenant_id, linked, time)
+    if pipeline:
+        pipelines.supersede(tx, pipeline, new.task)
+    return pipeline
 
 
 def _start_attempt(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from midwatch.model import notifications
 from midwatch.model.runs.run import Outcome, Reason, Status, Trigger
-from midwatch.model.schedules.cron import Schedule
+from midwatch.model.schedules.cron import ON_TIME_MARGIN, Schedule
 from midwatch.model.schedules.temporal_spec import is_extra_firing
 from midwatch.records import retention, runs, schedules, tasks
 from midwatch.records.database import Transaction
@@ -15,20 +15,27 @@ from midwatch.records.tasks import Task
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
-from midwatch.service.runs import lifecycle
+from midwatch.service.runs import backfill_progress, lifecycle
 from midwatch.service.runs.finalize import close
 from midwatch.service.runs.lifecycle import NewRun
 
-Cause = Literal["due", "manual", "ignore"]
+Cause = Literal["due", "manual", "backfill", "ignore"]
+
+# Temporal starts a limited number of workflows a second, so its own firing can be this late.
+_MAX_FIRING_DELAY = timedelta(minutes=10)
 
 
-def classify(ctx: Context, tx: Transaction, task: Task, nominal: datetime) -> Cause:
+def classify(
+    ctx: Context, tx: Transaction, task: Task, nominal: datetime, started: datetime | None
+) -> Cause:
     """Why the task's Temporal Schedule fired for the time `nominal`.
 
     Such workflows pile up while no worker runs. Those that are too late are recorded as missed.
     """
     if nominal.second or nominal.microsecond:
         return "manual"
+    if started and _is_backfill(tx, task, nominal, started - nominal):
+        return "backfill" if _lacks_success(tx, task, nominal) else "ignore"
     if has_record(tx, task.tenant_id, task.name, nominal):
         return "ignore"
     due_by = _due_by(tx, task, nominal)
@@ -78,6 +85,25 @@ def record_missed(
             run=run,
             coalesce_key=f"missed:{task}",
         )
+
+
+def _is_backfill(tx: Transaction, task: Task, nominal: datetime, late: timedelta) -> bool:
+    """Temporal marks a backfill's workflows in no way, but they start long after their time."""
+    if late <= ON_TIME_MARGIN:
+        return False
+    if has_record(tx, task.tenant_id, task.name, nominal):
+        return late > _MAX_FIRING_DELAY
+    if any(w.covers(nominal) for w in schedules.windows_of(tx, task.tenant_id, task.name)):
+        return False  # That time still awaits its own record.
+    return late > _MAX_FIRING_DELAY or _due_by(tx, task, nominal) is None
+
+
+def _lacks_success(tx: Transaction, task: Task, time: datetime) -> bool:
+    schedule = Schedule.of(tasks.spec_in_force(tx, task))
+    if schedule is None or not schedule.is_due(time):
+        return False
+    graph = tasks.graph(tx, task.tenant_id)
+    return bool(backfill_progress.to_start(tx, graph, task.tenant_id, task.name, time, rerun=False))
 
 
 def _due_by(tx: Transaction, task: Task, nominal: datetime) -> Schedule | None:

@@ -147,7 +147,7 @@ def _retry_or_close(ctx: Context, tx: Transaction, run: Run, ending: _Ending) ->
     if delay is None or run.stop:
         made = versions.newest(tx, run_id=run.id)
         run = runs.add_warnings(tx, run, files.warnings)
-        if ending.delivery:
+        if ending.delivery and not run.backfill:  # A backfill sends one summary.
             run = planning.enqueue(ctx, tx, run, ending.delivery)
         return ended(tx, close(ctx, tx, run, outcome, made.number if made else None, files.summary))
 

@@ -6,11 +6,12 @@ from midwatch.model.runs.activity_io import ControlCommand
 from midwatch.model.runs.workflow_input import parse_decision, parse_restriction
 from midwatch.records import gates as gate_rows
 from midwatch.records import tenants
+from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.runs import control, gates
 from midwatch.service.runs.ownership import Workflow, owned_run
 
-_CALLER = Caller(control.TEMPORAL_ACTOR, Role.OPERATOR)
+_CALLER = Caller(audit_log.TEMPORAL, Role.OPERATOR)
 
 
 def handle_update(ctx: Context, workflow: Workflow, command: ControlCommand) -> object:

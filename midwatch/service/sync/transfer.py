@@ -14,6 +14,7 @@ from midwatch.model.files.merge import (
 )
 from midwatch.model.files.scope import Scope, is_protected
 from midwatch.model.files.tree import EMPTY, Change, Node, diff, is_folder, walk
+from midwatch.model.runs.environment import EVENT_NAME
 from midwatch.model.runs.run import Attempt
 from midwatch.records import runs, snapshots, tasks, versions
 from midwatch.records.database import Transaction
@@ -21,6 +22,7 @@ from midwatch.records.runs import Run
 from midwatch.records.snapshots import Snapshot
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Unsupported
+from midwatch.service import events
 from midwatch.service.audit import audit_log
 from midwatch.service.context import Context
 from midwatch.service.sync.checkout import Checkout, author_of
@@ -39,6 +41,7 @@ def sync_in(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> None:
         run = runs.fence(tx, attempt)
         spec = tasks.spec_of(tx, run)
         snapshot = snapshots.find(tx, run_id=run.id, attempt=attempt.number) or _begin(tx, run)
+        notes = {EVENT_NAME: events.load(ctx, tx, run)} if run.has_event else {}
     store, scope = Store(ctx, run.tenant_id), Scope(spec)
     seen = [
         (path, node)
@@ -48,9 +51,10 @@ def sync_in(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> None:
     if seen:
         sandbox.send_files("workspace", store.reader.files(seen))
     if spec.guardrails.files != "off":
-        index = guardrails.index(seen)
-        entry = Entry(b"files.txt", Kind.FILE, 0o444, 0, len(index))
-        sandbox.send_files("notes", [(entry, [index])])
+        notes["files.txt"] = guardrails.index(seen)
+    if notes:
+        entries = (Entry(name.encode(), Kind.FILE, 0o444, 0, len(notes[name])) for name in notes)
+        sandbox.send_files("notes", zip(entries, ([data] for data in notes.values()), strict=True))
     guarded = (p for p, _ in seen if is_protected(p) and not is_protected(paths.split(p)[0]))
     sandbox.protect(list(guarded), scope.writable())
 

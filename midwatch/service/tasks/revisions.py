@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.agent_presets import with_default_memory
@@ -15,15 +16,16 @@ from midwatch.model.llm.unmetered import budget_warnings
 from midwatch.model.names import ONE_OFF_PREFIX
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.page import Page, page_of
+from midwatch.model.pipelines.graph import check_no_cycle
+from midwatch.model.pipelines.times import check_joins
 from midwatch.model.review import applying
 from midwatch.model.review.applying import Applied
 from midwatch.model.review.comparison import Contents
 from midwatch.model.runs.run import Outcome, Reason, Status, TaskView
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.skill import SkillFile, check_skill, skill_digest
-from midwatch.model.task import TaskSpec
+from midwatch.model.task import TaskSpec, Triggers
 from midwatch.model.taskfile.validate import (
-    check_no_cycle,
     check_spec,
     check_task_name,
     digest_of,
@@ -43,6 +45,7 @@ from midwatch.service.runs import control, lifecycle
 from midwatch.service.schedules import schedule_state
 from midwatch.service.secrets import secret_store
 from midwatch.service.tasks import images
+from midwatch.service.triggers import file_watches
 from midwatch.service.workspaces import skills
 
 
@@ -87,6 +90,7 @@ def apply(
     for name, draft in drafts.items():
         check_task_name(name)
         check(ctx, tenant, name, draft)
+    _check_joins(ctx, tenant, drafts)
     revisions = {n: d.revision() if dry_run else store(ctx, tenant, d) for n, d in drafts.items()}
     schedules = {name: Schedule.of(draft.spec) for name, draft in drafts.items()}
     # Other writers wait for this, so it takes a fixed number of statements for any number of tasks.
@@ -122,8 +126,8 @@ def apply_one_off(
 ) -> TaskView:
     """A task that `tasks` does not list. With `approved`, the caller approves exactly this."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.APPROVE if approved else Right.WORK)
-    if spec.schedule or spec.after:
-        raise Invalid("A one-off task has no `schedule` or `after`; put it in a task file.")
+    if spec.schedule or spec.after or spec.triggers != Triggers():
+        raise Invalid("A one-off task has no `schedule`, `after` or `triggers`; use a task file.")
     check(ctx, tenant, "one-off", TaskDraft(spec))
     revision = store(ctx, tenant, TaskDraft(spec))
     # Named by digest, it can be reviewed and then asked for again. One that is approved at once
@@ -205,7 +209,7 @@ def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
         "digest": task.digest,
         "approved_digest": task.approved_digest,
         "workspace": spec.workspace,
-        "after": task.follows,
+        "after": task.parents if len(task.parents) > 1 else task.follows,
         "source": task.source,
         **schedule_state.upcoming(tx, task, ctx.now()),
         "warnings": warnings,
@@ -261,8 +265,8 @@ def _stale(
 
 
 def _check_no_follower(tx: Transaction, task: Task, remedy: str) -> None:
-    if followers := tasks.following(tx, task.tenant_id, task.name):
-        raise Conflict(f"{followers[0].name} runs after {task.name}; {remedy}.")
+    if followers := tasks.graph(tx, task.tenant_id).followers(task.name):
+        raise Conflict(f"{followers[0]} runs after {task.name}; {remedy}.")
 
 
 def _check_count(
@@ -299,41 +303,57 @@ def _put(
 
 
 def _check_links(tx: Transaction, tenant: Tenant, drafts: Mapping[str, TaskDraft]) -> None:
-    def follows(name: str) -> str | None:
-        if name in drafts:
-            return drafts[name].spec.after
-        task = tasks.find(tx, tenant.id, name)
-        return tasks.revision(tx, tenant.id, task.digest).spec.after if task else None
-
-    parents = {name: draft.spec.after for name, draft in drafts.items() if draft.spec.after}
-    stored = tasks.find_all(tx, tenant.id, set(parents.values()) - drafts.keys())
-    for name, parent in parents.items():
+    followers = [name for name, draft in drafts.items() if draft.spec.after]
+    parents = {parent: name for name in followers for parent in drafts[name].spec.parents}
+    stored = tasks.find_all(tx, tenant.id, parents.keys() - drafts.keys())
+    for parent, name in parents.items():
         if parent not in drafts and (parent not in stored or stored[parent].one_off):
             raise Invalid(f"{name} is to run after {parent}, which is not a task; apply that too.")
-    check_no_cycle(follows, parents)
+    check_no_cycle(lambda name: _newest(tx, tenant, drafts, name).parents, followers)
+
+
+def _check_joins(ctx: Context, tenant: Tenant, drafts: Mapping[str, TaskDraft]) -> None:
+    """Comparing schedules can take a second, so this is not part of the write transaction."""
+    with ctx.db.read() as tx:
+        links = {name: draft.spec.parents for name, draft in drafts.items()}
+        graph = tasks.graph(tx, tenant.id).with_links(links)
+        check_joins(graph, drafts, cache(partial(_newest, tx, tenant, drafts)), ctx.now())
+
+
+def _newest(
+    tx: Transaction, tenant: Tenant, drafts: Mapping[str, TaskDraft], name: str
+) -> TaskSpec:
+    """A task that does not exist counts as one with no keys."""
+    if name in drafts:
+        return drafts[name].spec
+    task = tasks.find(tx, tenant.id, name)
+    return tasks.revision(tx, tenant.id, task.digest).spec if task else TaskSpec(command="")
 
 
 def _approve(ctx: Context, tx: Transaction, caller: Caller, task: Task) -> None:
     revision = tasks.revision(tx, task.tenant_id, task.digest)
     spec = revision.spec
 
-    def follows(name: str) -> str | None:
+    def parents(name: str) -> Sequence[str]:
         if name == task.name:
-            return spec.after
+            return spec.parents
         other = tasks.find(tx, task.tenant_id, name)
-        return other.follows if other and other.approved_digest else None
+        return other.parents if other and other.approved_digest else ()
 
+    for parent in spec.parents:
+        tasks.named(tx, task.tenant_id, parent)  # It may have been removed since `apply`.
     # The newest revisions have no cycle, but a mix of new and approved ones may.
-    check_no_cycle(follows, [task.name])
+    check_no_cycle(parents, [task.name])
     tasks.update(
         tx,
         task,
         approved_digest=task.digest,
         approved_by=caller.actor,
         approved_at=ctx.now(),
-        follows=spec.after,
+        follows=tasks.follows_of(spec),
     )
     lifecycle.resize_queued(ctx, tx, task, spec)
+    file_watches.update(tx, task, spec)
     environment_requests.on_approval(ctx, tx, task.tenant_id, task.name, revision)
     detail = {"task": task.name, "digest": task.digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, "task.approved", detail)
@@ -345,6 +365,7 @@ def _withdrawn(ctx: Context, tx: Transaction, caller: Caller, task: Task, kind: 
     detail = {"task": task.name, "digest": task.approved_digest}
     audit_log.record(ctx, tx, task.tenant_id, caller.actor, kind, detail)
     _update_schedule(ctx, tx, task)
+    file_watches.update(tx, task, None)
     message = f"{caller.actor} {kind.removeprefix('task.')} the task."
     outcome = Outcome(Status.CANCELLED, Reason.REVOKED, message)
     control.stop_runs(ctx, tx, task.tenant_id, caller.actor, outcome, task=task.name)

@@ -41,6 +41,7 @@ _TYPES = {
     OUTAGE: NotifyType.FAILURE,
     OUTAGE_OVER: NotifyType.SUCCESS,
     RESULT: NotifyType.SUCCESS,
+    "backfill": NotifyType.INFO,
     "test": NotifyType.INFO,
 }
 _NTFY_LIMIT = 4000  # Its servers turn a longer message into an attachment.

@@ -1,0 +1,1 @@
+"""Pipelines: the graph that `after` makes, logical times, and backfills."""

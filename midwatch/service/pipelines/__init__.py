@@ -1,0 +1,1 @@
+"""Pipeline runs as a whole: reading, resuming and backfilling them."""
