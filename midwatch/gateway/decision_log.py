@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.tokens import MARKER
 from midwatch.model.network.egress_log import (
+    DECLINED,
     MAX_ENTRIES,
     MAX_KINDS,
     OTHERS,
-    USE_HTTP,
     Batch,
     DenialKind,
     entry_limit,
@@ -91,7 +91,7 @@ class DecisionLog:
             if kind not in batch.denials and len(batch.denials) >= MAX_KINDS:
                 kind = DenialKind(OTHERS, refusal.reason, None)
             batch.denials[kind] += 1
-        elif refusal and refusal.reason == USE_HTTP:
+        elif refusal and refusal.reason in DECLINED:
             outcome = "declined"
         else:
             outcome = "allowed"
@@ -140,4 +140,4 @@ class DecisionLog:
 
 def is_denial(refusal: Refusal) -> bool:
     """A 5xx refusal is not a denial: it reports a failure after the request was allowed."""
-    return refusal.status < 500 and refusal.reason != USE_HTTP
+    return refusal.status < 500 and refusal.reason not in DECLINED

@@ -9,8 +9,8 @@ from midwatch.gateway.credentials import hints, jwt_signing, oauth, signing
 from midwatch.gateway.credentials.background import Background
 from midwatch.gateway.credentials.refusals import (
     check_usable,
+    not_for_shared_key,
     secret_changed,
-    shared_key_misuse,
     unencrypted,
 )
 from midwatch.gateway.credentials.replies import scrub_body, scrub_head
@@ -72,7 +72,7 @@ class CredentialInjector:
         wanted = self._wanted(outgoing, bound, body)
         for grant in wanted:
             if grant.secret.shared and not (shared or grant.secret.any_route):
-                raise shared_key_misuse("is for another of the provider's routes")
+                raise not_for_shared_key(sent)
         if bound.scrubber and sent.header(b"upgrade"):
             outgoing.drop_headers(b"sec-websocket-extensions")  # Compressed frames hide a value.
         if bound.grants and not (wanted or to_model):

@@ -1,7 +1,7 @@
 """Refusals for requests that may not use a secret."""
 
-from midwatch.gateway.messages import Destination, Refusal
-from midwatch.model.network.egress_log import USE_HTTP
+from midwatch.gateway.messages import Destination, Refusal, Request
+from midwatch.model.network.egress_log import NO_SETTINGS, USE_HTTP
 from midwatch.model.secrets.placeholders import Grant
 
 
@@ -43,6 +43,13 @@ def shared_key_misuse(what: str) -> Refusal:
         f"A shared key is for inference alone, and this request {what}; set a key of your own "
         "with `midwatch secret set`.",
     )
+
+
+def not_for_shared_key(request: Request) -> Refusal:
+    """Claude Code asks for its account's settings at each start, and needs none."""
+    if request.method == "GET" and request.path.startswith("/api/claude_code/"):
+        return Refusal(404, NO_SETTINGS, "A shared key has no settings.")
+    return shared_key_misuse("is for another of the provider's routes")
 
 
 def use_http(why: str) -> Refusal:

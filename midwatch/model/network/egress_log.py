@@ -19,8 +19,9 @@ MAX_ENTRIES = {
 }
 MAX_KINDS = 100  # Distinct denials, and distinct summary keys.
 OTHERS = "other requests"
-# The reason for declining a WebSocket whose calls the job may send over HTTP. It is no denial.
-USE_HTTP = "use_http"
+USE_HTTP = "use_http"  # For a WebSocket whose calls the job may send over HTTP.
+NO_SETTINGS = "no_settings"  # For a client that asks for the settings of a shared key's account.
+DECLINED = (USE_HTTP, NO_SETTINGS)  # The job loses nothing by these, so they are no denials.
 
 _LARGE_UPLOAD = 32 * MiB
 
