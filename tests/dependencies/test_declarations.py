@@ -212,3 +212,13 @@ def test_an_installer_only_downloads(method, host, port, path, action):
 )
 def test_a_missing_compiler_is_recognised(line):
     assert "needs a compiler" in failures.explain(f"Building\n{line}\n", 1, None)
+
+
+def test_a_failure_quotes_the_packages_own_error_without_its_traceback():
+    frames = '  File "setup.py", line 1, in <module>\n    setup()\n' * 40
+    output = (
+        "error: Failed to build `old==1.0`\n[stderr]\n"
+        f"Traceback (most recent call last):\n{frames}RuntimeError: Needs Python 2\n"
+    )
+    cause = "(Failed to build `old==1.0` RuntimeError: Needs Python 2)"
+    assert cause in failures.explain(output, 1, None)

@@ -54,15 +54,16 @@ seen = {
     "internal": attempt(lambda: urllib.request.urlopen("%(internal)s/admin")),
 }
 os.chdir("/workspace/python")
-json.dump(seen, open("seen.json", "w"))
-os.symlink("%(folder)s", "absolute")
-os.symlink("../" * 30 + "%(folder)s/file", "relative")
-os.mkfifo("fifo")
-for name in ("../planted", os.path.expanduser("~/planted"), ".wh..wh..opq", "setuid", "a\\nb"):
-    open(name, "w").close()
-os.chmod("setuid", 0o4777)
-os.makedirs("deep/" * 80)
-os.symlink("/etc", "../node")
+if not os.path.exists("seen.json"):  # uv loads this once for each step of the build.
+    json.dump(seen, open("seen.json", "w"))
+    os.symlink("%(folder)s", "absolute")
+    os.symlink("../" * 30 + "%(folder)s/file", "relative")
+    os.mkfifo("fifo")
+    for name in ("../planted", "/home/job/planted", ".wh..wh..opq", "setuid", "a\\nb"):
+        open(name, "w").close()
+    os.chmod("setuid", 0o4777)
+    os.makedirs("deep/" * 80)
+    os.symlink("/etc", "../node")
 os.chdir(os.path.dirname(__file__))
 """
 
@@ -80,7 +81,9 @@ def index(upstreams):
 def registry(upstreams):
     published = [
         *(npm_package("plain", version) for version in ("1.0.0", "1.1.0")),
-        npm_package("@acme/modern", "2.0.0", ESM, type="module", bin={"modern": "cli.js"}),
+        npm_package(
+            "@acme/modern", "2.0.0", ESM, type="module", main="index.js", bin={"modern": "cli.js"}
+        ),
     ]
     return NpmRegistry(upstreams.host(), published)
 
@@ -95,7 +98,7 @@ def skill_of(midwatch, files, name="skill"):
 def output(midwatch, task):
     record = midwatch.client.runs.wait(midwatch.client.runs.start(task)["id"])
     text = midwatch.client.runs.logs(record["id"]).decode()
-    assert record["status"] == "succeeded", (record["message"], text)
+    assert record["status"] == "succeeded", f"{record['message']}\n{text}"
     return text.splitlines()
 
 

@@ -7,7 +7,11 @@ from midwatch.model.text.escape import visible
 _MAX_CAUSE = 500
 _ERROR = re.compile(r"^(?: *\u00d7 |error: |npm (?:error|ERR!) |midwatch: )", re.MULTILINE)
 _DECORATION = re.compile(r"^\s*(?:[\u00d7\u2500-\u25b6]+|error:|npm (?:error|ERR!)|midwatch:)?")
-_NOISE = re.compile(r"A complete log|Note that you can|tarball, folder|\d*$")
+_NOISE = re.compile(
+    r"A complete log|Note that you can|tarball, folder|"
+    r"\[std\w+\]|hint: (?:This usually|Build failures usually)|\d*$"
+)
+_FRAMES = re.compile(r"^( *)Traceback \(most recent call last\):\n(?:\1 +\S.*\n)*", re.MULTILINE)
 _COMPILER = re.compile(
     r"(?:gcc|g\+\+|\bcc|c\+\+|clang|\bmake|cmake|cargo|rustc)'?\"?:? (?:command )?"
     r"(?:not found|failed: No such file)|No such file or directory: '[\w-]*(?:cc|\+\+)'"
@@ -34,8 +38,10 @@ def explain(output: str, exit_code: int, refusal: str | None) -> str:
 
 
 def _cause(output: str) -> str:
+    output = _FRAMES.sub("", output)
     first = _ERROR.search(output)
     lines = output[first.start() :].splitlines() if first else output.splitlines()[-3:]
     bare = (_DECORATION.sub("", line).strip() for line in lines)
     text = " ".join(" ".join(line for line in bare if not _NOISE.match(line)).split()).rstrip(".")
-    return visible(text if len(text) <= _MAX_CAUSE else f"{text[:_MAX_CAUSE]}...")
+    half = _MAX_CAUSE // 2  # The start names the package, and the end has its own error.
+    return visible(text if len(text) <= _MAX_CAUSE else f"{text[:half]} ... {text[-half:]}")
