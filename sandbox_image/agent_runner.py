@@ -7,6 +7,7 @@ midwatch/model/runs/agent_job.py. It runs as a script, so it imports nothing of 
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,17 +27,23 @@ class _Runner:
         self._plan, self._title = plan, plan["title"]
         self._answer, self._done, self._turns = "", False, 0
         self._error: str | None = None
+        self._out_of_turns = False
 
     def run(self, argv: list[str], prompt: str) -> None:
         with tempfile.TemporaryFile() as file:
             file.write(prompt.encode())
             file.seek(0)
             try:
-                program = subprocess.Popen(argv, stdin=file, stdout=subprocess.PIPE)
+                program = subprocess.Popen(
+                    argv, stdin=file, stdout=subprocess.PIPE, start_new_session=True
+                )
             except OSError as error:
                 self._fail("error", f"{self._title} could not be started: {error}")
         for line in program.stdout or ():
             self._read(line)
+            if self._out_of_turns:
+                os.killpg(program.pid, signal.SIGKILL)
+                self._fail("max_turns", f"{self._title} used up its turns")
         self._finish(program.wait())
 
     def _read(self, line: bytes) -> None:
@@ -59,15 +66,17 @@ class _Runner:
             self._answer, self._done = text or self._answer, means == "done"
         else:
             self._turns += 1
-            if means == "max_turns" or self._turns > (self._plan["max_turns"] or self._turns):
-                # The guest agent kills what its job leaves running.
-                self._fail("max_turns", f"{self._title} used up its turns")
+            limit = self._plan["max_turns"] or self._turns
+            self._out_of_turns = means == "max_turns" or self._turns > limit
 
     def _finish(self, code: int) -> None:
         if self._error is not None:
             self._fail("error", f"{self._title} failed: {self._error}")
         if code or not self._done:
-            self._fail("error", f"{self._title} exited with {code} before it had finished")
+            self._fail(
+                "error",
+                f"{self._title} exited with {code} before it had finished; its log may say why",
+            )
         sys.stdout.buffer.write(f"{self._answer.rstrip()}\n".encode(errors="replace"))
         sys.stdout.flush()
         # A model may put a sentence first, or make the words bold.
@@ -96,16 +105,22 @@ def main() -> None:
 
 
 def _offer_skills(folder: Path) -> Iterator[str]:
-    """Link the task's skill, or each of several in it, to where the program looks for skills."""
+    """Put the task's skill, or each of several in it, where the program looks for skills."""
     names = []
     for pattern in ("SKILL.md", "*/SKILL.md", "skills/*/SKILL.md"):
         for file in sorted(_SKILL.glob(pattern)):
-            named = _SKILL_NAME.search(file.read_text("utf-8-sig", errors="replace"))
-            name = named[1] if named else file.parent.name
-            folder.mkdir(parents=True, exist_ok=True)
+            # Codex cannot read one with a byte-order mark.
+            data = file.read_bytes()
+            encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+            text = data.decode(encoding, errors="replace").replace("\r\n", "\n")
+            named = _SKILL_NAME.search(text)
+            offered = folder / (named[1] if named else file.parent.name)
             with suppress(FileExistsError):
-                (folder / name).symlink_to(file.parent)
-                names.append(f"{name} ({file})")
+                offered.mkdir(parents=True)
+                (offered / file.name).write_bytes(text.encode())
+                for other in set(file.parent.iterdir()) - {file}:
+                    (offered / other.name).symlink_to(other)
+                names.append(f"{offered.name} ({file})")
     if names:
         yield f"The user gave you these skills for this task: {', '.join(names[:30])}."
     elif any(_SKILL.glob("*")):

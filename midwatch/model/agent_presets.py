@@ -82,8 +82,11 @@ def _codex(spec: "TaskSpec") -> Iterator[str]:
     settings: dict[str, object] = {
         "analytics.enabled": False,
         "check_for_update_on_startup": False,
+        "features.api_key_model_discovery": False,
         "features.apps": False,
         "features.plugins": False,
+        "features.omit_skill_descriptions": False,
+        "skills.bundled.enabled": False,
         # The provider's own search would get round the task's network rules.
         "web_search": "disabled",
         # Otherwise it hides variables with names like TOKEN, which hold only placeholders here.
@@ -119,7 +122,7 @@ PRESETS = {
         allow=(
             "POST api.anthropic.com/v1/messages",
             "POST api.anthropic.com/v1/messages/count_tokens",
-            "GET api.anthropic.com/api/**",
+            "GET api.anthropic.com/api/claude_code/**",
         ),
         command=_claude_code,
         env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},

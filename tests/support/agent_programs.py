@@ -25,7 +25,12 @@ def _fetch(specifier):
     folder = cache_folder() / "tests" / "npm" / specifier.replace("/", "-")
     if not (folder / "package.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["npm", "pack", "--silent", specifier], cwd=folder, check=True)
+        subprocess.run(
+            ["npm", "pack", "--silent", specifier],
+            cwd=folder,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
         with tarfile.open(next(folder.glob("*.tgz"))) as archive:
             manifest = archive.extractfile("package/package.json").read()
         (folder / "package.json").write_bytes(manifest)
