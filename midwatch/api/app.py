@@ -25,6 +25,7 @@ from midwatch.api import (
     secrets,
     tasks,
     tenants,
+    tries,
     usage,
     webhooks,
 )
@@ -34,6 +35,7 @@ from midwatch.service.context import Context
 
 _ROUTE_MODULES = (
     tasks,
+    tries,
     environments,
     images,
     review,

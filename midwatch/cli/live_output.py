@@ -10,7 +10,7 @@ from typing import TextIO
 
 from midwatch.cli.framework import Invocation, local_time, say
 from midwatch.model.errors import MidwatchError
-from midwatch.model.runs.run import WANTS, Status
+from midwatch.model.runs.run import WANTS, Status, Trigger
 from midwatch.model.units import format_time
 
 # Control characters other than tab, newline, return, backspace and colours. They can retitle a
@@ -41,7 +41,7 @@ class Terminal:
 
 
 @contextmanager
-def reporting_waits(cli: Invocation, run: str) -> Iterator[None]:
+def reporting_waits(cli: Invocation, run: str, *, at_gates: bool = True) -> Iterator[None]:
     """Say why nothing is being printed, whenever the run is held up."""
     done = threading.Event()
 
@@ -49,7 +49,7 @@ def reporting_waits(cli: Invocation, run: str) -> Iterator[None]:
         reported: list[str] = []
         while not done.wait(_POLL_SECONDS):
             with suppress(MidwatchError):
-                reasons = _wait_reasons(cli, run)
+                reasons = _wait_reasons(cli, run, at_gates)
                 for reason in reasons:
                     if reason not in reported:
                         say(reason)
@@ -64,9 +64,9 @@ def reporting_waits(cli: Invocation, run: str) -> Iterator[None]:
         reporter.join(_POLL_SECONDS)
 
 
-def _wait_reasons(cli: Invocation, run: str) -> list[str]:
+def _wait_reasons(cli: Invocation, run: str, at_gates: bool) -> list[str]:
     record = cli.client.runs.get(run)
-    if record["status"] == Status.WAITING:
+    if record["status"] == Status.WAITING and at_gates:
         return [
             f"Run {run} wants to {WANTS[gate['kind']]}: {gate['detail']}\n"
             f"Decide with `midwatch gates allow {gate['id']}` or "
@@ -78,8 +78,8 @@ def _wait_reasons(cli: Invocation, run: str) -> list[str]:
         return [f"Run {run} is paused; `midwatch resume {run}` resumes it."]
     if record["status"] != Status.QUEUED:
         return []
-    environment = cli.client.dependencies.get(record["task"])
-    if environment["declared"] and not environment["digest"]:
+    environment = record["trigger"] != Trigger.TRY and cli.client.dependencies.get(record["task"])
+    if environment and environment["declared"] and not environment["digest"]:
         return [f"Run {run} waits for its dependencies: `midwatch deps {record['task']}`."]
     if record["attempts"]:
         return [f"Attempt {record['attempts']} of run {run} failed; another follows."]

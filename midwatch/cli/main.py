@@ -30,6 +30,7 @@ from midwatch.cli import (
     store,
     tasks,
     tenants,
+    tries,
     usage,
 )
 from midwatch.cli.help import Commands, global_options
@@ -50,6 +51,7 @@ for module in (
     stack,
     completion,
     check,
+    tries,
     tasks,
     review,
     dependencies,

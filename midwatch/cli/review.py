@@ -1,15 +1,15 @@
 """Commands that review, approve and revoke tasks."""
 
 import os
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
 from midwatch.cli.dependencies import after_approval
 from midwatch.cli.framework import Invocation, command, say
-from midwatch.cli.review_layout import rows
+from midwatch.cli.review_layout import Row, rows
 from midwatch.model.errors import Invalid
-from midwatch.model.review.types import Review
 from midwatch.model.text.escape import visible
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ def review(cli: Invocation, task: _Task) -> None:
     found = cli.client.reviews.get(task)
     cli.show(found)
     if not cli.json:
-        _print(found, err=False)
+        print_rows(rows(found), err=False)
 
 
 @command(
@@ -64,7 +64,7 @@ def prompt_approval(cli: Invocation, task: str) -> bool:
     if found["approved_digest"] == found["digest"]:
         say(f"{task} is approved as it is.")
         return True
-    _print(found, err=True)
+    print_rows(rows(found), err=True)
     if not typer.confirm(f"\nApprove {task}?", err=True):
         say(f"{task} was not approved.")
         return False
@@ -75,9 +75,9 @@ def prompt_approval(cli: Invocation, task: str) -> bool:
     return True
 
 
-def _print(found: Review, *, err: bool) -> None:
+def print_rows(laid_out: Iterable[Row], *, err: bool) -> None:
     coloured = not os.environ.get("NO_COLOR")
-    for margin, text, colour in rows(found):
+    for margin, text, colour in laid_out:
         line = visible(margin + text)
         if colour and coloured:
             line = typer.style(line, bold=True) if colour == "bold" else typer.style(line, colour)

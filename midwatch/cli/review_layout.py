@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from midwatch.model.review.types import Review, Source, approval_status
+from midwatch.model.review.types import Permission, Review, Source, TryReview, approval_status
 from midwatch.model.units import rounded_size
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", None: " "}
@@ -26,14 +26,25 @@ class Row(NamedTuple):
 
 def rows(review: Review) -> Iterator[Row]:
     """The review's rows, wrapped to the terminal's width."""
+    return _wrapped(_unwrapped_rows(review, approval_status(review)))
+
+
+def try_rows(review: TryReview) -> Iterator[Row]:
+    """The whole review before the first try, and after that only what has changed."""
+    if review["last_try"] is None:
+        return _wrapped(_unwrapped_rows(review, "This approves it for one run only."))
+    return _wrapped(_since_last_try(review))
+
+
+def _wrapped(unwrapped: Iterator[Row]) -> Iterator[Row]:
     width = shutil.get_terminal_size((120, 24)).columns
-    for margin, text, colour in _unwrapped_rows(review):
+    for margin, text, colour in unwrapped:
         for index, part in enumerate(_wrap(text.expandtabs(4), max(20, width - len(margin)))):
             hanging = " " * (len(margin) - 2) + ("┆ " if margin.endswith("│ ") else "  ")
             yield Row(hanging if index else margin, part, colour)
 
 
-def _unwrapped_rows(review: Review) -> Iterator[Row]:
+def _unwrapped_rows(review: Review, status: str) -> Iterator[Row]:
     present = [source for source in review["sources"] if source["change"] != "removed"]
     for source in present:
         yield from _listing(source)
@@ -41,18 +52,34 @@ def _unwrapped_rows(review: Review) -> Iterator[Row]:
         yield from _heading("Changes from the approved revision")
         for source in changed:
             yield from _diff(source)
-    yield from _heading("Permissions")
-    for topic, group in groupby(review["permissions"], lambda permission: permission["topic"]):
-        for index, permission in enumerate(group):
-            mark = _MARKS[permission["change"]]
-            margin = f"  {'' if index else topic:<8}{mark} "
-            yield Row(margin, permission["words"], _COLOURS.get(mark))
+    yield from _permissions(review["permissions"])
     yield from _flags(review)
     yield from _heading(f"Task {review['task']}")
     if review["description"]:
         yield Row("  Its SKILL.md says: ", review["description"])
-    yield Row("  ", approval_status(review))
+    yield Row("  ", status)
     yield Row(f"  {review['digest']}")
+
+
+def _since_last_try(review: TryReview) -> Iterator[Row]:
+    changed = [source for source in review["sources"] if source["change"]]
+    what = "Changes" if changed else "Nothing has changed"
+    yield from _heading(f"{what} since your last try, {review['last_try']}")
+    for source in changed:
+        yield from _diff(source)
+    if permissions := [each for each in review["permissions"] if each["change"]]:
+        yield from _permissions(permissions)
+    if review["flags"]:
+        yield from _flags(review)
+
+
+def _permissions(permissions: list[Permission]) -> Iterator[Row]:
+    yield from _heading("Permissions")
+    for topic, group in groupby(permissions, lambda permission: permission["topic"]):
+        for index, permission in enumerate(group):
+            mark = _MARKS[permission["change"]]
+            margin = f"  {'' if index else topic:<8}{mark} "
+            yield Row(margin, permission["words"], _COLOURS.get(mark))
 
 
 def _heading(title: str) -> Iterator[Row]:

@@ -103,7 +103,12 @@ def _notes(cli: Invocation, record: Record) -> Iterator[str]:
 
 
 def _delivery(delivery: Delivery) -> str:
-    verb = {"pending": "Delivering", "sent": "Delivered", "failed": "Not delivered"}
+    verb = {
+        "pending": "Delivering",
+        "sent": "Delivered",
+        "failed": "Not delivered",
+        "not_sent": "Would deliver",
+    }
     parts = ["the output"] * delivery["output"] + [
         file["path"] + (f" ({file['sent_as']})" if file["sent_as"] else "")
         for file in delivery["files"]

@@ -196,7 +196,7 @@ def follow(cli: Invocation, record: Record, *, detach: bool = False) -> None:
         return cli.show(record, lambda _: [run])
     try:
         if not cli.json:
-            _stream(cli, run)
+            stream_output(cli, run)
         record = cli.client.runs.wait(run)
     except KeyboardInterrupt:
         say(
@@ -211,10 +211,10 @@ def follow(cli: Invocation, record: Record, *, detach: bool = False) -> None:
     raise typer.Exit(run_text.exit_code(record))
 
 
-def _stream(cli: Invocation, run: str) -> None:
+def stream_output(cli: Invocation, run: str, *, at_gates: bool = True) -> None:
     terminals = {"stdout": Terminal(sys.stdout), "stderr": Terminal(sys.stderr)}
     attempt = 1
-    with reporting_waits(cli, run):
+    with reporting_waits(cli, run, at_gates=at_gates):
         for output in cli.client.runs.output(run, follow=True):
             if output.attempt != attempt:
                 attempt = output.attempt

@@ -20,6 +20,7 @@ from midwatch.client.schedules import Schedules
 from midwatch.client.secrets import Secrets
 from midwatch.client.tasks import Tasks
 from midwatch.client.tenants import Keys, Tenants
+from midwatch.client.tries import Tries
 from midwatch.client.usage import Usage
 from midwatch.model.names import OWN_TENANT
 
@@ -60,6 +61,7 @@ class Client:
         self.reviews = Reviews(connection)
         self.runs = Runs(connection)
         self.backfills = Backfills(connection)
+        self.tries = Tries(connection)
         self.gates = Gates(connection)
         self.egress = Egress(connection)
         self.schedules = Schedules(connection)

@@ -23,14 +23,18 @@ class Dependencies(Namespace):
         self, task: str, on_output: Callable[[str], object] = lambda _text: None
     ) -> Environment:
         """Like `get`, once no build is under way. `on_output` gets what one prints meanwhile."""
-        seen: dict[str, int] = {}
-        while build := (found := self.get(task))["build"]:
-            busy = build["status"] in UNFINISHED
-            if busy or build["id"] in seen:
-                if new := build["log_size"] - seen.get(build["id"], 0):
-                    on_output(build["log"][-new:])
-                seen[build["id"]] = build["log_size"]
-            if not busy:
-                break
-            time.sleep(_POLL_SECONDS)
-        return found
+        return follow_build(lambda: self.get(task), on_output)
+
+
+def follow_build(get: Callable[[], Environment], on_output: Callable[[str], object]) -> Environment:
+    seen: dict[str, int] = {}
+    while build := (found := get())["build"]:
+        busy = build["status"] in UNFINISHED
+        if busy or build["id"] in seen:
+            if new := build["log_size"] - seen.get(build["id"], 0):
+                on_output(build["log"][-new:])
+            seen[build["id"]] = build["log_size"]
+        if not busy:
+            break
+        time.sleep(_POLL_SECONDS)
+    return found

@@ -71,12 +71,16 @@ class Runs(Namespace):
             if record["status"] not in OPEN or time.monotonic() >= deadline:
                 return record
 
-    def output(self, run: str, *, follow: bool = False, offset: int = 0) -> Iterator[Output]:
-        """What the job printed, from a byte offset, which counts from the end if negative."""
+    def output(
+        self, run: str, *, follow: bool = False, offset: int = 0, promptly: bool = False
+    ) -> Iterator[Output]:
+        """What the job printed, from a byte offset, which counts from the end if negative.
+
+        `promptly` is for a terminal: the server checks less often the longer a request waits.
+        """
+        wait = follow * (1 if promptly else _LONG_POLL_SECONDS)
         while True:
-            page: LogPage = self._long_poll(
-                run, "log", offset=offset, wait=_LONG_POLL_SECONDS * follow
-            )
+            page: LogPage = self._long_poll(run, "log", offset=offset, wait=wait)
             for chunk in page["chunks"]:
                 yield Output(chunk["attempt"], chunk["stream"], b64decode(chunk["data"]))
             offset = page["end"]

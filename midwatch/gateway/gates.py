@@ -74,6 +74,10 @@ class Gates:
         if not await self._ask("mcp", question):
             raise Refusal(403, "gate_denied", "This tool call needs approval, which was not given.")
 
+    async def allows_unlisted(self, flow: Flow) -> bool:
+        """The caller must hold `lock`."""
+        return await self._ask("unlisted", self._decisions.label(flow.call))
+
     async def _ask(self, kind: GateKind, detail: str) -> bool:
         answer = in_thread(partial(self._store.pass_gate, kind, detail))  # It may take hours.
         try:

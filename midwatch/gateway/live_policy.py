@@ -18,7 +18,7 @@ from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.network.policy import Policy, PolicyDecision
 from midwatch.model.task import TaskSpec
 
-GateKind = Literal["request", "install", "mcp"]
+GateKind = Literal["request", "install", "mcp", "unlisted"]
 
 _BURST_SECONDS = 60
 _WHY = {

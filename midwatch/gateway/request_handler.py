@@ -11,6 +11,7 @@ from midwatch.gateway.client_connection import ClientConnection
 from midwatch.gateway.credentials.decoding import encodings
 from midwatch.gateway.credentials.refusals import use_http
 from midwatch.gateway.decision_log import Flow
+from midwatch.gateway.learning import ask_if_unlisted
 from midwatch.gateway.mcp import McpGuard
 from midwatch.gateway.messages import Body, Refusal, Request, Response
 from midwatch.gateway.session import AttemptSession
@@ -53,6 +54,7 @@ class RequestHandler:
             raise no_dns()
         # An `ask` rule with a body pattern may be all that allows it.
         flow.in_body = tuple(rule for rule in self._body_rules if rule in live_policy.policy.ask)
+        await ask_if_unlisted(self._session, self._client, flow)
         try:
             live_policy.decide(flow)
         except Refusal as refusal:

@@ -7,6 +7,7 @@ from functools import partial
 from midwatch.gateway.client_connection import ClientConnection, splice
 from midwatch.gateway.decision_log import Flow
 from midwatch.gateway.dialer import Streams
+from midwatch.gateway.learning import ask_if_unlisted
 from midwatch.gateway.messages import Refusal
 from midwatch.gateway.session import AttemptSession
 from midwatch.model.network.traffic import is_dns
@@ -79,6 +80,7 @@ async def _check_policy(session: AttemptSession, client: ClientConnection, flow:
     await session.live_policy.refresh()
     if is_dns(flow.call, b"", {}):
         raise no_dns()
+    await ask_if_unlisted(session, client, flow)
     if session.live_policy.decide(flow).action == "ask":
         client.deadline = math.inf
         async with session.gates.lock:

@@ -31,6 +31,8 @@ def get(tx: Transaction, run: Run) -> int:
 
 
 def put(tx: Transaction, run: Run, size: int) -> None:
+    if run.is_try:
+        return
     if size < _MIN_SIZE:
         tx.execute(_FORGET, {"of": run.tenant_id, "name": run.task})
     elif tasks.find(tx, run.tenant_id, run.task):

@@ -15,6 +15,7 @@ from midwatch.model.dependencies.types import (
     PackageChange,
 )
 from midwatch.model.files.tree import Node
+from midwatch.model.runs.run import Trigger
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
@@ -138,6 +139,9 @@ def unused(tx: Transaction, tenant_id: str, now: datetime) -> list[Build]:
         listed,
         sa.select(tasks.c.approved_digest).filter_by(tenant_id=tenant_id),
         sa.select(runs.c.digest).filter_by(tenant_id=tenant_id, finished_at=None),
+        sa.select(runs.c.digest)
+        .filter_by(tenant_id=tenant_id, trigger=Trigger.TRY)
+        .where(runs.c.finished_at > now - DAY),
     )
     keys, lately = _keys(tx, tenant_id, needed), _keys(tx, tenant_id, one_off)
     newest = {build.key: build for build in reversed(found)}

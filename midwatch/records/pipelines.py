@@ -23,7 +23,7 @@ def find(tx: Transaction, tenant_id: str, tasks: Collection[str], time: datetime
     query = sa.select(_run.queued_at, _run.pipeline).filter_by(
         tenant_id=tenant_id, logical_time=time
     )
-    rows = statements.among(tx, query, _run.task, tasks)
+    rows = statements.among(tx, query.where(runs.NOT_A_TRY), _run.task, tasks)
     return max(rows).pipeline if rows else None
 
 
@@ -35,5 +35,7 @@ def successful_times(
     tx: Transaction, tenant_id: str, task: str, first: datetime, last: datetime
 ) -> set[datetime]:
     """A run that had nothing to do counts as a success."""
-    query = sa.select(_run.logical_time).filter_by(tenant_id=tenant_id, task=task)
+    query = (
+        sa.select(_run.logical_time).filter_by(tenant_id=tenant_id, task=task).where(runs.NOT_A_TRY)
+    )
     return set(tx.scalars(query.where(_run.logical_time.between(first, last), _WENT_WELL)))

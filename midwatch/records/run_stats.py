@@ -40,7 +40,7 @@ def of_period(tx: Transaction, tenant_id: str, since: datetime, now: datetime) -
 
 def failure_streak(tx: Transaction, run: Run) -> int:
     """How many of the task's other runs failed, or were refused unattended, since it succeeded."""
-    of_task = (_run.tenant_id == run.tenant_id, _run.task == run.task)
+    of_task = (_run.tenant_id == run.tenant_id, _run.task == run.task, runs.NOT_A_TRY)
     others = (*of_task, _run.id != run.id, _run.backfill.is_(None))
     success = runs.where(tx, *others, _run.status == Status.SUCCEEDED, limit=1, newest_first=True)
     unattended = (_run.trigger != Trigger.API) | _run.scheduled_for.is_not(None)

@@ -26,6 +26,7 @@ from midwatch.model.runs.run import (
     Status,
     Trigger,
 )
+from midwatch.model.runs.tries import Shell, TryOptions
 from midwatch.records import statements
 from midwatch.records.database import Transaction
 from midwatch.records.schema import Money, OutcomeJson, Time, metadata, tenant_column
@@ -96,6 +97,7 @@ runs = sa.Table(
     sa.Column("model_cost", Money, nullable=False, default=0),
     sa.Column("shared_model_cost", Money, nullable=False, default=0),
     sa.Column("deliveries", sa.JSON),
+    sa.Column("try_options", sa.JSON),
     sa.UniqueConstraint("tenant_id", "request_key"),
     sa.UniqueConstraint("tenant_id", "task", "due_at"),
     sa.Index(None, "status", "tenant_id", "queued_at"),
@@ -109,10 +111,12 @@ runs = sa.Table(
     sa.Index(None, "backfill", "status"),
 )
 
+NOT_A_TRY = runs.c.trigger != Trigger.TRY
+
 _RUNS = sa.select(runs)
 _OPEN = _RUNS.where(runs.c.status.in_(OPEN))
 _ACTIVE = _RUNS.where(runs.c.status.in_(ACTIVE))
-_ADMITTED = _OPEN.where(runs.c.admitted_at.is_not(None))
+_ADMITTED = _OPEN.where(runs.c.admitted_at.is_not(None), NOT_A_TRY)
 _ID_LETTERS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
@@ -175,6 +179,15 @@ class Run:
     model_cost: Decimal
     shared_model_cost: Decimal
     deliveries: list[Delivery] | None
+    try_options: TryOptions | None
+
+    @property
+    def is_try(self) -> bool:
+        return self.trigger is Trigger.TRY
+
+    @property
+    def shell(self) -> Shell | None:
+        return self.try_options["shell"] if self.try_options else None
 
     @property
     def current(self) -> Attempt:
@@ -215,7 +228,7 @@ def resize_queued(
     """Each changed run is woken, so that `admit` refuses it if no host suits it now."""
     queued = sa.update(runs).filter_by(status=Status.QUEUED, tenant_id=tenant_id, task=task)
     changed = queued.where(runs.c.wants_slot, (runs.c.image != image) | (runs.c.memory != memory))
-    tx.execute(changed.values(image=image, memory=memory, wake_at=now))
+    tx.execute(changed.where(NOT_A_TRY).values(image=image, memory=memory, wake_at=now))
 
 
 def update_queued(tx: Transaction, tenant_id: str, task: str | None, **values: Any) -> list[str]:
@@ -348,7 +361,7 @@ def waiting(tx: Transaction, until: datetime, after: Run | None, limit: int) -> 
 
 
 def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
-    """The other runs of the same task that were admitted and are not over."""
+    """The other runs of the same task that were admitted and are not over, except tries."""
     found = statements.select(tx, _ADMITTED, tenant_id=run.tenant_id, task=run.task)
     return _oldest_first(row for row in found if row.id != run.id)
 

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from midwatch.model.errors import NotFound
 from midwatch.model.names import check_name, nearest
 from midwatch.model.pipelines.graph import Graph
+from midwatch.model.runs.tries import as_tried
 from midwatch.model.task import TaskSpec
 from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
@@ -70,6 +71,11 @@ class Task:
     def parents(self) -> list[str]:
         return (self.follows or "").split()
 
+    @classmethod
+    def for_try(cls, tenant_id: str, name: str, digest: str, actor: str) -> "Task":
+        """The approval that a try has for its one run. It is not stored as a task."""
+        return cls(tenant_id, name, digest, digest, actor, None, False, None)
+
     @property
     def pending_digest(self) -> str | None:
         return None if self.digest == self.approved_digest else self.digest
@@ -127,16 +133,20 @@ def count(tx: Transaction, tenant_id: str) -> int:
     return tx.execute(query).scalar_one()
 
 
+def add_revisions(tx: Transaction, tenant_id: str, new: Iterable[Revision], now: datetime) -> None:
+    shared = {"tenant_id": tenant_id, "created_at": now}
+    stored = [
+        shared | vars(r) | {"spec": r.spec.model_dump(mode="json")}
+        for r in {r.digest: r for r in new}.values()
+    ]
+    tx.execute(upsert(tx, revisions).on_conflict_do_nothing(), stored)
+
+
 def put(
     tx: Transaction, tenant_id: str, newest: Mapping[str, Revision], now: datetime, *, one_off: bool
 ) -> None:
     """Make these the newest revisions of the tasks so named. What is approved stays as it is."""
-    shared = {"tenant_id": tenant_id, "created_at": now}
-    stored = [
-        shared | vars(r) | {"spec": r.spec.model_dump(mode="json")}
-        for r in {r.digest: r for r in newest.values()}.values()
-    ]
-    tx.execute(upsert(tx, revisions).on_conflict_do_nothing(), stored)
+    add_revisions(tx, tenant_id, newest.values(), now)
     insert = upsert(tx, tasks)
     unapproved = tasks.c.approved_digest.is_(None)
     changes = {
@@ -196,7 +206,15 @@ def spec_named(tx: Transaction, tenant_id: str, name: str) -> TaskSpec:
 
 def spec_of(tx: Transaction, run: Run) -> TaskSpec:
     """The revision that the run was admitted with or, for an unapproved task, the pending one."""
-    return revision(tx, run.tenant_id, run.digest or run.pending_digest or "").spec
+    spec = revision(tx, run.tenant_id, run.digest or run.pending_digest or "").spec
+    return as_tried(spec, run.try_options) if run.try_options else spec
+
+
+def of_run(tx: Transaction, run: Run) -> Task | None:
+    """The task whose approval the run needs."""
+    if run.is_try and run.digest:
+        return Task.for_try(run.tenant_id, run.task, run.digest, run.actor)
+    return find(tx, run.tenant_id, run.task)
 
 
 def _is(tenant_id: str, name: str) -> sa.ColumnElement[bool]:

@@ -30,8 +30,8 @@ _ROOM_WAIT_SECONDS = 10  # Long enough for the worker to remove a sandbox that f
 class LogWriter:
     """Stores an attempt's output, resuming where an earlier writer stopped."""
 
-    def __init__(self, ctx: Context, attempt: Attempt) -> None:
-        self._ctx, self._attempt = ctx, attempt
+    def __init__(self, ctx: Context, attempt: Attempt, *, promptly: bool = False) -> None:
+        self._ctx, self._attempt, self._promptly = ctx, attempt, promptly
         with ctx.db.read() as tx:
             last, row = logs.last(tx, attempt.run_id), attempts.get(tx, attempt)
         self._start = self._end = last.end if last else 0  # Of the segment being gathered.
@@ -57,6 +57,8 @@ class LogWriter:
         pending, now = self.offset - self.stored_offset, time.monotonic()
         if pending >= _SEGMENT_BYTES or len(self._frames) >= _SEGMENT_FRAMES:
             return True
+        if self._promptly:  # For a terminal. The short pause gathers what came during a flush.
+            return pending > 0 and now - self._flushed >= 0.003
         # Often at first, when someone may be watching. Then every 5 s, or 17,000 objects a day.
         return pending > 0 and now - self._flushed >= min(5, (now - self._began) / 100 + 0.1)
 

@@ -6,12 +6,15 @@ from typing import Literal, NamedTuple, Self
 
 from midwatch.model.errors import Invalid
 from midwatch.model.network import mcp
-from midwatch.model.network.hostnames import DEFAULT_PORTS, host_matches, host_pattern
+from midwatch.model.network.hostnames import DEFAULT_PORTS, Destination, host_matches, host_pattern
 from midwatch.model.network.rules import Call, Rule, parse_rule, rule_for
 from midwatch.model.task import BodyRule, TaskSpec
 
+LEARNED = "--learn"  # In place of a rule, for a request that a person allowed during a try.
+
 # Mail, SSH and the like. A job cannot bind these ports, so the guest does, to log denials.
 _WELL_KNOWN_PORTS = (21, 22, 25, 110, 143, 465, 587, 853, 993, 995)
+_DATABASE_PORTS = (3306, 5432, 6379, 27017)
 _MAX_RULES = 1000
 _MAX_PORTS = 100
 
@@ -42,6 +45,8 @@ class Policy:
     unchecked: tuple[str, ...]  # Host patterns that the leak check skips.
     mcp_servers: tuple[mcp.RemoteServer, ...] = ()
     withdrawn: tuple[Rule, ...] = ()  # By `restrict`.
+    # The hosts and methods that a person has allowed. None except in `try --learn`.
+    learned: frozenset[tuple[Destination, frozenset[str]]] | None = None
 
     @classmethod
     def of(cls, spec: TaskSpec) -> Self:
@@ -63,10 +68,17 @@ class Policy:
     def restricted(self, denied: Iterable[str]) -> Self:
         return replace(self, withdrawn=_rules(denied))
 
+    def learning(self) -> Self:
+        return replace(self, learned=frozenset())
+
+    def having_learned(self, call: Call) -> Self:
+        return replace(self, learned=frozenset({*(self.learned or ()), call[:2]}))
+
     @property
     def ports(self) -> list[int]:
         """The ports on which the guest accepts connections."""
         named = {port for rule in self.allow + self.ask for _, port in rule.scheme_ports}
+        named.update(() if self.learned is None else _DATABASE_PORTS)
         return sorted({*named, *DEFAULT_PORTS.values(), *_WELL_KNOWN_PORTS})
 
     def carries_http(self, host: str, port: int) -> bool:
@@ -115,13 +127,15 @@ class Policy:
         return rule_for(call, exact=exact)
 
     def _granted(self, call: Call, in_body: Collection[Rule]) -> PolicyDecision:
-        allowing = next((rule for rule in self.allow if rule.grants(call)), None)
+        allowing = next((rule.text for rule in self.allow if rule.grants(call)), None)
+        if not allowing and self.learned and call[:2] in self.learned and not _is_ambiguous(call):
+            allowing = LEARNED
         for rule in self.ask:
             asks = rule.may_match(call) if allowing else rule.grants(call)
             if asks and (not rule.body or rule in in_body):
                 return PolicyDecision("ask", "asked", rule.text)
         if allowing:
-            return PolicyDecision("allow", "allowed", allowing.text)
+            return PolicyDecision("allow", "allowed", allowing)
         return PolicyDecision("deny", "ambiguous_path" if _is_ambiguous(call) else "not_allowed")
 
 

@@ -12,6 +12,7 @@ Detail = Mapping[str, Any]
 
 _TRIGGERS = {
     "api": "on request",
+    "try": "as a try",
     "schedule": "as it was due",
     "after": "as the task before it succeeded",
     "temporal": "on request from Temporal",
@@ -141,6 +142,10 @@ def _pairs(detail: Detail) -> str:
 _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "task.applied": lambda d: f"Applied {_revision(d)}.",
     "task.approved": lambda d: f"Approved {_revision(d)}.",
+    "task.tried": lambda d: (
+        f"Approved {_revision(d)} for one try"
+        f"{', with a shell' * d['shell']}{', to learn its permissions' * d['learn']}."
+    ),
     "task.revoked": "Withdrew the approval of {task}.",
     "task.removed": "Removed the task {task}.",
     "dependencies.update": "Asked for the dependencies of {task} to be resolved again.",

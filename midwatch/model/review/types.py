@@ -51,6 +51,12 @@ class Review(TypedDict):
     flags: list[Flag]
 
 
+class TryReview(Review):
+    """After a try, each `change` is from that try's revision, and `flags` has only new ones."""
+
+    last_try: str | None  # The caller's last try of the task.
+
+
 def approval_status(review: Review) -> str:
     """A sentence that says which revision runs now, if any."""
     if review["approved_digest"] is None:

@@ -18,6 +18,7 @@ def policy_for(gates: Gates, kind: str, patterns: Sequence[str] = ()) -> Policy:
         "bulk_delete": gates.bulk_delete,
         "commit": gates.commit,
         "request": "ask",
+        "unlisted": "ask",
         "mcp": "ask",
     }
     return policies[kind]

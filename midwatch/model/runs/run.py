@@ -62,6 +62,7 @@ class Trigger(StrEnum):
     SCHEDULE = "schedule"
     AFTER = "after"
     TEMPORAL = "temporal"
+    TRY = "try"
     BACKFILL = "backfill"
     WEBHOOK = "webhook"
     FILES = "files"
@@ -122,7 +123,7 @@ class Delivery(TypedDict):
     """What `deliver` sends to one channel."""
 
     channel: str
-    status: Literal["pending", "sent", "failed"]
+    status: Literal["pending", "sent", "failed", "not_sent"]  # A try sends nothing.
     output: bool  # The job's output is the message.
     files: list[DeliveredFile]
     more_files: int  # These matched too, and are only counted.
@@ -191,6 +192,7 @@ WANTS = {
     "pipe_to_shell": "run a download in a shell",
     "command": "run a command",
     "request": "send a request",
+    "unlisted": "send a request that no rule allows",
     "mcp": "call an MCP tool",
     "bulk_delete": "delete most of the workspace",
     "commit": "commit its changes",

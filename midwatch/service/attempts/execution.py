@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from midwatch.model.errors import SandboxLost, Unavailable
-from midwatch.model.runs import agent_job, outcomes
+from midwatch.model.runs import agent_job, outcomes, tries
 from midwatch.model.runs.activity_io import Execution
 from midwatch.model.runs.environment import date_in, job_environment
 from midwatch.model.runs.run import Attempt, Outcome, Reason, Status
@@ -13,7 +13,7 @@ from midwatch.records import attempts, disk_needs, runs, tasks
 from midwatch.records import gates as gate_rows
 from midwatch.sandbox.types import Ask, Exited, Job, Output
 from midwatch.sandbox_image import layout
-from midwatch.service.attempts import losses, syscalls
+from midwatch.service.attempts import losses, syscalls, terminal
 from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.attempts.executor import Executor
 from midwatch.service.attempts.steps import StepState, sandbox_of, step
@@ -52,7 +52,7 @@ class _JobSupervisor:
         self._ending: tuple[Outcome, datetime | None] | None = None
         self._disk = tiers.tier_named(self._ctx, state.run.tier or "").disk
         self._sandbox = sandbox_of(host, state.row)
-        self._log = LogWriter(self._ctx, attempt)
+        self._log = LogWriter(self._ctx, attempt, promptly=state.run.shell is not None)
         self._events = EventReader(self._ctx.now)
         self._asks: dict[int, str] = {}  # The gate at which each of the guest's questions waits.
         self._reattached = state.row.started_at is not None
@@ -67,6 +67,7 @@ class _JobSupervisor:
             with (
                 syscalls.recording(self._ctx, self._attempt, self._sandbox),
                 live(self._ctx, self._attempt, self._sandbox),
+                terminal.attached(self._ctx, self._run, self._sandbox),
             ):
                 self._sandbox.start(self._job)
                 outcome = self._follow()
@@ -91,6 +92,8 @@ class _JobSupervisor:
         argv = spec.argv
         if spec.agent:
             argv, env = [*_AGENT_RUNNER, *argv], env | agent_job.runner_variables(spec, env)
+        if run.shell:
+            argv, env = tries.SHELL, env | tries.shell_variables(run.shell, argv)
         self._job = Job(argv, env, network.ca_pem, network.ports, spec.gates)
         self._renew_token()  # Before the clock starts, since it may wait for the database.
         while self._row.started_at is None:
@@ -199,7 +202,8 @@ class _JobSupervisor:
         if code and losses.disk_was_exhausted(self._host):
             size = max(self._sandbox.disk_used(fresh=True), self._sandbox.peak_disk_used)
             return losses.disk_full(self._host, self._attempt, size)
-        agent = self._spec.agent  # One may exit with 0 when its model calls are refused.
+        # An agent may exit with 0 when its model calls are refused.
+        agent = None if self._run.shell else self._spec.agent
         if (agent or code not in (0, self._spec.skip_on_exit)) and (
             refusal := model_spend.over_budget(self._ctx, self._attempt)
         ):

@@ -133,13 +133,15 @@ class HostGateway:
         ctx = self._ctx
         with ctx.db.read() as tx:
             run = _current(tx, attempt)
-            spec = tasks.revision(tx, run.tenant_id, run.digest or "").spec
+            spec = tasks.spec_of(tx, run)
             mapped = mapped_hosts(ctx.settings.egress_hosts, tenants.get(tx, run.tenant_id).name)
             entries = egress.get(tx, run.id).entries
         store = SqlGatewayStore(ctx, attempt, spec)
         lease = Lease(self._signing_key, attempt, sandbox_id)
         credentials = credentials_for(ctx, attempt)
         session = AttemptSession(self._shared, spec, lease, store, credentials, mapped, entries)
+        if run.try_options and run.try_options["learn"]:
+            session.live_policy.policy = session.live_policy.policy.learning()
         transcript = TranscriptWriter(ctx, attempt, credentials) if spec.transcript else None
         return SessionParts(session, store, transcript)
 

@@ -4,7 +4,7 @@ from midwatch.model.access import Caller, Right
 from midwatch.model.dependencies.types import UNFINISHED, BuildStatus, BuildView, Cause, Environment
 from midwatch.model.errors import Conflict
 from midwatch.model.units import format_time
-from midwatch.records import environments, tasks
+from midwatch.records import environments, runs, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.environments import Build
 from midwatch.records.tasks import Revision, Task
@@ -19,17 +19,16 @@ def get(ctx: Context, caller: Caller, tenant_name: str, name: str) -> Environmen
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         task = tasks.named(tx, tenant.id, name)
-        key = _approved_revision(tx, task).dependencies
-        current = next(iter(requests.ready(tx, tenant.id, key)), None)
-        latest = _latest(tx, tenant.id, key)
-        return {
-            "task": task.name,
-            "declared": key is not None,
-            "digest": current.digest if current else None,
-            "size": current.root.size if current and current.root else 0,
-            "packages": environments.details(tx, current).packages if current else [],
-            "build": _view(ctx, tx, latest) if latest else None,
-        }
+        return _environment(ctx, tx, tenant.id, name, _approved_revision(tx, task).dependencies)
+
+
+def of_run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Environment:
+    """For a try, whose revision is no task's."""
+    tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
+    with ctx.db.read() as tx:
+        run = runs.named(tx, tenant.id, run_id)
+        key = tasks.revision(tx, tenant.id, run.digest).dependencies if run.digest else None
+        return _environment(ctx, tx, tenant.id, run.task, key)
 
 
 def update(ctx: Context, caller: Caller, tenant_name: str, name: str) -> Environment:
@@ -57,6 +56,21 @@ def warnings(tx: Transaction, task: Task) -> list[str]:
     if not latest or latest.status in UNFINISHED or requests.ready(tx, task.tenant_id, key):
         return []
     return [f"The dependencies of its approved revision are not installed. {latest.message}"]
+
+
+def _environment(
+    ctx: Context, tx: Transaction, tenant_id: str, task: str, key: str | None
+) -> Environment:
+    current = next(iter(requests.ready(tx, tenant_id, key)), None)
+    latest = _latest(tx, tenant_id, key)
+    return {
+        "task": task,
+        "declared": key is not None,
+        "digest": current.digest if current else None,
+        "size": current.root.size if current and current.root else 0,
+        "packages": environments.details(tx, current).packages if current else [],
+        "build": _view(ctx, tx, latest) if latest else None,
+    }
 
 
 def _approved_revision(tx: Transaction, task: Task) -> Revision:

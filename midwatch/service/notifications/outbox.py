@@ -35,6 +35,8 @@ def enqueue(
     A link to the run is added. Of notifications with the same coalescing key, the first is sent at
     once. The rest are sent an hour later as one: the newest, with their count.
     """
+    if run and run.is_try:  # Its author is watching it.
+        return
     now = ctx.now()
     content = {"kind": kind, "title": title, "body": body, "run_id": run.id if run else None}
     for channel in _channels_for(tx, tenant_id, None if all_channels else run):
@@ -63,7 +65,7 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
             ctx, tx, run.tenant_id, kind=kind, title=title, body=body, run=link, coalesce_key=key
         )
 
-    if run.backfill or not notifications.channels_of(tx, run.tenant_id):
+    if run.backfill or run.is_try or not notifications.channels_of(tx, run.tenant_id):
         return  # A backfill sends one summary.
     failure_key = _failure_key(run.task, run.reason)
     if run.status is Status.FAILED or run.reason is Reason.TERMINATED:

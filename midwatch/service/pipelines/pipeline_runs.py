@@ -22,7 +22,7 @@ def get(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Pipeline
     with ctx.db.read() as tx:
         run, graph = runs.named(tx, tenant.id, run_id), tasks.graph(tx, tenant.id)
         latest = {run.task: run} | pipelines.latest_runs(tx, run.pipeline)
-    shown = graph.with_ancestors(*graph.with_descendants(*latest))
+    shown = {run.task} if run.is_try else graph.with_ancestors(*graph.with_descendants(*latest))
     records = {task: requests.record_of(each, tenant.name) for task, each in latest.items()}
     return {
         "id": run.pipeline,
@@ -60,6 +60,8 @@ def retry(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record
 
 
 def _check_can_retry(tx: Transaction, run: Run) -> None:
+    if run.is_try:
+        raise Conflict(f"Run {run.id} was a try; repeat it with `midwatch try {run.task}`.")
     latest = pipelines.latest_runs(tx, run.pipeline)
     for other in (run, latest.get(run.task, run)):
         if other.status in OPEN:

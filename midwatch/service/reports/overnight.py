@@ -126,6 +126,9 @@ def overnight(
     trouble, best, held = _Trouble(now), dict[str, Record](), list[Record]()
     with ctx.db.read() as tx:
         for run in run_stats.of_period(tx, tenant.id, since, now):
+            if run.is_try:  # Its author saw how it ended.
+                total.cost += run.model_cost
+                continue
             total.add(run)
             by_task[run.task].add(run)
             latest[run.task] = run

@@ -46,6 +46,8 @@ def enqueue(ctx: Context, tx: Transaction, run: Run, planned: Plan) -> Run:
     known = [channel.name for channel in notifications.channels_of(tx, run.tenant_id)]
     named = known if planned.to is None else dict.fromkeys(planned.to)
     entries = [_entry(planned, name, exists=name in known) for name in named]
+    if run.is_try:
+        return _preview(tx, run, planned, entries)
     deliveries.put(tx, run.id, entries)
     if not (channels := [name for name in named if name in known]):
         return runs.add_warnings(tx, run, ["Nothing was delivered, as it has no channel to go to."])
@@ -68,6 +70,21 @@ def enqueue(ctx: Context, tx: Transaction, run: Run, planned: Plan) -> Run:
     detail = {"to": channels, "files": files, "output": planned.output_mac is not None}
     audit_log.record(ctx, tx, run.tenant_id, audit_log.SYSTEM, "run.delivered", detail, run.id)
     return runs.get(tx, run.id)
+
+
+def _preview(tx: Transaction, run: Run, planned: Plan, entries: list[Delivery]) -> Run:
+    """Record what a try would have sent."""
+    for entry in entries:
+        entry["status"] = "failed" if entry["error"] else "not_sent"
+    deliveries.put(tx, run.id, entries)
+    if entries:
+        return runs.get(tx, run.id)
+    parts = ["the output"] * bool(planned.output_mac)
+    parts += map(paths.to_text, planned.files[:MAX_FILES])
+    warning = (
+        f"It would deliver {', '.join(parts)}, but has no channel; see `midwatch channel add`."
+    )
+    return runs.add_warnings(tx, run, [warning])
 
 
 def _entry(planned: Plan, channel: str, *, exists: bool) -> Delivery:

@@ -26,7 +26,7 @@ from midwatch.service.runs.ownership import Workflow, check_owner
 from midwatch.service.secrets import secret_store
 
 # For these, the length of the queue was checked before the row was made.
-_CHECKED_ON_ARRIVAL = (Trigger.API, Trigger.WEBHOOK)
+_CHECKED_ON_ARRIVAL = (Trigger.API, Trigger.WEBHOOK, Trigger.TRY)
 
 
 class _Refusal(Exception):
@@ -94,7 +94,7 @@ def _needs_checks(ctx: Context, tx: Transaction, run: Run) -> bool:
 
 
 def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) -> None:
-    task = tasks.find(tx, tenant.id, run.task)
+    task = tasks.of_run(tx, run)
     if task is None or task.approved_digest is None or _approval_is_used(tx, task, run):
         raise _Refusal(
             Reason.NOT_APPROVED,
@@ -163,7 +163,8 @@ def _check_resources(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) ->
 def _awaited_build(ctx: Context, tx: Transaction, run: Run, revision: Revision) -> str | None:
     build = environment_requests.awaited_by(ctx, tx, run, revision)
     if build and build.status is BuildStatus.FAILED:
-        message = f"{build.message} `midwatch deps {run.task} --log` shows the installer's output."
+        where = f" `midwatch deps {run.task} --log` shows the installer's output."
+        message = f"{build.message}{'' if run.is_try else where}"
         raise _Refusal(Reason.DEPENDENCIES, message, Status.FAILED)
     return build.id if build else None
 

@@ -29,6 +29,8 @@ def close(
         return _report(ctx, tx, lifecycle.finish(ctx, tx, lifecycle.create(ctx, tx, follower), why))
 
     run = _report(ctx, tx, lifecycle.finish(ctx, tx, run, outcome, version, files))
+    if run.is_try:
+        return run
     for follower in followers.to_start(tx, run, skip):
         lifecycle.enqueue(ctx, tx, follower)
     if run.backfill:

@@ -79,13 +79,15 @@ def pass_gate(ctx: Context, attempt: Attempt, kind: str, detail: str) -> bool:
             ):
                 return True
     key = kind if kind == "install" else hashlib.sha256(detail.encode(errors="replace")).hexdigest()
+    if kind == "unlisted":  # One answer covers the method and the host, which precede the path.
+        key = "/".join(detail.split("/")[:3])
     gate = ask(ctx, attempt, kind, detail, key)
     while gate.decision is None:
         time.sleep(_POLL_SECONDS)
         with ctx.db.read() as tx:
             runs.fence(tx, attempt)
             (gate,) = gates.matching(tx, id=gate.id)
-    if kind == "install" or gate.decision != "allow":
+    if kind in ("install", "unlisted") or gate.decision != "allow":
         return gate.decision == "allow"
     # A person allowed one request. Identical ones that waited at this gate each ask again.
     with ctx.db.write(attempt.tenant_id) as tx:

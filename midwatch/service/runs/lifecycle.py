@@ -18,6 +18,7 @@ from midwatch.model.runs.run import (
     Status,
     Trigger,
 )
+from midwatch.model.runs.tries import TryOptions
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import milliseconds
 from midwatch.records import attempts, gates, pipelines, queue, runs, tasks, tenants
@@ -59,6 +60,8 @@ class NewRun:
     scheduled_for: datetime | None = None
     queued_at: datetime | None = None  # The default is now.
     base_version: int | None = None
+    digest: str | None = None  # Only a try names its revision.
+    try_options: TryOptions | None = None
     pipeline: str | None = None  # The default is that of its logical time, or else a new one.
     logical_time: datetime | None = None  # The default is `scheduled_for`.
     logical_date: str | None = None  # The default is that time's date in the task's zone.
@@ -276,12 +279,15 @@ def _workflow_id(tx: Transaction, tenant_id: str, task: str, run_id: str) -> str
 
 def _insert(ctx: Context, tx: Transaction, new: NewRun, run_id: str, **columns: Any) -> Run:
     task = tasks.find(tx, new.tenant_id, new.task)  # A missed run's task may be removed by now.
+    if new.digest:
+        task = Task.for_try(new.tenant_id, new.task, new.digest, new.actor)
     spec = tasks.spec_in_force(tx, task) if task else None
     queued_at, time = new.queued_at or ctx.now(), new.logical_time or new.scheduled_for
     filled = replace(
         new,
         queued_at=queued_at,
         pipeline=_join_pipeline(tx, new, time) or run_id,
+        digest=task.approved_digest if task else None,
         logical_time=time,
         logical_date=new.logical_date
         or date_in(spec.timezone if spec else None, time or queued_at),
@@ -292,7 +298,6 @@ def _insert(ctx: Context, tx: Transaction, new: NewRun, run_id: str, **columns: 
         id=run_id,
         status=Status.QUEUED,
         workspace=spec.workspace if spec else "",
-        digest=task and task.approved_digest,
         pending_digest=task and task.pending_digest,
     )
 
@@ -300,7 +305,7 @@ def _insert(ctx: Context, tx: Transaction, new: NewRun, run_id: str, **columns: 
 def _join_pipeline(tx: Transaction, new: NewRun, time: datetime | None) -> str | None:
     """The pipeline run that the run belongs to, if it exists. The task's older run gives way."""
     pipeline = new.pipeline
-    if time and not pipeline:
+    if time and not pipeline and new.trigger is not Trigger.TRY:
         linked = tasks.graph(tx, new.tenant_id).connected_to(new.task)
         pipeline = pipelines.find(tx, new.tenant_id, linked, time)
     if pipeline:

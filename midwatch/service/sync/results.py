@@ -1,5 +1,6 @@
 """What a run's files add to its workspace and to its record when it settles."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -32,6 +33,8 @@ def to_keep(store: Store, run: Run) -> FileResults:
     """Prepare the commit of a run that succeeded."""
     if (snapshot := _snapshot(store, run)) is None:
         return FileResults()
+    if run.is_try:
+        return _proposed(store, snapshot)
     return _prepare(store, snapshot, snapshot.accepted or _without_scratch(store, snapshot))
 
 
@@ -67,7 +70,16 @@ def _prepare(store: Store, snapshot: Snapshot, final: Node) -> FileResults:
     author = author_of(snapshot.run_id)
     pending = commit.prepare(store, snapshot.workspace, author, lambda _: changes)
     store.writer.flush()
-    results = _describe(snapshot, warnings, pending)
+    return _counted(_describe(snapshot, warnings, pending), counts)
+
+
+def _proposed(store: Store, snapshot: Snapshot) -> FileResults:
+    """What a try would have committed."""
+    changes = diff(store.trees, snapshot.given, snapshot.accepted or snapshot.given)
+    return _counted(_describe(snapshot), ChangeCounts.of(changes).counts)
+
+
+def _counted(results: FileResults, counts: Counter[str]) -> FileResults:
     results.summary.update(
         {"added": counts["added"], "changed": counts["changed"], "deleted": counts["deleted"]}
     )

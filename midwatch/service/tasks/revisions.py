@@ -86,7 +86,7 @@ def apply(
     with ctx.db.read() as tx:  # Before any skill is stored.
         stale = _stale(tx, tenant, source, drafts) if prune else []
         _check_count(ctx, tx, tenant, drafts, removing=len(stale))
-    drafts = {name: _fitted(ctx, tenant, draft) for name, draft in drafts.items()}
+    drafts = {name: fitted(ctx, tenant, draft) for name, draft in drafts.items()}
     for name, draft in drafts.items():
         check_task_name(name)
         check(ctx, tenant, name, draft)
@@ -221,7 +221,7 @@ def check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
         check_spec(draft.spec)
         check_skill(draft.skill or ())
         declaration.declare(draft.spec, draft.skill or ())
-        tier_rules.check_task(tiers.tier_named(ctx, tenant.tier), _fitted(ctx, tenant, draft).spec)
+        tier_rules.check_task(tiers.tier_named(ctx, tenant.tier), fitted(ctx, tenant, draft).spec)
     except (Invalid, OverLimit) as error:
         raise type(error)(f"Task {name}: {error}") from None
 
@@ -229,7 +229,7 @@ def check(ctx: Context, tenant: Tenant, name: str, draft: TaskDraft) -> None:
 def store(ctx: Context, tenant: Tenant, draft: TaskDraft) -> Revision:
     if draft.skill is not None:
         skills.store(ctx, tenant.id, draft.skill)
-    return _fitted(ctx, tenant, draft).revision()
+    return fitted(ctx, tenant, draft).revision()
 
 
 def contents(ctx: Context, tenant_id: str, digest: str) -> Contents:
@@ -238,7 +238,8 @@ def contents(ctx: Context, tenant_id: str, digest: str) -> Contents:
     return Contents(revision.spec, skills.load(ctx, tenant_id, revision.skill))
 
 
-def _fitted(ctx: Context, tenant: Tenant, draft: TaskDraft) -> TaskDraft:
+def fitted(ctx: Context, tenant: Tenant, draft: TaskDraft) -> TaskDraft:
+    """With the memory of an agent preset lowered to what the tier allows."""
     limit = tiers.tier_named(ctx, tenant.tier).max_memory if draft.spec.agent else None
     if limit is None or draft.spec.memory <= limit:
         return draft

@@ -78,7 +78,8 @@ def _left_by(store: Store, tx: Transaction, run_id: str) -> View:
             f"Run {run.id} has left no files: it has not ended, its sandbox was lost, or they were "
             "pruned; `midwatch files log` lists the versions."
         )
-    committed = (run.status == Status.SUCCEEDED and snapshot.accepted) or snapshot.synced
-    # A run that waits at a gate proposes only what its commit would keep.
-    left = (run.status in OPEN and snapshot.accepted) or snapshot.result
+    kept = run.status == Status.SUCCEEDED and not run.is_try
+    committed = (kept and snapshot.accepted) or snapshot.synced
+    # A try, or a run that waits at a gate, proposes only what its commit would keep.
+    left = ((run.status in OPEN or run.is_try) and snapshot.accepted) or snapshot.result
     return View(store, left, run.version or snapshot.version, snapshot.given, committed)

@@ -1,0 +1,3 @@
+from tests.support.served import owner, url
+
+__all__ = ["owner", "url"]
