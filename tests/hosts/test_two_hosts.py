@@ -164,3 +164,14 @@ def test_the_runs_of_a_killed_host_finish_on_the_other(hosts, midwatch):
     assert (host_of(hosts, lost), len(bills_of(alive, lost)), slots_taken(alive)) == (alive, 1, 0)
     dead.up()
     eventually(lambda: containers_of(dead, lost) == [])
+
+
+def test_a_backfills_joins_run_once_though_a_worker_is_killed_between_the_parents(hosts, midwatch):
+    client, (_, victim) = midwatch.client, hosts.values()
+    parents = [midwatch.task(command=f"touch {name}-$MIDWATCH_DATE") for name in "abc"]
+    join = midwatch.task(command="ls {a,b,c}-$MIDWATCH_DATE", after=parents)
+    backfill = client.backfills.start(join, "2024-03-01", "2024-03-02")["id"]
+    eventually(lambda: client.runs.list(status="succeeded"), timeout=90)
+    victim.restart("worker")
+    assert [record["status"] for record in client.backfills.wait(backfill)] == ["succeeded"] * 2
+    assert len(client.runs.list()) == 8
