@@ -13,6 +13,8 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from temporalio.client import ScheduleBackfill
+
 from midwatch.model.schedules.backups import SCHEDULE_ID
 from midwatch.sandbox.engine import connect
 from midwatch.service.schedules.temporal_schedules import describe
@@ -69,6 +71,17 @@ def scenes(stack, midwatch):
     alarm = f"midwatch:{midwatch.tenant}:{task}"
     stack.ctx.temporal.call(lambda temporal: temporal.get_schedule_handle(alarm).trigger())
     yield "alarm", eventually(lambda: client.runs.list(task=task))[0]
+
+    follower = midwatch.task(command="true", after=task)
+    day = ScheduleBackfill(datetime(2023, 12, 31, tzinfo=UTC), datetime(2024, 1, 2, tzinfo=UTC))
+    stack.ctx.temporal.call(lambda temporal: temporal.get_schedule_handle(alarm).backfill(day))
+    yield "follower", eventually(lambda: client.runs.list(task=follower))[0]
+    yield "backfill", client.runs.list(task=task)[0]
+
+    reviewed = start(command="date > date", gates={"commit": "ask"})
+    client.gates.allow(eventually(client.gates.list)[0]["id"])
+    yield "commit-gate", reviewed
+    yield "nothing-to-do", start(command="exit 99", skip_on_exit=99)
 
 
 def backups(stack):
