@@ -75,6 +75,11 @@ def _python(part: dict[str, Any], index: str | None) -> Packages:
         _run("uv", "pip", "install", "--no-deps", "-r", ".locked.txt")
     else:
         _run("uv", "sync", "--active", *which, *([] if script else ["--no-install-project"]))
+    # Python loads this at every start, and uv does not compile it.
+    hooks = map(str, venv.glob("lib/*/site-packages/_virtualenv.py"))
+    compiler = ["-m", "compileall", "-qf", "--invalidation-mode=unchecked-hash"]
+    for hook in hooks:
+        subprocess.call([venv / "bin/python", *compiler, hook])
     listed = subprocess.check_output(["uv", "pip", "list", "--quiet", "--format", "json"])
     return [
         {"ecosystem": "python", "name": each["name"], "version": each["version"]}

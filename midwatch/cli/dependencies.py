@@ -10,6 +10,7 @@ from midwatch.cli.framework import Invocation, command, say, table
 from midwatch.cli.live_output import Terminal
 from midwatch.model.dependencies.types import UNFINISHED, Environment, Package, PackageChange
 from midwatch.model.errors import Conflict
+from midwatch.model.notifications import pluralize
 from midwatch.model.units import rounded_size
 
 app = typer.Typer()
@@ -58,7 +59,8 @@ def after_approval(cli: Invocation, task: str) -> None:
     found = _finished(cli, found)
     if not found["digest"]:
         raise _failure(found)
-    say(f"Installed {len(found['packages'])} packages ({rounded_size(found['size'])}) for {task}.")
+    count = pluralize(len(found["packages"]), "package")
+    say(f"Installed {count} ({rounded_size(found['size'])}) for {task}.")
 
 
 def _finished(cli: Invocation, found: Environment) -> Environment:

@@ -5,6 +5,7 @@ import json
 import shutil
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -12,18 +13,22 @@ import yaml
 from midwatch.service.admin import backup
 from midwatch.service.context import open_context
 from midwatch.service.dependencies import packages
-from midwatch.service.workspaces import verify
+from midwatch.sandbox.engine import connect
+from midwatch.sandbox.layers import Layers
+from midwatch.service.environments import layers
+from midwatch.service.tasks import revisions
+from midwatch.service.workspaces import unused_environments, verify
 from tests.gateway.test_trust_stores import PYTHON_CLIENTS
 from tests.review.test_commands import at_a_terminal
-from tests.support import wheels
-from tests.support.environments import remove_layers
+from tests.support import eventually, wheels
+from tests.support.environments import layer_tags, remove_layers
 from tests.support.registries import NpmRegistry, PythonIndex, npm_package, sdist, wheel
 from tests.support.runs import workflow
 
 ESM = {"index.js": "export const kind = 'esm'", "cli.js": "#!/usr/bin/env node\nconsole.log('ran')"}
 JOB = """
 python3 -c 'import alpha, beta, gamma; print(alpha.VERSION, beta.VERSION, gamma.VERSION)'
-python3 -v -c 'import alpha' 2>&1 | grep -c 'code object from.*alpha.*pyc'
+python3 -v -c 'import alpha' 2>&1 | grep -cE 'code object from.*(alpha.*pyc|environment.*py$)'
 alpha-cli
 bash -lc alpha-cli
 node -p 'require("plain").version'
@@ -203,7 +208,9 @@ def test_a_failure_shows_at_approval_and_in_the_record(midwatch, index, registry
     assert "No solution found" in midwatch("deps", "typo", "--log").stdout
 
     index.add(sdist("native", "1.0", "import subprocess; subprocess.run(['gcc', 'native.c'])"))
+    index.add(sdist("hungry", "1.0", "memory = b'x' * (1500 << 20)"))
     for keys, cause in (
+        ({"python": ["hungry"], "index": index.url}, "more than 1GiB of memory"),
         ({"python": ["native"], "index": index.url}, "A package needs a compiler"),
         ({"node": ["plian"], "registry": registry.url}, "404 Not Found"),
     ):
@@ -298,7 +305,7 @@ def test_an_image_with_another_python_gets_the_same_versions_again(
     assert output(midwatch, task)[0].startswith("1.0 /usr/local/bin/python3")
 
 
-def test_the_example_runs_from_the_operators_index_and_survives_a_restore(
+def test_the_example_runs_survives_a_restore_and_takes_its_layer_with_it(
     new_stack, index, operator, tmp_path
 ):
     index.add_folder(wheels.fetch(*wheels.CHARTS))
@@ -320,3 +327,15 @@ def test_the_example_runs_from_the_operators_index_and_survives_a_restore(
         assert verify.verify(restored, operator, midwatch.tenant)["ok"]
         found = packages.get(restored, operator, midwatch.tenant, task["name"])
     assert "pandas" in versions(found["packages"])
+
+    def remove_unused():
+        unused_environments.remove_all(stack.ctx)
+        layers.remove_unused(stack.ctx, sandboxes)
+        return layer_tags(stack)
+
+    installation = stack.ctx.keyring.installation().mac("installation id", b"")[:8].hex()
+    with connect(stack.settings) as docker:
+        sandboxes = SimpleNamespace(layers=Layers(lambda: docker, stack.settings, installation))
+        [layer] = [tag for tag in remove_unused() if installation in tag]
+        revisions.remove(stack.ctx, operator, midwatch.tenant, task["name"])
+        eventually(lambda: layer not in remove_unused())

@@ -14,6 +14,7 @@ from midwatch.model.dependencies.types import Cause
 from midwatch.model.errors import Invalid, NotFound, OverLimit, SandboxLost, Unavailable
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.tree import EMPTY, find
+from midwatch.model.notifications import pluralize
 from midwatch.model.runs.outcomes import last_lines
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import Gates
@@ -44,7 +45,7 @@ _UNREACHABLE = {
     "private_address": "has no public address; the operator can open it with MIDWATCH_EGRESS_HOSTS",
     "upstream_certificate": "has a certificate that is not trusted; the operator can add its "
     "authority to MIDWATCH_EGRESS_CA_FILE",
-    "upstream": "does not answer; check the address, or try again with `midwatch deps --update`",
+    "upstream": "does not answer; check the address, or try again later",
 }
 
 
@@ -213,7 +214,7 @@ class _Installation:
         ctx, sandboxes = self._ctx, self._host.sandboxes
         packages = collection.packages(sandbox)
         platform = sandboxes.layers.platform(sandbox.image_id)
-        self.log.say(f"Storing {len(packages)} packages.")
+        self.log.say(f"Storing {pluralize(len(packages), 'package')}.")
         with Store(ctx, self._attempt.tenant_id, self._tier.storage) as store:
             root, digest, left_out = collection.tree(sandbox, store, self._disk)
             for path in left_out[:_SHOWN]:
