@@ -24,7 +24,7 @@ CLOCK = "date +%s.%N"
 JOB = f"{CLOCK}; python3 -c 'import pandas, matplotlib.pyplot'"
 DOCKERFILE = """FROM midwatch-base
 COPY wheels /tmp/wheels
-RUN pip install --quiet --no-index /tmp/wheels/*.whl && rm -r /tmp/wheels
+RUN pip install --quiet --ignore-installed --no-index /tmp/wheels/*.whl && rm -r /tmp/wheels
 """
 # The first installation fills the cache.
 WITH_UV = f"""cd

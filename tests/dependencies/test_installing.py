@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from midwatch.sandbox.engine import connect
+from midwatch.sandbox.layers import Layers
 from midwatch.service.admin import backup
 from midwatch.service.context import open_context
 from midwatch.service.dependencies import packages
-from midwatch.sandbox.engine import connect
-from midwatch.sandbox.layers import Layers
 from midwatch.service.environments import layers
 from midwatch.service.tasks import revisions
 from midwatch.service.workspaces import unused_environments, verify
