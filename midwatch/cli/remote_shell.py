@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -82,8 +81,8 @@ class _Keyboard:
 
     def _ask(self, gate: GateView, output: Future[None]) -> None:
         """The sandbox is frozen meanwhile. Only a key that is pressed by itself answers."""
-        _write(f"\x1b[m\n{questions.question(gate)} [y/n] ".replace("\n", "\r\n"))
         _read(0)
+        _write(f"\x1b[m\n{questions.question(gate)} [y/n] ".replace("\n", "\r\n"))
         while (key := _read(_POLL_SECONDS).strip().lower()) not in (b"y", b"n", b"\x03", _DETACH):
             if output.done():
                 return
@@ -118,12 +117,10 @@ def _size() -> tuple[int, int]:
 
 @contextmanager
 def _raw_mode() -> Iterator[None]:
-    """Every key, Ctrl-C included, goes to the sandbox. A hang-up or a kill ends the try."""
+    """Every key, Ctrl-C included, goes to the sandbox."""
     import termios
     import tty
 
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
     before = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     try:

@@ -45,7 +45,7 @@ def init(
     cli.show({"files": written}, lambda _: written)
     key = f"`midwatch secret set {PRESETS[agent].secret}`, " if agent else ""
     task = "report" if agent else "hello"
-    say(f"Next, in {folder.absolute()}: {key}`midwatch apply`, then `midwatch run {task}`.")
+    say(f"Next, in {folder.absolute()}: {key}`midwatch try {task}`, then `midwatch apply`.")
 
 
 @command(app, example="midwatch login https://midwatch.example < key.txt")

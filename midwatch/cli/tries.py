@@ -1,6 +1,7 @@
 """`try`."""
 
 import json
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ from midwatch.cli.review import print_rows
 from midwatch.cli.review_layout import try_rows
 from midwatch.cli.runs import Params, parse_params, stream_output
 from midwatch.model.errors import Invalid, MidwatchError, NotFound
-from midwatch.model.runs.run import Record
+from midwatch.model.runs.run import Record, Status
 from midwatch.model.text.escape import visible
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ def try_task(
     run = record["id"]
     if approve:
         say(_NOTICE)
+    for name in {"SIGHUP", "SIGTERM"}.intersection(dir(signal)):  # Windows has no SIGHUP.
+        signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         _follow(cli, run, shell=shell)
         record = cli.client.runs.wait(run)
@@ -157,7 +160,8 @@ def _report(cli: Invocation, record: Record, learned: "Learned | None") -> None:
     for line in run_text.summary(cli, record):
         say(visible(line))
     if learned and record["started_at"]:
-        say("\nThese would have sufficed. Widen a path that differs from run to run.")
+        so_far = "" if record["status"] == Status.SUCCEEDED else " as far as the job got"
+        say(f"\nThese would have sufficed{so_far}. Widen a path that differs from run to run.")
         for line in _as_yaml(learned):
             print(visible(line))
 

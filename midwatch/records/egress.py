@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from midwatch.model.network.egress_log import MAX_KINDS, OTHERS, Denial, DenialKind
 from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
-from midwatch.records.runs import Run, runs
+from midwatch.records.runs import NOT_A_TRY, Run, runs
 from midwatch.records.schema import metadata, run_column
 
 run_egress = sa.Table(
@@ -64,6 +64,7 @@ def sent_before(tx: Transaction, run: Run, limit: int = 10) -> list[int]:
         sa.select(run_egress.c.sent)
         .join(runs)
         .where(runs.c.tenant_id == run.tenant_id, runs.c.task == run.task, runs.c.id != run.id)
+        .where(NOT_A_TRY)
         .order_by(runs.c.queued_at.desc())
     )
     return list(tx.scalars(query.limit(limit)))

@@ -186,6 +186,10 @@ class Run:
         return self.trigger is Trigger.TRY
 
     @property
+    def learns(self) -> bool:
+        return bool(self.try_options and self.try_options["learn"])
+
+    @property
     def shell(self) -> Shell | None:
         return self.try_options["shell"] if self.try_options else None
 
@@ -298,9 +302,12 @@ def page(
     after: Run | None,
     limit: int,
     backfill: str | None = None,
+    tries: bool = True,
 ) -> list[Run]:
     """The tenant's runs, newest first."""
     conditions = [runs.c.tenant_id == tenant_id]
+    if not tries:
+        conditions.append(NOT_A_TRY)
     if backfill is not None:
         conditions.append(runs.c.backfill == backfill)
     if task is not None:

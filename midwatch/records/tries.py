@@ -52,6 +52,5 @@ def count_input(tx: Transaction, run_id: str) -> int:
     return tx.execute(counted).scalar_one()
 
 
-def remove_input(tx: Transaction, run_id: str, up_to: int | None = None) -> None:
-    removal = sa.delete(inputs).filter_by(run_id=run_id)
-    tx.execute(removal if up_to is None else removal.where(inputs.c.number <= up_to))
+def remove_input(tx: Transaction, run_id: str, up_to: int) -> None:
+    tx.execute(sa.delete(inputs).filter_by(run_id=run_id).where(inputs.c.number <= up_to))

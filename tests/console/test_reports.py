@@ -67,7 +67,10 @@ def test_the_cause_and_the_output_come_first_and_a_removed_task_has_no_dead_link
     assert sorted(order, key=page.words.index) == list(order)
     assert "Run again" not in page.text
     for address in ("/tasks/mail", "/tasks/mail/review"):
-        assert "The task mail was removed. These are its runs." in user.page(address).text
+        assert (
+            "The task mail was removed, or only tried. These are its runs."
+            in user.page(address).text
+        )
     assert user.get("/tasks/never").status_code == 404
 
 

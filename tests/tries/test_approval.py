@@ -6,8 +6,9 @@ from midwatch import Client, Conflict, Forbidden
 from midwatch.model.access import Role
 from midwatch.model.runs.run import Status, Trigger
 from midwatch.model.task import TaskSpec
-from midwatch.records import notifications, run_stats
+from midwatch.records import notifications, pipelines, run_stats
 from midwatch.service.notifications import channels
+from midwatch.service.pipelines import pipeline_runs
 from midwatch.service.reports.overnight import overnight
 from midwatch.service.runs import requests
 from midwatch.service.tasks import revisions, tries
@@ -64,7 +65,8 @@ def test_a_try_does_not_disturb_the_tasks_own_runs(request, ctx, operator, tempo
     def start_try():
         draft = revisions.TaskDraft(TaskSpec(command="echo new", retries=3))
         options = {"learn": False, "shell": None}
-        record = tries.start(ctx, operator, tenant.name, "report", draft, options, params={})
+        at = (ctx, operator, tenant.name, "report")
+        record = tries.start(*at, draft, options, params={}, for_time="2020-02-03")
         simulator.ask_again(tenant, record["id"])
         assert simulator[record["id"]].digest == draft.revision().digest != before["digest"]
         return record["id"]
@@ -79,7 +81,15 @@ def test_a_try_does_not_disturb_the_tasks_own_runs(request, ctx, operator, tempo
     assert simulator.billed(tenant)[0] == 2
     assert revisions.get(ctx, operator, tenant.name, "report") == before
     assert requests.listing(ctx, operator, tenant.name, task="follower", limit=9)["items"] == []
+    own = requests.listing(ctx, operator, tenant.name, tries=False, limit=9)["items"]
+    assert [record["id"] for record in own] == [due]
+    with pytest.raises(Conflict, match="was a try"):
+        pipeline_runs.retry(ctx, operator, tenant.name, failing)
     assert overnight(ctx, operator, tenant.name)["trouble"] == []
     with ctx.db.read() as tx:
+        day = simulator[succeeding].logical_time
+        assert day.isoformat() == "2020-02-03T00:00:00+00:00"
+        assert pipelines.successful_times(tx, tenant.id, "report", day, day) == set()
+        assert pipelines.find(tx, tenant.id, ["report"], day) is None
         assert run_stats.failure_streak(tx, simulator[due]) == 0
         assert tx.execute(notifications.outbox.select()).all() == []

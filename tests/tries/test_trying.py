@@ -5,7 +5,10 @@ import signal
 
 import yaml
 
+from midwatch.records import tenants
+from midwatch.service.workspaces import unused_environments
 from tests.support import eventually
+from tests.support.registries import PythonIndex, wheel
 from tests.support.runs import bills_of
 from tests.support.terminal import on_a_terminal
 from tests.tasks.test_prune import save
@@ -47,6 +50,27 @@ def test_a_try_shows_its_diff_and_delivery_and_keeps_neither(midwatch, stack, up
     assert (client.tasks.list(), list(client.files.log()), phone.requests) == ([], [], [])
 
 
+def test_a_try_installs_dependencies_once_and_can_stand_for_a_date(midwatch, stack, upstreams):
+    index = PythonIndex(upstreams.host(), [wheel("alpha", "1.0")])
+    keys = {
+        "command": "python3 -c 'import alpha; print(alpha.VERSION)'; echo $MIDWATCH_SCHEDULED_FOR",
+        "dependencies": {"python": ["alpha"], "index": index.url},
+        "schedule": "0 3 * * *",
+        "timezone": "Asia/Tokyo",
+    }
+    save(midwatch.folder / "jobs.yaml", job=keys)
+    arguments = ("try", "job", "--approve", "--file", "jobs.yaml", "--for", "2024-05-02")
+    first = midwatch(*arguments)
+    assert first.stdout == "1.0\n2024-05-01T18:00:00.000000Z\n"
+    assert "Installing its dependencies" in first.stderr
+
+    with stack.ctx.db.read() as tx:
+        tenant = tenants.find(tx, midwatch.tenant)
+    unused_environments.remove(stack.ctx, tenant.id)
+    second = midwatch(*arguments)
+    assert (second.stdout, "Installing" in second.stderr) == (first.stdout, False)
+
+
 def test_one_pass_of_learn_finds_permissions_that_suffice(midwatch, upstreams):
     listed, api, hook, tracker = (upstreams.host().serve() for _ in range(4))
     command = f"""
@@ -54,9 +78,11 @@ def test_one_pass_of_learn_finds_permissions_that_suffice(midwatch, upstreams):
         for n in 1 2 3 4 5 6; do curl -fs {api.url}/v1/items/$n; done
         curl -fs {api.url}/admin || curl -fs {tracker.url}/a || curl -fs {tracker.url}/b || true
         curl -fs -d x {hook.url}/report
+        test -d out
         mkdir -p out/daily && echo 1 > out/daily/a.tmp && mv out/daily/a.tmp out/daily/a.csv
     """
-    keys = {"command": command, "allow": [listed.name], "deny": [f"{api.name}/admin"], "write": []}
+    keys = {"command": command, "allow": [listed.name], "deny": [f"{api.name}/admin"]}
+    keys["write"] = ["out/other/", "unused/"]
     path = midwatch.folder / "midwatch.yaml"
     save(path, fetch=keys)
     with on_a_terminal(midwatch, "try", "fetch", "--approve", "--learn") as screen:

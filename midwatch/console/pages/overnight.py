@@ -45,7 +45,7 @@ def home(req: RequestDep, period: Literal["night", "week"] = "night") -> Respons
     now = req.now
     since = yesterday_evening(now - timedelta(days=6 if period == "week" else 0))
     night = overnight(*req.service_args, since)
-    drawn = requests.listing(*req.service_args, since=since, limit=_MAX_DRAWN)
+    drawn = requests.listing(*req.service_args, since=since, tries=False, limit=_MAX_DRAWN)
     known = revisions.listing(*req.service_args, None, MAX_PAGE_SIZE)["items"]
     if not known and not requests.listing(*req.service_args, limit=1)["items"]:
         return req.page("welcome.html")

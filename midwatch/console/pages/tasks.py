@@ -1,5 +1,6 @@
 """Tasks: the list, one task's page, and its review."""
 
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -29,10 +30,8 @@ _TIMES_AHEAD = 5
 @router.get("/tasks")
 def list_tasks(req: RequestDep, after: After = None) -> Response:
     found = revisions.listing(*req.service_args, after, PAGE_SIZE)
-    latest = {
-        task["name"]: requests.listing(*req.service_args, task=task["name"], limit=1)["items"]
-        for task in found["items"]
-    }
+    last_run = partial(requests.listing, *req.service_args, tries=False, limit=1)
+    latest = {task["name"]: last_run(task=task["name"])["items"] for task in found["items"]}
     return req.page("tasks.html", found=found, latest=latest)
 
 
@@ -98,14 +97,16 @@ def _removed(req: RequestContext, name: str) -> Response | None:
     except NotFound:
         if not requests.listing(*req.service_args, task=name, limit=1)["items"]:
             raise
-        notice = req.notice(("idle", f"The task {name} was removed. These are its runs."))
+        notice = req.notice(
+            ("idle", f"The task {name} was removed, or only tried. These are its runs.")
+        )
         return req.redirect("runs", task=name, notice=notice)
     return None
 
 
 def _task_values(req: RequestContext, name: str) -> dict[str, Any]:
     detail = details.task(*req.service_args, name)
-    recent = requests.listing(*req.service_args, task=name, limit=_CHARTED)["items"]
+    recent = requests.listing(*req.service_args, task=name, tries=False, limit=_CHARTED)["items"]
     schedule = Schedule.of(detail.spec)
     ahead = islice(schedule.times_after(req.now), _TIMES_AHEAD) if schedule else ()
     longest = max((float(run["usage"]["sandbox_seconds"]) for run in recent), default=0)

@@ -61,6 +61,12 @@ class Scope:
             return "protected"
         return None if self.write.contains(path) else "not_writable"
 
+    def folders_to_write(self) -> list[bytes]:
+        """The folders that a job finds made because `write` names them. Outer ones come first."""
+        roots = self.writable() or ()
+        named = {root.rstrip(b"/") for root in roots if root.endswith(b"/")}
+        return sorted((named | self.write.above) - {b""}) if roots else []
+
     def writable(self) -> list[bytes] | None:
         """The writable roots for the guest, or None for all. A folder keeps its trailing slash."""
         if self._write_as_typed is None or b"" in self.write.roots:

@@ -140,7 +140,7 @@ class HostGateway:
         lease = Lease(self._signing_key, attempt, sandbox_id)
         credentials = credentials_for(ctx, attempt)
         session = AttemptSession(self._shared, spec, lease, store, credentials, mapped, entries)
-        if run.try_options and run.try_options["learn"]:
+        if run.learns:
             session.live_policy.policy = session.live_policy.policy.learning()
         transcript = TranscriptWriter(ctx, attempt, credentials) if spec.transcript else None
         return SessionParts(session, store, transcript)

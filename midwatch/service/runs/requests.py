@@ -111,6 +111,7 @@ def listing(
     status: Status | None = None,
     since: datetime | None = None,
     backfill: str | None = None,
+    tries: bool = True,
     after: str | None = None,
     limit: int,
 ) -> Page[Record]:
@@ -128,6 +129,7 @@ def listing(
             after=last,
             limit=limit + 1,
             backfill=backfill,
+            tries=tries,
         )
     return page_of([record_of(run, tenant.name) for run in found], limit, lambda run: run["id"])
 

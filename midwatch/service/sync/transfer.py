@@ -1,5 +1,6 @@
 """Copying a run's files into its sandbox and out of it. Both steps are safe to repeat."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -55,6 +56,8 @@ def sync_in(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> None:
     if notes:
         entries = (Entry(name.encode(), Kind.FILE, 0o444, 0, len(notes[name])) for name in notes)
         sandbox.send_files("notes", zip(entries, ([data] for data in notes.values()), strict=True))
+    if run.learns:
+        _make_write_folders(ctx, run, dict(seen), sandbox)
     guarded = (p for p, _ in seen if is_protected(p) and not is_protected(paths.split(p)[0]))
     sandbox.protect(list(guarded), scope.writable())
 
@@ -71,6 +74,21 @@ def sync_out(ctx: Context, attempt: Attempt, sandbox: Sandbox) -> Changes:
                 snapshots.put(tx, snapshot)
                 _audit_rejections(ctx, tx, snapshot)
     return Changes(snapshot.deleted, is_bulk_delete(snapshot.deleted, snapshot.given.files))
+
+
+def _make_write_folders(
+    ctx: Context, run: Run, present: dict[bytes, Node], sandbox: Sandbox
+) -> None:
+    """`try --learn` makes all writable, so the guest does not make the folders of `write`."""
+    with ctx.db.read() as tx:
+        declared = tasks.revision(tx, run.tenant_id, run.digest or "").spec
+    absent = [
+        (Entry(path, Kind.FOLDER, 0o755, time.time_ns()), ())
+        for path in Scope(declared).folders_to_write()
+        if path not in present
+        and all(is_folder(present.get(parent, EMPTY)) for parent in paths.parents(path))
+    ]
+    sandbox.send_files("workspace", absent)
 
 
 def _begin(tx: Transaction, run: Run) -> Snapshot:

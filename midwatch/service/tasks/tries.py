@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict, NotFound
+from midwatch.model.files.scope import Scope
 from midwatch.model.network.egress_log import MAX_ENTRIES
 from midwatch.model.network.policy import LEARNED
 from midwatch.model.pipelines.times import Calendar
@@ -103,10 +104,14 @@ def learned(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Lear
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         run = runs.named(tx, tenant.id, run_id)
-        sent = list(_sent(tx, run, tasks.spec_of(tx, run))) if run.digest else []
+        if run.digest is None:  # It was refused.
+            return {"allow": [], "write": []}
+        spec = tasks.revision(tx, tenant.id, run.digest).spec
+        allow = learning.narrowest_allow(_sent(tx, run, spec))
+    premade = Scope(spec).folders_to_write()
     with Store(ctx, tenant.id) as store:
-        write = learning.narrowest_write(Products(store, run).changes)
-    return {"allow": learning.narrowest_allow(sent), "write": write}
+        changes = [c for c in Products(store, run).changes if c.before or c.path not in premade]
+    return {"allow": allow, "write": learning.narrowest_write(changes)}
 
 
 def _standing_for(ctx: Context, tx: Transaction, new: NewRun, spec: TaskSpec, text: str) -> NewRun:
