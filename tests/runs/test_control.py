@@ -77,6 +77,7 @@ def test_a_gate_is_denied_by_policy_by_an_update_or_by_silence(midwatch, stack):
             126,
             1,
         )
+        assert ("not allowed in time" in record["message"]) == (started is by_silence)
         assert who.encode() in client.runs.logs(record["id"])
         assert audit_of(client, record["id"], "gate.denied") == [(who, "gate.denied")]
     assert client.gates.list() == []

@@ -17,11 +17,12 @@ _DISK_FULL = "The host's disk was full"
 _LARGE, _LARGE_AGAIN = 512 * MiB, 64 * MiB
 
 
-def exited(code: int, denied_gate: str | None = None) -> Outcome:
+def exited(code: int, denied_gate: str | None = None, *, unanswered: bool = False) -> Outcome:
     if code == 0:
         return Outcome(Status.SUCCEEDED, exit_code=0)
     if denied_gate:
-        message = f"The job exited with {code} after it was denied this step: {denied_gate[:300]}"
+        why = "this step was not allowed in time" if unanswered else "it was denied this step"
+        message = f"The job exited with {code} after {why}: {denied_gate[:300]}"
         return Outcome(Status.FAILED, Reason.GATE_DENIED, message, code)
     hint = f" ({_HINTS[code]})" if code in _HINTS else ""
     message = f"The job exited with {code}{hint}; its log may say why."

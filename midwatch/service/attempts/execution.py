@@ -210,7 +210,11 @@ class _JobSupervisor:
             return outcomes.over_budget(code, refusal)
         if agent and (failure := agent_job.failure(code, self._log.tail)):
             return failure
-        return outcomes.exited(code, self._last_denial())
+        if denial := self._last_denial():
+            return outcomes.exited(
+                code, denial.detail, unanswered=denial.decided_by == gates.TIMEOUT
+            )
+        return outcomes.exited(code)
 
     def _catching_up(self) -> bool:
         """Whether the job may have ended, at an unknown time, before this supervisor attached."""
@@ -244,11 +248,11 @@ class _JobSupervisor:
         self._sandbox.answer(ask, gate.decision == "allow", message)
         del self._asks[ask]
 
-    def _last_denial(self) -> str | None:
+    def _last_denial(self) -> gate_rows.Gate | None:
         with self._ctx.db.read() as tx:
             mine = {"run_id": self._attempt.run_id, "attempt": self._attempt.number}
             denied = gate_rows.matching(tx, **mine, decision="deny")
-        return denied[-1].detail if denied else None
+        return denied[-1] if denied else None
 
     def _over_disk_limit(self) -> Outcome | None:
         over = self._disk is not None and self._sandbox.disk_used() > self._disk

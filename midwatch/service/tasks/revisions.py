@@ -147,10 +147,12 @@ def approve(ctx: Context, caller: Caller, tenant_name: str, name: str, digest: s
         task = tasks.named(tx, tenant.id, name)
         # The whole digest is required, because a collision on a short prefix can be forged.
         if digest.removeprefix("sha256:") != task.digest.removeprefix("sha256:"):
-            raise Conflict(
-                f"That is not the whole digest of the newest revision of {name}; "
-                f"`midwatch review {name}` shows the revision and its digest."
+            cause = (
+                f"{name} has changed, and that is not its newest revision"
+                if len(digest.removeprefix("sha256:")) == len(task.digest.removeprefix("sha256:"))
+                else f"That is not the whole digest of the newest revision of {name}"
             )
+            raise Conflict(f"{cause}; `midwatch review {name}` shows the newest and its digest.")
         if task.pending_digest:
             _approve(ctx, tx, caller, task)
     return get(ctx, caller, tenant_name, name)
