@@ -110,6 +110,16 @@ def unfinished(tx: Transaction) -> list[Build]:
     return [build for status in UNFINISHED for build in matching(tx, status=status)]
 
 
+def revisions_being_built(tenant_id: str) -> sa.Select[str]:
+    """A subquery for their digests. Each attempt of a build reads its revision and that skill."""
+    ours = sa.select(builds.c.revision).filter_by(tenant_id=tenant_id)
+    return ours.where(builds.c.status.in_(sorted(UNFINISHED)))
+
+
+def any_finished_since(tx: Transaction, moment: datetime) -> bool:
+    return bool(tx.scalar(sa.select(sa.exists().where(builds.c.finished_at > moment))))
+
+
 def roots(tx: Transaction, tenant_id: str) -> set[Node]:
     query = sa.select(builds.c.root).filter_by(tenant_id=tenant_id, status=BuildStatus.READY)
     return set(tx.scalars(query))

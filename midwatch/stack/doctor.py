@@ -29,6 +29,7 @@ from midwatch.threads import in_thread
 _PASSED = {
     "hosts": "none reports a fault",
     "runs": "none has waited too long",
+    "builds": "none is stuck",
     "schedules": "every due time has its run",
 }
 

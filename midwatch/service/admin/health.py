@@ -37,6 +37,7 @@ CHECKS = (
     Check("workers", Impact.WORK, "No host can start a sandbox.", probes.workers, True),
     Check("hosts", Impact.OPERATOR, "A host has a problem.", probes.other_hosts, True),
     Check("runs", Impact.WORK, "Runs wait too long to start.", probes.waiting_runs, True),
+    Check("builds", Impact.WORK, "Dependencies do not get installed.", probes.stuck_builds, True),
     Check("schedules", Impact.WORK, "Scheduled runs are late.", probes.due_times, True),
     Check("backup", Impact.OPERATOR, "A backup failed or is late.", regular_backup.probe, True),
 )

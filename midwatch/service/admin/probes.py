@@ -11,6 +11,7 @@ from midwatch.records.database import Transaction
 from midwatch.service import disk
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
+from midwatch.service.dependencies import builds
 from midwatch.service.runs import scheduler
 
 _TEMPORAL_TIMEOUT_SECONDS = 3
@@ -77,6 +78,18 @@ def waiting_runs(ctx: Context) -> Finding | None:
     )
 
 
+def stuck_builds(ctx: Context) -> Finding | None:
+    with ctx.db.read() as tx:
+        stuck = builds.stuck(ctx, tx, _reporting_hosts(ctx, tx))
+    if not stuck:
+        return None
+    return Finding(
+        f"There is no progress in {pluralize(len(stuck), 'build')} of dependencies, such as "
+        f"{stuck[0].id}; see the workers' logs, and its workflow in Temporal.",
+        frozenset(build.tenant_id for build in stuck),
+    )
+
+
 def due_times(ctx: Context) -> Finding | None:
     with ctx.db.read() as tx:
         overdue = schedules.overdue_windows(tx, ctx.now() - _MAX_SCHEDULE_LAG)
@@ -90,8 +103,12 @@ def due_times(ctx: Context) -> Finding | None:
 
 
 def _live_hosts(ctx: Context, tx: Transaction) -> list[HostCapacity]:
+    return [host for host in _reporting_hosts(ctx, tx) if not host.draining]
+
+
+def _reporting_hosts(ctx: Context, tx: Transaction) -> list[HostCapacity]:
     silence = max(Timing(ctx.settings.stall_timeout).host_silence, 3 * scheduler.HOST_HEARTBEAT)
-    return [host for host in hosts.seen_since(tx, ctx.now() - silence) if not host.draining]
+    return hosts.seen_since(tx, ctx.now() - silence)
 
 
 def _faults_of(live: list[HostCapacity]) -> Finding | None:

@@ -1,6 +1,7 @@
 """A build's states: it is queued, placed on a host, and then ready or failed."""
 
 from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -10,6 +11,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from midwatch.model.dependencies.activity_io import BuildAttempt, BuildResult, Conclusion
 from midwatch.model.dependencies.types import UNFINISHED, BuildStatus, Cause, Package, changes
 from midwatch.model.errors import Fenced, Invalid, NotFound, OverLimit
+from midwatch.model.health import Timing
+from midwatch.model.runs.placement import HostCapacity
 from midwatch.model.units import format_duration
 from midwatch.records import environments, hosts, retention, runs, tasks, tenants
 from midwatch.records.database import Transaction
@@ -23,6 +26,8 @@ from midwatch.service.notifications import outbox
 from midwatch.service.runs import lifecycle, scheduler
 
 MAX_TIME_PER_DAY = timedelta(hours=2)  # On a tier that limits runs. Builds are not billed.
+TIMEOUT = timedelta(minutes=20)  # For the installers.
+_MAX_ATTEMPT = TIMEOUT + timedelta(minutes=10)  # With starting the sandbox and storing the result.
 _PER_HOST = 2
 
 
@@ -144,9 +149,43 @@ def reconcile(ctx: Context) -> None:
             status = _workflow_status(ctx, workflow_id)
             if status is None:
                 requests.start_workflow(ctx, build)
+            elif status is WorkflowExecutionStatus.COMPLETED:
+                _build_again(ctx, build)
             elif status is not WorkflowExecutionStatus.RUNNING:
                 fault = f"its workflow was ended in Temporal ({status.name.lower()})."
                 conclude(ctx, Conclusion(build.id, fault))
+
+
+def stuck(ctx: Context, tx: Transaction, reporting: Sequence[HostCapacity]) -> list[Build]:
+    """The builds that wait for the platform, and not for their installers or for other builds."""
+    now, timing, found = ctx.now(), Timing(ctx.settings.stall_timeout), environments.unfinished(tx)
+    working = {host.id for host in reporting if host.fault is None}
+    installing = [build for build in found if build.status is BuildStatus.INSTALLING]
+    busy = Counter(build.host_id for build in installing)
+
+    def is_stuck(build: Build) -> bool:
+        if build.started_at:
+            overdue = now - build.started_at > build.attempt * _MAX_ATTEMPT
+            return overdue or build.host_id not in working
+        return not (
+            any(other.tenant_id == build.tenant_id for other in installing)
+            or any(busy[host_id] >= _PER_HOST for host_id in working)
+            or environments.any_finished_since(tx, now - timing.confirm)  # Its turn has just come.
+        )
+
+    return [build for build in found if now - build.requested_at > timing.stall and is_stuck(build)]
+
+
+def _build_again(ctx: Context, seen: Build) -> None:
+    """If its row is still unfinished, the database is from a backup that lacks the result."""
+    with ctx.db.write(seen.tenant_id) as tx:
+        build = environments.find(tx, id=seen.id)
+        if build and build.status in UNFINISHED:
+            revision = tasks.revision(tx, build.tenant_id, build.revision)
+            _finish(ctx, tx, build, BuildStatus.REMOVED, started_at=None)
+            requests.request(
+                ctx, tx, build.tenant_id, build.task, revision, build.cause, build.host_id
+            )
 
 
 def _workflow_status(ctx: Context, workflow_id: str) -> WorkflowExecutionStatus | None:

@@ -33,7 +33,6 @@ from midwatch.service.secrets import secret_store
 from midwatch.service.workspaces import skills
 from midwatch.service.workspaces.store import Store
 
-TIMEOUT = timedelta(minutes=20)
 MIN_MEMORY = 1 * GiB
 MAX_DISK = 20 * GiB
 
@@ -172,10 +171,10 @@ class _Installation:
             builds.check_allowed(tx, builds.fence(tx, self._attempt))
         if sandbox.disk_used() > self._disk:
             raise collection.too_large(self._disk)
-        if elapsed > TIMEOUT:
+        if elapsed > builds.TIMEOUT:
             raise OverLimit(
-                f"Installing took over {format_duration(TIMEOUT)}; declare packages that come "
-                "prebuilt, or have the operator build them into an `image`."
+                f"Installing took over {format_duration(builds.TIMEOUT)}; declare packages that "
+                "come prebuilt, or have the operator build them into an `image`."
             )
 
     def _plan(self, gateway: BuildGateway) -> SkillFile:
