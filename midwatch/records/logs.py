@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from midwatch.model.runs.run import OPEN
-from midwatch.records import statements, unused_blobs
+from midwatch.records import notifications, statements, unused_blobs
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.runs import runs
 from midwatch.records.schema import metadata, run_column, tenant_column
@@ -109,6 +109,7 @@ def of_runs_ended_before(
     """The runs that ended before the cutoff and have a log, in one workspace or in all."""
     has_log = sa.or_(*(sa.exists().where(table.c.run_id == runs.c.id) for table in _TABLES))
     query = sa.select(runs.c.id).filter_by(tenant_id=tenant_id)
+    query = query.where(runs.c.id.not_in(notifications.runs_with_unsent_results(tenant_id)))
     if workspace:
         query = query.filter_by(workspace=workspace)
     return list(tx.scalars(query.where(runs.c.finished_at < cutoff, has_log)))

@@ -1,5 +1,6 @@
 """Each run's model calls, and what each task has spent in a month."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -84,6 +85,13 @@ def remove(tx: Transaction, run_id: str, number: int) -> None:
     tx.execute(sa.delete(model_calls).filter_by(run_id=run_id, number=number))
 
 
+def remove_some(tx: Transaction, run_ids: Collection[str], limit: int) -> bool:
+    """Remove up to `limit` calls of these runs. Returns whether that was all of them."""
+    key = model_calls.c["run_id", "number"]
+    some = sa.select(*key).where(model_calls.c.run_id.in_(run_ids)).limit(limit)
+    return tx.execute(sa.delete(model_calls).where(sa.tuple_(*key).in_(some))).rowcount < limit
+
+
 def mark_lost(tx: Transaction, run_id: str) -> None:
     tx.execute(sa.update(model_calls).filter_by(run_id=run_id, basis=None).values(basis="lost"))
 
@@ -122,3 +130,8 @@ def set_month_of_task(
 ) -> None:
     key = {"tenant_id": run.tenant_id, "task": run.task, "month": month}
     statements.put(tx, task_spend, **key, cost=cost, dearest_call=dearest_call)
+
+
+def remove_spend_before(tx: Transaction, tenant_id: str, month: str) -> None:
+    ours = sa.delete(task_spend).filter_by(tenant_id=tenant_id)
+    tx.execute(ours.where(task_spend.c.month < month))

@@ -119,6 +119,12 @@ def remove(tx: Transaction, notification_id: int) -> None:
     tx.execute(sa.delete(outbox).filter_by(id=notification_id))
 
 
+def runs_with_unsent_results(tenant_id: str) -> sa.Select[str]:
+    """A subquery for their ids. A result is read from its run's files and log when it is sent."""
+    unsent = sa.select(outbox.c.run_id).filter_by(tenant_id=tenant_id, kind=RESULT)
+    return unsent.where(outbox.c.send_at.is_not(None))
+
+
 def remove_sent(tx: Transaction, tenant_id: str, before: datetime) -> None:
     tx.execute(sa.delete(outbox).filter_by(tenant_id=tenant_id).where(outbox.c.sent_at < before))
 

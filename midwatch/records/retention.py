@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from midwatch.model.runs.run import Trigger
+from midwatch.records import environments, notifications
+from midwatch.records.backfills import backfills
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.runs import runs
 from midwatch.records.schedules import windows
@@ -29,10 +32,13 @@ used_keys = sa.Table(
     tenant_column(primary_key=True),
     sa.Column("request_key", sa.Text, primary_key=True),
     sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("delivered_at", Time),  # Only for a webhook's delivery id, which expires.
+    sa.Index(None, "tenant_id", "delivered_at"),
 )
 
 # A run can be cancelled before its workflow arrives. Without the row, that would start a new run.
 _LATEST_WORKFLOW = timedelta(days=30)
+_LATEST_REDELIVERY = timedelta(days=30)
 _MAX_CLOCK_SKEW = timedelta(minutes=15)
 
 
@@ -41,17 +47,23 @@ class ExpiredRun(NamedTuple):
     task: str
     request_key: str | None
     due_at: datetime | None
+    trigger: str
+    queued_at: datetime
 
 
 def expired_runs(tx: Transaction, tenant_id: str, cutoff: datetime, limit: int) -> list[ExpiredRun]:
     """Runs that ended before the cutoff and that nothing will look for, oldest first."""
-    run = runs.c
+    run, other = runs.c, runs.alias().c
     query = sa.select(*run[ExpiredRun._fields]).where(
         run.tenant_id == tenant_id,
         run.finished_at < cutoff,
         run.workflow_id.is_(None)
         | run.workflow_run_id.is_not(None)
         | (run.finished_at < cutoff - _LATEST_WORKFLOW),
+        # A join reads the runs of its parents, and a backfill counts its failures from its runs.
+        ~sa.exists().where(other.pipeline == run.pipeline, other.finished_at.is_(None)),
+        ~sa.exists().where(backfills.c.id == run.backfill),
+        run.id.not_in(notifications.runs_with_unsent_results(tenant_id)),
     )
     cursor = sa.select(sa.func.min(windows.c.cursor)).filter_by(tenant_id=tenant_id)
     if unchecked := tx.scalar(cursor):  # An earlier due time may still lack its run.
@@ -62,10 +74,27 @@ def expired_runs(tx: Transaction, tenant_id: str, cutoff: datetime, limit: int) 
 def remove_runs(tx: Transaction, tenant_id: str, expired: Sequence[ExpiredRun]) -> None:
     """The deletion cascades to attempts, gates, snapshots and the gateway's rows."""
     tx.execute(sa.delete(runs).where(runs.c.id.in_([run.id for run in expired])))
-    if keys := [{"request_key": r.request_key, "run_id": r.id} for r in expired if r.request_key]:
+    keys = [
+        {
+            "request_key": run.request_key,
+            "run_id": run.id,
+            "delivered_at": run.queued_at if run.trigger == Trigger.WEBHOOK else None,
+        }
+        for run in expired
+        if run.request_key
+    ]
+    if keys:
         tx.execute(sa.insert(used_keys).values(tenant_id=tenant_id), keys)
     due = filter(None, (last_due_at(tx, tenant_id), *(run.due_at for run in expired)))
     _update(tx, tenant_id, last_due_at=max(due, default=None))
+
+
+def remove_delivery_ids(tx: Transaction, tenant_id: str, cutoff: datetime, limit: int) -> bool:
+    """Remove up to `limit` that no sender repeats any more. Returns whether that was all."""
+    old = sa.select(used_keys.c.request_key).filter_by(tenant_id=tenant_id)
+    old = old.where(used_keys.c.delivered_at < cutoff - _LATEST_REDELIVERY).limit(limit)
+    ours = sa.delete(used_keys).filter_by(tenant_id=tenant_id)
+    return tx.execute(ours.where(used_keys.c.request_key.in_(old))).rowcount < limit
 
 
 def remove_one_offs(
@@ -90,10 +119,10 @@ def run_of_used_key(tx: Transaction, tenant_id: str, key: str) -> str | None:
 
 
 def unused_revisions(tx: Transaction, tenant_id: str, cutoff: datetime) -> list[str]:
-    """Those from before the cutoff that no task or run has. This may read all the tenant's runs."""
+    """Those from before the cutoff that no task, build or run has. This may read all its runs."""
     old = sa.select(revisions.c.digest).filter_by(tenant_id=tenant_id)
     replaced = set(tx.scalars(old.where(revisions.c.created_at < cutoff)))
-    replaced -= _digests_of_tasks(tx, tenant_id)
+    replaced -= _digests_of_tasks_and_builds(tx, tenant_id)
     return list(replaced and replaced - _digests_of_runs(tx, runs.c.tenant_id == tenant_id))
 
 
@@ -101,7 +130,7 @@ def remove_revisions(
     tx: Transaction, tenant_id: str, digests: Collection[str], unused_at: datetime
 ) -> None:
     """Remove these revisions, except any that has come into use again since `unused_at`."""
-    in_use = _digests_of_tasks(tx, tenant_id)
+    in_use = _digests_of_tasks_and_builds(tx, tenant_id)
     in_use |= _digests_of_runs(tx, runs.c.id.in_(ended_since_or_open(tenant_id, unused_at)))
     ours = sa.delete(revisions).filter_by(tenant_id=tenant_id)
     tx.execute(ours.where(revisions.c.digest.in_(set(digests) - in_use)))
@@ -147,9 +176,10 @@ def _update(tx: Transaction, tenant_id: str, **values: object) -> None:
     tx.execute(sa.update(states).filter_by(tenant_id=tenant_id).values(values))
 
 
-def _digests_of_tasks(tx: Transaction, tenant_id: str) -> set[str]:
+def _digests_of_tasks_and_builds(tx: Transaction, tenant_id: str) -> set[str]:
     query = sa.select(tasks.c.digest, tasks.c.approved_digest).filter_by(tenant_id=tenant_id)
-    return {digest for row in tx.execute(query) for digest in row if digest}
+    building = tx.scalars(environments.revisions_being_built(tenant_id))
+    return {*building, *(digest for row in tx.execute(query) for digest in row if digest)}
 
 
 def _digests_of_runs(tx: Transaction, condition: sa.ColumnElement[bool]) -> set[str]:

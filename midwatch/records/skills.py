@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from midwatch.records import statements
+from midwatch.records import environments, statements
 from midwatch.records.database import Transaction
 from midwatch.records.runs import runs
 from midwatch.records.schema import Time, metadata, tenant_column
@@ -57,12 +57,13 @@ def stored_bytes(tx: Transaction, tenant_id: str) -> int:
 
 
 def unused(tx: Transaction, tenant_id: str, cutoff: datetime, limit: int) -> list[Skill]:
-    """Those stored before the cutoff that no task has, nor any run that is not over."""
+    """Those stored before the cutoff that no task has, nor a run or build that is not over."""
     of_tasks = (tasks.c.digest, tasks.c.approved_digest)
     of_runs = (runs.c.digest, runs.c.pending_digest)
     digests = sa.union_all(
         *(sa.select(column).filter_by(tenant_id=tenant_id) for column in of_tasks),
         *(sa.select(column).filter_by(tenant_id=tenant_id, finished_at=None) for column in of_runs),
+        environments.revisions_being_built(tenant_id),
     )
     used = sa.select(revisions.c.skill).where(
         revisions.c.tenant_id == tenant_id,

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from midwatch.model.files.tree import Node
 from midwatch.model.files.types import RejectedPath
-from midwatch.records import statements
+from midwatch.records import notifications, statements
 from midwatch.records.database import Transaction
 from midwatch.records.retention import ended_since_or_open
 from midwatch.records.runs import runs
@@ -83,6 +83,9 @@ def of_runs_ended_before(
 ) -> list[str]:
     """The runs that ended before the cutoff and have a snapshot, in one workspace or in all."""
     query = sa.select(snapshots.c.run_id).filter_by(tenant_id=tenant_id)
+    query = query.where(
+        snapshots.c.run_id.not_in(notifications.runs_with_unsent_results(tenant_id))
+    )
     if workspace:
         query = query.filter_by(workspace=workspace)
     return list(tx.scalars(query.join(runs).where(runs.c.finished_at < cutoff)))

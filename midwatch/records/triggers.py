@@ -1,12 +1,15 @@
 """Tasks' webhooks, the versions that file triggers have seen, and the events that started runs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from midwatch.records import statements
 from midwatch.records.database import Transaction
+from midwatch.records.runs import runs
 from midwatch.records.schema import metadata, run_column, tenant_column
 from midwatch.records.tasks import task_columns
 from midwatch.records.versions import versions
@@ -91,9 +94,37 @@ def put_event(tx: Transaction, tenant_id: str, run_id: str, sealed: bytes) -> No
     statements.put(tx, events, run_id=run_id, tenant_id=tenant_id, size=len(sealed), sealed=sealed)
 
 
-def sealed_event(tx: Transaction, run_id: str) -> bytes:
-    sealed: bytes = tx.execute(sa.select(events.c.sealed).filter_by(run_id=run_id)).scalar_one()
+def sealed_event(tx: Transaction, run_id: str) -> bytes | None:
+    sealed: bytes | None = tx.scalar(sa.select(events.c.sealed).filter_by(run_id=run_id))
     return sealed
+
+
+def of_runs_ended_before(
+    tx: Transaction, tenant_id: str, workspace: str | None, cutoff: datetime
+) -> list[str]:
+    """The runs that ended before the cutoff and have an event, in one workspace or in all."""
+    query = sa.select(events.c.run_id).filter_by(tenant_id=tenant_id).join(runs)
+    if workspace:
+        query = query.where(runs.c.workspace == workspace)
+    return list(tx.scalars(query.where(runs.c.finished_at < cutoff)))
+
+
+def remove_some_events(tx: Transaction, run_ids: Collection[str], max_bytes: int) -> bool:
+    """Remove about `max_bytes` of these runs' events. Returns whether that was all of them."""
+    theirs = sa.select(events.c.run_id, events.c.size).where(events.c.run_id.in_(run_ids))
+    found, chosen = tx.execute(theirs).all(), []
+    for run_id, size in found:
+        if max_bytes > 0:
+            chosen.append(run_id)
+        max_bytes -= size
+    tx.execute(sa.delete(events).where(events.c.run_id.in_(chosen)))
+    return len(chosen) == len(found)
+
+
+def bytes_since(tx: Transaction, tenant_id: str, since: datetime) -> int:
+    """The events of the runs that have ended since then."""
+    ended = (runs.c.tenant_id == tenant_id, runs.c.finished_at >= since)
+    return int(tx.scalar(sa.select(sa.func.sum(events.c.size)).join(runs).where(*ended)) or 0)
 
 
 def stored_bytes(tx: Transaction, tenant_id: str) -> int:

@@ -4,6 +4,7 @@ import os
 from datetime import timedelta
 
 import pytest
+from temporalio.client import WorkflowExecutionStatus
 
 from midwatch.model.dependencies.activity_io import Conclusion
 from midwatch.model.errors import Fenced
@@ -11,14 +12,17 @@ from midwatch.model.files.entry import Kind
 from midwatch.model.files.tree import EMPTY, Node
 from midwatch.model.files.tree_editor import TreeEditor
 from midwatch.model.runs.run import Reason, Status
-from midwatch.records import environments, storage_use
+from midwatch.records import environments, retention, storage_use
+from midwatch.service.admin import health
 from midwatch.service.dependencies import builds, packages
 from midwatch.service.environments import requests
 from midwatch.service.tasks import revisions
 from midwatch.service.tenants import accounts
-from midwatch.service.workspaces import prune, unused_environments, verify
+from midwatch.service.workspaces import prune, skills, unused_environments, verify
 from midwatch.service.workspaces.store import Store
+from tests.retention.stored import new_skill
 from tests.support.clock import Clock
+from tests.support.hosts import beat
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import Simulator
 
@@ -169,3 +173,63 @@ def test_a_lost_workflow_is_started_and_a_terminated_one_fails_its_build(
     ctx.temporal.call(lambda client: client.get_workflow_handle(name).terminate())
     builds.reconcile(ctx)
     assert "ended in Temporal (terminated)" in builds_of(ctx, tenant)[0].message
+
+
+def test_a_build_that_ended_after_the_backup_was_made_is_made_again(sim, ctx, tenant, monkeypatch):
+    sim.task(tenant, dependencies=RICH)
+    run = sim.ask(tenant)
+    sim.pass_time(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(builds, "_workflow_status", lambda *_: WorkflowExecutionStatus.COMPLETED)
+        builds.reconcile(ctx)
+    sim.ask_again(tenant, run)
+    assert sim[run].status is Status.QUEUED
+    install(ctx, tenant)
+    sim.ask_again(tenant, run)
+    assert sim.running() == [run]
+
+
+@on_both_databases
+def test_a_build_keeps_the_revision_and_the_skill_that_it_reads(sim, ctx, operator, tenant):
+    for _ in range(2):
+        spec = revisions.TaskSpec(command="true", dependencies=RICH)
+        draft = revisions.TaskDraft(spec, new_skill(10))
+        [view] = revisions.apply(ctx, operator, tenant.name, {"report": draft})
+        revisions.approve(ctx, operator, tenant.name, "report", view["digest"])
+    sim.pass_time(1)
+
+    def unused():
+        with ctx.db.read() as tx:
+            old = retention.unused_revisions(tx, tenant.id, ctx.now())
+        return len(old), skills.remove_unused(ctx, tenant.id, ctx.now())
+
+    assert unused() == (0, 0)
+    install(ctx, tenant)
+    assert unused() == (1, 1)
+
+
+@on_both_databases
+def test_a_stuck_build_is_a_fault_and_waiting_for_one_that_works_is_not(sim, ctx, operator, tenant):
+    def faults_after(minutes):
+        sim.pass_time(60 * minutes)
+        return {fault.check: fault.finding.tenant_ids for fault in health.examine(ctx).faults}
+
+    stuck = {"builds": {tenant.id}}
+    sim.task(tenant, dependencies=RICH)
+    sim.ask(tenant)
+    assert (faults_after(1), faults_after(2)) == ({}, stuck), "no worker takes its workflow"
+
+    first = builds.place(ctx, builds_of(ctx, tenant)[0].id)
+    sim.task(tenant, "second", dependencies={"python": ["other"]})
+    assert faults_after(19) == {}, "one installs, and the other waits its turn"
+    beat(ctx, "spare")
+    beat(ctx, fault="dockerd hangs.")
+    assert health.examine(ctx).fault("builds")
+    assert faults_after(12) == stuck, "it is far past its time limit"
+    finish(ctx, first)
+    assert (faults_after(0), faults_after(1)) == ({}, stuck)
+
+    for name in ("one", "two"):
+        sim.task(other := accounts.create(ctx, operator, name, "power"), dependencies=RICH)
+        builds.place(ctx, builds_of(ctx, other)[0].id)
+    assert faults_after(10) == {}, "the host is busy with other tenants' builds"

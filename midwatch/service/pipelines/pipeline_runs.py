@@ -12,7 +12,7 @@ from midwatch.records.runs import Run
 from midwatch.service import access, events
 from midwatch.service.billing import quota
 from midwatch.service.context import Context
-from midwatch.service.runs import lifecycle, requests
+from midwatch.service.runs import event_limits, lifecycle, requests
 from midwatch.service.runs.lifecycle import NewRun
 
 
@@ -55,7 +55,8 @@ def retry(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record
         )
         run = lifecycle.enqueue(ctx, tx, new)
         if old.has_event:
-            events.store(ctx, tx, run, events.load(ctx, tx, old))
+            event_limits.check(ctx, tx, tenant, event := events.load(ctx, tx, old))
+            events.store(ctx, tx, run, event)
         return requests.record_of(run, tenant.name)
 
 

@@ -6,8 +6,9 @@ Each transaction is short and checks again what it removes, so several workers c
 from datetime import datetime, timedelta
 
 from midwatch.model.access import Tenant
+from midwatch.model.billing.months import month_of
 from midwatch.model.units import format_duration
-from midwatch.records import backfills, logs, retention, tenants
+from midwatch.records import backfills, logs, model_calls, retention, tenants, triggers
 from midwatch.service.audit import audit_log, trimming
 from midwatch.service.background import isolated
 from midwatch.service.batches import BATCH, batches, paced_write
@@ -15,12 +16,17 @@ from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.service.workspaces import skills
 from midwatch.service.workspaces.deletion import delete_unused
-from midwatch.service.workspaces.prune import SEGMENTS_PER_TRANSACTION, OldFiles
+from midwatch.service.workspaces.prune import (
+    EVENT_BYTES_PER_TRANSACTION,
+    SEGMENTS_PER_TRANSACTION,
+    OldFiles,
+)
 from midwatch.service.workspaces.sweep import sweep
 
 # A sweep reads all of a tenant's trees, so the next one waits this many times as long as it took.
 _SWEEP_PAUSE_FACTOR = 50
 _SWEEP_RETRY = timedelta(minutes=30)
+_CALLS_PER_TRANSACTION = 10_000
 
 
 def remove_expired(ctx: Context) -> None:
@@ -37,10 +43,15 @@ def _expire_runs(ctx: Context, tenant: Tenant) -> None:
     if tier is None or tier.keep_runs is None:
         return
     cutoff = ctx.now() - tier.keep_runs
+    with ctx.db.write(tenant.id) as tx:
+        backfills.remove_ended(tx, tenant.id, cutoff)  # First, since a backfill keeps its runs.
+        model_calls.remove_spend_before(tx, tenant.id, month_of(cutoff))
     while _has_expired_run(ctx, tenant.id, cutoff):
         _remove_some_runs(ctx, tenant.id, cutoff, tier.keep_runs)
-    with ctx.db.write(tenant.id) as tx:
-        backfills.remove_ended(tx, tenant.id, cutoff)
+    done = False
+    while not done:
+        with paced_write(ctx, tenant.id) as tx:
+            done = retention.remove_delivery_ids(tx, tenant.id, cutoff, 5 * BATCH)
     _remove_revisions(ctx, tenant.id, cutoff)
     skills.remove_unused(ctx, tenant.id, cutoff)
     trimming.trim(ctx, tenant.id, cutoff)
@@ -55,7 +66,12 @@ def _remove_some_runs(ctx: Context, tenant_id: str, cutoff: datetime, keep: time
     with paced_write(ctx, tenant_id) as tx:
         expired = retention.expired_runs(tx, tenant_id, cutoff, BATCH)
         run_ids = [run.id for run in expired]
-        if expired and logs.remove_some(tx, tenant_id, run_ids, SEGMENTS_PER_TRANSACTION):
+        if (
+            expired
+            and logs.remove_some(tx, tenant_id, run_ids, SEGMENTS_PER_TRANSACTION)
+            and triggers.remove_some_events(tx, run_ids, EVENT_BYTES_PER_TRANSACTION)
+            and model_calls.remove_some(tx, run_ids, _CALLS_PER_TRANSACTION)
+        ):
             retention.remove_runs(tx, tenant_id, expired)
             retention.remove_one_offs(tx, tenant_id, {run.task for run in expired}, cutoff)
             retention.request_sweep(tx, tenant_id)

@@ -9,7 +9,7 @@ from midwatch.model.retention import (
     Growth,
     growth_report,
 )
-from midwatch.records import logs, packs, retention, skills, tenants
+from midwatch.records import logs, packs, retention, skills, tenants, triggers
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.storage.packs import written_at
@@ -20,17 +20,20 @@ _PERIOD = timedelta(days=7)
 def report(ctx: Context, *, bucket_in_home: bool) -> str:
     now = ctx.now()
     since, earliest, run_count, stored = now - _PERIOD, now - timedelta(days=1), 0, 0
+    events = 0
     with ctx.db.read() as tx:
         everyone = tenants.every(tx)
         for tenant in everyone:
             count, first = retention.ended_since(tx, tenant.id, since)
             run_count, earliest = run_count + count, min(earliest, first or now)
             stored += logs.bytes_since(tx, tenant.id, since)
+            events += triggers.bytes_since(tx, tenant.id, since)
             for pack_id, size in packs.sizes(tx, tenant.id).items():
                 stored += size if written_at(pack_id) >= since else 0
             for skill in skills.matching(tx, tenant_id=tenant.id):
                 stored += (skill.size or 0) if skill.stored_at >= since else 0
-    size = run_count * RECORD_BYTES_PER_RUN if ctx.settings.records_url.startswith("sqlite") else 0
+    records = run_count * RECORD_BYTES_PER_RUN + events
+    size = records if ctx.settings.records_url.startswith("sqlite") else 0
     if bucket_in_home:
         size += stored + run_count * BUCKET_BYTES_PER_RUN
     in_use = filter(None, (tiers.find(ctx, name) for name in {each.tier for each in everyone}))

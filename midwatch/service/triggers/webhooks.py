@@ -12,13 +12,12 @@ from midwatch.model.triggers.webhooks import Webhook
 from midwatch.records import retention, runs, tasks, tenants, triggers
 from midwatch.records.database import Transaction
 from midwatch.records.triggers import Hook
-from midwatch.service import access, disk, events
+from midwatch.service import access, events
 from midwatch.service.audit import audit_log
-from midwatch.service.billing import quota, tiers
+from midwatch.service.billing import quota
 from midwatch.service.context import Context
-from midwatch.service.runs import lifecycle
+from midwatch.service.runs import event_limits, lifecycle
 from midwatch.service.runs.lifecycle import NewRun
-from midwatch.service.workspaces.store import StorageQuota
 
 PATH = "/hooks"
 
@@ -56,19 +55,14 @@ def is_authentic(ctx: Context, hook: Hook, headers: Mapping[str, str], body: byt
 def start(ctx: Context, hook: Hook, delivery_id: str | None, body: bytes) -> str:
     """Queue a run for an authentic request, and give its id. A repeat gets the first one's."""
     key = delivery_id and f"webhook {hook.id} {hashlib.sha256(delivery_id.encode()).hexdigest()}"
-    has_room = disk.fits(ctx.settings, len(body))
     with ctx.db.write(hook.tenant_id) as tx:
         if key and (first := _run_of(tx, hook.tenant_id, key)):
             return first
         if not _is_approved(tx, hook):
             raise Conflict("The task's approved revision has no webhook; ask its owner.")
-        if not has_room:
-            raise disk.DiskFull
         tenant = tenants.get(tx, hook.tenant_id)
+        event_limits.check(ctx, tx, tenant, body)
         quota.check_queue(ctx, tx, tenant, adding=1)
-        StorageQuota(ctx, tenant.id, tiers.tier_named(ctx, tenant.tier).storage).check(
-            tx, len(body)
-        )
         new = NewRun(
             tenant.id,
             hook.task,

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from midwatch.model.access import Caller, Right
 from midwatch.model.files.types import Pruned
 from midwatch.model.names import check_name
-from midwatch.model.units import format_duration
+from midwatch.model.units import MiB, format_duration
 from midwatch.records import logs as log_records
-from midwatch.records import runs, snapshots, versions
+from midwatch.records import runs, snapshots, triggers, versions
 from midwatch.records.storage_use import stored_bytes
 from midwatch.service import access
 from midwatch.service.audit import audit_log
@@ -19,6 +19,7 @@ from midwatch.service.workspaces.deletion import delete_unused
 from midwatch.service.workspaces.sweep import RepackFailed, sweep
 
 SEGMENTS_PER_TRANSACTION = 1000
+EVENT_BYTES_PER_TRANSACTION = 16 * MiB
 
 
 def prune(
@@ -32,7 +33,8 @@ def prune(
 ) -> Pruned:
     """Remove the versions that were replaced, and the files of runs that ended, `keep` ago.
 
-    With `logs`, those runs' logs go too. Unused skills go whatever the workspace: they have none.
+    With `logs`, those runs' logs and events go too. Unused skills go whatever the workspace: they
+    have none.
     """
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     workspace = None if workspace is None else check_name("workspace", workspace)
@@ -41,10 +43,12 @@ def prune(
     with ctx.db.read() as tx:
         before = stored_bytes(tx, tenant.id)
         logged = log_records.of_runs_ended_before(tx, tenant.id, workspace, cutoff) if logs else []
+        with_event = triggers.of_runs_ended_before(tx, tenant.id, workspace, cutoff) if logs else []
     ballast.release_if_full(ctx.settings)
     old.audit(ctx, caller.actor, keep, len(logged))
     removed = old.remove(ctx)
     _remove_logs(ctx, tenant.id, logged)
+    _remove_events(ctx, tenant.id, with_event)
     removed_skills = skills.remove_unused(ctx, tenant.id, cutoff)
     unused_environments.remove(ctx, tenant.id)
     warnings = _free_space(ctx, tenant.id)
@@ -117,6 +121,14 @@ def _remove_logs(ctx: Context, tenant_id: str, run_ids: list[str]) -> None:
                     for run in runs.with_ids(tx, some):
                         runs.add_warnings(tx, run, ["Its log was pruned."])
         delete_unused(ctx, tenant_id)
+
+
+def _remove_events(ctx: Context, tenant_id: str, run_ids: list[str]) -> None:
+    for some in batches(run_ids):
+        done = False
+        while not done:
+            with paced_write(ctx, tenant_id) as tx:
+                done = triggers.remove_some_events(tx, some, EVENT_BYTES_PER_TRANSACTION)
 
 
 def _free_space(ctx: Context, tenant_id: str) -> list[str]:
