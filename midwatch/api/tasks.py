@@ -7,7 +7,6 @@ from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limi
 from midwatch.api.limits import body_limit
 from midwatch.model.fields import Text
 from midwatch.model.page import PAGE_SIZE, Page
-from midwatch.model.review.applying import Applied
 from midwatch.model.runs.run import TaskView
 from midwatch.model.skill import MAX_SKILL_BYTES, SkillFile
 from midwatch.model.task import TaskSpec
@@ -54,7 +53,7 @@ class Approval(_Body):
 @router.post("/tasks", openapi_extra=body_limit(2 * MAX_SKILL_BYTES))
 def apply_tasks(
     ctx: ContextDep, caller: CallerDep, tenant: str, body: Application
-) -> list[Applied]:
+) -> list[TaskView]:
     """Create or update tasks, all or none. A new revision runs only once it is approved."""
     drafts = {name: task.draft() for name, task in body.tasks.items()}
     return revisions.apply(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from midwatch.cli.framework import local_time, table
 from midwatch.model.incidents import IncidentInfo
 from midwatch.model.notifications import pluralize
-from midwatch.model.reports.overnight import Overnight, Problem, Result, Tally
+from midwatch.model.reports.overnight import NightProblem, Overnight, Result, Tally
 from midwatch.model.runs.run import Status
 from midwatch.model.text.escape import visible
 
@@ -80,7 +80,7 @@ def _problems(night: Overnight) -> Iterator[str]:
         yield f"and {unlisted} more; `midwatch runs` lists them"
 
 
-def _problem(problem: Problem) -> tuple[object, ...]:
+def _problem(problem: NightProblem) -> tuple[object, ...]:
     run, count = problem["run"], problem["count"]
     reason = f"exit code {run['exit_code']}" if run["reason"] == "exit_code" else run["reason"]
     outcome = ", ".join(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ from midwatch.cli.framework import Invocation, command, listing, say, table
 from midwatch.cli.review import prompt_approval
 from midwatch.model.errors import Conflict
 from midwatch.model.runs.run import TaskView
-
-if TYPE_CHECKING:
-    from midwatch.model.review.applying import Applied
 
 app = typer.Typer()
 
@@ -66,7 +63,7 @@ def rm(cli: Invocation, name: Annotated[str, typer.Argument(help="The task.")]) 
     cli.show({"removed": name}, lambda _: [f"Removed {name}."])
 
 
-def _planned(found: "list[Applied]") -> Iterator[str]:
+def _planned(found: list[TaskView]) -> Iterator[str]:
     changing = [task for task in found if task["action"] != "unchanged"]
     for task in changing:
         yield f"Would {task['action'].removesuffix('d')} {task['name']}"
@@ -77,7 +74,7 @@ def _planned(found: "list[Applied]") -> Iterator[str]:
         yield "Nothing would change."
 
 
-def _done(found: "list[Applied]") -> Iterator[str]:
+def _done(found: list[TaskView]) -> Iterator[str]:
     yield from _lines([task for task in found if task["action"] != "removed"])
     if removed := [task["name"] for task in found if task["action"] == "removed"]:
         yield f"Removed {', '.join(removed)}."

@@ -9,7 +9,6 @@ from midwatch.client.connection import Namespace
 from midwatch.model.runs.run import TaskView
 
 if TYPE_CHECKING:
-    from midwatch.model.review.applying import Applied
     from midwatch.model.triggers.webhooks import Webhook
 
 
@@ -20,7 +19,7 @@ class Tasks(Namespace):
         *,
         prune: bool = False,
         dry_run: bool = False,
-    ) -> "list[Applied]":
+    ) -> list[TaskView]:
         """Create or update tasks, all or none: those of a task file, or of a mapping by name.
 
         `prune` also removes the tasks that were last applied from that file and are not in it.
@@ -40,7 +39,7 @@ class Tasks(Namespace):
             tasks = read_task_file(Path(source))
         origin = None if isinstance(source, Mapping) else source_of(Path(source))
         body = {"tasks": tasks, "source": origin, "prune": prune, "dry_run": dry_run}
-        return cast("list[Applied]", self._call("POST", "tasks", json=body))
+        return cast("list[TaskView]", self._call("POST", "tasks", json=body))
 
     def one_off(self, spec: Mapping[str, Any], *, approve: bool = False) -> TaskView:
         """Create a task that is not listed. Start it by the name that comes back."""

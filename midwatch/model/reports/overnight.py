@@ -40,7 +40,7 @@ class TaskNight(Tally):
     last_status: str
 
 
-class Problem(TypedDict):
+class NightProblem(TypedDict):
     """The runs of one task that went wrong for the same cause."""
 
     task: str
@@ -69,7 +69,7 @@ class Overnight(TypedDict):
     # conflict, and how many there are in all. Of a task's skipped times only the latest is listed.
     trouble: list[Record]
     trouble_count: int
-    problems: list[Problem]  # The same runs by cause, the worst first.
+    problems: list[NightProblem]  # The same runs by cause, the worst first.
     problem_count: int
     results: list[Result]  # Those with a delivery first, then those with files.
     waiting_count: int  # Held runs, unapproved tasks, paused schedules and failing channels.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -211,6 +211,12 @@ class GateView(TypedDict):
     decided_by: str | None
 
 
+class Difference(TypedDict):
+    place: str  # A file of the skill, `command` or `settings`.
+    change: Literal["added", "changed", "removed"]
+    diff: list[str]
+
+
 class TaskView(Upcoming):
     name: str
     digest: str
@@ -219,3 +225,6 @@ class TaskView(Upcoming):
     after: str | list[str] | None
     source: str | None  # The file that it was last applied from.
     warnings: list[str]
+    # Only `apply` gives these, and it finds the differences only in a dry run.
+    action: NotRequired[Literal["created", "updated", "unchanged", "removed"]]
+    differences: NotRequired[list[Difference]]

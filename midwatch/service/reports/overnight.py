@@ -11,8 +11,8 @@ from midwatch.model.names import ONE_OFF_PREFIX
 from midwatch.model.reports.overnight import (
     ONE_OFF_RUNS,
     SKIPS,
+    NightProblem,
     Overnight,
-    Problem,
     Result,
     Tally,
     TaskNight,
@@ -80,7 +80,7 @@ class _Trouble:
         self._now = now
         self._latest = deque[Record](maxlen=MAX_LISTED)
         self._latest_skips: dict[str, Record] = {}
-        self.by_cause: dict[object, Problem] = {}
+        self.by_cause: dict[object, NightProblem] = {}
 
     def add(self, run: Record) -> None:
         if (found := cause(run, self._now)) is None:
@@ -105,7 +105,7 @@ class _Trouble:
         listed = [*self._latest, *self._latest_skips.values()]
         return sorted(listed, key=lambda run: run["queued_at"], reverse=True)[:MAX_LISTED]
 
-    def worst(self) -> list[Problem]:
+    def worst(self) -> list[NightProblem]:
         """Each task's worst cause comes before any task's second."""
         ranked, seen = [], Counter[str]()
         newest_first = [*self.by_cause.values()][::-1]

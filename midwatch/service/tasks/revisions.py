@@ -19,7 +19,6 @@ from midwatch.model.page import Page, page_of
 from midwatch.model.pipelines.graph import check_no_cycle
 from midwatch.model.pipelines.times import check_joins
 from midwatch.model.review import applying
-from midwatch.model.review.applying import Applied
 from midwatch.model.review.comparison import Contents
 from midwatch.model.runs.run import Outcome, Reason, Status, TaskView
 from midwatch.model.schedules.cron import Schedule
@@ -74,7 +73,7 @@ def apply(
     source: str | None = None,
     prune: bool = False,
     dry_run: bool = False,
-) -> list[Applied]:
+) -> list[TaskView]:
     """Create or update these tasks, all or none. What was approved before keeps running.
 
     `prune` removes the other tasks that were last applied from `source`. A dry run does the same
@@ -213,7 +212,7 @@ def view(ctx: Context, tx: Transaction, task: Task) -> TaskView:
         "workspace": spec.workspace,
         "after": task.parents if len(task.parents) > 1 else task.follows,
         "source": task.source,
-        **schedule_state.upcoming(tx, task, ctx.now()),
+        **schedule_state.upcoming(tx, task, ctx.now()),  # type: ignore[typeddict-item]
         "warnings": warnings,
     }
 
@@ -250,7 +249,7 @@ def fitted(ctx: Context, tenant: Tenant, draft: TaskDraft) -> TaskDraft:
 
 def _applied(
     ctx: Context, tenant: Tenant, task: TaskView, draft: TaskDraft, old: Task | None, compare: bool
-) -> Applied:
+) -> TaskView:
     # This opens the secrets, which a listing should not do.
     task["warnings"] += secret_store.misfits(ctx, tenant.id, draft.spec)
     task["warnings"] += declaration.hints(draft.spec, draft.skill or ())
