@@ -164,6 +164,8 @@ def _report(cli: Invocation, record: Record, learned: "Learned | None") -> None:
         say(f"\nThese would have sufficed{so_far}. Widen a path that differs from run to run.")
         for line in _as_yaml(learned):
             print(visible(line))
+        for route in learned["unmetered"]:
+            say(visible(f"Left out, as it is not metered and no budget could stop it: {route}"))
 
 
 def _diff(cli: Invocation, record: Record) -> Iterator[str]:

@@ -9,15 +9,15 @@ from midwatch.gateway.session import AttemptSession
 
 async def ask_if_unlisted(session: AttemptSession, client: ClientConnection, flow: Flow) -> None:
     """One answer covers that method on that host. `deny`, `narrow` and the leak check hold."""
+    if session.live_policy.policy.learned is None:
+        return
     live_policy, origin = session.live_policy, str(flow.call.destination)
 
     def is_unlisted() -> bool:
         return live_policy.policy.decide(flow.call, flow.in_body).reason == "not_allowed"
 
     # Nobody can judge a host whose name is withheld because it holds a secret.
-    if live_policy.policy.learned is None or session.decisions.safe(origin) != origin:
-        return
-    if not is_unlisted():
+    if session.decisions.safe(origin) != origin or not is_unlisted():
         return
     client.deadline = math.inf
     async with session.gates.lock:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -18,6 +19,10 @@ from midwatch.model.units import MiB, format_size
 
 _MAX_MESSAGE_SIZE = 8 * MiB
 _INVALID_PARAMS = -32602  # What MCP answers for an unknown tool.
+# Some servers decode a body as its Content-Type says, and in UTF-7 `tools+AC8-call` is a call.
+_ODD_CHARSET = re.compile(
+    rb'charset(?!\s*=\s*"?(?:utf-?8|us-ascii|iso-8859-1)"?\s*(?:;|\Z))', re.IGNORECASE
+)
 
 
 class McpGuard:
@@ -36,6 +41,9 @@ class McpGuard:
             raise _bypass(self._restricted[0], "A WebSocket to its host")
         if request.body.length == 0:
             return
+        kinds = (value for name, value in request.headers if name.lower() == b"content-type")
+        if self._restricted and any(map(_ODD_CHARSET.search, kinds)):
+            raise _bypass(self._restricted[0], "A body in another charset than UTF-8")
         if not self._servers:
             rules = [server.bypass for server in self._restricted[:1]]
             if rules and await self._session.inspector.matching(request.body, layers, rules):

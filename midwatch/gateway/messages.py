@@ -29,6 +29,7 @@ class Refusal(Exception):
         self.reason = reason
         self.message = message
         self.reply: Response | None = None  # Sent in place of the usual HTTP error, if set.
+        self.after_sending = False  # The server may have acted on the request.
 
 
 class Body:

@@ -7,7 +7,7 @@ from typing import Self
 
 from midwatch.gateway import wire
 from midwatch.gateway.dialer import Dialer, Reader, unreachable
-from midwatch.gateway.messages import Body, Destination, Request, Response
+from midwatch.gateway.messages import Body, Destination, Refusal, Request, Response
 
 UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
@@ -65,7 +65,7 @@ class Upstreams:
                 if not isinstance(error, OSError | EOFError | wire.Malformed):
                     raise
                 if not may_retry or exchange.answered:
-                    raise unreachable(request.destination, error) from None
+                    raise _broken_off(request.destination, error) from None
             conn = None
 
     def keep(self, conn: UpstreamConnection) -> None:
@@ -154,7 +154,7 @@ class _Exchange:
             piece = await self._conn.incoming.piece()
         except (OSError, EOFError, wire.Malformed) as error:
             if self._failure or not (self._ends_at_close and isinstance(error, EOFError)):
-                raise self._failure or unreachable(self._conn.destination, error) from None
+                raise self._failure or _broken_off(self._conn.destination, error) from None
             piece = b""
         self._count()
         if not piece:
@@ -210,3 +210,9 @@ class _Exchange:
         received = self._conn.incoming.received
         self._upstreams.count(0, received - self._counted)
         self._counted = received
+
+
+def _broken_off(destination: Destination, error: Exception) -> Refusal:
+    refusal = unreachable(destination, error)
+    refusal.after_sending = True
+    return refusal

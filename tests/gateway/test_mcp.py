@@ -104,6 +104,7 @@ def test_a_broader_allow_does_not_get_round_the_list(job, api):
     guest = job(allow=allow, mcp={"notes": {"url": url, **LISTS}})
     listed = erase.replace("erase_all", "list_notes")
     packed = {"Content-Encoding": "gzip"}
+    utf_7, utf_8 = ({"Content-Type": f"application/json; charset=UTF-{n}"} for n in (7, 8))
 
     for target, body, headers, reason in [
         (url, erase, {}, "mcp_tool"),
@@ -120,6 +121,7 @@ def test_a_broader_allow_does_not_get_round_the_list(job, api):
         (url, listed, {"Mcp-Name": "erase_all"}, "mcp_unreadable"),
         (url, gzip.compress(erase.encode()), packed, "mcp_unreadable"),
         (f"{api.url}/messages", erase, {}, "mcp_bypass"),
+        *((to, erase.replace("/", "+AC8-"), utf_7, "mcp_bypass") for to in (url, api.url)),
         (f"{api.url}/messages", erase.replace("/", "\\u002f"), {}, "mcp_bypass"),
         (f"{api.url}/messages", gzip.compress(erase.encode()), packed, "mcp_bypass"),
         *((f"{api.url}/v2", erase.encode(e), {}, "mcp_bypass") for e in ("utf-16", "utf-32-be")),
@@ -130,7 +132,7 @@ def test_a_broader_allow_does_not_get_round_the_list(job, api):
     assert api.requests == []
 
     assert guest.post(f"{api.url}/issues", '{"title": "Fix tools/call"}').text == "ok"
-    assert guest.post(url, listed, {"Mcp-Name": "list_notes"}).text == "ok"
+    assert guest.post(url, listed, utf_8 | {"Mcp-Name": "list_notes"}).text == "ok"
 
 
 def test_a_resumed_stream_lists_no_more_than_the_first(job, api):

@@ -10,6 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
+from midwatch.service.reports import details
 from midwatch.service.secrets import secret_store
 from tests.gateway.guest import bearer, read_all
 from tests.support.providers import INPUT, OUTPUT, Say, provider
@@ -153,7 +154,7 @@ def test_a_socket_that_cannot_be_allowed_turns_the_job_to_http(job, api, ctx, op
     assert {denial["allow"] for denial in nothing.denials} == {f"POST {RESPONSES}"}
 
 
-def test_no_hint_opens_an_unmetered_route(job):
+def test_no_hint_opens_an_unmetered_route(job, ctx, operator, tenant):
     guest = job()
     for method, path in [
         ("POST", "/v1/chat/completions"),
@@ -166,6 +167,29 @@ def test_no_hint_opens_an_unmetered_route(job):
     guest.finish()
     chat = f"POST https://{OPENAI}/v1/chat/completions"
     assert [denial["allow"] for denial in guest.denials] == [chat, None, None, None]
+    shown = details.denials(ctx, operator, tenant.name, guest.run_id)
+    assert ["cannot count" in d.get("remedy", "") for d in shown] == [False, True, True, True]
+
+
+def test_an_unmetered_tool_is_refused_on_a_socket(job, api):
+    guest = job(allow=[OPENAI], unmetered="refuse")
+    server = answering(api, lambda peer: [peer.send(event("completed")) for _ in peer])
+    with server, open_socket(guest) as socket:
+        answer = ask(socket, CREATE | {"tools": [{"type": "code_interpreter"}]})
+    assert answer["error"]["code"] == "unmetered_tool"
+
+
+@pytest.mark.parametrize("said", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"])
+def test_a_call_whose_connection_breaks_is_estimated(job, api, secret, said):
+    secret("KEY", OPENAI)
+    guest = job(allow=[OPENAI], secrets=["KEY"], budget=1)
+    api.serve_tcp(lambda peer: peer.recv(65536) and peer.sendall(said))
+
+    assert guest.post(RESPONSES, json.dumps(CREATE), bearer(guest.env["KEY"])).status == 502
+
+    run = guest.finish()
+    assert run.input_tokens == 17
+    assert "its tokens are an estimate" in run.warnings[0]
 
 
 def test_a_raw_connection_to_a_provider_is_unmetered(job, api):

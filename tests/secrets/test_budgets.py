@@ -15,7 +15,16 @@ from midwatch.service.billing import model_spend
 from midwatch.service.notifications import channels
 from tests.secrets.harness import reply
 from tests.secrets.providers import INPUT, OUTPUT
-from tests.secrets.test_metering import CHAT, MINI, MINI_COST, OPENAI, refusal, serve, start
+from tests.secrets.test_metering import (
+    ANTHROPIC,
+    CHAT,
+    MINI,
+    MINI_COST,
+    OPENAI,
+    refusal,
+    serve,
+    start,
+)
 from tests.support.postgres import on_both_databases
 
 __all__ = ["start"]
@@ -182,6 +191,57 @@ def test_an_unmetered_route_is_refused_or_reported(harness, start, ctx, operator
 
     harness.set("OPENAI_API_KEY", "sk-operators", shared=True, any_route=True)
     assert refusal(start("OPENAI_API_KEY"), BATCHES, MINI) == (403, "shared_route")
+
+
+def test_a_hosted_tool_with_no_known_fee_is_unmetered(harness, start):
+    def tools(*kinds, **more):
+        return MINI | {"tools": [{"type": kind, **more} for kind in kinds]}
+
+    responses, messages = f"{OPENAI}/responses", f"{ANTHROPIC}/messages"
+    gemini, xai = f"{GEMINI}/models/gemini-2.5-flash:generateContent", "https://api.x.ai/v1"
+    paid = [
+        (responses, tools("function", "code_interpreter")),
+        (responses, tools("image_generation")),
+        (responses, tools("shell", environment={"type": "container_auto"})),
+        (responses, tools("invented_tomorrow")),
+        (responses, MINI | {"input": [tools("code_interpreter")]}),
+        (CHAT, MINI | {"web_search_options": {}}),
+        (CHAT, MINI | {"model": "gpt-5-search-api"}),
+        (messages, tools("code_execution_20250825")),
+        (gemini, {"tools": {"googleMaps": {}}}),
+        (f"{xai}/responses", tools("web_search")),
+    ]
+    counted = [
+        (responses, tools("function", "custom", "shell", "web_search_preview_2025_03_11")),
+        (messages, tools(None, "bash_20250124", "web_search_20250305", "web_fetch_20250910")),
+        (f"{messages}/count_tokens", tools("code_execution_20250825")),
+        (gemini, {"tools": [{"googleSearch": {}}, {"function_declarations": []}]}),
+        ("https://openrouter.ai/api/v1/chat/completions", MINI | {"web_search_options": {}}),
+    ]
+    hosts = sorted({url.split("/")[2] for url, _ in paid + counted})
+    harness.set("SHARED", "sk-operators", hosts=hosts, shared=True)
+
+    for strict in (start(unmetered="refuse"), start("SHARED")):
+        strict.server = lambda request: reply({})
+        for url, body in paid:
+            assert refusal(strict, url, body) == (403, "unmetered_tool"), body
+        assert strict.sent == []
+        assert [strict(url, strict.key, body).first for url, body in counted] == [200] * 5
+
+    released = start(budget=1)
+    assert released(responses, body=tools("code_interpreter")).first == 200
+    assert "tool code_interpreter at api.openai.com, which is not met" in released.run.warnings[0]
+
+
+def test_a_request_cannot_have_the_usage_left_out_of_geminis_reply(start):
+    job, url = start(budget=1), f"{GEMINI}/models/gemini-2.5-flash:generateContent"
+    job.server = lambda request: reply({})
+
+    for query in ("fields=candidates", "alt=sse&%24fields=candidates", "alt=proto"):
+        assert refusal(job, f"{url}?{query}", {"contents": []}) == (400, "unmeterable")
+    assert job(f"{url}?%24alt=json%3Benum-encoding%3Dint", body={"contents": []}).first == 200
+    job.key = {"X-Goog-FieldMask": "candidates"}
+    assert refusal(job, url, {"contents": []}) == (400, "unmeterable")
 
 
 def test_which_rules_open_an_unmetered_route():

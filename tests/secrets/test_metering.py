@@ -408,6 +408,10 @@ def test_a_hosted_tool_is_charged_or_else_reported(start):
         (f"{OPENAI}/responses", "gpt-5", reply(stream, **EVENTS), "0.01375"),
         (f"{gemini}:generateContent", None, reply(grounded), "0.0353"),
         (f"{ANTHROPIC}/messages", SONNET["model"], reply(searched), "0.023"),
+        # The list has no such fee for these models, so the provider's highest counts.
+        (f"{OPENAI}/responses", "o3-mini", reply(stream, **EVENTS), "0.0136"),
+        (f"{ANTHROPIC}/messages", "claude-3-haiku", reply(searched), "0.02025"),
+        (f"{ANTHROPIC}/messages", "costly-1", reply(searched), "0.42"),
         (f"{OPENAI}/responses", "gpt-5", reply(painted), "0.00125"),
     ]:
         job = start(budget=1)

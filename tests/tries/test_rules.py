@@ -8,7 +8,7 @@ from midwatch.model.network.hostnames import Destination
 from midwatch.model.network.policy import Policy
 from midwatch.model.network.rules import Call
 from midwatch.model.network.urlpaths import read_path
-from midwatch.model.runs.learning import narrowest_allow, narrowest_write
+from midwatch.model.runs.learning import left_out, narrowest_allow, narrowest_write
 from midwatch.model.task import TaskSpec
 from midwatch.model.text.terminal_filter import TerminalFilter
 
@@ -75,3 +75,17 @@ def test_a_shell_may_draw_on_the_screen_and_do_nothing_else_to_the_terminal(piec
     harmless = TerminalFilter()
     shown = "".join(harmless.feed(data[at : at + piece]) for at in range(0, len(data), piece))
     assert shown == drawing * len(others) + "]52;c;x"
+
+
+def test_no_learned_rule_opens_an_unmetered_route():
+    openai, replicate = "https://api.openai.com/v1", "https://api.replicate.com/v1/predictions"
+    routes = ["chat/completions", "completions", "embeddings", "files", "moderations", "responses"]
+    metered = [f"POST {openai}/{route}" for route in routes]
+    polls = [f"GET {replicate}/p{n}" for n in range(6)]
+    paid = [f"GET {openai}/realtime", f"POST {openai}/batches", "tcp://api.openai.com:443"]
+    past_the_audit_limit = "POST https://api.openai.com"
+    requests = [*metered, *polls, *paid, past_the_audit_limit]
+
+    assert narrowest_allow(metered) == metered
+    assert narrowest_allow(requests) == [*metered, f"GET {replicate}/*"]
+    assert set(left_out(requests)) == {*paid, f"{past_the_audit_limit}/**"}

@@ -98,8 +98,9 @@ class Call(MeteredCall):
             return
         try:
             response = await self.forward(self.request)
-        except asyncio.CancelledError:
-            await self._charge_once(complete=False)
+        except (asyncio.CancelledError, Refusal) as error:
+            if not isinstance(error, Refusal) or error.after_sending:
+                await self._charge_once(complete=False)
             raise
         billable = 200 <= response.status < 300
         try:

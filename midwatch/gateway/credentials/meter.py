@@ -16,10 +16,10 @@ from midwatch.gateway.credentials.transcript import TranscriptRecorder, Turn
 from midwatch.gateway.credentials.vault import Spending, Vault, Warnings
 from midwatch.gateway.messages import Body, Refusal, Request, Response
 from midwatch.model.errors import MidwatchError
-from midwatch.model.llm import calls, unmetered
+from midwatch.model.llm import calls, hosted_tools, unmetered
 from midwatch.model.llm.budgets import MAX_LIMITED_CALLS, LimitReached
 from midwatch.model.llm.calls import Document, UsageReader
-from midwatch.model.llm.prices import CallInfo, Prices
+from midwatch.model.llm.prices import CallInfo, Prices, unmetered_tools
 from midwatch.model.llm.providers import Dialect, Endpoint
 from midwatch.model.units import format_size
 
@@ -48,6 +48,7 @@ class _Summary:
     model: str = ""
     references: frozenset[str] = frozenset()
     item_ids: frozenset[str] = frozenset()  # To be dropped, unless they are the tenant's.
+    unmetered_tools: tuple[str, ...] = ()
     rewrite: bool = False
     hides_usage: bool = False
     turn: Turn | None = None
@@ -159,9 +160,24 @@ class Meter:
                 f"Midwatch cannot meter {route}, and this task refuses what it cannot meter; "
                 "use a metered route, such as chat completions, responses or messages.",
             )
-        if route not in self._unmetered and len(self._unmetered) < _MAX_UNMETERED_WARNINGS:
-            await asyncio.to_thread(self._spending.report_unmetered, route)
-            self._unmetered.add(route)
+        await self._report_unmetered(route)
+
+    async def _pass_unmetered_tool(self, host: str, tool: str, shared: bool) -> None:
+        what = f"the hosted tool {tool} at {host}"
+        if shared or self._config.refuses_unmetered:
+            who = "a shared key" if shared else "this task"
+            raise Refusal(
+                403,
+                "unmetered_tool",
+                f"Midwatch cannot meter {what}, and {who} refuses what it cannot meter; leave "
+                "that tool out of the request.",
+            )
+        await self._report_unmetered(what)
+
+    async def _report_unmetered(self, what: str) -> None:
+        if what not in self._unmetered and len(self._unmetered) < _MAX_UNMETERED_WARNINGS:
+            await asyncio.to_thread(self._spending.report_unmetered, what)
+            self._unmetered.add(what)
 
     def _info(self, request: Request, model: str, limited: bool) -> CallInfo:
         size = request.body.length or 0
@@ -181,33 +197,42 @@ class Meter:
         async with self._parsing:
             content = await body.read(MAX_DOCUMENT_SIZE) if readable else None
             summary = await asyncio.to_thread(
-                self._summarize, content, endpoint, shared, must_meter
+                self._summarize, request, content, endpoint, shared, must_meter
             )
             if isinstance(summary, Refusal):
                 raise summary
             if summary is None:
                 return None
             await self._check_owned(host, set(summary.references))
+            for tool in summary.unmetered_tools:
+                await self._pass_unmetered_tool(host, tool, shared)
             foreign = await self._not_owned(host, set(summary.item_ids))
             return replace(summary, references=frozenset(), item_ids=frozenset(foreign))
 
     def _summarize(
-        self, content: bytes | None, endpoint: Endpoint, shared: bool, must_meter: bool
+        self,
+        request: Request,
+        content: bytes | None,
+        endpoint: Endpoint,
+        shared: bool,
+        must_meter: bool,
     ) -> _Summary | Refusal | None:
         """Return a refusal instead of raising it: a traceback would keep the document alive."""
         document, dialect = calls.parse(content), endpoint.dialect
         if not (shared or _is_model_call(endpoint, document)):
             return None
-        if must_meter and (refusal := _unmeterable(document)):
+        if must_meter and (refusal := _unmeterable(request, dialect, document)):
             return refusal
         if not document:
             return _Summary()
         prepared = self._prepared(endpoint, document)
         named = document.get("version" if dialect == Dialect.PREDICTION else "model")
+        tools = hosted_tools.with_fees(dialect, document)
         return _Summary(
             str(named or "")[:200],
             frozenset(calls.references(dialect, document) if shared else ()),
             frozenset(calls.item_ids(dialect, document) if shared else ()),
+            tuple(unmetered_tools(request.destination.host, dialect, tools)),
             # Re-serialise, so that the provider cannot read a duplicate JSON key differently.
             rewrite=shared or prepared is not document,
             hides_usage=_asks_usage(prepared) and not _asks_usage(document),
@@ -331,7 +356,8 @@ def _is_model_call(endpoint: Endpoint, document: Document | None) -> bool:
     return "model" in fields or (endpoint.dialect == Dialect.COMPLETION and "prompt" in fields)
 
 
-def _unmeterable(document: Document | None) -> Refusal | None:
+def _unmeterable(request: Request, dialect: Dialect, document: Document | None) -> Refusal | None:
+    query = request.target.partition(b"?")[2].decode("latin-1")
     if document is None:
         why = (
             f"is not a JSON object of at most {format_size(MAX_DOCUMENT_SIZE)} and "
@@ -339,6 +365,8 @@ def _unmeterable(document: Document | None) -> Refusal | None:
         )
     elif document.get("background"):
         why = "would run in the background; leave out `background`"
+    elif dialect == Dialect.GEMINI and unmetered.may_omit_usage(query, dict(request.headers)):
+        why = "may get a reply without its usage; ask for the whole reply, as JSON"
     else:
         return None
     return Refusal(400, "unmeterable", f"This run's calls must be metered, but this one {why}.")

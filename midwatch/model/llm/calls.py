@@ -31,6 +31,7 @@ _LAST_EVENTS = {"message_stop", "response.completed", "response.incomplete", "re
 _USAGE_FIELDS = {Dialect.PREDICTION: "metrics", Dialect.GEMINI: "usageMetadata"}
 # Tools that a provider runs for a fee which its `usage` leaves out.
 _HOSTED = {"web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"}
+_MAX_SEARCHES = 100_000
 _FREE_ACTIONS = ("open_page", "find", "find_in_page")  # Of a web search.
 _TAIL = 4096
 _ENDED = {"succeeded", "failed", "canceled", "aborted"}
@@ -196,6 +197,9 @@ class UsageReader:
         elif self.dialect == Dialect.MESSAGES:
             if reply.get("container") or as_object(event.get("delta")).get("container"):
                 self.hosted_tools["code_execution"] = 1
+            searches = as_object(self.usage.get("server_tool_use")).get("web_search_requests")
+            if isinstance(searches, int) and searches > 0:
+                self.hosted_tools["web_search"] = min(searches, _MAX_SEARCHES)
         elif self.dialect == Dialect.RESPONSES:
             if items := objects(reply.get("output")):
                 self.hosted_tools.clear()

@@ -4,13 +4,13 @@ That list takes a good part of a second to load, so it is imported where it is f
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from midwatch.model.llm.calls import BYTES_PER_TOKEN, Document, UsageReader, as_object, objects
@@ -38,6 +38,7 @@ _EXTRACTORS = {
 _MAX_ITERATIONS = 1000
 _OWN_ITERATIONS = ("message", "fallback_message")  # The others are not in the top-level counts.
 _FEE_UNITS = {"web_search": "web_searches", "file_search": "storage_searches"}
+_STATES_ITS_COST = "openrouter.ai"
 _SET_A_PRICE = "the operator can set one in MIDWATCH_MODEL_PRICES."
 
 
@@ -96,11 +97,10 @@ class Prices:
         own, extra = _iterations(info, reader)
         spend = max(total([_Part(usage)]), total(own), key=lambda s: (s.cost, s.input_tokens))
         spend += total(extra)
-        if not (self._rate(info.model) or self._rate(reader.model)):
-            if (stated := _stated_cost(info, reader)) is not None:
-                return Spend(spend.input_tokens, spend.output_tokens, stated)
-            spend = sum(_fees(info, reader), spend)
-        return Spend(warnings=warnings) + spend
+        stated = _stated_cost(info, reader)
+        if stated is not None and not (self._rate(info.model) or self._rate(reader.model)):
+            return Spend(spend.input_tokens, spend.output_tokens, stated)
+        return sum(_fees(info, reader), Spend(warnings=warnings) + spend)
 
     def _priced(self, part: _Part, info: CallInfo, reader: UsageReader) -> Spend:
         usage, names = part.usage, [part.model] if part.model else [info.model, reader.model]
@@ -144,6 +144,14 @@ class Prices:
         return self.rates[max(fitting, key=len)] if fitting else None
 
 
+def unmetered_tools(host: str, dialect: Dialect, tools: Iterable[str]) -> list[str]:
+    """Those of a request's hosted tools whose fee cannot be counted."""
+    if host == _STATES_ITS_COST:
+        return []
+    is_counted = dialect != Dialect.CHAT  # Its replies do not say which tools ran.
+    return sorted(tool for tool in tools if not (is_counted and _highest_fee(host, tool)))
+
+
 def _usage(info: CallInfo, reader: UsageReader, complete: bool) -> tuple["Usage", tuple[str, ...]]:
     from genai_prices import Usage
 
@@ -160,6 +168,8 @@ def _usage(info: CallInfo, reader: UsageReader, complete: bool) -> tuple["Usage"
 
 def _extracted(host: str, dialect: Dialect, reported: Document) -> "Usage | None":
     flavor, default_provider, default_flavor = _EXTRACTORS[dialect]
+    if dialect == Dialect.MESSAGES:  # Its searches are priced by `_fees`.
+        reported = {key: value for key, value in reported.items() if key != "server_tool_use"}
     extractors = [(provider, flavor) for provider in _serving(host)]
     for provider, name in [*extractors, (_providers()[default_provider], default_flavor)]:
         with suppress(ValueError, TypeError, OverflowError):
@@ -175,8 +185,6 @@ def _iterations(info: CallInfo, reader: UsageReader) -> tuple[list[_Part], list[
     extra: list[_Part] = []
     for reported in listed[:_MAX_ITERATIONS]:
         parts = own if reported.get("type") in _OWN_ITERATIONS else extra
-        if parts is own and not own:  # Web searches are reported only at the top level.
-            reported = reported | {"server_tool_use": reader.usage.get("server_tool_use")}
         if (usage := _extracted(info.host, reader.dialect, reported)) is not None:
             model = str(reported.get("model") or "")[:200]
             parts.append(_Part(usage, "" if model in (info.model, reader.model) else model))
@@ -185,22 +193,34 @@ def _iterations(info: CallInfo, reader: UsageReader) -> tuple[list[_Part], list[
 
 def _fees(info: CallInfo, reader: UsageReader) -> Iterator[Spend]:
     """For each tool that the provider ran: its fee, or a warning that none is known."""
-    from genai_prices import Usage
-
     for tool, count in reader.hosted_tools.items():
         listed = _listed(info.host, reader.model) or _listed(info.host, info.model)
-        unit = _FEE_UNITS.get(tool)
-        if listed and unit and (fee := _list_price(*listed, Usage(**{unit: count}), info, reader)):
-            yield Spend(cost=fee)
+        if fee := (listed and _fee(*listed, tool)) or _highest_fee(info.host, tool):
+            yield Spend(cost=fee * count)
         else:
             why = f"{info.host} ran its own tool {tool}, whose fee is not known, so is not counted."
             yield Spend(warnings=(why,))
 
 
+def _fee(provider: "Provider", model: "ModelInfo", tool: str) -> Decimal:
+    """For one use. It is zero if the list has none."""
+    from genai_prices import Usage
+
+    unit = _FEE_UNITS.get(tool)
+    return model.calc_price(Usage(**{unit: 1}), provider).total_price if unit else Decimal()
+
+
+@lru_cache(maxsize=256)
+def _highest_fee(host: str, tool: str) -> Decimal:
+    """It stands in where the list lacks the model, or has no such fee for it."""
+    providers = _candidates(host) if tool in _FEE_UNITS else []
+    return max((_fee(p, model, tool) for p in providers for model in p.models), default=Decimal())
+
+
 def _stated_cost(info: CallInfo, reader: UsageReader) -> Decimal | None:
     """What OpenRouter says that it charged, plus what the provider did for a key of your own."""
     usage = reader.usage
-    if info.host != "openrouter.ai" or not isinstance(usage.get("cost"), int | float):
+    if info.host != _STATES_ITS_COST or not isinstance(usage.get("cost"), int | float):
         return None
     details = as_object(usage.get("cost_details")) if usage.get("is_byok") else {}
     costs = (usage["cost"], details.get("upstream_inference_cost"))
@@ -228,13 +248,17 @@ def _list_price(
         return price(Usage(**totals))
 
 
+@lru_cache(maxsize=256)
 def _listed(host: str, model: str) -> "tuple[Provider, ModelInfo] | None":
-    """A host that is not on the list may be a proxy for one of the big providers."""
-    providers = _providers()
-    for provider in _serving(host) or [providers[n] for n in ("openai", "anthropic", "google")]:
-        if model and (found := provider.find_model(model, all_providers=[*providers.values()])):
+    for provider in _candidates(host):
+        if model and (found := provider.find_model(model, all_providers=[*_providers().values()])):
             return provider, found
     return None
+
+
+def _candidates(host: str) -> "list[Provider]":
+    """A host that is not on the list may be a proxy for one of the big providers."""
+    return _serving(host) or [_providers()[name] for name in ("openai", "anthropic", "google")]
 
 
 def _dearest(host: str, dialect: Dialect) -> "list[tuple[Provider, ModelInfo]]":
@@ -262,11 +286,13 @@ def _dearest_of(provider_id: str) -> "list[tuple[Provider, ModelInfo]]":
     return [by_price_of(Usage(input_tokens=10**6)), by_price_of(Usage(output_tokens=10**6))]
 
 
+@lru_cache(maxsize=256)
 def _serving(host: str) -> "list[Provider]":
     url = f"https://{known.host if (known := provider_at(host)) else host}/"
     return [provider for provider in _providers().values() if re.match(provider.api_pattern, url)]
 
 
+@cache
 def _providers() -> "dict[str, Provider]":
     from genai_prices.data_snapshot import get_snapshot
 

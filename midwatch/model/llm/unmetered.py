@@ -1,7 +1,8 @@
 """Which requests to a provider can cost money that the gateway cannot count."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote_plus
 
 from midwatch.model.errors import Invalid
 from midwatch.model.llm.providers import (
@@ -11,6 +12,7 @@ from midwatch.model.llm.providers import (
     endpoint_of,
     socket_endpoint_of,
 )
+from midwatch.model.network.egress_log import REMEDIES, Denial
 from midwatch.model.network.hostnames import host_matches
 from midwatch.model.network.policy import Policy
 from midwatch.model.network.rules import Call, Rule, parse_rule, rule_for
@@ -28,6 +30,8 @@ _PLAIN_PATH = re.compile(r"(?:/[\w-][\w.:-]*)+", re.ASCII)
 _SOCKET_PATH = re.compile(r"\*|realtime|/live|/ws/|stream-input", re.IGNORECASE)
 _WORD = re.compile(r"[a-z_-]{1,20}|v[0-9][a-z0-9]{0,8}|[\w.-]*(:[a-zA-Z]{1,30})", re.ASCII)
 _SHOWN_SEGMENTS = 6
+_HOST = re.compile(r"://([^/:\s]+)")
+_PARTIAL_REPLY = re.compile(r"(?:\A|[&;])\$?(?:fields=|callback=|alt=(?!json|sse))", re.IGNORECASE)
 
 
 def is_plain(path: str) -> bool:
@@ -47,6 +51,12 @@ def is_free(host: str, method: str, sent_path: str) -> bool:
     return _FREE_WRITES.fullmatch(path) is not None
 
 
+def may_omit_usage(query: str, header_names: Iterable[bytes]) -> bool:
+    """Whether a request asks Google for only some fields of the reply, or for another format."""
+    masked = any(name.lower() == b"x-goog-fieldmask" for name in header_names)
+    return masked or _PARTIAL_REPLY.search(unquote_plus(query)) is not None
+
+
 def route_name(method: str, host: str, path: str) -> str:
     """A request for a warning: without ids, and so without anything secret."""
     words = [_WORD.fullmatch(part) for part in path.split("/")[1 : _SHOWN_SEGMENTS + 1]]
@@ -64,10 +74,24 @@ def suggest_rule(policy: Policy, call: Call) -> str | None:
     if not charges_for_models(call.destination.host):
         return policy.suggest_rule(call)
     line = rule_for(call, exact=True)
+    return line if may_be_advised(line) else None
+
+
+def may_be_advised(line: str) -> bool:
+    """Whether this is a valid `allow` line that opens no unmetered route."""
     try:
-        return None if opens_unmetered(parse_rule(line)) else line
+        return not opens_unmetered(parse_rule(line))
     except Invalid:
-        return None
+        return False
+
+
+def remedy_for(denial: Denial) -> str | None:
+    """What to do about a denial that no `allow` line should settle."""
+    host = _HOST.search(denial["request"])
+    no_line = denial["reason"] == "not_allowed" and not denial["allow"]
+    if no_line and host and charges_for_models(host[1]):
+        return f"No rule allows it, and none is suggested: {REMEDIES['unmetered']}"
+    return REMEDIES.get(denial["reason"])
 
 
 def unmetered_rules(spec: TaskSpec) -> list[str]:

@@ -29,9 +29,21 @@ REMEDIES = {
     "budget": "The task's `budget` or `monthly_budget` was used up; raise it for later runs.",
     "client_tls": "Add /etc/ssl/certs/midwatch.pem to the certificates that the client trusts. If "
     "it pins its server's, and that is not a model provider, allow tcp://HOST:443 instead.",
+    "mcp_bypass": "This could get round the task's `mcp` tool list. Send UTF-8 JSON to the "
+    "server's `url`.",
     "mcp_tool": "To permit it, add the tool to that server's `tools` or `ask`, under `mcp`.",
+    "no_price": "No price is known for the model, so no limit could hold. The operator can set "
+    "one in MIDWATCH_MODEL_PRICES.",
+    "shared_route": "A shared key is for inference alone. Set a key of your own with "
+    "`midwatch secret set`.",
+    "shared_spend": "The tier's shared_spend_per_month was used up. Set a key of your own with "
+    "`midwatch secret set`.",
+    "unmeterable": "Midwatch could not count this call. Send uncompressed JSON, leave out "
+    "`background`, and ask for the whole reply.",
     "unmetered": "Midwatch cannot count what this route costs. Use one that it meters, such as "
     "chat completions, responses or messages.",
+    "unmetered_tool": "The request lets the provider run a tool whose fee Midwatch cannot count, "
+    "such as code execution. Leave that tool out.",
 }
 
 

@@ -28,6 +28,7 @@ class Learned(TypedDict):
 
     allow: list[str]
     write: list[str]
+    unmetered: list[str]  # Left out of `allow`, as no budget could stop what they open.
 
 
 def as_tried(spec: TaskSpec, options: TryOptions) -> TaskSpec:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import NotFound
 from midwatch.model.files.types import RejectedPath
-from midwatch.model.network.egress_log import REMEDIES, Denial
+from midwatch.model.llm.unmetered import remedy_for
+from midwatch.model.network.egress_log import Denial
 from midwatch.model.review.comparison import Contents, sources
 from midwatch.model.review.types import Source
 from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView, no_files
@@ -131,6 +132,6 @@ def denials(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> list
     with ctx.db.read() as tx:
         found = egress.denials_of(tx, runs.named(tx, tenant.id, run_id).id)
     for denial in found:
-        if remedy := REMEDIES.get(denial["reason"]):
+        if remedy := remedy_for(denial):
             denial["remedy"] = remedy
     return found

@@ -105,13 +105,17 @@ def learned(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Lear
     with ctx.db.read() as tx:
         run = runs.named(tx, tenant.id, run_id)
         if run.digest is None:  # It was refused.
-            return {"allow": [], "write": []}
+            return {"allow": [], "write": [], "unmetered": []}
         spec = tasks.revision(tx, tenant.id, run.digest).spec
-        allow = learning.narrowest_allow(_sent(tx, run, spec))
+        sent = list(_sent(tx, run, spec))
     premade = Scope(spec).folders_to_write()
     with Store(ctx, tenant.id) as store:
         changes = [c for c in Products(store, run).changes if c.before or c.path not in premade]
-    return {"allow": allow, "write": learning.narrowest_write(changes)}
+    return {
+        "allow": learning.narrowest_allow(sent),
+        "write": learning.narrowest_write(changes),
+        "unmetered": learning.left_out(sent),
+    }
 
 
 def _standing_for(ctx: Context, tx: Transaction, new: NewRun, spec: TaskSpec, text: str) -> NewRun:
