@@ -14,6 +14,7 @@ from midwatch.model.errors import Conflict, NotFound
 from midwatch.model.page import PAGE_SIZE
 from midwatch.model.review.types import approval_status
 from midwatch.model.schedules.cron import Schedule
+from midwatch.service.dependencies import packages
 from midwatch.service.reports import details
 from midwatch.service.runs import requests
 from midwatch.service.schedules import schedule_state
@@ -113,6 +114,7 @@ def _task_values(req: RequestContext, name: str) -> dict[str, Any]:
     return {
         "task": detail.view,
         "spec": detail.spec,
+        "environment": detail.view["approved_digest"] and packages.get(*req.service_args, name),
         "recent": recent,
         "top": charts.ceiling(longest, seconds=True),
         "ahead": list(ahead),
