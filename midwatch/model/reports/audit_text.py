@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from midwatch.model.audit.entry import Entry
+from midwatch.model.network.egress_log import NO_SETTINGS
 from midwatch.model.runs.run import WANTS
 from midwatch.model.text.escape import visible
 
@@ -85,6 +86,8 @@ def _restricted(detail: Detail) -> str:
 
 def _request(detail: Detail) -> str:
     rule = _if(detail, "rule", " by the rule {}")
+    if detail.get("reason") == NO_SETTINGS:
+        return f"Was told that a shared key has no settings, for {detail['request']}."
     if detail["decision"] == "declined":
         return f"Was told to use HTTP in place of a WebSocket for {detail['request']}."
     if detail["decision"] == "denied":
