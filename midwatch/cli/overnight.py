@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from midwatch.cli.framework import local_time, table
 from midwatch.model.incidents import IncidentInfo
 from midwatch.model.notifications import pluralize
-from midwatch.model.reports.overnight import NightProblem, Overnight, Result, Tally
+from midwatch.model.reports.overnight import NightProblem, Overnight, Result, Tally, time_of
 from midwatch.model.runs.run import Status
 from midwatch.model.text.escape import visible
 
@@ -87,7 +87,7 @@ def _problem(problem: NightProblem) -> tuple[object, ...]:
         [f"{run['status']}: {reason}" if reason else run["status"], *problem["notes"]]
     )
     times = f" ({count} times since {local_time(problem['first_at'])})" if count > 1 else ""
-    due = local_time(run["scheduled_for"] or run["queued_at"])
+    due = local_time(time_of(run))
     return run["id"], due, problem["task"], outcome + times
 
 

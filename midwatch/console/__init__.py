@@ -5,6 +5,7 @@ from fastapi.staticfiles import StaticFiles
 
 from midwatch.console.pages import (
     audit,
+    backfills,
     files,
     gates,
     overnight,
@@ -28,6 +29,7 @@ def install(app: FastAPI, ctx: Context) -> None:
         sign_in,
         overnight,
         tasks,
+        backfills,
         runs,
         transcripts,
         gates,

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
 from midwatch.console.formatting import duration, tone
+from midwatch.model.reports.overnight import time_of
 from midwatch.model.runs.run import Record
 from midwatch.service.reports.details import StepTiming
 
@@ -75,9 +76,7 @@ def marks(axis: Axis, runs: Iterable[Record]) -> list[Mark]:
     """The most urgent come last, and so are drawn on top."""
     slots: dict[int, Mark] = {}
     for run in sorted(runs, key=_urgency):
-        start = datetime.fromisoformat(
-            run["started_at"] or run["scheduled_for"] or run["queued_at"]
-        )
+        start = datetime.fromisoformat(run["started_at"] or time_of(run))
         if start > axis.end:
             continue
         end = datetime.fromisoformat(run["finished_at"]) if run["finished_at"] else None

@@ -7,7 +7,7 @@ from decimal import Decimal
 from markupsafe import Markup, escape
 
 from midwatch.model.reports.overnight import SKIPS
-from midwatch.model.runs.run import Record
+from midwatch.model.runs.run import OPEN, Record, went_well
 from midwatch.model.text.hidden_chars import reveal
 from midwatch.model.units import rounded_size
 
@@ -97,6 +97,12 @@ def tone(run: Record) -> str:
         return "missed"
     tones = {"succeeded": "good", "failed": "bad", "refused": "bad", "running": "live"}
     return (tones | {"waiting": "held", "paused": "held"}).get(run["status"], "idle")
+
+
+def is_retriable(run: Record) -> bool:
+    """Not a run that was skipped for its parent, since it follows when that is retried."""
+    is_unsuccessful = run["status"] not in OPEN and not went_well(run["status"], run["reason"])
+    return is_unsuccessful and run["reason"] != "upstream"
 
 
 def inline_code(message: str) -> Markup:

@@ -18,7 +18,7 @@ _UNNAMED = {
     Role.DEVELOPER: "a developer",
     Role.BILLING: "a billing user",
 }
-_RUN, _TASK = r"(?P<run>[0-9a-z]{12})", r"(?P<task>[\w.-]+)"
+_RUN, _TASK = r"(?P<run>[0-9a-hjkmnp-tv-z]{12})", r"(?P<task>[\w.-]+)"
 # A phrase, the link's text, and its address. Commands that no page replaces stay as they are.
 _LINKS = [
     (re.compile(phrase), text, address.split("/"))
@@ -37,8 +37,11 @@ _LINKS = [
             "tasks/{task}/review",
         ),
         (f"`midwatch (?:review|approve) {_TASK}`", "its review", "tasks/{task}/review"),
+        (f"`midwatch run {_TASK} --pipeline`", "Run the pipeline, on its page,", "tasks/{task}"),
+        (f"run `midwatch retry {_RUN}`", "retry the run that failed", "runs/{run}"),
+        (f"run `midwatch backfill {_TASK} --cancel`", "cancel it", "tasks/{task}"),
         (f"with `midwatch run(?: {_TASK})?`", "from the task's page", "tasks/{task}"),
-        (rf"(?<=\b[Rr]un )(?=[a-z]*\d){_RUN}\b", "{run}", "runs/{run}"),
+        (rf"(?<=\b[Rr]un ){_RUN}\b", "{run}", "runs/{run}"),
     )
 ]
 

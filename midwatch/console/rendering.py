@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 
 from midwatch.console import charts, formatting, reading
 from midwatch.model.reports import audit_text
+from midwatch.model.reports.overnight import time_of
 from midwatch.model.runs.run import OPEN, WANTS
 from midwatch.model.taskfile.validate import short_digest
 from midwatch.model.text.hidden_chars import reveal, reveal_line
@@ -37,10 +38,15 @@ _templates.filters.update(
     short=short_digest,
     readable=lambda text: escape(reading.readable(text)),
     share=charts.share,
+    time_of=time_of,
     kind_of=reading.kind_of,
     **{each.__name__: each for each in formatting.FILTERS},
 )
-_templates.tests.update(alarming=audit_text.needs_attention, open=lambda run: run["status"] in OPEN)
+_templates.tests.update(
+    alarming=audit_text.needs_attention,
+    open=lambda run: run["status"] in OPEN,
+    retriable=formatting.is_retriable,
+)
 _templates.globals.update(
     WANTS=WANTS,
     DONE=formatting.DONE,

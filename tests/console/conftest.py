@@ -5,11 +5,12 @@ import pytest
 from midwatch.model.access import Role
 from midwatch.service.tenants import api_keys
 from tests.console.client import ConsoleClient
+from tests.pipelines.conftest import flow
 from tests.results.conftest import job, ws
 from tests.support.browser import browser
 from tests.support.served import owner, url
 
-__all__ = ["browser", "job", "owner", "url", "ws"]
+__all__ = ["browser", "flow", "job", "owner", "url", "ws"]
 
 
 @pytest.fixture

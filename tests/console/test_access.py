@@ -23,9 +23,11 @@ def routes(ctx, tenant, owner):
     found = []
     for route in iter_route_contexts(create_app(ctx).routes):
         path = route.path_format
-        if path not in OPEN_TO_ALL and not path.startswith(("/v1/", "/static", "/codec")):
+        if path not in OPEN_TO_ALL and not path.startswith(
+            ("/v1/", "/static", "/codec", "/hooks/")
+        ):
             names = {"name": "nightly", "run_id": run.id, "workspace": "default", "gate_id": "g"}
-            address = path.format(**names, verb=VERBS.get(path.split("/")[1]))
+            address = path.format(**names, backfill_id="b", verb=VERBS.get(path.split("/")[1]))
             query = "?tenant=acme&path=a.txt&version=1&offset=0"
             found += [(method, address + query) for method in route.methods]
     assert len(found) > 30

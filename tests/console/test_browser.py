@@ -269,3 +269,34 @@ def test_behind_a_tls_proxy_a_phone_reviews_a_commit_reads_the_result_and_undoes
         expect(page.locator(".lead")).to_contain_text("denied at a gate")
         page.get_by_role("link", name="its Files page").click()
         expect(page.get_by_role("link", name="dot.gif")).to_be_visible()
+
+
+def test_a_phone_retries_a_pipeline_and_backfills_it(midwatch, open_page):
+    midwatch.task(
+        "fetch",
+        command="test -e ready && test $MIDWATCH_DATE != 2026-01-02 || sleep $WAIT",
+        params={"WAIT": "never"},
+    )
+    midwatch.task("other", command="true")
+    midwatch.task("merge", command="true", after=["fetch", "other"])
+    page = open_page(**PHONE)
+    page.goto("/tasks/merge")
+    press(page, "Run the pipeline")
+    expect(page.locator(".node .state")).to_have_text(["failed", "succeeded", "skipped"])
+    assert fits(page)
+    midwatch.client.files.write("ready", b"")
+    press(page, "Retry")
+    expect(page.locator(".node .state")).to_have_text(["succeeded"] * 3)
+
+    page.goto("/tasks/merge")
+    page.get_by_role("link", name="Backfill").click()
+    for label, value in (("First day", "2026-01-01"), ("Last day", "2026-01-03"), ("WAIT", "600")):
+        page.get_by_label(label).fill(value)
+    press(page, "Count the runs")
+    expect(page.locator(".figure")).to_have_text("3 of 3 due times would run")
+    assert fits(page)
+    press(page, "Start the backfill")
+    expect(page.locator(".backfill")).to_contain_text("1 of 3 due times succeeded, 1 under way")
+    press(page, "Cancel backfill")
+    press(page, "Cancel it")
+    expect(page.get_by_role("link", name="Run what is missing")).to_be_visible()

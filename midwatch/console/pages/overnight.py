@@ -16,7 +16,7 @@ from midwatch.console.routing import Pages
 from midwatch.model.errors import MidwatchError
 from midwatch.model.names import ONE_OFF_PREFIX
 from midwatch.model.page import MAX_PAGE_SIZE
-from midwatch.model.reports.overnight import ONE_OFF_RUNS, yesterday_evening
+from midwatch.model.reports.overnight import ONE_OFF_RUNS, time_of, yesterday_evening
 from midwatch.model.runs.run import Record, TaskView
 from midwatch.service import logs
 from midwatch.service.reports.overnight import overnight
@@ -75,7 +75,7 @@ def _timeline_rows(
     """By when each first ran, so that the night reads from top left to bottom right."""
     views = {task["name"]: task for task in known}
     by_task: dict[str, list[Record]] = defaultdict(list)
-    for run in sorted(found, key=lambda run: run["scheduled_for"] or run["queued_at"]):
+    for run in sorted(found, key=time_of):
         by_task[ONE_OFF_RUNS if run["task"].startswith(ONE_OFF_PREFIX) else run["task"]].append(run)
     return [
         TimelineRow(views.get(name), name, len(by_task[name]), charts.marks(axis, by_task[name]))

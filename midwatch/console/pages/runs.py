@@ -1,5 +1,6 @@
 """Runs: the list, one run's page, its output, and controlling it."""
 
+import zlib
 from base64 import b64decode
 from collections.abc import Iterator
 from itertools import islice
@@ -9,16 +10,18 @@ from urllib.parse import quote
 from fastapi import Query, Response
 from fastapi.responses import JSONResponse
 
-from midwatch.console import charts, output
+from midwatch.console import charts, output, pipeline_chart
 from midwatch.console.changes import changes_between
 from midwatch.console.downloads import attachment
 from midwatch.console.request_context import After, FormDep, RequestContext, RequestDep
 from midwatch.console.results import PREVIEW, results_of
 from midwatch.console.routing import Pages
 from midwatch.model.errors import NotFound
+from midwatch.model.pipelines.views import Pipeline
 from midwatch.model.runs.run import OPEN, LogPage, Restriction, Status
 from midwatch.service import logs
 from midwatch.service.audit import audit_entries
+from midwatch.service.pipelines import backfilling, pipeline_runs
 from midwatch.service.reports import details
 from midwatch.service.reports.details import RunDetail
 from midwatch.service.runs import control, gates, requests
@@ -35,18 +38,28 @@ _MAX_RESULTS = 4
 
 @router.get("/runs")
 def list_runs(
-    req: RequestDep, task: str | None = None, status: Status | None = None, after: After = None
+    req: RequestDep,
+    task: str | None = None,
+    status: Status | None = None,
+    backfill: str | None = None,
+    after: After = None,
 ) -> Response:
+    of_backfill = backfilling.get(*req.service_args, backfill) if backfill is not None else None
     found = requests.listing(
-        *req.service_args, task=task, status=status, after=after, limit=_PAGE_SIZE
+        *req.service_args,
+        task=task,
+        status=status,
+        backfill=backfill,
+        after=after,
+        limit=_PAGE_SIZE,
     )
-    return req.page("runs.html", found=found, task=task, status=status)
+    return req.page("runs.html", found=found, task=task, status=status, backfill=of_backfill)
 
 
 @router.get("/runs/{run_id}")
 def show_run(req: RequestDep, run_id: str, offset: _Offset | None = None) -> Response:
     detail = details.run(*req.service_args, run_id)
-    run = detail.record
+    run, pipeline = detail.record, pipeline_runs.get(*req.service_args, run_id)
     log = logs.read(*req.service_args, run_id, -output.WINDOW if offset is None else offset)
     try:
         changes = changes_between(req, run["workspace"], run=run_id)
@@ -58,7 +71,9 @@ def show_run(req: RequestDep, run_id: str, offset: _Offset | None = None) -> Res
         "run.html",
         run=run,
         detail=detail,
-        state_key=_state_key(detail),
+        state_key=_state_key(detail, pipeline),
+        pipeline=pipeline,
+        layers=pipeline_chart.layers(pipeline),
         steps=charts.step_chart(detail.steps, req.ctx.now()),
         gates=[gate for gate in waiting if gate["run"] == run_id],
         window=output.window(log),
@@ -83,7 +98,8 @@ def poll_run(req: RequestDep, run_id: str, offset: _Offset, attempt: int = 0) ->
     log = logs.read(*req.service_args, run_id, offset)
     if log["size"] - offset > 4 * output.WINDOW:  # The job prints faster than anyone reads.
         log = logs.read(*req.service_args, run_id, -output.WINDOW)
-    state_key = _state_key(details.run(*req.service_args, run_id))
+    pipeline = pipeline_runs.get(*req.service_args, run_id)
+    state_key = _state_key(details.run(*req.service_args, run_id), pipeline)
     return JSONResponse({**output.window(log, attempt), "state_key": state_key})
 
 
@@ -112,12 +128,18 @@ def undo_run(req: RequestDep, run_id: str) -> Response:
     return req.redirect("runs", run_id, notice=notice)
 
 
+@router.form("/runs/{run_id}/retry")
+def retry_run(req: RequestDep, run_id: str) -> Response:
+    return req.redirect("runs", pipeline_runs.retry(*req.service_args, run_id)["id"])
+
+
 @router.form("/runs/{run_id}/again")
 def run_again(req: RequestDep, form: FormDep, run_id: str) -> Response:
     before = details.run(*req.service_args, run_id)
-    record = requests.start(
-        *req.service_args, before.record["task"], before.params, key=form.idempotency_key
-    )
+    task = before.record["task"]
+    declared = details.task(*req.service_args, task).spec.params  # It may have inherited others.
+    params = {name: value for name, value in before.params.items() if name in declared}
+    record = requests.start(*req.service_args, task, params, key=form.idempotency_key)
     return req.redirect("runs", record["id"])
 
 
@@ -141,14 +163,16 @@ def control_run(
     return req.redirect("runs", run_id, done="cancelled" if is_stopping else None)
 
 
-def _state_key(detail: RunDetail) -> str:
+def _state_key(detail: RunDetail, pipeline: Pipeline) -> str:
     """The page is redrawn when this changes, and follows the run until it is `over`."""
     run = detail.record
-    if run["status"] in OPEN:
-        closed = sum(gate.decision is not None for gate in detail.gates)
-        return f"{run['status']}.{len(detail.steps)}.{len(detail.gates)}.{closed}"
+    statuses = [node["run"]["status"] for node in pipeline["tasks"] if node["run"]]
     sending = sum(each["status"] == "pending" and not each["error"] for each in run["deliveries"])
-    return f"sending.{sending}" if sending else "over"
+    if run["status"] not in OPEN and OPEN.isdisjoint(statuses) and not sending:
+        return "over"
+    decisions = [gate.decision for gate in detail.gates]
+    state = repr((len(detail.steps), decisions, statuses, sending))
+    return f"{run['status']}.{zlib.crc32(state.encode())}"
 
 
 def _temporal_url(req: RequestContext, detail: RunDetail) -> str | None:

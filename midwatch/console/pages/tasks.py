@@ -1,5 +1,6 @@
 """Tasks: the list, one task's page, and its review."""
 
+from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -12,9 +13,12 @@ from midwatch.console.request_context import After, FormDep, RequestContext, Req
 from midwatch.console.routing import Pages
 from midwatch.model.errors import Conflict, NotFound
 from midwatch.model.page import PAGE_SIZE
+from midwatch.model.pipelines.views import BackfillView
 from midwatch.model.review.types import approval_status
 from midwatch.model.schedules.cron import Schedule
+from midwatch.model.units import format_time
 from midwatch.service.dependencies import packages
+from midwatch.service.pipelines import backfilling
 from midwatch.service.reports import details
 from midwatch.service.runs import requests
 from midwatch.service.schedules import schedule_state
@@ -26,6 +30,7 @@ router = Pages()
 _Digest = Annotated[str | None, Query(pattern=r"^sha256:[0-9a-f]{64}$")]
 _CHARTED = 60
 _TIMES_AHEAD = 5
+_MAX_BACKFILLS = 2
 
 
 @router.get("/tasks")
@@ -38,7 +43,9 @@ def list_tasks(req: RequestDep, after: After = None) -> Response:
 
 @router.get("/tasks/{name}")
 def show_task(req: RequestDep, name: str) -> Response:
-    return _removed(req, name) or req.page("task.html", **_task_values(req, name))
+    return _removed(req, name) or req.page(
+        "task.html", **_task_values(req, name), backfills=_recent_backfills(req, name)
+    )
 
 
 @router.get("/tasks/{name}/review")
@@ -51,6 +58,7 @@ def show_review(req: RequestDep, name: str, seen: _Digest = None) -> Response:
     return req.page(
         "review.html",
         **_task_values(req, name),
+        backfills=[],
         review=found,
         standing=req.people(approval_status(found)),
         highlight=highlighter.lines,
@@ -79,9 +87,11 @@ def revoke(req: RequestDep, name: str) -> Response:
 
 
 @router.form("/tasks/{name}/run")
-def run_now(req: RequestDep, form: FormDep, name: str) -> Response:
+def run_now(req: RequestDep, form: FormDep, name: str, pipeline: bool = False) -> Response:
     params = {param: value for param, value in form.with_prefix("param.").items() if value}
-    record = requests.start(*req.service_args, name, params, key=form.idempotency_key)
+    record = requests.start(
+        *req.service_args, name, params, key=form.idempotency_key, pipeline=pipeline
+    )
     return req.redirect("runs", record["id"])
 
 
@@ -103,6 +113,12 @@ def _removed(req: RequestContext, name: str) -> Response | None:
         )
         return req.redirect("runs", task=name, notice=notice)
     return None
+
+
+def _recent_backfills(req: RequestContext, name: str) -> list[BackfillView]:
+    found = backfilling.listing(*req.service_args, name, None, _MAX_BACKFILLS)["items"]
+    cutoff = format_time(req.now - timedelta(days=7))
+    return [each for each in found if (each["finished_at"] or cutoff) >= cutoff]
 
 
 def _task_values(req: RequestContext, name: str) -> dict[str, Any]:

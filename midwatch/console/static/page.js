@@ -28,6 +28,11 @@ for (const input of document.querySelectorAll("input[type=file]")) {
   });
 }
 
+// A dry run is out of date once its form has been edited.
+for (const part of document.querySelectorAll("[data-counted-from]")) {
+  document.getElementById(part.dataset.countedFrom).addEventListener("input", () => (part.inert = true));
+}
+
 for (const dialog of document.querySelectorAll("dialog[data-modal]")) {
   dialog.removeAttribute("open");
   dialog.showModal();
@@ -40,4 +45,20 @@ for (const link of document.querySelectorAll("[data-back]")) {
     event.preventDefault();
     history.back();
   });
+}
+
+// While something on the page is under way, redraw the parts that are marked `data-live`.
+while (document.querySelector("[data-under-way]")) {
+  await new Promise((resolve) => setTimeout(resolve, 2000));
+  if (document.hidden || document.querySelector(":popover-open")) continue;
+  const reply = await fetch(location.href, { signal: AbortSignal.timeout(15_000) }).catch(() => null);
+  const html = reply?.ok ? await reply.text().catch(() => null) : null;
+  if (reply?.redirected) location.reload(); // The session has ended.
+  document.getElementById("offline").hidden = html !== null;
+  if (html === null || document.querySelector(":popover-open")) continue;
+  const page = new DOMParser().parseFromString(html, "text/html");
+  for (const part of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(part.id);
+    if (fresh && fresh.textContent !== part.textContent) part.replaceWith(fresh);
+  }
 }

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from midwatch.model.incidents import IncidentInfo
 from midwatch.model.notifications import ChannelInfo, pluralize
-from midwatch.model.runs.run import Record, Status
+from midwatch.model.runs.run import Record, Status, Trigger
 
 EVENING = time(18)
 ONE_OFF_RUNS = "one-off runs"  # In place of their tasks, each of which has a name of its own.
@@ -109,7 +109,7 @@ def notes(run: Record, now: datetime) -> list[str]:
         (len(run["files"]["rejected"]), "file", " not kept"),
         (len(run["files"]["conflicts"]), "conflict", ""),
     )
-    due = datetime.fromisoformat(max(run["scheduled_for"] or "", run["queued_at"]))
+    due = datetime.fromisoformat(time_of(run))
     is_late = run["status"] == Status.QUEUED and not run["attempts"] and now - due > _LONG_WAIT
     return [
         *(pluralize(count, noun) + rest for count, noun, rest in counts if count),
@@ -132,3 +132,12 @@ def severity(run: Record) -> int:
     if run["status"] == Status.FAILED or run["reason"] == "terminated":
         return 0
     return 1 if run["status"] == Status.REFUSED else 2 if run["reason"] in SKIPS else 3
+
+
+def time_of(run: Record) -> str:
+    """Where a run goes in a list. One that stands for another day goes where it really ran."""
+    due = run["scheduled_for"] or run["queued_at"]
+    if run["trigger"] == Trigger.SCHEDULE:
+        return due
+    is_queued = run["status"] == Status.QUEUED
+    return run["started_at"] or (max(due, run["queued_at"]) if is_queued else run["queued_at"])

@@ -51,6 +51,7 @@ class RunDetail:
 class TaskDetail:
     view: TaskView
     spec: TaskSpec  # The approved revision, or else the newest.
+    pipeline_params: dict[str, str]  # Its own, and those of the tasks before it.
 
 
 def run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> RunDetail:
@@ -76,7 +77,11 @@ def task(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskDetai
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         found = tasks.named(tx, tenant.id, name)
-        return TaskDetail(revisions.view(ctx, tx, found), tasks.spec_in_force(tx, found))
+        lineage = sorted(tasks.graph(tx, tenant.id).with_ancestors(name))
+        params = {
+            k: v for t in lineage for k, v in tasks.spec_named(tx, tenant.id, t).params.items()
+        }
+        return TaskDetail(revisions.view(ctx, tx, found), tasks.spec_in_force(tx, found), params)
 
 
 def changes_since(
