@@ -228,6 +228,9 @@ def test_a_hosted_tool_with_no_known_fee_is_unmetered(harness, start):
         assert strict.sent == []
         assert [strict(url, strict.key, body).first for url, body in counted] == [200] * 5
 
+    stored = MINI | {"prompt": {"id": "pmpt_1"}}
+    assert refusal(start(unmetered="refuse"), responses, stored) == (403, "unmetered_tool")
+
     released = start(budget=1)
     assert released(responses, body=tools("code_interpreter")).first == 200
     assert "tool code_interpreter at api.openai.com, which is not met" in released.run.warnings[0]

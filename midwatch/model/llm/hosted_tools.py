@@ -38,6 +38,8 @@ def _typed(dialect: Dialect, request: Document) -> Iterator[str]:
                 continue
             if not _FREE.fullmatch(name):
                 yield name
+    if dialect == Dialect.RESPONSES and request.get("prompt"):
+        yield "stored_prompt"  # Its tools are not in the request.
     options = (request.get("web_search_options"), request.get("search_parameters"))
     if options != (None, None) or _SEARCHING_MODEL.search(str(request.get("model"))[:200]):
         yield "built_in_search"
