@@ -59,6 +59,8 @@ def backfill(
     It runs on the server, oldest first, and goes on if this command ends. Exits with 1 unless
     every due time succeeded.
     """
+    if cancel and dry_run:
+        raise typer.BadParameter("--cancel has no dry run; give one of the two.")
     if cancel:
         return _cancel(cli, task)
     if first is None or last is None:

@@ -111,6 +111,11 @@ def times_with(tx: Transaction, backfill_id: str, statuses: Collection[Status]) 
     return set(tx.scalars(query.where(runs.c.status.in_(statuses))))
 
 
+def tasks_with(tx: Transaction, backfill_id: str, statuses: Collection[Status]) -> set[str]:
+    query = sa.select(runs.c.task).filter_by(backfill=backfill_id)
+    return set(tx.scalars(query.where(runs.c.status.in_(statuses))))
+
+
 def remove_ended(tx: Transaction, tenant_id: str, cutoff: datetime) -> None:
     old = (backfills.c.status != BackfillStatus.RUNNING, backfills.c.updated_at < cutoff)
     tx.execute(sa.delete(backfills).filter_by(tenant_id=tenant_id).where(*old))

@@ -161,3 +161,52 @@ def test_a_firing_that_temporal_only_delayed_is_no_backfill(flow):
     due = next_night(flow)
     flow.sim.pass_time(3600)
     assert flow.sim[flow.fire("a", due, flow.ctx.now())].trigger == "schedule"
+
+
+def test_the_backfill_of_a_new_join_uses_the_successes_that_its_parents_had_apart(flow):
+    flow.apply(a=NIGHTLY, b=NIGHTLY)
+    for task in "ab":
+        start(flow, march(task, 2))
+    flow.drain()
+    flow.apply(merge={"after": ["a", "b"]})
+    assert backfilling.plan(*flow.owner, march("merge", 2))["runs"] == 2
+    start(flow, march("merge", 2))
+    flow.drain()
+    assert days(flow, "a") == days(flow, "b") == days(flow, "merge") == [1, 2]
+
+
+@pytest.mark.parametrize("other_fails", [True, False])
+@pytest.mark.parametrize("day", [1, 2])
+def test_a_due_time_that_another_run_is_working_on_waits_for_its_outcome(flow, day, other_fails):
+    flow.fan_in(**NIGHTLY)
+    other = flow.start("a", for_time=f"2024-03-0{day}")
+    backfill = start(flow, march("report", 2))
+    while going := [run for run in flow.sim.running() if run != other]:
+        flow.sim.finish(going[0])
+        flow.admit()
+    state = backfilling.get(*flow.owner, backfill)
+    assert (state["status"], state["succeeded"], state["total"]) == ("running", day - 1, 2)
+
+    flow.drain(fails=lambda run: other_fails and run.id == other)
+    backfill_progress.advance_all(flow.ctx)
+    flow.drain()
+    assert days(flow, "report") == sorted(days(flow, "a")) == [1, 2]
+    assert flow.notified()[-1][1] == "2 of 2 due times from 2024-03-01 to 2024-03-02 succeeded."
+
+
+def test_the_summary_names_a_follower_that_failed_as_a_repeat_would_not_run_it(flow):
+    flow.apply(a=NIGHTLY, b={"after": "a"})
+    start(flow, march("a", 2))
+    flow.drain(fails=lambda run: (run.task, run.logical_time.day) == ("b", 2))
+    assert flow.notified()[0][1] == (
+        "1 of 2 due times from 2024-03-01 to 2024-03-02 succeeded, 1 did not. "
+        "A backfill of b runs only what is missing."
+    )
+
+
+def test_a_repeat_leaves_out_a_due_time_at_which_a_parent_had_nothing_to_do(flow):
+    flow.apply(a={**NIGHTLY, "skip_on_exit": 1}, b={"after": "a"})
+    start(flow, march("b", 2))
+    flow.drain(fails=lambda run: run.logical_time.day == 1)
+    assert flow.states("a") == ["nothing_to_do", "succeeded"]
+    assert backfilling.plan(*flow.owner, march("b", 2))["count"] == 0

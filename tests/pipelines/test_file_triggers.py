@@ -6,11 +6,14 @@ import pytest
 from midwatch.model.errors import Invalid
 from midwatch.model.runs.run import Status
 from midwatch.service import events
+from midwatch.service.billing import quota, tiers
+from midwatch.service.pipelines import pipeline_runs
 from midwatch.service.sync import transfer
 from midwatch.service.tasks import revisions
 from midwatch.service.triggers import file_watches
 from midwatch.service.workspaces import prune
 from tests.support.postgres import on_both_databases
+from tests.support.simulator import FAILED
 from tests.workspaces.driver import WorkspaceDriver
 from tests.workspaces.guests import FakeGuest
 
@@ -97,3 +100,33 @@ def test_only_an_approved_trigger_watches(flow, push):
     assert look(flow) == []
     with pytest.raises(Invalid, match=r"triggers\.files"):
         flow.apply(sort=watching("../inbox"))
+
+
+def test_a_change_waits_for_room_in_a_full_queue(flow, push, monkeypatch):
+    flow.apply(sort=watching("inbox/"), other={})
+    tier = tiers.tier_named(flow.ctx, flow.tenant.tier).model_copy(update={"max_queued_runs": 1})
+    monkeypatch.setattr(quota, "tier_named", lambda *_: tier)
+    flow.sim.slots = 1
+    flow.sim.pass_time(0)
+    flow.start("other")
+    flow.start("other")
+    push({"inbox/a": b"1"})
+    assert look(flow) == []
+    flow.drain()
+    assert look(flow) == [{"version": 1, "paths": ["inbox/a"]}]
+    assert flow.states("sort") == ["running"]
+
+
+def test_a_retry_has_the_same_event_and_waits_its_turn(flow, push):
+    flow.apply(sort=watching("inbox/"))
+    push({"inbox/a": b"1"})
+    [event] = look(flow)
+    failed = flow.finish("sort", FAILED)
+    push({"inbox/b": b"1"})
+    look(flow)
+    again = flow.sim[pipeline_runs.retry(*flow.owner, failed)["id"]]
+    flow.admit()
+    assert flow.sim[again.id].status is Status.QUEUED
+    with flow.ctx.db.read() as tx:
+        assert json.loads(events.load(flow.ctx, tx, again)) == event
+    flow.drain()

@@ -8,7 +8,7 @@ import pytest
 
 from midwatch.model.errors import Conflict, Invalid
 from midwatch.model.pipelines.views import as_tree
-from midwatch.model.runs.run import Status
+from midwatch.model.runs.run import Status, Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.model.taskfile.validate import digest_of
 from midwatch.service.pipelines import pipeline_runs
@@ -259,3 +259,59 @@ def test_a_bare_date_is_the_first_due_time_or_else_midnight_in_the_tasks_zone(fl
     assert monday.logical_time == datetime(2026, 3, 1, 21, 30, tzinfo=UTC)
     assert tuesday.logical_time == datetime(2026, 3, 2, 15, tzinfo=UTC)
     assert (monday.logical_date, tuesday.logical_date) == ("2026-03-02", "2026-03-03")
+
+
+def test_a_join_that_is_added_while_its_parents_run_starts_when_they_have_succeeded(flow):
+    flow.apply(a=NIGHTLY, b=NIGHTLY)
+    flow.fire("a", due := next_night(flow))
+    flow.fire("b", due)
+    flow.apply(merge={"after": ["a", "b"]})
+    flow.drain()
+    [merge] = flow.runs(task="merge", status=Status.SUCCEEDED)
+    assert all(node["run"] for node in pipeline_runs.get(*flow.owner, merge.id)["tasks"])
+
+
+def test_the_failure_of_an_older_run_for_that_time_does_not_stop_the_join(flow):
+    flow.apply(a={}, b={}, clean={"after": "a"}, merge={"after": ["clean", "b"]})
+    flow.start("merge", pipeline=True, for_time="2026-03-03")
+    flow.sim.finish(flow.start("a", for_time="2026-03-03"))
+    flow.admit()
+    flow.finish("clean")
+    flow.finish("a", FAILED)
+    flow.drain()
+    assert flow.states("clean") == flow.states("merge") == ["succeeded"]
+
+
+def webhook_run(flow, task):
+    return flow.sim.arrive(flow.tenant, task, Trigger.WEBHOOK, waits_turn=True, has_event=True)
+
+
+@pytest.mark.parametrize("overlap", ["queue", "replace"])
+def test_a_due_time_and_runs_for_events_never_drop_each_other(flow, overlap):
+    flow.apply(a={**NIGHTLY, "overlap": overlap})
+    for _ in range(3):
+        webhook_run(flow, "a")
+    flow.fire("a", next_night(flow))
+    assert flow.states("a") == ["running", "queued", "queued", "queued"]
+    flow.drain()
+    assert flow.states("a") == ["succeeded"] * 4
+
+
+def test_a_run_that_replaces_another_and_one_that_waited_for_that_one_both_run(flow):
+    flow.apply(a={**NIGHTLY, "overlap": "replace"}, other={})
+    flow.sim.slots = 1
+    flow.sim.pass_time(0)
+    flow.start("other")
+    flow.fire("a", next_night(flow))
+    webhook_run(flow, "a")
+    flow.fire("a", next_night(flow))
+    flow.drain()
+    assert flow.states("a") == ["replaced", "succeeded", "succeeded"]
+
+
+def test_the_pipeline_of_a_try_is_that_run_alone(flow):
+    flow.fan_in()
+    digest = revisions.get(*flow.owner, "report")["digest"]
+    tried = flow.sim.arrive(flow.tenant, "report", Trigger.TRY, digest=digest)
+    [(_, node)] = as_tree(pipeline_runs.get(*flow.owner, tried))
+    assert node["run"]["id"] == tried

@@ -89,7 +89,7 @@ def test_a_try_does_not_disturb_the_tasks_own_runs(request, ctx, operator, tempo
     with ctx.db.read() as tx:
         day = simulator[succeeding].logical_time
         assert day.isoformat() == "2020-02-03T00:00:00+00:00"
-        assert pipelines.successful_times(tx, tenant.id, "report", day, day) == set()
-        assert pipelines.find(tx, tenant.id, ["report"], day) is None
+        assert not pipelines.has_success(tx, tenant.id, "report", day)
+        assert pipelines.at_time(tx, tenant.id, ["report"], day) == []
         assert run_stats.failure_streak(tx, simulator[due]) == 0
         assert tx.execute(notifications.outbox.select()).all() == []

@@ -79,6 +79,19 @@ def frontier(graph: Graph, task: str, latest: Mapping[str, Result]) -> list[str]
     return sorted(set(starts) - graph.with_descendants(*_followers(graph, starts)))
 
 
+def backfill_starts(
+    graph: Graph, task: str, latest: Mapping[str, Result], rerun: bool
+) -> list[str] | None:
+    """The tasks to start for one due time. None while a run on the way to this task is open."""
+    on_the_way = graph.with_ancestors(task) & latest.keys()
+    if any(latest[name].status in OPEN for name in on_the_way):
+        return None
+    if rerun:
+        return graph.roots(task)
+    idle = {name for name in on_the_way if latest[name].reason is Reason.NOTHING_TO_DO}
+    return [name for name in frontier(graph, task, latest) if name not in idle]
+
+
 def _followers(graph: Graph, tasks: list[str]) -> Iterator[str]:
     return (follower for task in tasks for follower in graph.followers(task))
 

@@ -50,7 +50,8 @@ class BackfillView(TypedDict):
     total: int
     running: int
     succeeded: int
-    failed: int
+    failed: int  # Some run for that time did not succeed, which may be a follower's.
+    failed_followers: list[str]
     created_at: str
     finished_at: str | None
 
@@ -60,10 +61,12 @@ def summary(backfill: BackfillView) -> str:
     counts = {"did not": failed, "did not start": total - succeeded - failed - backfill["running"]}
     rest = "".join(f", {count} {what}" for what, count in counts.items() if count)
     days = f"from {backfill['first']} to {backfill['last']}"
+    followers = " and of ".join(backfill["failed_followers"])
+    again = f"A backfill of {followers}" if followers else "The same backfill again"
     sentences = (
         f"{succeeded} of {total} due times {days} succeeded{rest}.",
         backfill["message"],
-        "The same backfill again runs only what is missing." if rest else None,
+        f"{again} runs only what is missing." if rest else None,
     )
     return " ".join(filter(None, sentences))
 

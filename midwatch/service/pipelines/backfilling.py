@@ -120,10 +120,12 @@ def _plan(ctx: Context, tenant: Tenant, wanted: Wanted) -> BackfillPlan:
         requests.check_pipeline_params(tx, tenant.id, task, wanted.params)
         calendar = Calendar.of(graph, task, partial(tasks.spec_named, tx, tenant.id))
         due = calendar.past_times(wanted.first, wanted.last, ctx.now())
-        starts = {
+        found = {
             time: backfill_progress.to_start(tx, graph, tenant.id, task, time, wanted.rerun)
             for time in due
         }
+        # A time that other runs are working on counts in full, as they may fail.
+        starts = {time: graph.roots(task) if s is None else s for time, s in found.items()}
         times = [format_time(time) for time in due if starts[time]]
         return {
             "task": task,

@@ -2,6 +2,7 @@
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Conflict
+from midwatch.model.pipelines.graph import Graph
 from midwatch.model.pipelines.steps import frontier
 from midwatch.model.pipelines.views import Pipeline
 from midwatch.model.runs.run import OPEN, Reason, Record, Trigger
@@ -21,8 +22,9 @@ def get(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Pipeline
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         run, graph = runs.named(tx, tenant.id, run_id), tasks.graph(tx, tenant.id)
-        latest = {run.task: run} | pipelines.latest_runs(tx, run.pipeline)
-    shown = {run.task} if run.is_try else graph.with_ancestors(*graph.with_descendants(*latest))
+        latest = {run.task: run} | pipelines.latest_with(tx, graph, run)
+    graph = Graph({}) if run.is_try else graph  # A try follows and starts nothing.
+    shown = graph.with_ancestors(*graph.with_descendants(*latest))
     records = {task: requests.record_of(each, tenant.name) for task, each in latest.items()}
     return {
         "id": run.pipeline,
@@ -63,13 +65,14 @@ def retry(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Record
 def _check_can_retry(tx: Transaction, run: Run) -> None:
     if run.is_try:
         raise Conflict(f"Run {run.id} was a try; repeat it with `midwatch try {run.task}`.")
-    latest = pipelines.latest_runs(tx, run.pipeline)
+    graph = tasks.graph(tx, run.tenant_id)
+    latest = pipelines.latest_with(tx, graph, run)
     for other in (run, latest.get(run.task, run)):
         if other.status in OPEN:
             raise Conflict(f"Run {other.id} of {run.task} is not over; wait for it, or cancel it.")
     if run.reason is not Reason.UPSTREAM:
         return
-    first = frontier(tasks.graph(tx, run.tenant_id), run.task, latest)
+    first = frontier(graph, run.task, latest)
     if first == [run.task]:
         return
     if failed := [latest[task].id for task in first if task in latest]:

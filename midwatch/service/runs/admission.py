@@ -1,6 +1,7 @@
 """`admit`: checks approval, tier and quota before each attempt."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 from midwatch.model.access import Tenant
 from midwatch.model.billing import tiers as tier_rules
@@ -26,7 +27,7 @@ from midwatch.service.runs.ownership import Workflow, check_owner
 from midwatch.service.secrets import secret_store
 
 # For these, the length of the queue was checked before the row was made.
-_CHECKED_ON_ARRIVAL = (Trigger.API, Trigger.WEBHOOK, Trigger.TRY)
+_CHECKED_ON_ARRIVAL = (Trigger.API, Trigger.WEBHOOK, Trigger.FILES, Trigger.TRY)
 
 
 class _Refusal(Exception):
@@ -176,7 +177,7 @@ def _overlapping(tx: Transaction, run: Run, spec: TaskSpec) -> list[Run]:
     if run.trigger not in (Trigger.SCHEDULE, Trigger.AFTER):
         return []
     earlier = runs.overlapping(tx, run)
-    one_waits = any(other.behind for other in earlier)
+    one_waits = any(other.behind and not _waits_its_turn(other) for other in earlier)
     if earlier and (spec.overlap == "skip" or (spec.overlap == "queue" and one_waits)):
         state = "is already waiting" if one_waits else "was not over yet"
         raise _Refusal(Reason.OVERLAP, f"Run {earlier[-1].id} {state}.", Status.SKIPPED)
@@ -189,7 +190,7 @@ def _waits_its_turn(run: Run) -> bool:
         return run.waits_turn or bool(run.params)
     if run.trigger is Trigger.BACKFILL:
         return run.actor == audit_log.TEMPORAL  # Our own backfill keeps to its `parallel`.
-    return run.trigger in (Trigger.WEBHOOK, Trigger.FILES)
+    return run.has_event
 
 
 def _apply_overlap(
@@ -197,9 +198,11 @@ def _apply_overlap(
 ) -> Run:
     if spec.overlap == "replace" and not _waits_its_turn(run):
         replaced = Outcome(Status.CANCELLED, Reason.REPLACED, f"Run {run.id} took its place.")
-        earlier = [control.stop(ctx, tx, other, audit_log.SYSTEM, replaced) for other in earlier]
-    ahead = [other for other in earlier if other.status in OPEN]
-    return lifecycle.wait_behind(tx, run, ahead[-1]) if ahead else run
+        for other in filterfalse(_waits_its_turn, earlier):
+            control.stop(ctx, tx, other, audit_log.SYSTEM, replaced)
+        # A run that waited for a replaced one may now wait for this one.
+        earlier = earlier and [other for other in runs.overlapping(tx, run) if not other.behind]
+    return lifecycle.wait_behind(tx, run, earlier[-1]) if earlier else run
 
 
 def _refuse(ctx: Context, tx: Transaction, run: Run, outcome: Outcome) -> None:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from midwatch.model.pipelines.graph import Graph
-from midwatch.model.pipelines.steps import frontier
+from midwatch.model.pipelines.steps import backfill_starts
 from midwatch.model.pipelines.times import Calendar
 from midwatch.model.pipelines.views import BackfillStatus, BackfillView, summary
 from midwatch.model.runs.run import OPEN, Status, Trigger
@@ -30,9 +30,9 @@ def run_ended(ctx: Context, tx: Transaction, run: Run) -> None:
     if backfill is None or not backfill.is_running:
         return
     was_barred = run.status is Status.REFUSED or (run.status is Status.CANCELLED and run.reason)
-    if was_barred and run.task in tasks.graph(tx, run.tenant_id).with_ancestors(backfill.task):
-        backfill = backfills.update(tx, backfill, ctx.now(), message=run.message)
-    advance(ctx, tx, backfills.update(tx, backfill, ctx.now()))
+    stops = was_barred and run.task in tasks.graph(tx, run.tenant_id).with_ancestors(backfill.task)
+    message = run.message if stops else backfill.message
+    advance(ctx, tx, backfills.update(tx, backfill, ctx.now(), message=message))
 
 
 def advance(ctx: Context, tx: Transaction, backfill: Backfill) -> Backfill:
@@ -40,9 +40,12 @@ def advance(ctx: Context, tx: Transaction, backfill: Backfill) -> Backfill:
     in_flight = len(backfills.times_with(tx, backfill.id, OPEN))
     graph, position = tasks.graph(tx, backfill.tenant_id), backfill.position
     calendar = Calendar.of(graph, backfill.task, partial(tasks.spec_named, tx, backfill.tenant_id))
-    while position < len(backfill.times) and in_flight < backfill.parallel and not backfill.message:
+    end = position if backfill.message else len(backfill.times)
+    while position < end and in_flight < backfill.parallel:
         time = datetime.fromtimestamp(backfill.times[position], UTC)
         starts = to_start(tx, graph, backfill.tenant_id, backfill.task, time, backfill.rerun)
+        if starts is None:
+            break  # `advance_all` looks again.
         for task in starts:
             lifecycle.enqueue(ctx, tx, _run_for(backfill, task, time, calendar.date_of(time)))
         position, in_flight = position + 1, in_flight + bool(starts)
@@ -51,13 +54,13 @@ def advance(ctx: Context, tx: Transaction, backfill: Backfill) -> Backfill:
     expects_more = (
         backfill.actor == audit_log.TEMPORAL and ctx.now() < backfill.updated_at + _TEMPORAL_PAUSE
     )
-    return backfill if in_flight or expects_more else _finish(ctx, tx, backfill)
+    return backfill if in_flight or position < end or expects_more else _finish(ctx, tx, backfill)
 
 
 def advance_all(ctx: Context) -> None:
-    """Periodic: end the backfills from Temporal that have had no new run for a while."""
+    """Periodic: move on the backfills that wait for someone else's run, or for Temporal."""
     with ctx.db.read() as tx:
-        found = backfills.running(tx, actor=audit_log.TEMPORAL)
+        found = backfills.running(tx)
     for seen in found:
         with isolated(tenant_id=seen.tenant_id), ctx.db.write(seen.tenant_id) as tx:
             for backfill in backfills.running(tx, id=seen.id):
@@ -66,14 +69,12 @@ def advance_all(ctx: Context) -> None:
 
 def to_start(
     tx: Transaction, graph: Graph, tenant_id: str, task: str, time: datetime, rerun: bool
-) -> list[str]:
-    """The tasks to start, so that this one runs for that time."""
-    if rerun:
-        return graph.roots(task)
-    if pipelines.successful_times(tx, tenant_id, task, time, time):
+) -> list[str] | None:
+    """The tasks to start, so that this one runs for that time. None if others must end first."""
+    if not rerun and pipelines.has_success(tx, tenant_id, task, time):
         return []
-    pipeline = pipelines.find(tx, tenant_id, graph.connected_to(task), time)
-    return frontier(graph, task, pipelines.latest_runs(tx, pipeline) if pipeline else {})
+    found = pipelines.at_time(tx, tenant_id, graph.with_ancestors(task), time)
+    return backfill_starts(graph, task, pipelines.latest_runs(tx, *found), rerun)
 
 
 def adopt(ctx: Context, tx: Transaction, tenant_id: str, task: str, time: datetime) -> NewRun:
@@ -99,6 +100,7 @@ def adopt(ctx: Context, tx: Transaction, tenant_id: str, task: str, time: dateti
 def view(tx: Transaction, backfill: Backfill) -> BackfillView:
     running = backfills.times_with(tx, backfill.id, OPEN)
     failed = backfills.times_with(tx, backfill.id, _UNSUCCESSFUL) - running
+    on_the_way = tasks.graph(tx, backfill.tenant_id).with_ancestors(backfill.task)
     return {
         "id": backfill.id,
         "task": backfill.task,
@@ -110,6 +112,9 @@ def view(tx: Transaction, backfill: Backfill) -> BackfillView:
         "running": len(running),
         "succeeded": backfill.position - len(running) - len(failed),
         "failed": len(failed),
+        "failed_followers": sorted(
+            backfills.tasks_with(tx, backfill.id, _UNSUCCESSFUL) - on_the_way
+        ),
         "created_at": format_time(backfill.created_at),
         "finished_at": None if backfill.is_running else format_time(backfill.updated_at),
     }

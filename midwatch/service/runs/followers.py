@@ -19,7 +19,9 @@ def to_start(tx: Transaction, ended: Run, skip: Skip) -> Iterator[NewRun]:
     graph = tasks.graph(tx, ended.tenant_id)
     if not graph.followers(ended.task):
         return
-    latest = pipelines.latest_runs(tx, ended.pipeline) | {ended.task: ended}
+    if ended.superseded and ended.status is not Status.SUCCEEDED:
+        return  # Its task's newer run for that time decides what is skipped.
+    latest = pipelines.latest_with(tx, graph, ended) | {ended.task: ended}
     expected = partial(_may_still_run, tx, ended, _is_scheduled(latest))
     for step in list(next_steps(graph, ended.task, latest, expected)):
         parents = [latest[name] for name in graph.parents(step.task) if name in latest]

@@ -307,7 +307,7 @@ def _join_pipeline(tx: Transaction, new: NewRun, time: datetime | None) -> str |
     pipeline = new.pipeline
     if time and not pipeline and new.trigger is not Trigger.TRY:
         linked = tasks.graph(tx, new.tenant_id).connected_to(new.task)
-        pipeline = pipelines.find(tx, new.tenant_id, linked, time)
+        pipeline = next(iter(pipelines.at_time(tx, new.tenant_id, linked, time)), None)
     if pipeline:
         pipelines.supersede(tx, pipeline, new.task)
     return pipeline

@@ -47,7 +47,8 @@ def start(
                 f"The `after` of {task_name} forms a cycle; approve the newer revisions."
             )
         if key is not None and (first := runs.find(tx, tenant_id=tenant.id, request_key=key)):
-            return _repeated(first, names[0], params, tenant)
+            time = None if for_time is None else _calendar(tx, tenant.id, task_name).read(for_time)
+            return _repeated(first, names[0], params, time, tenant)
         if key is not None and (removed := retention.run_of_used_key(tx, tenant.id, key)):
             raise Conflict(
                 f"That id already started run {removed}, which is older than the tier's keep_runs; "
@@ -80,8 +81,7 @@ def start(
 
 def standing_for(ctx: Context, tx: Transaction, new: NewRun, text: str | None) -> NewRun:
     """Give the run the logical time that was typed, or else the time at which it starts."""
-    spec_of = partial(tasks.spec_named, tx, new.tenant_id)
-    calendar = Calendar.of(tasks.graph(tx, new.tenant_id), new.task, spec_of)
+    calendar = _calendar(tx, new.tenant_id, new.task)
     time = (new.scheduled_for or ctx.now()) if text is None else calendar.read(text)
     return replace(new, logical_time=time, logical_date=calendar.date_of(time), waits_turn=True)
 
@@ -144,13 +144,19 @@ def record(tx: Transaction, run: Run, tenant_name: str | None = None) -> Record:
     return record_of(run, tenant_name or tenants.get(tx, run.tenant_id).name)
 
 
-def _repeated(first: Run, task: str, params: Mapping[str, str], tenant: Tenant) -> Record:
+def _calendar(tx: Transaction, tenant_id: str, task: str) -> Calendar:
+    return Calendar.of(tasks.graph(tx, tenant_id), task, partial(tasks.spec_named, tx, tenant_id))
+
+
+def _repeated(
+    first: Run, task: str, params: Mapping[str, str], time: datetime | None, tenant: Tenant
+) -> Record:
     # A one-off task gets a new name with each request.
     same_task = first.task == task or all(n.startswith(ONE_OFF_PREFIX) for n in (first.task, task))
-    if not same_task or first.params != params:
+    if not same_task or first.params != params or time not in (None, first.logical_time):
         raise Conflict(
             f"That id already started run {first.id}, of {first.task} and with its own "
-            "parameters; choose another id."
+            "parameters and time; choose another id."
         )
     return record_of(first, tenant.name)
 

@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 
+from midwatch.model.errors import OverLimit
 from midwatch.model.files.tree import EMPTY, diff
 from midwatch.model.files.version import Version
 from midwatch.model.runs.run import Trigger
 from midwatch.model.task import TaskSpec
 from midwatch.model.triggers import files
-from midwatch.records import runs, tasks, triggers, versions
+from midwatch.records import runs, tasks, tenants, triggers, versions
 from midwatch.records.database import Transaction
 from midwatch.records.tasks import Task
 from midwatch.records.triggers import Watch
 from midwatch.service import events
 from midwatch.service.audit import audit_log
 from midwatch.service.background import isolated
+from midwatch.service.billing import quota
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import lifecycle
@@ -63,12 +65,22 @@ def _check(ctx: Context, watch: Watch) -> None:
     with ctx.db.write(watch.tenant_id) as tx:
         if triggers.watch(tx, watch.tenant_id, watch.task) != watch:
             return  # Another worker was quicker.
+        if changes.chains and not _queue_has_room(ctx, tx, watch.tenant_id):
+            return  # The run would be refused, and its changes missed.
         triggers.put_watch(tx, replace(watch, seen=new[-1].number))
         if changes.chains:
             run = lifecycle.enqueue(ctx, tx, _run_for(watch, min(changes.chains, key=len)))
             events.store(ctx, tx, run, files.event(new[-1].number, changes.paths))
         elif changes.loop:
             _report_loop(ctx, tx, watch, changes.loop)
+
+
+def _queue_has_room(ctx: Context, tx: Transaction, tenant_id: str) -> bool:
+    try:
+        quota.check_queue(ctx, tx, tenants.get(tx, tenant_id), adding=1)
+    except OverLimit:
+        return False
+    return True
 
 
 def _changes(ctx: Context, watch: Watch, spec: TaskSpec, known: list[Version]) -> _Changes:
