@@ -19,6 +19,8 @@ from tests.support.serving import serving
 from tests.support.stack import Stack
 from tests.support.upstreams import Host
 
+pytestmark = pytest.mark.timeout(900)  # The first test of each program installs it.
+
 KEY, GIT_TOKEN, NOTES_TOKEN = "made-up-key-7c1e55", "made-up-git-91b2d4", "made-up-notes-40aa17"
 SKILL = "---\nname: house-style\ndescription: How we word commit messages.\n---\nBe brief.\n"
 PUSH = 'git commit -qam "Add, do not subtract" && git push -q https://x:$GIT_TOKEN@{}/app.git main'

@@ -305,6 +305,7 @@ def test_an_image_with_another_python_gets_the_same_versions_again(
     assert output(midwatch, task)[0].startswith("1.0 /usr/local/bin/python3")
 
 
+@pytest.mark.timeout(900)  # Installing pandas takes minutes beside the other test groups.
 def test_the_example_runs_survives_a_restore_and_takes_its_layer_with_it(
     new_stack, index, operator, tmp_path
 ):
