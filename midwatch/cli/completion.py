@@ -33,7 +33,7 @@ def completion(cli: Invocation, shell: Annotated[Shell, typer.Argument(help="Its
 
 
 def enable() -> None:
-    """Typer does this only for an app with its own two options, which slow every start."""
+    """Set up completion. Typer's `add_completion` would do so, but slows every start."""
     from typer.completion import completion_init  # type: ignore[attr-defined]
 
     completion_init()

@@ -13,7 +13,7 @@ from midwatch.model.runs.run import OPEN, Record
 
 
 def tree(cli: Invocation, record: Record) -> Iterator[str]:
-    """Nothing, if the run's task has no parent and no follower."""
+    """The run's pipeline as lines of a tree. Empty if its task has no parent or follower."""
     if "pipeline" in record and len((found := cli.client.runs.pipeline(record["id"]))["tasks"]) > 1:
         yield from ("", f"Pipeline {found['id']}:")
         yield from table((), (_row(branch, node) for branch, node in as_tree(found)))

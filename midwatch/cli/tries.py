@@ -146,7 +146,7 @@ def _follow_build(cli: Invocation, run: str) -> None:
 
 
 def _cancel(cli: Invocation, run: str) -> None:
-    """Nobody else waits for a try, so it ends with this command."""
+    """Cancel the try when this command ends, since nobody else waits for it."""
     with suppress(MidwatchError):
         cli.client.runs.cancel(run)
 

@@ -100,7 +100,7 @@ def tone(run: Record) -> str:
 
 
 def is_retriable(run: Record) -> bool:
-    """Not a run that was skipped for its parent, since it follows when that is retried."""
+    """Whether to offer Retry. A run skipped for its parent starts when the parent is retried."""
     is_unsuccessful = run["status"] not in OPEN and not went_well(run["status"], run["reason"])
     return is_unsuccessful and run["reason"] != "upstream"
 

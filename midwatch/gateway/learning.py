@@ -16,7 +16,7 @@ async def ask_if_unlisted(session: AttemptSession, client: ClientConnection, flo
     def is_unlisted() -> bool:
         return live_policy.policy.decide(flow.call, flow.in_body).reason == "not_allowed"
 
-    # Nobody can judge a host whose name is withheld because it holds a secret.
+    # Do not ask about a host name that contains a secret: the gate could not show it.
     if session.decisions.safe(origin) != origin or not is_unlisted():
         return
     client.deadline = math.inf

@@ -106,7 +106,8 @@ class ModelSocket:
         call, data = await self._meter.begin(request, self._endpoint, policy.state.budget)
         try:
             await policy.confirm(self._flow)
-            while earlier := self._responses.get(stream):  # The server began one meanwhile.
+            # The server may have begun another response on this stream meanwhile.
+            while earlier := self._responses.get(stream):
                 await earlier.ended.wait()
             if self._job_left or not self._server.is_open:
                 raise ConnectionResetError

@@ -84,7 +84,7 @@ class RequestHandler:
         self._session.spooled -= self._spooled
 
     def _turn_to_http(self) -> None:
-        """Answer a model socket that the rules deny as they would answer its calls over HTTP."""
+        """Refuse a denied model WebSocket with a 426. It is a denial only if POST is denied too."""
         flow = self._flow
         posted = Flow(flow.call._replace(methods=frozenset({"POST"})))
         try:

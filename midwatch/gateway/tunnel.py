@@ -59,7 +59,8 @@ async def tunnel(
             server, scrub = mail
         else:
             server = await connect()
-        await session.live_policy.authorize(flow)  # Again, with the secrets that the login used.
+        # Authorize again, now that the flow lists the secrets that the login used.
+        await session.live_policy.authorize(flow)
         session.decisions.record(flow, None)
         policy = session.live_policy.policy
         watch = None if flow.secrets else await credentials.watch_tcp(destination, policy)

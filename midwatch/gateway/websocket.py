@@ -61,7 +61,7 @@ class WebSocket:
             await self._flush()
 
     def close(self, like: Close | None) -> None:
-        """Close as the other side did. If that one just went away, so does this."""
+        """Forward the other side's close frame. With none, just close the connection."""
         if like and self.is_open:
             stated = like.code != CloseCode.NO_STATUS_RCVD
             self._protocol.send_close(like.code if stated else None, like.reason)

@@ -178,7 +178,7 @@ def check_version(version: str) -> str:
 
 
 def with_default_memory(spec: "TaskSpec") -> "TaskSpec":
-    """For a tier that does not allow the preset's memory."""
+    """Replace the preset's memory with the usual default, for a tier that allows less."""
     if spec.agent is None or spec.memory != _MEMORY:
         return spec
     return spec.model_copy(update={"memory": type(spec).model_fields["memory"].default})

@@ -25,7 +25,7 @@ class IncidentInfo(TypedDict):
 
 @dataclass(frozen=True)
 class Alert:
-    """The news of an incident, for one tenant."""
+    """The notification of an incident, for one tenant."""
 
     topic: str
     cause: str  # Any of the tenant's users may read it.
@@ -34,7 +34,7 @@ class Alert:
 
 
 def alerts_for(tenant: Tenant, faults: Iterable[Fault], *, has_work: bool) -> list[Alert]:
-    """The operator hears of every fault, in detail. Others hear of what holds up their work."""
+    """The operator gets every fault, in detail. Other tenants get those that delay their work."""
     is_operator = tenant.name == DEFAULT_TENANT
     by_topic = defaultdict[str, list[Fault]](list)
     for fault in faults:

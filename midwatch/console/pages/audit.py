@@ -12,7 +12,7 @@ from midwatch.service.audit import audit_entries, verification
 
 router = Pages()
 
-_MAX_SEARCHED = 20_000  # For one page. Its link goes on from there.
+_MAX_SEARCHED = 20_000  # Entries for one page. The link to the next page continues the search.
 
 
 @router.get("/audit")

@@ -59,7 +59,7 @@ def home(req: RequestDep, period: Literal["night", "week"] = "night") -> Respons
         night=night,
         gates=gates.waiting(*req.service_args, None, _MAX_GATES),
         paused=[run for run in night["held"] if run["status"] == "paused"],
-        # A fault may be the file store's, and this page must then still open.
+        # Excerpts need the file store, which may be what is failing.
         excerpts=[]
         if night["faults"]
         else [_excerpt(req, r["run"]) for r in night["results"][:_MAX_EXCERPTS]],
@@ -72,7 +72,7 @@ def home(req: RequestDep, period: Literal["night", "week"] = "night") -> Respons
 def _timeline_rows(
     axis: charts.Axis, known: list[TaskView], found: list[Record]
 ) -> list[TimelineRow]:
-    """By when each first ran, so that the night reads from top left to bottom right."""
+    """One row for each task, in the order of their first runs."""
     views = {task["name"]: task for task in known}
     by_task: dict[str, list[Record]] = defaultdict(list)
     for run in sorted(found, key=time_of):

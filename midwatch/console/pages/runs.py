@@ -137,7 +137,8 @@ def retry_run(req: RequestDep, run_id: str) -> Response:
 def run_again(req: RequestDep, form: FormDep, run_id: str) -> Response:
     before = details.run(*req.service_args, run_id)
     task = before.record["task"]
-    declared = details.task(*req.service_args, task).spec.params  # It may have inherited others.
+    # A follower may have inherited params that its own task does not declare.
+    declared = details.task(*req.service_args, task).spec.params
     params = {name: value for name, value in before.params.items() if name in declared}
     record = requests.start(*req.service_args, task, params, key=form.idempotency_key)
     return req.redirect("runs", record["id"])

@@ -28,7 +28,8 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 @router.get("/sign-in")
 def ask_for_key(browser: BrowserDep, wanted: _Next = "/") -> Response:
-    if "next" in browser.request.query_params and _caller(browser):  # By another tab.
+    # Another tab may have signed in since this one was redirected here.
+    if "next" in browser.request.query_params and _caller(browser):
         return _go_to(wanted)
     return _sign_in_page(browser, wanted)
 

@@ -50,7 +50,7 @@ def show_task(req: RequestDep, name: str) -> Response:
 
 @router.get("/tasks/{name}/review")
 def show_review(req: RequestDep, name: str, seen: _Digest = None) -> Response:
-    """`seen` is the revision that this reader had in front of them before."""
+    """`seen` is the digest of the revision that this reader was last shown."""
     if removed := _removed(req, name):
         return removed
     found, highlighter = review(*req.service_args, name), Highlighter()
@@ -102,7 +102,7 @@ def control_schedule(req: RequestDep, name: str, verb: Literal["pause", "resume"
 
 
 def _removed(req: RequestContext, name: str) -> Response | None:
-    """A removed task's runs still link to it, so it leads to those."""
+    """Redirect a removed task's page to its runs, since their pages still link to it."""
     try:
         revisions.get(*req.service_args, name)
     except NotFound:

@@ -102,7 +102,7 @@ class Credentials:
         job_tls: Callable[[], ssl.SSLContext],
         upstream_tls: ssl.SSLContext,
     ) -> tuple[Streams, Streams] | None:
-        """Log in and return both streams. Without a password for it, read nothing: None."""
+        """Log in and return both streams. If no password applies, read nothing and return None."""
         internal = self._state.internal(destination)
         login = DatabaseLogin(
             self._cache, destination, internal, revoked, used, job_tls, upstream_tls
@@ -131,7 +131,7 @@ class Credentials:
         job_tls: Callable[[], ssl.SSLContext],
         upstream_tls: ssl.SSLContext,
     ) -> tuple[Streams, PasswordMask] | None:
-        """Log in, and return the server's streams with their scrubber. None, as for `relay_tcp`."""
+        """Log in and return the server's streams and scrubber, or None if no password applies."""
         if not (service := mail_service(self._cache, destination)):
             return None
         login = MailLogin(self._cache, destination, used, authorize, job_tls, upstream_tls)
@@ -153,7 +153,7 @@ class Credentials:
         return PlaceholderWatch(grants, self._state.warnings, in_websocket, unmasked)
 
     def watch_messages(self) -> PlaceholderWatch:
-        """The same, for messages that were already taken out of their frames."""
+        """Warns of secrets in WebSocket messages that were already taken out of their frames."""
         return PlaceholderWatch(self._cache.grants.values(), self._state.warnings, in_websocket)
 
     def frame_filter(self, destination: Destination) -> Callable[[bytes], bytes] | None:

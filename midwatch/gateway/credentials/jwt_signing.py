@@ -1,7 +1,7 @@
 """Signs again, with the real key, a JWT that the job signed with its dummy key.
 
-The job gets a token that comes back encrypted under the real key. So the gateway stores nothing,
-the token outlives a restart of the worker, and setting another key withdraws it.
+An access token in the reply reaches the job encrypted under the real key. So the gateway stores
+nothing, the token outlives a restart of the worker, and setting another key withdraws it.
 """
 
 import asyncio

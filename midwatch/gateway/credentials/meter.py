@@ -303,7 +303,7 @@ class Meter:
             call.has_slot = False
             self._semaphores[call.info.limited].release()
         if (number := call.number) is not None:
-            with suppress(MidwatchError):  # Then it stays open, and ends up listed as lost.
+            with suppress(MidwatchError):  # On failure, the call is later listed as lost.
                 await asyncio.to_thread(self._spending.withdraw, number)
 
     async def _charge(self, call: MeteredCall, complete: bool) -> None:

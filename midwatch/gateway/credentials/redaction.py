@@ -20,7 +20,7 @@ _PRIVATE_KEY = re.compile(
 
 
 class Redactor:
-    """Knows the run's secrets and token, those in its workspace, and the shapes of common keys."""
+    """Redacts the run's secrets and token, its workspace's secrets, and well-known key formats."""
 
     def __init__(self, cache: SecretCache) -> None:
         self._cache = cache

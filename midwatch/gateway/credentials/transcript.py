@@ -46,7 +46,7 @@ class TranscriptRecorder:
         self._taking = threading.Lock()
 
     def resume(self, lines: Iterable[bytes]) -> None:
-        """Go on from what an earlier worker stored for this attempt."""
+        """Resume from the entries that an earlier worker stored for this attempt."""
         for stored in map(json.loads, lines):
             entry = stored["entry"]
             self._history.add(stored["key"], stored["call_id"], entry["tool"])

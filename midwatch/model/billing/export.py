@@ -61,7 +61,7 @@ class ExportRequest:
     tries: int = 0
     in_doubt_since: datetime | None = None  # When it was first sent without a clear answer.
     refusal: str | None = None  # Why it is set aside until the operator says to send it again.
-    suffix: str = ""  # Of its id, if the event is being sent for a second time.
+    suffix: str = ""  # Appended to the id when the event is resent.
 
     @property
     def id(self) -> str:

@@ -10,7 +10,7 @@ WORKFLOW = "BuildEnvironment"
 
 @dataclass(frozen=True)
 class BuildAttempt:
-    """One try of a build. Every write on its behalf first checks that it is the current one."""
+    """One attempt of a build. Every write for it first checks that it is the current one."""
 
     tenant_id: str
     build_id: str
@@ -22,7 +22,7 @@ class BuildAttempt:
 @dataclass(frozen=True)
 class Conclusion:
     build_id: str
-    fault: str | None  # Why its last try did not finish it.
+    fault: str | None  # Why the build's last attempt failed.
 
 
 @dataclass(frozen=True)

@@ -247,7 +247,7 @@ def _parts_of(content: Any) -> Any:
 
 
 def _joined(dialect: Dialect, messages: list[Message]) -> list[Message]:
-    """These dialects cut one answer into several texts, and not alike in a reply and its echo."""
+    """Join an answer's texts, which a reply and the next request may split differently."""
     if dialect not in (Dialect.GEMINI, Dialect.MESSAGES):
         return messages
     joined: list[Message] = []

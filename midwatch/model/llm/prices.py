@@ -36,7 +36,8 @@ _EXTRACTORS = {
     Dialect.GEMINI: ("gemini", "google", "default"),
 }
 _MAX_ITERATIONS = 1000
-_OWN_ITERATIONS = ("message", "fallback_message")  # The others are not in the top-level counts.
+# Anthropic's top-level token counts include only the iterations of these types.
+_OWN_ITERATIONS = ("message", "fallback_message")
 _FEE_UNITS = {"web_search": "web_searches", "file_search": "storage_searches"}
 _STATES_ITS_COST = "openrouter.ai"
 _SET_A_PRICE = "the operator can set one in MIDWATCH_MODEL_PRICES."
@@ -203,7 +204,7 @@ def _fees(info: CallInfo, reader: UsageReader) -> Iterator[Spend]:
 
 
 def _fee(provider: "Provider", model: "ModelInfo", tool: str) -> Decimal:
-    """For one use. It is zero if the list has none."""
+    """The fee for one use of a hosted tool, or zero if the price list has none."""
     from genai_prices import Usage
 
     unit = _FEE_UNITS.get(tool)
@@ -212,7 +213,7 @@ def _fee(provider: "Provider", model: "ModelInfo", tool: str) -> Decimal:
 
 @lru_cache(maxsize=256)
 def _highest_fee(host: str, tool: str) -> Decimal:
-    """It stands in where the list lacks the model, or has no such fee for it."""
+    """The fallback for a model that the price list lacks, or lists without this tool's fee."""
     providers = _candidates(host) if tool in _FEE_UNITS else []
     return max((_fee(p, model, tool) for p in providers for model in p.models), default=Decimal())
 

@@ -21,7 +21,7 @@ MAX_KINDS = 100  # Distinct denials, and distinct summary keys.
 OTHERS = "other requests"
 USE_HTTP = "use_http"  # For a WebSocket whose calls the job may send over HTTP.
 NO_SETTINGS = "no_settings"  # For a client that asks for the settings of a shared key's account.
-DECLINED = (USE_HTTP, NO_SETTINGS)  # The job loses nothing by these, so they are no denials.
+DECLINED = (USE_HTTP, NO_SETTINGS)  # Harmless to the job, so not counted as denials.
 
 _LARGE_UPLOAD = 32 * MiB
 

@@ -59,7 +59,7 @@ def surely_matches(pattern: UrlPath, path: UrlPath) -> bool:
 
 
 def possibly_matches(pattern: UrlPath, path: UrlPath) -> bool:
-    """Whether some server might. Many ignore case, so this does too."""
+    """Whether some server might match the path to the pattern. Like many, this ignores case."""
     return (
         pattern.lenient is None
         or path.lenient is None

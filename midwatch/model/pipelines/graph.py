@@ -19,7 +19,7 @@ class BadLink(Invalid):
 
 
 class Graph:
-    """It may have a cycle, which tasks that are not all approved yet can form."""
+    """Tasks and their parents. It can have a cycle while some tasks are not yet approved."""
 
     def __init__(self, parents: Mapping[str, Sequence[str]]) -> None:
         self._parents = parents
@@ -44,7 +44,7 @@ class Graph:
         return _reachable([task], lambda name: [*self.parents(name), *self.followers(name)])
 
     def roots(self, task: str) -> list[str]:
-        """The tasks with no parent that this one depends on. A root has itself."""
+        """The tasks with no parent that this one depends on, or the task itself if it is a root."""
         return sorted(name for name in self.with_ancestors(task) if not self.parents(name))
 
     def with_links(self, parents: Mapping[str, Sequence[str]]) -> "Graph":

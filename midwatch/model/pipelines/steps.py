@@ -10,7 +10,7 @@ from midwatch.model.runs.run import OPEN, Reason, Status
 
 
 class Result(Protocol):
-    """As much of a run as these rules need."""
+    """The fields of a run that these rules read."""
 
     @property
     def status(self) -> Status: ...
@@ -75,14 +75,14 @@ def frontier(graph: Graph, task: str, latest: Mapping[str, Result]) -> list[str]
         needed += [parent for parent in lacking if parent not in needed]
         if not lacking and not (name in latest and latest[name].status in OPEN):
             starts.append(name)
-    # One that comes after another of them starts as its follower.
+    # Leave out descendants of the other starts: they will run as followers.
     return sorted(set(starts) - graph.with_descendants(*_followers(graph, starts)))
 
 
 def backfill_starts(
     graph: Graph, task: str, latest: Mapping[str, Result], rerun: bool
 ) -> list[str] | None:
-    """The tasks to start for one due time. None while a run on the way to this task is open."""
+    """The tasks to start for one due time. None while the task or an ancestor has an open run."""
     on_the_way = graph.with_ancestors(task) & latest.keys()
     if any(latest[name].status in OPEN for name in on_the_way):
         return None

@@ -14,7 +14,7 @@ from midwatch.model.task import TaskSpec
 MAX_BACKFILL_TIMES = 10_000
 
 _YEARS = range(1970, 9000)
-# Schedules that pass each other this often without meeting never meet, in practice.
+# After this many due times with none in common, schedules are taken to have none in common.
 _MAX_MISSES = 5000
 _DAY = timedelta(days=1)
 

@@ -25,7 +25,7 @@ class Pipeline(TypedDict):
 class BackfillStatus(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
-    STOPPED = "stopped"  # A run was refused, as the next ones would be.
+    STOPPED = "stopped"  # A run was refused, so later ones would be refused too.
     CANCELLED = "cancelled"
 
 

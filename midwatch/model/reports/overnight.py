@@ -10,7 +10,7 @@ from midwatch.model.notifications import ChannelInfo, pluralize
 from midwatch.model.runs.run import Record, Status, Trigger
 
 EVENING = time(18)
-ONE_OFF_RUNS = "one-off runs"  # In place of their tasks, each of which has a name of its own.
+ONE_OFF_RUNS = "one-off runs"  # Shown in place of their generated task names.
 SKIPS = ("missed", "overlap", "replaced")  # The reasons for which a due time's work was not done.
 
 _LONG_WAIT = timedelta(hours=1)
@@ -135,7 +135,7 @@ def severity(run: Record) -> int:
 
 
 def time_of(run: Record) -> str:
-    """Where a run goes in a list. One that stands for another day goes where it really ran."""
+    """A run's sort key: its due time if a schedule started it, and otherwise when it ran."""
     due = run["scheduled_for"] or run["queued_at"]
     if run["trigger"] == Trigger.SCHEDULE:
         return due

@@ -14,7 +14,7 @@ from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_duration, format_money
 
 _GAVE_UP = "GAVE UP:"
-_CODES = {"error": 1, "gave_up": 3, "max_turns": 4}  # The runner exits with no other.
+_CODES = {"error": 1, "gave_up": 3, "max_turns": 4}  # The runner's only failure codes.
 _LAST_WORD = b"midwatch: "  # Starts the runner's line about a failure.
 _MAX_LISTED, _MAX_ITEM = 30, 200  # So that the instructions fit in one argument.
 
@@ -23,7 +23,8 @@ def check_task(spec: TaskSpec) -> None:
     if spec.agent is None:
         if spec.prompt is not None:
             raise Invalid("`prompt` is for an `agent`; add one, such as `agent: claude-code`.")
-    elif program_of(spec) not in spec.dependencies.programs:  # Its preset would have added that.
+    elif program_of(spec) not in spec.dependencies.programs:
+        # The preset adds the program, and is applied only to a task that has no `command`.
         raise Invalid("`command` and `agent` both say what to run; keep one of them.")
     elif spec.skip_on_exit:
         raise Invalid(

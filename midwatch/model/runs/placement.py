@@ -105,7 +105,7 @@ class _Free:
     disk_taken: int
 
     def has_disk(self, size: int) -> bool:
-        """A need is only an estimate, so any fits a host on which no other run has one."""
+        """`size` is only an estimate, so any size fits while no other run has reserved disk."""
         if self.host.disk is None or not size or not self.disk_taken:
             return True
         return self.disk_taken + size <= self.host.disk

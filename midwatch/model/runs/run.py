@@ -70,7 +70,7 @@ class Trigger(StrEnum):
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try of a run. Every write on its behalf first checks that it is the current one."""
+    """One attempt of a run. Every write for it first checks that it is the current one."""
 
     tenant_id: str
     run_id: str

@@ -32,7 +32,7 @@ class Learned(TypedDict):
 
 
 def as_tried(spec: TaskSpec, options: TryOptions) -> TaskSpec:
-    """The task's keys as they hold for a try."""
+    """The task's keys, with the overrides that a try applies."""
     # With no commit, there is nothing for a person to allow after the job.
     after_the_job = {"commit": "allow"} | (
         {"bulk_delete": "allow"} if spec.gates.bulk_delete == "ask" else {}

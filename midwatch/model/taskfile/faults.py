@@ -35,7 +35,7 @@ class _Search:
         self._keys, self._rules = keys, rules
         self._removed: set[Place] = set()
         self._meant: set[str] = set()
-        self._stuck: set[str] = set()  # Messages that no removal ends.
+        self._stuck: set[str] = set()  # Messages that persist whatever value is removed.
 
     def advance(self) -> bool:
         """Deal with the faults that show now, and return whether there were any."""
@@ -64,7 +64,7 @@ class _Search:
         first, places = not self._removed, set[Place]()
         for fault in found:
             place = self._as_typed(fault.place)
-            if first:  # Later ones are the keys that were left out, and are now missing.
+            if first:  # Later rounds only report the removed keys as missing.
                 self.faults.append(fault)
             places.add(place[:-1] if place in self._removed else place)
             self._meant.update(filter(None, [fault.meant]))
@@ -129,7 +129,7 @@ def _at(value: Any, place: Place) -> Any:
 
 
 def _distance(message: str, step: str | int, value: Any) -> tuple[int, int]:
-    """Sorts first what the message names, and then what it quotes."""
+    """A sort key: keys that the message names come first, then values that it quotes."""
     if named := isinstance(step, str) and re.search(rf"[`.]{re.escape(step)}[`.]", message):
         return 0, named.start()
     return (1 if any(repr(text) in message for text in _texts(value)) else 2), 0

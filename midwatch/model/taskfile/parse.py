@@ -21,7 +21,7 @@ from midwatch.model.taskfile.yaml_text import Document, Problem, Unreadable, in_
 SkillCheck = Callable[[TaskSpec], list[str]]
 OpenSkill = Callable[[str | None], SkillCheck]
 
-_TEXT_OR_LIST = ("command", "python", "node")  # The two forms differ in meaning.
+_TEXT_OR_LIST = ("command", "python", "node")  # Here text is not a list of one.
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ def _check_expanded_size(text: str, name: str) -> None:
 
 
 def _check_no_break_spaces(text: str, name: str) -> None:
-    """Refuse those that stand for indentation or syntax, as in text copied from a web page."""
+    """Refuse no-break spaces in indentation or syntax, as in text copied from a web page."""
     for start, end, pattern in _unquoted_ranges(text):
         if match := pattern.search(text[start:end]):
             lines = text[: start + match.end()].split("\n")

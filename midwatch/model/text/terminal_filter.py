@@ -1,4 +1,4 @@
-"""Passes a sandbox's terminal output on to a real terminal, less what reaches beyond its screen.
+"""Filters the escape sequences in a sandbox's terminal output before a real terminal gets it.
 
 Cursor moves, colours and screen modes pass. Sequences that set or report the window's title, use
 the clipboard, print, or transfer files do not.

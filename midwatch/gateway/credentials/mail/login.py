@@ -31,7 +31,7 @@ class Dialogue(Protocol):
         """Reach verified TLS with the server, and then greet the job."""
 
     async def answer(self, line: bytes) -> Login | bool:
-        """The login that this command makes. Otherwise, whether the gateway has answered it."""
+        """Return the credentials of a login command, or else whether the gateway answered it."""
 
     async def log_in(self, server: Peer, login: Login) -> None:
         """Log in to the server, and tell the job if that succeeds."""
@@ -41,7 +41,7 @@ class Dialogue(Protocol):
 
 
 def mail_service(cache: SecretCache, destination: Destination) -> MailService | None:
-    """What is spoken at the destination, if a mail password is bound to it."""
+    """The destination's mail protocol, if a mail password is bound to it."""
     secrets = (grant.secret for grant in cache.bound_to(destination).grants.values())
     return next(filter(None, (secret.mail_service(destination.port) for secret in secrets)), None)
 
