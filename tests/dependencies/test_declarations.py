@@ -222,3 +222,68 @@ def test_a_failure_quotes_the_packages_own_error_without_its_traceback():
     )
     cause = "(Failed to build `old==1.0` RuntimeError: Needs Python 2)"
     assert cause in failures.explain(output, 1, None)
+
+
+STRAY = "https://wiki.corp.test/${OTHER}"
+NODE = {"node": "package.json"}
+
+
+def npm_lock(**entry):
+    return json.dumps({"packages": {"node_modules/a": entry}})
+
+
+@pytest.mark.parametrize(
+    ("keys", "files"),
+    [
+        (NODE, {"package-lock.json": npm_lock(funding=STRAY, resolved="https://index.test/-/a")}),
+        (NODE, {".npmrc": f"; {STRAY}\nregistry=https://index.test/\n # {STRAY}\n"}),
+        (
+            {"python": "pyproject.toml"},
+            {
+                "pyproject.toml": f'{PROJECT}urls.home = "{STRAY}"  # {STRAY}\n'
+                '[tool.uv]\nindex-url = "https://index.test/simple"\n'
+            },
+        ),
+    ],
+)
+def test_an_address_or_a_secret_that_is_only_mentioned_is_not_opened_to_installers(keys, files):
+    found = declared(keys, {"package.json": PACKAGE, **files}, secrets=["OTHER"])
+    assert ({to.host for to in destinations_in(found.texts())}, found.secrets) == (
+        {"index.test"},
+        (),
+    )
+
+
+def uv_lock(**origins):
+    return "".join(
+        f'[[package]]\nname = "{name}"\nwheels = [{{url = "https://{host}/{name}.whl"}}]\n'
+        for name, host in origins.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.txt", "--index-url HTTPS://odd.test/simple"),
+        ("r.txt", "--pre --index-url https://odd.test/simple"),
+        ("pyproject.toml", f'{PROJECT}[tool.uv]\nfind-links = ["https://odd.test/"]'),
+        ("pyproject.toml", f'{PROJECT}[tool.uv]\noverride-dependencies = ["a @ https://odd.test"]'),
+        ("uv.lock", uv_lock(rich="usual.test", six="usual.test", attrs="odd.test")),
+        ("package.json", '{"overrides": {"a": {"b": "https://odd.test/b.tgz"}, "c": "1"}}'),
+        ("package-lock.json", '{"dependencies": {"a": {"resolved": "https://odd.test/a"}}}'),
+    ],
+)
+def test_every_way_to_take_a_package_from_a_url_is_flagged(name, text):
+    keys = {"python": "r.txt" if name == "r.txt" else "pyproject.toml", **NODE}
+    found = contents(keys, {"pyproject.toml": PROJECT, "package.json": PACKAGE, name: text})
+    [flag] = [each for each in comparison.red_flags(found) if each["kind"] == "from_url"]
+    assert (flag["place"], "odd.test" in flag["excerpt"]) == (f"/skill/{name}", True)
+
+
+def test_a_review_says_where_a_whole_lock_file_points():
+    files = {"package.json": PACKAGE, "package-lock.json": npm_lock(resolved="https://a.test/-/a")}
+    files |= {"pyproject.toml": PROJECT, "uv.lock": uv_lock(rich="b.test")}
+    granted = comparison.granted(contents({"python": "pyproject.toml", **NODE}, files), None)
+    words = " ".join(each["words"] for each in granted)
+    assert "package-lock.json fixes them at https://a.test:" in words
+    assert "uv.lock fixes them at https://b.test:" in words

@@ -82,8 +82,14 @@ def hints(spec: TaskSpec, skill: Sequence[SkillFile]) -> list[str]:
 
 
 def _texts(parts: dict[str, Part]) -> Iterator[bytes]:
+    """What may name a secret or an internal host. A comment or a home page's address may not."""
     for part in parts.values():
-        yield from (data for path, data in part.files.items() if not path.endswith(ARCHIVES))
+        narrowed = part.decisive | part.downloads
+        for path, data in part.files.items():
+            if path in narrowed:
+                yield json.dumps(narrowed[path], default=str).encode()
+            elif not path.endswith(ARCHIVES):
+                yield data
 
 
 def _hash(data: bytes) -> str:

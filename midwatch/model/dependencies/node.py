@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,10 @@ from midwatch.model.dependencies.parts import (
     Skill,
     beside,
     local_folder,
+    origin_of,
+    strings_in,
+    url_source,
+    usual_origin,
 )
 from midwatch.model.errors import Invalid
 
@@ -21,10 +24,9 @@ _LISTS = ("dependencies", "devDependencies", "optionalDependencies", "peerDepend
 _KEPT = (*_LISTS, "peerDependenciesMeta", "overrides", "allowScripts")
 _LOCKS = ("npm-shrinkwrap.json", "package-lock.json")
 _EXACT = re.compile(r"(?:npm:.+@)?[=v]?\d+\.\d+\.\d+(?:[-+][\w.+-]+)?")
-_REMOTE = re.compile(r"(?!npm:|file:)(?:[a-z+]+:|[\w.-]+/[\w.-]+(?:#|$)|git@)")
+_REMOTE = re.compile(r"(?!npm:|file:)(?:[a-z+]+:|[\w.-]+/[\w.-]+(?:#|$)|git@)", re.IGNORECASE)
 _LOCAL = re.compile(r"(?:file|link|workspace):|[.~]{0,2}/|\.\.?$")
 _SPECIFIER = re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:@(.*))?")
-_ORIGIN = re.compile(r"[a-z+]+://[^/]*")
 
 
 def read(value: str | Sequence[str], skill: Skill) -> Part | None:
@@ -40,19 +42,25 @@ def read(value: str | Sequence[str], skill: Skill) -> Part | None:
     if lock := next((name for name in _LOCKS if beside(named, name) in skill.files), None):
         part.lock, locked = lock, _json(skill, beside(named, lock))
         part.files["package-lock.json"] = _encoded(locked)
-        part.requirements += _lock_urls(locked, f"/skill/{beside(named, lock)}")
+        _add_lock_urls(part, locked, f"/skill/{beside(named, lock)}")
     if "workspaces" in document:
         raise local_folder(named, "each entry of `workspaces`")
     for name, version in _listed(document, named):
         text, place = f"{name}@{version}", f"/skill/{named}"
         part.requirements.append(_requirement(part, skill, text, version, place))
+    part.requirements += (
+        url_source(f"{name}@{version}", f"/skill/{named}")
+        for name, version in strings_in(document.get("overrides"))
+        if _REMOTE.match(version)
+    )
     if (settings := beside(named, ".npmrc")) in skill.files:
         lines = [line.strip() for line in skill.text(settings).split("\n")]
+        lines = ["" if line.startswith(("#", ";")) else line for line in lines]
         part.files[".npmrc"] = "\n".join([*lines, ""]).encode()
         part.requirements += (
             Requirement(line, f"/skill/{settings}", number, from_url=True, is_package=False)
             for number, line in enumerate(lines, 1)
-            if line.partition("=")[0].strip().endswith("registry") and line[0] not in "#;"
+            if line.partition("=")[0].strip().endswith("registry")
         )
     return part
 
@@ -88,16 +96,13 @@ def _listed(document: dict[str, Any], path: str) -> Iterator[tuple[str, str]]:
         yield from found.items()
 
 
-def _lock_urls(lock: dict[str, Any], place: str) -> Iterator[Requirement]:
-    """The packages that do not come from the registry that most of them come from."""
-    packages = lock.get("packages")
-    entries = packages.values() if isinstance(packages, dict) else ()
-    resolved = (entry.get("resolved") for entry in entries if isinstance(entry, dict))
-    urls = {url: m[0] for url in resolved if isinstance(url, str) and (m := _ORIGIN.match(url))}
-    usual = dict(Counter(origin for url, origin in urls.items() if "/-/" in url).most_common(1))
-    for url, origin in urls.items():
-        if origin not in usual:
-            yield Requirement(url, place, from_url=True, is_package=False)
+def _add_lock_urls(part: Part, lock: dict[str, Any], place: str) -> None:
+    """Flag the packages that do not come from the registry that most of them come from."""
+    # The first format of the file has the address of a repository or an archive in `version`.
+    texts = (text for key, text in strings_in(lock) if key in ("resolved", "version"))
+    part.downloads["package-lock.json"] = urls = list(dict.fromkeys(filter(origin_of, texts)))
+    part.lock_origin = usual_origin(url for url in urls if "/-/" in url)
+    part.requirements += (url_source(u, place) for u in urls if origin_of(u) != part.lock_origin)
 
 
 def _json(skill: Skill, path: str) -> dict[str, Any]:

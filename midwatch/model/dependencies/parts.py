@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +14,7 @@ from midwatch.model.text.escape import decode_file
 
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
 
+_ORIGIN = re.compile(r"[a-z+]+://[^/]*", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(?:txt|in|toml|py|json|lock|ya?ml)$|^[./\\]|\\", re.IGNORECASE)
 
 
@@ -40,6 +42,9 @@ class Part:
     decisive: dict[str, object] = field(default_factory=dict)
     requirements: list[Requirement] = field(default_factory=list)
     lock: str | None = None  # The lock file's name.
+    lock_origin: str | None = None  # Where the lock file takes most packages from.
+    # For a file that also quotes strangers' metadata, the addresses that are downloaded.
+    downloads: dict[str, object] = field(default_factory=dict)
     own_index: bool = False  # It names the index to use in place of the default one.
     extra_index: bool = False
 
@@ -89,6 +94,32 @@ class Skill:
 
 def beside(file: str, path: str) -> str:
     return _normal(posixpath.join(posixpath.dirname(file), path.replace("\\", "/")))
+
+
+def strings_in(document: object) -> Iterator[tuple[str | None, str]]:
+    """Each string of a JSON or TOML document, with the nearest key above it."""
+    pending: list[tuple[str | None, object]] = [(None, document)]
+    for key, value in pending:
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += [(key, each) for each in value]
+        elif isinstance(value, str):
+            yield key, value
+
+
+def origin_of(url: str) -> str | None:
+    return match[0] if (match := _ORIGIN.match(url)) else None
+
+
+def usual_origin(urls: Iterable[str]) -> str | None:
+    counts = Counter(filter(None, map(origin_of, urls)))
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def url_source(text: str, place: str) -> Requirement:
+    """A line that says where packages come from."""
+    return Requirement(text, place, from_url=True, is_package=False)
 
 
 def local_folder(where: str, what: str) -> Invalid:

@@ -14,6 +14,10 @@ from midwatch.model.dependencies.parts import (
     Skill,
     beside,
     local_folder,
+    origin_of,
+    strings_in,
+    url_source,
+    usual_origin,
 )
 from midwatch.model.errors import Invalid
 
@@ -22,9 +26,10 @@ _OPTION = re.compile(r"(--[a-z-]+|-[a-z])\s*=?\s*(.*)")
 _INCLUDES = ("-r", "--requirement", "-c", "--constraint")
 _INDEXES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 _PROJECT_KEYS = ("name", "requires-python", "dependencies", "optional-dependencies")
+_NOT_OTHER_SOURCES = ("sources", "index", "index-url", "extra-index-url", "publish-url")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _PINNED = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?\(?\s*===?\s*[^\s*,;)]+(?:[\s,;)]|$)")
-_URL = re.compile(r"\b(?!file:)[a-z]{2,10}(?:\+[a-z]+)?://")
+_URL = re.compile(r"\b(?!file:)[a-z]{2,10}(?:\+[a-z]+)?://", re.IGNORECASE)
 _LOCAL = re.compile(r"(?:[\w.-]+(?:\[[^\]]*\])?\s*@\s*)?(?:file:(?://)?)?([^\s;\[]*)")
 _BYTE_ORDER_MARK = "\ufeff"  # One is left within a file when two are joined.
 
@@ -97,12 +102,12 @@ class _RequirementsReader:
         """The line as the installer gets it, and the files that it includes."""
         part, value = self._part, value.strip("'\"")
         part.own_index |= name in ("-i", "--index-url", "--no-index")
-        if name not in _INCLUDES + _INDEXES:
-            return found.text, []
-        if _URL.match(value):
+        if _URL.search(value):
             part.requirements.append(
                 Requirement(found.text, found.place, found.line, from_url=True, is_package=False)
             )
+            return found.text, []
+        if name not in _INCLUDES + _INDEXES:
             return found.text, []
         line = f"{name} " + value.replace("\\", "/")
         if name in _INCLUDES:
@@ -207,9 +212,9 @@ def _add_listed(part: Part, skill: Skill, listed: Any, document: Any, lock: str)
         raise Invalid(f'{path}: `dependencies` must be a list of text, like ["pandas"].')
     if lock in skill.files:
         part.lock, text = lock.rpartition("/")[2], _tidy(skill.text(lock))
-        _check_lock(listed, _toml(text, lock), path, lock)
+        _check_lock(listed, locked := _toml(text, lock), path, lock)
         part.files[lock if part.kind == "project" else f"{part.file}.lock"] = text.encode()
-        part.requirements += _lock_urls(_toml(text, lock), f"/skill/{lock}")
+        _add_lock_urls(part, locked, f"/skill/{lock}")
     for entry in listed:
         _add_local(part, skill, entry, path, path)
         pinned = [_name(entry)] if part.lock else []
@@ -220,12 +225,14 @@ def _add_listed(part: Part, skill: Skill, listed: Any, document: Any, lock: str)
                 folder = f"./{source.get('path', name)}"
                 _add_local(part, skill, folder, path, path)
             elif (url := source.get("git") or source.get("url")) and not part.lock:
-                part.requirements.append(_origin(f"{name} @ {url}", place))
+                part.requirements.append(url_source(f"{name} @ {url}", place))
     indexes = _tables(uv.get("index"))
     part.own_index = "index-url" in uv or any(index.get("default") for index in indexes)
     urls = [uv.get("index-url"), uv.get("extra-index-url"), *(i.get("url") for i in indexes)]
     part.extra_index = any(urls)
-    part.requirements += [_origin(str(url), place) for url in urls if url]
+    others = {key: value for key, value in uv.items() if key not in _NOT_OTHER_SOURCES}
+    urls += [text for _, text in strings_in(others) if _URL.search(text)]
+    part.requirements += [url_source(str(url), place) for url in urls if url]
 
 
 def _check_lock(listed: list[str], lock: Any, path: str, lock_path: str) -> None:
@@ -237,15 +244,19 @@ def _check_lock(listed: list[str], lock: Any, path: str, lock_path: str) -> None
             )
 
 
-def _lock_urls(lock: Any, place: str) -> Iterator[Requirement]:
+def _add_lock_urls(part: Part, lock: Any, place: str) -> None:
+    """Flag the packages that do not come from the index that most of them come from."""
+    from_index: list[tuple[object, str]] = []
     for package in _tables(lock.get("package")):
-        source = _table(package, "source")
+        name, source = package.get("name"), _table(package, "source")
         if url := source.get("git") or source.get("url"):
-            yield _origin(f"{package.get('name')} @ {url}", place)
-
-
-def _origin(text: str, place: str) -> Requirement:
-    return Requirement(text, place, from_url=True, is_package=False)
+            part.requirements.append(url_source(f"{name} @ {url}", place))
+        else:
+            files = strings_in([package.get("sdist"), package.get("wheels")])
+            origins = {origin_of(text) for key, text in files if key == "url"}
+            from_index += [(name, origin) for origin in sorted(filter(None, origins))]
+    part.lock_origin = usual = usual_origin(origin for _, origin in from_index)
+    part.requirements += (url_source(f"{n} @ {o}", place) for n, o in from_index if o != usual)
 
 
 def _tidy(text: str) -> str:

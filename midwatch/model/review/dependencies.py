@@ -16,7 +16,8 @@ _EXCERPT = 300
 def permissions(declaration: Declaration) -> Iterator[str]:
     for name, part in declaration.parts.items():
         source = f" of {part.source}" if part.source else ""
-        lock = f", as {part.lock} fixes them" if part.lock else ""
+        origin = f" at {part.lock_origin[:_EXCERPT]}" if part.lock_origin else ""
+        lock = f", as {part.lock} fixes them{origin}" if part.lock else ""
         texts = [each.text for each in part.requirements if each.is_package]
         yield f"Installs the {_TITLES[name]}{source}{lock}: {_some(texts) or 'none'}."
     yield "Their installers run in a sandbox with no workspace, and may download from any host."
