@@ -35,6 +35,8 @@ _NEVER_MEANT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff
 _FRONT_MATTER = re.compile(r"\A---\n(\w[\w-]*:.*?)\n---\n", re.DOTALL)
 _NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d\s.,']*[%$€£¥)]?")
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_WITHOUT_TABLES = MarkdownIt("commonmark", {"html": False}).enable("strikethrough")
+_SPARE_CELLS = 2000
 
 # The address of a workspace's file: its page, or with True, its content as a picture.
 FileUrl = Callable[[str, bool], str]
@@ -88,7 +90,8 @@ def _decoded(data: bytes, *, cut: bool) -> str:
 
 
 def _markdown(text: str, folder: str, url: FileUrl) -> Markup:
-    tokens = _MARKDOWN.parse(_FRONT_MATTER.sub("~~~~\n\\1\n~~~~\n", text))
+    parser = _MARKDOWN if _most_cells(text) <= len(text) // 2 + _SPARE_CELLS else _WITHOUT_TABLES
+    tokens = parser.parse(_FRONT_MATTER.sub("~~~~\n\\1\n~~~~\n", text))
     links = _Links(folder, url)
     for token in tokens:
         if style := token.attrs.pop("style", None):  # The security policy allows no inline style.
@@ -102,6 +105,15 @@ def _markdown(text: str, folder: str, url: FileUrl) -> Markup:
     return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
 
 
+def _most_cells(text: str) -> int:
+    """The parser pads each row to the header's width, so a small file could exhaust memory."""
+    total = width = 0
+    for line in text.split("\n"):
+        width = max(width, line.count("|")) if line.strip(" \t") else 0
+        total += width
+    return total
+
+
 class _Links:
     """A relative address names a file of the workspace. A remote picture becomes a link."""
 
@@ -110,6 +122,7 @@ class _Links:
         self._links = self._pictures = 0
 
     def checked(self, token: Token) -> list[Token]:
+        token.content = readable(token.content)  # An entity can stand for any character.
         if token.type == "link_open":
             token.attrs = self._link(str(token.attrs["href"]))
         if token.type != "image":

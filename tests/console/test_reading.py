@@ -74,3 +74,17 @@ def test_only_content_makes_a_picture_and_other_files_are_source():
     assert [shown(p, c) for p, c in (("a.png", "<svg/>"), ("a.py", "x"), ("a.md", "\0"))] == [
         None
     ] * 3
+
+
+def test_a_markdown_table_has_no_more_cells_than_its_text_could_hold():
+    def table(columns, row):
+        return "|a" * columns + "|\n" + "|-" * columns + "|\n" + row * 200 + "\n"
+
+    padded = shown("a.md", table(250, "x\n") * 2)
+    assert (padded.size < 10_000, "|a|a|" in padded.text) == (True, True)
+    for row in ("|1" * 6 + "|\n", "x\n"):
+        assert "table" in {tag for tag, _ in shown("a.md", table(6, row)).elements}
+
+
+def test_an_entity_cannot_reverse_markdown_text():
+    assert shown("a.md", "a&#x202e;b").text.strip() == "a<U+202E>b"
