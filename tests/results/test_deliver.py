@@ -153,3 +153,12 @@ def test_a_failing_channel_is_retried_and_never_fails_the_run(
     ]
     ctx.now.time += timedelta(minutes=1)
     assert (sent(ended)[0]["status"], statuses) == ("sent", [])
+
+
+def test_a_secret_in_the_name_of_a_file_stays_in(ws, job, sent, hook):
+    secret = "hunter2-very-secret-7781"
+    ws.push({".env": f"DB_PASSWORD={secret}".encode()})
+    files = {f"out/{secret}.png": PNG, f"out/{secret}/large": bytes(11 * MiB)}
+    [delivery] = sent(job(files, deliver={"files": ["out"]}).settle())
+    assert list(forms(delivery).values()) == ["withheld"] * 2
+    assert secret.encode() not in hook.requests[0].body

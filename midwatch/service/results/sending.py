@@ -80,6 +80,8 @@ class _Draft:
 
     def _add(self, path: str) -> DeliveredFile:
         store, name = self._products.store, visible(path.rpartition("/")[2])
+        if not self._is_clean("A file", paths.from_text(path)):  # Its name and link are sent too.
+            return {"path": path, "sent_as": "withheld"}
         node = find(store.trees, self._products.tree, paths.from_text(path))
         query = urlencode({"path": path, "run": self._run.id})
         link = f"{self._ctx.settings.link_base}/files/{self._run.workspace}?{query}"
