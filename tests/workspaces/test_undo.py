@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 from midwatch.model.errors import Conflict, NotFound
+from midwatch.model.files.entry import Kind
 from midwatch.model.files.merge import merge
 from midwatch.model.files.tree import EMPTY, Change, Node, diff, walk
 from midwatch.model.files.tree_editor import TreeEditor
@@ -39,6 +40,12 @@ def test_undo_reverts_only_that_run_and_reports_what_was_edited_since(cli, drive
     prune.prune(*driver.at, timedelta())
     with pytest.raises(NotFound, match="pruned"):
         cli.client.runs.undo(run)
+
+
+def test_a_file_that_the_run_only_wrote_again_is_no_clash():
+    trees = TreesInMemory()
+    before, after = (Node(Kind.FILE, mtime_ns=time, sha256=b"same") for time in (1, 2))
+    assert reversal(trees, EMPTY, [Change(b"deleted later", before, after)]) == ([], [])
 
 
 def test_what_a_run_did_not_commit_has_a_diff_but_nothing_to_undo(cli, driver):

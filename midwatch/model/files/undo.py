@@ -38,7 +38,7 @@ def reversal(trees: Trees, head: Node, made: list[Change]) -> Reversal:
                 clashes.add(root)
         elif same_content(current, after):
             changes.append(Change(path, current if path == root else after, before))
-        elif not same_content(current, before) and not (is_folder(before) and is_folder(after)):
+        elif not same_content(current, before) and not same_content(before, after):
             clashes.add(path)
     # Try the removals, to find what would still be in the way of the paths that come back.
     gone = (c for c in changes if c.after is None or is_folder(c.before) != is_folder(c.after))
