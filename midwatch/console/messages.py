@@ -37,6 +37,7 @@ _LINKS = [
             "tasks/{task}/review",
         ),
         (f"`midwatch (?:review|approve) {_TASK}`", "its review", "tasks/{task}/review"),
+        (f"`midwatch deps {_TASK} --log`", "The task's page", "tasks/{task}"),
         (f"`midwatch run {_TASK} --pipeline`", "Run the pipeline, on its page,", "tasks/{task}"),
         (f"run `midwatch retry {_RUN}`", "retry the run that failed", "runs/{run}"),
         (f"run `midwatch backfill {_TASK} --cancel`", "cancel it", "tasks/{task}"),

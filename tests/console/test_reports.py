@@ -83,6 +83,7 @@ def test_a_command_that_a_page_replaces_becomes_a_link():
         "review and approve it.",
         ["tasks/a/review"],
     )
+    assert linked("`midwatch deps a --log` shows it.") == ("The task's page shows it.", ["tasks/a"])
     assert linked("Run dhdmrpzecrrk did not run successfully.")[1] == ["runs/dhdmrpzecrrk"]
     assert linked("<b>; start it with `midwatch run`; `midwatch files ls`, `midwatch doctor`") == (
         "<b>; start it from the task's page; the Files page, midwatch doctor",
