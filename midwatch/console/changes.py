@@ -36,9 +36,8 @@ def changes_between(
     after: str | None = None,
 ) -> Changes:
     sides = (*req.service_args, workspace, old, new)
-    page = history.changes(*sides, path, run=run, after=after, limit=_PAGE_SIZE)
     # Git's own files come last, so that the first diffs are those that a person can read.
-    page["items"].sort(key=lambda file: "/.git/" in f"/{file['path']}")
+    page = history.changes(*sides, path, run=run, after=after, limit=_PAGE_SIZE, git_last=True)
     found = []
     for file in page["items"][:_MAX_DIFFS]:
         text = history.patch(*sides, file["path"], run=run)["text"]

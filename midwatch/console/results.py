@@ -63,9 +63,8 @@ def results_of(req: RequestContext, run: Record, extent: Extent) -> Iterator[Res
 
 def _candidates(req: RequestContext, run: Record) -> list[str]:
     try:
-        changes = history.changes(
-            *req.service_args, run["workspace"], None, None, run=run["id"], limit=_MAX_CONSIDERED
-        )
+        sides = (*req.service_args, run["workspace"], None, None)
+        changes = history.changes(*sides, run=run["id"], limit=_MAX_CONSIDERED, git_last=True)
     except NotFound:
         return []
     rejected = {file["path"] for file in run["files"]["rejected"]}

@@ -1,14 +1,16 @@
 """`gates.commit: ask`."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
 from midwatch.model.runs.activity_io import Request
 from midwatch.model.runs.run import Outcome, Status
-from midwatch.records import attempts, runs
+from midwatch.records import attempts, runs, versions
 from midwatch.service.runs import admission, gates, lifecycle, settlement
 from midwatch.service.runs.ownership import Workflow
+from midwatch.service.workspaces import history
 from tests.support import eventually
 from tests.support.runs import containers_of, slots_taken
 
@@ -28,6 +30,20 @@ def held(ctx, operator, tenant, ws, job):
 
 def test_a_run_that_changed_nothing_does_not_ask(job):
     assert job(**ASK).settle().status == "succeeded"
+
+
+def test_the_files_that_a_person_reads_are_named_before_gits_own(ctx, operator, tenant, ws, job):
+    started = job({f".git/{n}": b"git" for n in range(60)} | {"src/fix.py": b"fixed"}, **ASK)
+    settlement.settle(ctx, started.attempt, Outcome(Status.SUCCEEDED))
+    [gate] = gates.waiting(ctx, operator, tenant.name, None, 9)["items"]
+    assert gate["detail"].startswith("61 added (src/fix.py, .git/")
+    page = partial(history.changes, *ws.at, None, None, run=gate["run"], limit=40, git_last=True)
+    listed = [file["path"] for file in page()["items"] + page(after=page()["next"])["items"]]
+    assert listed == ["src/fix.py", *sorted(f".git/{n}" for n in range(60))]
+    gates.decide(ctx, operator, tenant.name, gate["id"], allow=True)
+    run = started.settle()
+    with ctx.db.read() as tx:
+        assert versions.newest(tx, run_id=run.id).paths[0] == "src/fix.py"
 
 
 def test_a_new_workflow_merges_into_the_head_of_that_time(ctx, operator, tenant, ws, held):

@@ -21,6 +21,7 @@ from midwatch.model.files.tree import (
 from midwatch.model.files.tree_editor import TreeEditor
 
 _MAX_LISTED_PATHS = 50  # For `files log` and the audit log.
+_SAMPLE = 5
 
 
 @dataclass
@@ -29,6 +30,7 @@ class ChangeCounts:
 
     counts: Counter[str] = field(default_factory=Counter)
     first: list[tuple[str, bytes]] = field(default_factory=list)
+    first_outside_git: list[bytes] = field(default_factory=list)
     any: bool = False
 
     def add(self, change: Change) -> None:
@@ -42,9 +44,13 @@ class ChangeCounts:
             self.counts[action] += 1
             if len(self.first) < _MAX_LISTED_PATHS:
                 self.first.append((action, path))
+            if len(self.first_outside_git) < _SAMPLE and not repository.root_of(path):
+                self.first_outside_git.append(path)
 
     def sample(self) -> list[str]:
-        return [paths.to_text(path) for _, path in self.first[:5]]
+        """A few paths for a person to read, so git's own files come last."""
+        found = dict.fromkeys([*self.first_outside_git, *(path for _, path in self.first)])
+        return [paths.to_text(path) for path in list(found)[:_SAMPLE]]
 
     @classmethod
     def of(cls, changes: Iterable[Change]) -> "ChangeCounts":

@@ -7,7 +7,7 @@ from itertools import islice
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.errors import Invalid
-from midwatch.model.files import paths
+from midwatch.model.files import paths, repository
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.merge import ChangeCounts, verb
 from midwatch.model.files.tree import (
@@ -70,13 +70,18 @@ def changes(
     run: str | None = None,
     after: str | None = None,
     limit: int = PAGE_SIZE,
+    git_last: bool = False,
 ) -> Page[FileChange]:
     """The files and links that differ, by path. See `_sides` for what is compared."""
+
+    def order(each: bytes) -> tuple[bool, bytes]:
+        return git_last and repository.root_of(each) is not None, each
+
     store = open_store(ctx, caller, tenant_name, workspace)
     found = _between(store.trees, *_sides(store, workspace, old, new, run), paths.from_text(path))
-    start = paths.from_text(after or "")
-    later = (change for change in found if change.path > start and verb(change))
-    first = heapq.nsmallest(limit + 1, later, key=lambda change: change.path)
+    start = order(paths.from_text(after or ""))
+    later = (change for change in found if order(change.path) > start and verb(change))
+    first = heapq.nsmallest(limit + 1, later, key=lambda change: order(change.path))
     return page_of([_change(change) for change in first], limit, lambda change: change["path"])
 
 
