@@ -49,6 +49,8 @@ class WorkspaceDriver:
             tasks.put(tx, self.tenant.id, {"task": revision}, self.ctx.now(), one_off=False)
             run = runs.insert(
                 tx,
+                id=(run_id := runs.new_id()),
+                pipeline=run_id,
                 tenant_id=self.tenant.id,
                 task="task",
                 workspace=self.workspace,
