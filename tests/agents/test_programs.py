@@ -127,6 +127,7 @@ def run(midwatch, task):
     return record, (record["message"], runs.logs(record["id"]).decode()[-3000:])
 
 
+@pytest.mark.timeout(900)  # It installs the program, which takes minutes on a busy machine.
 def test_the_starter_runs_on_a_shared_key_with_no_denial(midwatch, program, model):
     provider = model.follow(program.shell("echo Quiet. > out/report.md"), Say("All is quiet."))
     midwatch("init", "--agent", program.name)
