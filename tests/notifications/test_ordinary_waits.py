@@ -19,7 +19,7 @@ def test_a_commit_gate_and_the_run_behind_it_may_wait_for_hours(temporal, ctx, t
     settlement.settle(ctx, job.attempt, Outcome(Status.SUCCEEDED))
     sim = Simulator(ctx)
     sim.task(tenant, "task")
-    later = sim.arrive(tenant, "task", Trigger.WEBHOOK)
+    later = sim.arrive(tenant, "task", Trigger.WEBHOOK, waits_turn=True, has_event=True)
     sim.pass_time(6 * 3600)
     assert (sim[job.run.id].status, sim[later].behind) == (Status.WAITING, job.run.id)
     assert health.examine(ctx).faults == []
