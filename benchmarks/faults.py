@@ -16,9 +16,11 @@ from pathlib import Path
 
 from midwatch.model.units import GiB
 from midwatch.sandbox import engine
+from midwatch.stack import layout
 from tests.faults.trial import EDGES, FUSE, SERVICES, Trial
 from tests.support import eventually, services
 from tests.support.small_disk import small_disk, stack_on
+from tests.support.stack import command_of, processes_in
 
 BATCH = 8
 HANGS = (*SERVICES, "worker")
@@ -68,6 +70,8 @@ def main(runs: int = 200, seed: int = 1) -> None:
             print(f"{done + size:4} runs  {time.monotonic() - began:5.1f} s  {name}", flush=True)
         with closing(engine.connect(stack.settings)) as docker:
             eventually(lambda: not docker.containers(all=True), timeout=300, interval=2)
+        own = layout.dockerd_of(stack.settings).run_folder
+        eventually(lambda: not any(b"runsc" in command_of(pid) for pid in processes_in(own)))
     print(
         f"Each of {runs} runs has one record, one version and one bill, and no container is left."
     )

@@ -9,15 +9,20 @@ usage: keeper.py FOLDER RUN_FOLDER
 """
 
 import fcntl
+import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 KILL_REQUEST = "kill"
 _SPARE_BRIDGE = "midwatch0"
+_TICKS_PER_SWEEP = 40  # Ten seconds.
+_SHIM = re.compile(r"[^\0]*containerd-shim[^\0]*\0-namespace\0([^\0]+)\0-id\0([0-9a-f]{64})\0")
 
 
 def supervise(folder: Path, run: Path, wanted: Path) -> None:
@@ -31,9 +36,13 @@ def supervise(folder: Path, run: Path, wanted: Path) -> None:
         _clear_pid_file(run / "exec" / "containerd" / "containerd.pid")
         command = ["dockerd", f"--config-file={folder / 'daemon.json'}", f"--bridge={_bridge()}"]
         dockerd = subprocess.Popen(["setpriv", "--pdeathsig", "KILL", "--", *command])
-        while dockerd.poll() is None and wanted.exists():
+        for tick in itertools.count(1):
+            if dockerd.poll() is not None or not wanted.exists():
+                break
             if kill_request.exists():
                 dockerd.kill()
+            if tick % _TICKS_PER_SWEEP == 0:
+                kill_orphans(folder, run.name)
             time.sleep(0.25)
         dockerd.terminate()
         dockerd.send_signal(signal.SIGCONT)  # A stopped process would not act on it.
@@ -43,6 +52,26 @@ def supervise(folder: Path, run: Path, wanted: Path) -> None:
             dockerd.kill()
         if wanted.exists():
             time.sleep(1)
+    kill_orphans(folder, run.name)
+
+
+def kill_orphans(folder: Path, namespace: str) -> None:
+    """Kill each sandbox whose container Docker has removed.
+
+    If dockerd dies while it starts a container, it takes that one to have no process. It then
+    removes the container, and leaves the sandbox and its shim running.
+    """
+    containers, parents, shims = folder / "data" / "containers", {}, set()
+    for process in Path("/proc").glob("[0-9]*") if containers.is_dir() else ():
+        with suppress(OSError):
+            shim = _SHIM.match((process / "cmdline").read_text(errors="replace"))
+            parents[process.name] = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            if shim and shim[1] == namespace and not (containers / shim[2]).exists():
+                shims.add(process.name)
+    for pid, parent in parents.items():
+        if pid in shims or parent.decode() in shims:
+            with suppress(OSError):
+                os.kill(int(pid), signal.SIGKILL)
 
 
 def _clear_pid_file(path: Path) -> None:
