@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 import hypothesis
 import pytest
+import structlog
 
 from midwatch.records.database import Database
 from midwatch.records.migrations import migrate
@@ -31,6 +32,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("steady")
+# By default a logged exception is drawn by Rich with all its locals, which can take a minute.
+structlog.dev.ConsoleRenderer.get_active().exception_formatter = structlog.dev.plain_traceback
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -71,7 +71,7 @@ def unmet_requests(expected: Sequence[str], statuses: Mapping[str, int]) -> Iter
 def unmet_output(expected: str, output: Iterable[bytes]) -> Iterator[str]:
     """`^` and `$` match at each line. The output may be too large to hold in memory."""
     pattern, window = compile_pattern(f"(?m){expected}", "output pattern"), b""
-    for piece in output:
+    for piece in _joined(output, _MAX_LINE):
         window = (window + piece).replace(b"\r\n", b"\n")
         if len(window) > _MAX_LINE:
             whole_lines = window[: window.rfind(b"\n") + 1] or window
@@ -96,6 +96,17 @@ def is_success(status: int) -> bool:
 def with_statuses(known: Mapping[str, int], more: Mapping[str, int]) -> dict[str, int]:
     """For each expected request, its success if it had one, and otherwise its latest status."""
     return {**known, **more} | {text: code for text, code in known.items() if is_success(code)}
+
+
+def _joined(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """Pieces of at least that size, so that a window is not copied for each small one."""
+    buffer = bytearray()
+    for piece in pieces:
+        buffer += piece
+        if len(buffer) >= size:
+            yield bytes(buffer)
+            buffer.clear()
+    yield bytes(buffer)
 
 
 def _listed(found: Sequence[bytes]) -> str:
