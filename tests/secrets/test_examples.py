@@ -1,13 +1,11 @@
 """Each example, in the real sandbox."""
 
 import json
-import subprocess
 
 import psycopg
 
 from tests.secrets import providers
 from tests.secrets.real import apply_example, as_http, new_bucket, stored
-from tests.support.postgres import programs
 
 
 def test_the_agent_reads_its_notes_and_updates_the_digest(midwatch, upstreams):
@@ -58,9 +56,10 @@ def test_a_database_is_dumped_into_s3(midwatch, upstreams, postgres, minio):
 
     name = midwatch("run", "database-backup").stdout.strip().rpartition("/")[2]
 
-    restore = [programs() / "pg_restore", "--file=-"]
-    sql = subprocess.run(restore, input=stored(client, bucket, name), capture_output=True).stdout
-    assert b"one teapot" in sql
+    # The host's pg_restore may be older than the image's pg_dump, and then cannot read its dump.
+    midwatch.client.files.write("dump", stored(client, bucket, name))
+    restored = midwatch("run", "--approve", "--", "pg_restore", "--file=-", "dump")
+    assert "one teapot" in restored.stdout
 
 
 def test_a_report_is_posted_to_a_webhook(midwatch, upstreams):
