@@ -10,6 +10,7 @@ import typer
 from midwatch.cli import run_text
 from midwatch.cli.framework import Invocation, command, local_time, say, table
 from midwatch.cli.runs import Detach, Params, RunId, follow, parse_params
+from midwatch.cli.schedules import TaskName
 from midwatch.model.errors import Conflict, Invalid
 from midwatch.model.pipelines.views import MAX_PARALLEL, BackfillStatus, summary
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from midwatch.model.runs.run import Record
 
 app = typer.Typer()
-
-TaskName = Annotated[str, typer.Argument(metavar="TASK")]
 
 _BAR_WIDTH = 30
 

@@ -6,13 +6,13 @@ from datetime import date
 from typing import Any, cast
 
 from midwatch.client.connection import Namespace
+from midwatch.client.runs import OUTAGE_SECONDS
 from midwatch.model.errors import Unavailable
 from midwatch.model.page import MAX_PAGE_SIZE
 from midwatch.model.pipelines.views import BackfillPlan, BackfillStatus, BackfillView
 from midwatch.model.runs.run import Record
 
 _POLL_SECONDS = 0.5
-_OUTAGE_SECONDS = 120
 
 
 class Backfills(Namespace):
@@ -52,7 +52,7 @@ class Backfills(Namespace):
             try:
                 state, answered = self.get(backfill), time.monotonic()
             except Unavailable:
-                if time.monotonic() > answered + _OUTAGE_SECONDS:
+                if time.monotonic() > answered + OUTAGE_SECONDS:
                     raise
             else:
                 yield state

@@ -20,7 +20,7 @@ from midwatch.model.units import format_time
 
 _LONG_POLL_SECONDS = 25
 _TRANSCRIPT_POLL_SECONDS = 1
-_OUTAGE_SECONDS = 120  # A run outlives a restart of the server, and so should a wait for it.
+OUTAGE_SECONDS = 120  # A run outlives a restart of the server, and so should a wait for it.
 
 
 class Output(NamedTuple):
@@ -181,7 +181,7 @@ class Runs(Namespace):
                     raise
                 wait = 0  # Too many requests are waiting, so this one polls.
             except Unavailable:
-                deadline = deadline or time.monotonic() + _OUTAGE_SECONDS
+                deadline = deadline or time.monotonic() + OUTAGE_SECONDS
                 if not (wait and self._connection.has_answered) or time.monotonic() > deadline:
                     raise
                 time.sleep(1)

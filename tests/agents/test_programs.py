@@ -1,6 +1,8 @@
 """The real Claude Code and Codex, from npm, in the real sandbox, against scripted providers."""
 
 import json
+import subprocess
+from base64 import b64encode
 from contextlib import closing
 from decimal import Decimal
 from typing import NamedTuple
@@ -9,8 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from midwatch.model.agent_presets import PRESETS
-from tests.agents import git_server
-from tests.agents.git_server import git
+from tests.gateway.servers import git_server
 from tests.support import agent_programs
 from tests.support.mcp_server import notes_server
 from tests.support.providers import Provider, Say, Use
@@ -121,6 +122,11 @@ def midwatch(stack, program, tmp_path_factory):
         yield cli
 
 
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    return subprocess.check_output(["git", *identity, "-C", folder, *arguments], text=True).strip()
+
+
 def run(midwatch, task):
     runs = midwatch.client.runs
     record = runs.wait(runs.start(task)["id"])
@@ -149,7 +155,7 @@ def test_it_fixes_a_repository_pushes_and_calls_mcp_tools(
 ):
     remote, notes_host, app = upstreams.host(), upstreams.host(), tmp_path / "files" / "app"
     git(tmp_path, "init", "-q", "--bare", "app.git")
-    git_server.serve(remote, tmp_path, GIT_TOKEN)
+    remote.serve(git_server(tmp_path, "Basic " + b64encode(f"x:{GIT_TOKEN}".encode()).decode()))
     git(tmp_path, "init", "-qb", "main", app)
     (app / "sums.py").write_text("def add(a, b):\n    return a - b\n")
     git(app, "add", ".")

@@ -132,7 +132,7 @@ def overnight(
             total.add(run)
             by_task[run.task].add(run)
             latest[run.task] = run
-            trouble.add(record := requests.record(tx, run, tenant.name))
+            trouble.add(record := requests.record_of(run, tenant.name))
             if run.status in (Status.WAITING, Status.PAUSED):
                 held.insert(0, record)
             elif run.status is Status.SUCCEEDED:

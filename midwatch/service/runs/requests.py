@@ -140,8 +140,8 @@ def log_sizes_of_open(ctx: Context, run_ids: Iterable[str]) -> dict[str, int]:
         return logs.sizes_of_open(tx, run_ids)
 
 
-def record(tx: Transaction, run: Run, tenant_name: str | None = None) -> Record:
-    return record_of(run, tenant_name or tenants.get(tx, run.tenant_id).name)
+def record(tx: Transaction, run: Run) -> Record:
+    return record_of(run, tenants.get(tx, run.tenant_id).name)
 
 
 def _calendar(tx: Transaction, tenant_id: str, task: str) -> Calendar:
