@@ -80,7 +80,7 @@ def system_files(*, testing):
         _as_root("rm", "-rf", "--one-file-system", *CACHE.glob(f"{suites[-1]}-*"))
         partial = root.with_suffix(".partial")
         sources = [f"deb {_mirror()} {suite} main" for suite in suites]
-        _as_root("mmdebstrap", *options, _RELEASE, partial, *sources)
+        _as_root("mmdebstrap", *options, *_mirror_options(), _RELEASE, partial, *sources)
         _as_root("chroot", partial, "sh", "-ec", _SET_UP)
         _as_root("mv", partial, root)
     return root
@@ -133,6 +133,12 @@ def _mirror():
         ["apt-get", "indextargets", fields, "Label: Debian"], text=True
     )
     return listed.split()[0]
+
+
+def _mirror_options():
+    """This machine's own setting for its mirror, which as a snapshot may have old indexes."""
+    found = subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"], text=True)
+    return [f"--aptopt={line}" for line in found.splitlines()]
 
 
 def _as_root(*argv, **options):
