@@ -12,6 +12,7 @@ from google.protobuf.json_format import MessageToDict
 
 from midwatch.storage.keyring import new_master_key
 from tests.support import eventually, services
+from tests.support.registries import PythonIndex, wheel
 from tests.support.runs import attempts_of, bills_of, containers_of, printed, slots_taken, workflow
 from tests.support.stack import Stack
 
@@ -22,7 +23,7 @@ FIRST_HANGS = (
 
 
 @pytest.fixture(scope="module")
-def hosts(tmp_path_factory, minio, postgres, dockerd, second_dockerd):
+def hosts(tmp_path_factory, minio, postgres, dockerd, second_dockerd, upstreams):
     """The stacks by host id. Histories are encrypted here, so all of this tries the codec too."""
     folder = tmp_path_factory.mktemp("installation")
     (folder / "tiers.toml").write_text(TIERS)
@@ -30,6 +31,7 @@ def hosts(tmp_path_factory, minio, postgres, dockerd, second_dockerd):
     with ExitStack() as exits:
         shared = {
             **minio.settings,
+            **upstreams.settings,
             **exits.enter_context(services.temporal(tmp_path_factory.mktemp("temporal"))).settings,
             "s3_bucket": "two-hosts",
             "database_url": postgres.new_database(),
@@ -84,6 +86,23 @@ def test_runs_spread_over_both_and_live_control_reaches_the_right_one(hosts, mid
     for run in runs:
         assert midwatch("cancel", run, json=True)["status"] == "cancelled"
         assert containers_of(host_of(hosts, run), run) == []
+
+
+def test_an_environment_reaches_both_without_the_index(hosts, midwatch, upstreams):
+    client, index = midwatch.client, PythonIndex(upstreams.host(), [wheel("alpha", "1.0")])
+    task = midwatch.task(
+        command="python3 -c 'import alpha; print(alpha.VERSION)' && sleep 900",
+        dependencies={"python": ["alpha"], "index": index.url},
+    )
+    client.dependencies.wait(task)
+    asked = len(index.host.requests)
+    runs = [client.runs.start(task)["id"] for _ in range(2)]
+    for run in runs:
+        printed(client, run, "1.0")
+    assert {host_of(hosts, run) for run in runs} == set(hosts.values())
+    assert len(index.host.requests) == asked
+    for run in runs:
+        midwatch("cancel", run)
 
 
 def test_quotas_hold_across_them(hosts, one, tmp_path):
