@@ -1,11 +1,15 @@
 """A run's results and changes, and getting back what it overwrote."""
 
+import os
 from datetime import timedelta
 
 from midwatch.model.runs.run import Outcome, Status
+from midwatch.model.units import KiB
 from midwatch.service.runs import gates, settlement
+from midwatch.service.tenants import accounts
 from midwatch.service.workspaces import prune
 from tests.console.client import Page
+from tests.workspaces.driver import WorkspaceDriver
 
 PNG = b"\x89PNG\r\n\x1a\n"
 REPORT = "# Ventes\n\n1\u202f234 €\n\n![chart](chart.png)\n".encode()
@@ -126,3 +130,16 @@ def test_an_upload_is_one_version_or_none_with_its_names_as_typed(ws, console):
     assert "another Unicode form" in user.page(reply.headers["Location"]).text
     assert "another Unicode form" not in console().page(reply.headers["Location"]).text
     assert "not inside" in Page(user.submit(upload, files, folder="../x").text).text
+
+
+def test_an_upload_whose_second_file_passes_the_storage_limit_stores_neither(
+    ctx, operator, console, tmp_path
+):
+    (tiers := tmp_path / "tiers.toml").write_text('[power]\n[tiny]\nstorage = "1MiB"\n')
+    ctx.settings = ctx.settings.model_copy(update={"tiers_file": tiers})
+    ws = WorkspaceDriver(ctx, accounts.create(ctx, operator, "small", "tiny"))
+    files = [("file", (name, os.urandom(700 * KiB))) for name in "ab"]
+    user = console(tenant_name="small")
+    assert "limit of 1MiB" in Page(user.submit("/files/default/upload", files).text).text
+    assert ws.files() == {}
+    assert "Uploaded 1 file, as version 1" in user.landing("/files/default/upload", files[:1]).text

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from midwatch.model.files.read_first import Reads
 from midwatch.model.runs.activity_io import Request
 from midwatch.model.runs.run import Outcome, Status
 from midwatch.records import attempts, runs, versions
@@ -44,6 +45,22 @@ def test_the_files_that_a_person_reads_are_named_before_gits_own(ctx, operator, 
     run = started.settle()
     with ctx.db.read() as tx:
         assert versions.newest(tx, run_id=run.id).paths[0] == "src/fix.py"
+
+
+def test_the_diff_shows_what_allowing_would_commit(ctx, operator, tenant, ws):
+    ws.push({"unread": b"old"})
+    started = ws.start(guardrails={"read_first": "enforce"}, **ASK)
+    started.guest.traced = Reads(set(), True)
+    for path in ("unread", "new"):
+        started.guest.write(path, b"run")
+    started.sync_out()
+    settlement.settle(ctx, started.attempt, Outcome(Status.SUCCEEDED))
+    [gate] = gates.waiting(ctx, operator, tenant.name, None, 9)["items"]
+    shown = history.changes(*ws.at, None, None, run=gate["run"], limit=9)["items"]
+    assert ([file["path"] for file in shown], "unread" in gate["detail"]) == (["new"], False)
+    gates.decide(ctx, operator, tenant.name, gate["id"], allow=True)
+    started.settle()
+    assert ws.files() == {"unread": b"old", "new": b"run"}
 
 
 def test_a_new_workflow_merges_into_the_head_of_that_time(ctx, operator, tenant, ws, held):

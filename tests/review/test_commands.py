@@ -48,6 +48,8 @@ def test_an_agent_skills_folder_is_reviewed_as_it_is(owner):
     assert "Its SKILL.md says: Fills in forms." in shown
     assert "Red flags: none" in shown
     assert "--digest" in owner("approve", "forms", code=1).stderr
+    shortened = owner("approve", "forms", "--digest", shown.split()[-1][:-1], code=1)
+    assert "not the whole digest" in shortened.stderr
     owner("approve", "forms", "--digest", shown.split()[-1])
 
     (skill / "scripts/fill.py").write_text("print('changed')\n")
