@@ -47,7 +47,7 @@ function showOffline(since) {
   const banner = document.getElementById("offline");
   banner.hidden = !since;
   document.body.classList.toggle("offline", !!since);
-  const text = since ? `Midwatch does not answer. This is the run as of ${since.toLocaleTimeString()}; trying again.` : "";
+  const text = since ? `Midwatch does not answer. This is the run as of ${since.toLocaleTimeString("en-GB")}; trying again.` : "";
   if (banner.textContent !== text) banner.textContent = text;
 }
 
