@@ -27,7 +27,7 @@ KINDS = {
     **dict.fromkeys((".txt", ".text", ".rst", ".log"), "text"),
 }
 
-# A reference can repeat one long address many times, so both numbers are limited.
+# Reference-style links can repeat one long address, so their number and length are limited.
 _MAX_LINKS, _MAX_ADDRESS, _MAX_PICTURES = 2000, 2000, 20
 _MAX_COLUMNS = 50
 # Controls, bytes that are not text, and the two marks that reverse any text.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,6 +11,7 @@ import sqlalchemy as sa
 from midwatch.model.errors import NotFound
 from midwatch.model.names import check_name, nearest
 from midwatch.model.pipelines.graph import Graph
+from midwatch.model.pipelines.times import Calendar
 from midwatch.model.runs.tries import as_tried
 from midwatch.model.task import TaskSpec
 from midwatch.records import statements
@@ -202,6 +204,12 @@ def spec_in_force(tx: Transaction, task: Task) -> TaskSpec:
 
 def spec_named(tx: Transaction, tenant_id: str, name: str) -> TaskSpec:
     return spec_in_force(tx, named(tx, tenant_id, name))
+
+
+def calendar(tx: Transaction, tenant_id: str, name: str, links: Graph | None = None) -> Calendar:
+    """When the task is due. `links` is the tenant's graph, if the caller has read it."""
+    links = graph(tx, tenant_id) if links is None else links
+    return Calendar.of(links, name, partial(spec_named, tx, tenant_id))
 
 
 def spec_of(tx: Transaction, run: Run) -> TaskSpec:

@@ -1,11 +1,12 @@
 import pytest
 
 from midwatch import Client
-from midwatch.api.app import create_app
 from midwatch.model.access import Role
 from midwatch.service.tenants import accounts, api_keys
 from tests.support.clock import Clock
-from tests.support.serving import serving
+from tests.support.served import url
+
+__all__ = ["url"]
 
 
 @pytest.fixture
@@ -29,14 +30,6 @@ def clock(ctx):
 @pytest.fixture
 def acme(ctx, operator, clock):
     return accounts.create(ctx, operator, "acme", "small", "cus_acme")
-
-
-@pytest.fixture
-def url(ctx):
-    """The API on loopback, in this process, so that it shares the test's clock."""
-    accounts.bootstrap(ctx)
-    with serving(create_app(ctx)) as url:
-        yield url
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tests.support.serving import serving
 
 @pytest.fixture
 def url(ctx):
+    """The API on loopback, in this process, so that it shares the test's clock."""
     accounts.bootstrap(ctx)
     with serving(create_app(ctx)) as url:
         yield url

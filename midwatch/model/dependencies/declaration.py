@@ -82,7 +82,7 @@ def hints(spec: TaskSpec, skill: Sequence[SkillFile]) -> list[str]:
 
 
 def _texts(parts: dict[str, Part]) -> Iterator[bytes]:
-    """What may name a secret or an internal host. A comment or a home page's address may not."""
+    """The texts to search for secrets and internal hosts, without comments and metadata."""
     for part in parts.values():
         narrowed = part.decisive | part.downloads
         for path, data in part.files.items():
@@ -93,5 +93,5 @@ def _texts(parts: dict[str, Part]) -> Iterator[bytes]:
 
 
 def _hash(data: bytes) -> str:
-    """Without empty lines, so that a new comment does not make the versions change."""
+    """Ignores empty lines: comments have been blanked, and a new one must not change the key."""
     return hashlib.sha256(b"\n".join(filter(None, data.split(b"\n")))).hexdigest()

@@ -31,7 +31,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _PINNED = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?\(?\s*===?\s*[^\s*,;)]+(?:[\s,;)]|$)")
 _URL = re.compile(r"\b(?!file:)[a-z]{2,10}(?:\+[a-z]+)?://", re.IGNORECASE)
 _LOCAL = re.compile(r"(?:[\w.-]+(?:\[[^\]]*\])?\s*@\s*)?(?:file:(?://)?)?([^\s;\[]*)")
-_BYTE_ORDER_MARK = "\ufeff"  # One is left within a file when two are joined.
+_BYTE_ORDER_MARK = "\ufeff"  # Concatenating two files leaves one in the middle.
 
 
 def read(value: str | Sequence[str], skill: Skill) -> Part | None:
@@ -126,7 +126,7 @@ class _RequirementsReader:
 
 
 def _lenient_text(data: bytes) -> str:
-    """A comment may be in any code page."""
+    """Tolerates undecodable bytes, since a comment may be in any code page."""
     text: str = webencodings.decode(data, "utf-8", errors="replace")[0]
     return text.replace(_BYTE_ORDER_MARK, "").removesuffix("\x1a")
 

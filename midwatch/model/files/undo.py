@@ -15,7 +15,10 @@ class Reversal(NamedTuple):
 
 
 def combined(changes: Iterable[Change]) -> list[Change]:
-    """The net effect of changes, given oldest first. Another's edit in between is a new start."""
+    """The net effect of changes, given oldest first.
+
+    If someone else edited a path between two of them, only the changes after that edit count.
+    """
     net: dict[bytes, Change] = {}
     for change in changes:
         earlier = net.get(change.path)
@@ -26,28 +29,28 @@ def combined(changes: Iterable[Change]) -> list[Change]:
 
 
 def reversal(trees: Trees, head: Node, made: list[Change]) -> Reversal:
-    """What takes `made` back out of `head`. Merging it makes no conflict copy."""
+    """The changes that revert `made` in `head`, without those that would conflict."""
     now = TreeEditor(trees, head)
     roots = repository.by_root((change.path, change) for change in made)
-    moved_on = {r for r, inside in roots.items() if _has_moved_on(now, r, inside.get(r))}
+    changed_since = {r for r, inside in roots.items() if _repository_changed(now, r, inside.get(r))}
     clashes, changes = set[bytes](), []
     for path, before, after in made:
         current = now.get(path)
-        if (root := repository.root_of(path)) and root in moved_on:
+        if (root := repository.root_of(path)) and root in changed_since:
             if not _same_folder(trees, root, now.get(root), roots[root][root].before):
                 clashes.add(root)
         elif same_content(current, after):
             changes.append(Change(path, current if path == root else after, before))
         elif not same_content(current, before) and not same_content(before, after):
             clashes.add(path)
-    # Try the removals, to find what would still be in the way of the paths that come back.
+    # Apply the removals to a copy, to find the paths that still cannot be restored after them.
     gone = (c for c in changes if c.after is None or is_folder(c.before) != is_folder(c.after))
     merge(now, [Change(path, current, None) for path, current, _ in gone if current], "")
     blocked = {change.path for change in changes if _is_blocked(now, change)}
     return Reversal([c for c in changes if c.path not in blocked], sorted(clashes | blocked))
 
 
-def _has_moved_on(now: TreeEditor, root: bytes, change: Change | None) -> bool:
+def _repository_changed(now: TreeEditor, root: bytes, change: Change | None) -> bool:
     if change is None or not (is_folder(change.before) or is_folder(change.after)):
         return False
     return not _same_folder(now.trees, root, now.get(root), change.after)

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import partial
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict, OverLimit
 from midwatch.model.page import Page, page_of
-from midwatch.model.pipelines.times import Calendar
 from midwatch.model.pipelines.views import BackfillPlan, BackfillStatus, BackfillView
 from midwatch.model.runs.run import Outcome, Status
 from midwatch.model.units import format_time
@@ -118,7 +116,7 @@ def _plan(ctx: Context, tenant: Tenant, wanted: Wanted) -> BackfillPlan:
     with ctx.db.read() as tx:
         task, graph = tasks.named(tx, tenant.id, wanted.task).name, tasks.graph(tx, tenant.id)
         requests.check_pipeline_params(tx, tenant.id, task, wanted.params)
-        calendar = Calendar.of(graph, task, partial(tasks.spec_named, tx, tenant.id))
+        calendar = tasks.calendar(tx, tenant.id, task, graph)
         due = calendar.past_times(wanted.first, wanted.last, ctx.now())
         found = {
             time: backfill_progress.to_start(tx, graph, tenant.id, task, time, wanted.rerun)

@@ -1,11 +1,9 @@
 """Moves a backfill on, in the transaction that ends one of its runs. So no restart can lose it."""
 
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from midwatch.model.pipelines.graph import Graph
 from midwatch.model.pipelines.steps import backfill_starts
-from midwatch.model.pipelines.times import Calendar
 from midwatch.model.pipelines.views import BackfillStatus, BackfillView, summary
 from midwatch.model.runs.run import OPEN, Status, Trigger
 from midwatch.model.units import format_time
@@ -39,7 +37,7 @@ def advance(ctx: Context, tx: Transaction, backfill: Backfill) -> Backfill:
     """Start as many due times as `parallel` allows, or end the backfill."""
     in_flight = len(backfills.times_with(tx, backfill.id, OPEN))
     graph, position = tasks.graph(tx, backfill.tenant_id), backfill.position
-    calendar = Calendar.of(graph, backfill.task, partial(tasks.spec_named, tx, backfill.tenant_id))
+    calendar = tasks.calendar(tx, backfill.tenant_id, backfill.task, graph)
     end = position if backfill.message else len(backfill.times)
     while position < end and in_flight < backfill.parallel:
         time = datetime.fromtimestamp(backfill.times[position], UTC)
@@ -79,7 +77,7 @@ def to_start(
 
 def adopt(ctx: Context, tx: Transaction, tenant_id: str, task: str, time: datetime) -> NewRun:
     """Count a due time that Temporal's own backfill has started into one of ours."""
-    calendar = Calendar.of(Graph({}), task, partial(tasks.spec_named, tx, tenant_id))
+    calendar = tasks.calendar(tx, tenant_id, task, Graph({}))  # Temporal knows only its schedule.
     day, whose = calendar.date_of(time), {"tenant_id": tenant_id, "task": task}
     whose["actor"] = audit_log.TEMPORAL
     backfill = next(iter(backfills.running(tx, **whose)), None) or backfills.insert(

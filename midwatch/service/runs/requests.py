@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
 
 from midwatch.model.access import Caller, Right, Tenant
 from midwatch.model.errors import Conflict, Invalid
 from midwatch.model.names import ONE_OFF_PREFIX, check_name
 from midwatch.model.page import Page, page_of
-from midwatch.model.pipelines.times import Calendar
 from midwatch.model.runs.run import Record, Status, Trigger, no_files
 from midwatch.model.taskfile.validate import check_params
 from midwatch.model.units import format_money, format_seconds, format_time
@@ -47,7 +45,11 @@ def start(
                 f"The `after` of {task_name} forms a cycle; approve the newer revisions."
             )
         if key is not None and (first := runs.find(tx, tenant_id=tenant.id, request_key=key)):
-            time = None if for_time is None else _calendar(tx, tenant.id, task_name).read(for_time)
+            time = (
+                None
+                if for_time is None
+                else tasks.calendar(tx, tenant.id, task_name).read(for_time)
+            )
             return _repeated(first, names[0], params, time, tenant)
         if key is not None and (removed := retention.run_of_used_key(tx, tenant.id, key)):
             raise Conflict(
@@ -81,7 +83,7 @@ def start(
 
 def standing_for(ctx: Context, tx: Transaction, new: NewRun, text: str | None) -> NewRun:
     """Give the run the logical time that was typed, or else the time at which it starts."""
-    calendar = _calendar(tx, new.tenant_id, new.task)
+    calendar = tasks.calendar(tx, new.tenant_id, new.task)
     time = (new.scheduled_for or ctx.now()) if text is None else calendar.read(text)
     return replace(new, logical_time=time, logical_date=calendar.date_of(time), waits_turn=True)
 
@@ -142,10 +144,6 @@ def log_sizes_of_open(ctx: Context, run_ids: Iterable[str]) -> dict[str, int]:
 
 def record(tx: Transaction, run: Run) -> Record:
     return record_of(run, tenants.get(tx, run.tenant_id).name)
-
-
-def _calendar(tx: Transaction, tenant_id: str, task: str) -> Calendar:
-    return Calendar.of(tasks.graph(tx, tenant_id), task, partial(tasks.spec_named, tx, tenant_id))
 
 
 def _repeated(
