@@ -15,9 +15,10 @@ from temporalio import client as temporal
 from midwatch.model.runs.temporal_names import TASK_QUEUE
 from midwatch.model.schedules.backups import SCHEDULE_ID, WORKFLOW, BackupPlan
 from midwatch.model.schedules.temporal_spec import temporal_spec_for
-from midwatch.records import backups, hosts
+from midwatch.records import backups
 from midwatch.records.database import Transaction
 from midwatch.service.context import Context
+from midwatch.service.runs import scheduler
 from midwatch.service.schedules import temporal_schedules
 
 _SCOPE = "backups"
@@ -63,7 +64,7 @@ def _update_plan(ctx: Context, host_id: str) -> BackupPlan | None:
 def _wanted(ctx: Context, tx: Transaction, host_id: str) -> BackupPlan | None:
     plan, folder, cron = backups.plan(tx), ctx.settings.backup_to, ctx.settings.backup_schedule
     if plan and plan.host_id != host_id:
-        alive = {host.id for host in hosts.seen_since(tx, ctx.now() - ctx.settings.host_grace)}
+        alive = {host.id for host in scheduler.known_hosts(ctx, tx)}
         if folder is None or plan.host_id in alive:
             return plan
     if folder is None:

@@ -10,11 +10,12 @@ from midwatch.model.access import Caller, Right
 from midwatch.model.errors import MidwatchError
 from midwatch.model.health import Fault, Finding, Health, Impact
 from midwatch.model.runs.run import OPEN, Status
-from midwatch.records import backups, hosts, run_stats, tenants
+from midwatch.records import backups, run_stats, tenants
 from midwatch.service.admin import probes, regular_backup
 from midwatch.service.admin.single_flight import Call, SingleFlight
 from midwatch.service.background import log_failure
 from midwatch.service.context import Context
+from midwatch.service.runs import scheduler
 
 DEADLINE_SECONDS = 4
 
@@ -89,7 +90,7 @@ def load(ctx: Context) -> Load:
     now = ctx.now()
     with ctx.db.read() as tx:
         counts, oldest = run_stats.open_by_status(tx), run_stats.oldest_queued(tx)
-        alive = hosts.seen_since(tx, now - ctx.settings.host_grace)
+        alive = scheduler.known_hosts(ctx, tx)
         plan = backups.plan(tx)
     return Load(
         runs={status: counts.get(status, 0) for status in sorted(OPEN)},

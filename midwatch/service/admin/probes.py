@@ -9,7 +9,6 @@ from midwatch.model.units import format_duration
 from midwatch.records import hosts, queue, schedules, waits
 from midwatch.records.database import Transaction
 from midwatch.service import disk
-from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.service.dependencies import builds
 from midwatch.service.runs import scheduler
@@ -61,8 +60,7 @@ def waiting_runs(ctx: Context) -> Finding | None:
     before = ctx.now() - stall
     with ctx.db.read() as tx:
         waiters = queue.oldest_of_each_tenant(tx)
-        found = {waiter.tenant_id: tiers.find(ctx, waiter.tier) for waiter in waiters}
-        limits = {name: tier.concurrent_runs if tier else None for name, tier in found.items()}
+        limits = scheduler.slot_limits(ctx, waiters)
         taken, live = queue.taken_slots(tx, before), _live_hosts(ctx, tx)
         stalled = {
             "to be admitted": waits.not_admitted(tx, before),
@@ -107,7 +105,7 @@ def _live_hosts(ctx: Context, tx: Transaction) -> list[HostCapacity]:
 
 
 def _reporting_hosts(ctx: Context, tx: Transaction) -> list[HostCapacity]:
-    silence = max(Timing(ctx.settings.stall_timeout).host_silence, 3 * scheduler.HOST_HEARTBEAT)
+    silence = max(Timing(ctx.settings.stall_timeout).host_silence, scheduler.MAX_HOST_SILENCE)
     return hosts.seen_since(tx, ctx.now() - silence)
 
 

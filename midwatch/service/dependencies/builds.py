@@ -14,7 +14,7 @@ from midwatch.model.errors import Fenced, Invalid, NotFound, OverLimit
 from midwatch.model.health import Timing
 from midwatch.model.runs.placement import HostCapacity
 from midwatch.model.units import format_duration
-from midwatch.records import environments, hosts, retention, runs, tasks, tenants
+from midwatch.records import environments, retention, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.environments import DAY, Build
 from midwatch.service.audit import audit_log
@@ -220,13 +220,13 @@ def _choose_host(ctx: Context, tx: Transaction, build: Build) -> str:
     if any(each.tenant_id == build.tenant_id for each in others):
         raise MustWait("Waits for another build of this tenant.")
     image = tasks.revision(tx, build.tenant_id, build.revision).spec.image
-    known = hosts.seen_since(tx, ctx.now() - ctx.settings.host_grace)
+    known = scheduler.known_hosts(ctx, tx)
     suited = [host for host in known if image in host.images]
     if not suited and any(host.seen_at > build.requested_at for host in known):
         raise NotFound(
             f"No host has the image {image}; the operator can add it with `midwatch image build`."
         )
-    alive = ctx.now() - 3 * scheduler.HOST_HEARTBEAT
+    alive = ctx.now() - scheduler.MAX_HOST_SILENCE
     usable = [host.id for host in suited if host.takes_runs and host.seen_at >= alive]
     if build.cause is Cause.IMAGE and build.host_id in usable:
         usable = [build.host_id]

@@ -12,7 +12,7 @@ from midwatch.model.runs.run import ACTIVE, OPEN, Outcome, Reason, Status, Trigg
 from midwatch.model.runs.workflow_input import RUN_EXAMPLE
 from midwatch.model.task import TaskSpec
 from midwatch.model.units import format_size, format_time
-from midwatch.records import attempts, hosts, runs, tasks, tenants
+from midwatch.records import attempts, runs, tasks, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.runs import Run
 from midwatch.records.tasks import Revision, Task
@@ -149,7 +149,7 @@ def _check_resources(ctx: Context, tx: Transaction, run: Run, spec: TaskSpec) ->
         raise _Refusal(
             Reason.PLATFORM, f"The secret {name} is not set; run `midwatch secret set {name}`."
         )
-    known = hosts.seen_since(tx, ctx.now() - ctx.settings.host_grace)
+    known = scheduler.known_hosts(ctx, tx)
     if not known or any(host.suits(spec.image, spec.memory) for host in known):
         return
     if all(host.seen_at < run.queued_at for host in known):  # The image may be only just built.

@@ -3,12 +3,12 @@
 from midwatch.model.access import Caller, Right
 from midwatch.model.images import HostImage
 from midwatch.model.page import Page, page_of
-from midwatch.model.runs.placement import HostCapacity
-from midwatch.records import host_images, hosts
+from midwatch.records import host_images
 from midwatch.records.database import Transaction
 from midwatch.sandbox import image
 from midwatch.service import access
 from midwatch.service.context import Context
+from midwatch.service.runs import scheduler
 
 
 def listing(
@@ -17,7 +17,7 @@ def listing(
     access.tenant(ctx, caller, tenant_name, Right.READ)
     found: list[HostImage] = []
     with ctx.db.read() as tx:
-        for host in _live_hosts(ctx, tx):
+        for host in scheduler.known_hosts(ctx, tx):
             built = {each["name"]: each for each in host_images.of_host(tx, host.id)}
             for name in host.images:
                 details = built.get(name, {})
@@ -38,7 +38,7 @@ def warnings(ctx: Context, tx: Transaction, name: str) -> list[str]:
     """With no host to ask, nothing is known, and there is no warning."""
     if name == image.DEFAULT:
         return []
-    offered = {offered for host in _live_hosts(ctx, tx) for offered in host.images}
+    offered = {each for host in scheduler.known_hosts(ctx, tx) for each in host.images}
     if not offered or name in offered:
         return []
     return [
@@ -59,7 +59,3 @@ def report(ctx: Context, host_id: str) -> None:
 
 def _cursor(found: HostImage) -> str:
     return f"{found['name']} {found['host']}"
-
-
-def _live_hosts(ctx: Context, tx: Transaction) -> list[HostCapacity]:
-    return hosts.seen_since(tx, ctx.now() - ctx.settings.host_grace)
