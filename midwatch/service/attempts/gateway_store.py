@@ -30,8 +30,6 @@ from midwatch.service.runs import control, gates, lifecycle
 from midwatch.service.workspaces import protected
 from midwatch.service.workspaces.store import Store
 
-_JOB = "job"  # The actor of a request.
-
 
 class SqlGatewayStore:
     def __init__(self, ctx: Context, attempt: Attempt, spec: TaskSpec) -> None:
@@ -129,7 +127,7 @@ class SqlGatewayStore:
         if last and summary:
             entries.append(("request.summary", {"counts": dict(summary)}))
         if entries or batch.summary:
-            self._audit(tx, _JOB, entries)
+            self._audit(tx, audit_log.JOB, entries)
             counts = Counter(row.entries) + Counter(
                 entry_limit(e["decision"], is_tool_call="server" in e) for e in batch.entries
             )

@@ -16,7 +16,6 @@ from midwatch.service.context import Context
 
 log = structlog.get_logger()
 
-_ACTOR = "job"
 _INTERVAL_SECONDS = 1.0
 _LOST: TraceEntry = (
     "syscall.lost",
@@ -60,12 +59,12 @@ class _Recorder:
         notes = self._sandbox.trace(last=last)
         if notes == []:
             return
-        attempt = self._attempt
+        attempt, entries = self._attempt, notes or [_LOST]
         try:
             with self._ctx.db.write(attempt.tenant_id) as tx:
                 runs.fence(tx, attempt)
                 audit_log.record_many(
-                    self._ctx, tx, attempt.tenant_id, _ACTOR, notes or [_LOST], attempt.run_id
+                    self._ctx, tx, attempt.tenant_id, audit_log.JOB, entries, attempt.run_id
                 )
         except Fenced:
             self._done = True

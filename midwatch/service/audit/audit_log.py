@@ -12,6 +12,7 @@ from midwatch.records.database import Transaction
 from midwatch.service.context import Context
 
 SYSTEM = "midwatch"  # The actor of what Midwatch does by itself.
+JOB = "job"  # The actor of a job's requests and system calls.
 TEMPORAL = "temporal"  # Any user of Temporal's UI, which does not identify its users.
 
 Detail = Mapping[str, Any]

@@ -17,6 +17,7 @@ from midwatch.model.runs.temporal_names import TASK_QUEUE
 from midwatch.model.units import format_time
 from midwatch.records import exports, ledger, tenants
 from midwatch.service import access
+from midwatch.service.batches import batches
 from midwatch.service.billing import export_http, feed
 from midwatch.service.billing.export_http import ExportReply
 from midwatch.service.context import Context
@@ -134,8 +135,7 @@ def resend(
     export.check_meters(meters)
     with ctx.db.read() as tx:
         events = exports.pushed_events(tx, "stripe", tenant.id, since, until)
-    for start in range(0, len(events), _BATCH):
-        batch = events[start : start + _BATCH]
+    for batch in batches(events, _BATCH):
         again = [r for e in batch for r in export.requests_to_resend(e, tenant.billing_id, meters)]
         with ctx.db.write(_SCOPE) as tx:
             unsent = exports.unsent_meters(tx, "stripe", [event.id for event in batch])

@@ -23,6 +23,7 @@ from midwatch.records import deliveries, notifications, runs, tenants
 from midwatch.records.database import Transaction
 from midwatch.records.notifications import Channel, Notification
 from midwatch.service import logs
+from midwatch.service.batches import batches
 from midwatch.service.context import Context
 from midwatch.service.notifications import channels, sender
 from midwatch.service.notifications.sender.messages import Message, SendResult
@@ -76,8 +77,8 @@ def send_ready(
 
 def send_now(ctx: Context, messages: Sequence[tuple[Tenant, Channel, Message]]) -> Iterator[bool]:
     """Send without the database, and so without retries. Yields whether each one arrived."""
-    for start in range(0, len(messages), _BATCH):
-        batch = [channels.envelope_for(ctx, *each) for each in messages[start : start + _BATCH]]
+    for some in batches(messages, _BATCH):
+        batch = [channels.envelope_for(ctx, *each) for each in some]
         yield from (not sent.error for sent in sender.send_all(batch, ctx.settings.egress_ca_file))
 
 

@@ -9,7 +9,7 @@ from midwatch.model.errors import NotFound
 from midwatch.model.files.types import RejectedPath
 from midwatch.model.llm.unmetered import remedy_for
 from midwatch.model.network.egress_log import Denial
-from midwatch.model.review.comparison import Contents, sources
+from midwatch.model.review.comparison import sources
 from midwatch.model.review.types import Source
 from midwatch.model.runs.run import ACTIVE, Record, Restriction, TaskView, no_files
 from midwatch.model.task import TaskSpec
@@ -20,8 +20,8 @@ from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.context import Context
 from midwatch.service.runs import requests
+from midwatch.service.runs.gates import POLICY
 from midwatch.service.tasks import revisions
-from midwatch.service.workspaces import skills
 
 _HOST_STEPS = ("provision", "sync_in", "issue_token", "execute", "sync_out", "destroy")
 
@@ -67,7 +67,7 @@ def run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> RunDetai
             found.restrictions,
             _steps(found, attempts.of_run(tx, found.id), ctx.now()),
             found.workflow_run_id,
-            [gate for gate in gates.matching(tx, run_id=found.id) if gate.decided_by != "policy"],
+            [gate for gate in gates.matching(tx, run_id=found.id) if gate.decided_by != POLICY],
             tasks.find(tx, tenant.id, found.task) is not None,
             snapshot.rejected if snapshot else (found.files or no_files())["rejected"],
         )
@@ -77,10 +77,7 @@ def task(ctx: Context, caller: Caller, tenant_name: str, name: str) -> TaskDetai
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         found = tasks.named(tx, tenant.id, name)
-        lineage = sorted(tasks.graph(tx, tenant.id).with_ancestors(name))
-        params = {
-            k: v for t in lineage for k, v in tasks.spec_named(tx, tenant.id, t).params.items()
-        }
+        params = requests.pipeline_params(tx, tenant.id, name)
         return TaskDetail(revisions.view(ctx, tx, found), tasks.spec_in_force(tx, found), params)
 
 
@@ -90,9 +87,8 @@ def changes_since(
     """How one revision differs from another. None if either is unknown or was pruned."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     try:
-        with ctx.db.read() as tx:
-            both = [tasks.revision(tx, tenant.id, digest) for digest in (new_digest, old_digest)]
-        new, old = (Contents(each.spec, skills.load(ctx, tenant.id, each.skill)) for each in both)
+        new = revisions.contents(ctx, tenant.id, new_digest)
+        old = revisions.contents(ctx, tenant.id, old_digest)
     except (ValueError, NotFound):
         return None
     return [source for source in sources(new, old) if source["change"]]

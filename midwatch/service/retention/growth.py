@@ -1,6 +1,5 @@
 """An estimate of how fast the home grows, from what the last week has added."""
 
-import shutil
 from datetime import timedelta
 
 from midwatch.model.retention import (
@@ -10,6 +9,7 @@ from midwatch.model.retention import (
     growth_report,
 )
 from midwatch.records import logs, packs, retention, skills, tenants, triggers
+from midwatch.service import disk
 from midwatch.service.billing import tiers
 from midwatch.service.context import Context
 from midwatch.storage.packs import written_at
@@ -19,8 +19,8 @@ _PERIOD = timedelta(days=7)
 
 def report(ctx: Context, *, bucket_in_home: bool) -> str:
     now = ctx.now()
-    since, earliest, run_count, stored = now - _PERIOD, now - timedelta(days=1), 0, 0
-    events = 0
+    since, earliest = now - _PERIOD, now - timedelta(days=1)
+    run_count = stored = events = 0
     with ctx.db.read() as tx:
         everyone = tenants.every(tx)
         for tenant in everyone:
@@ -38,5 +38,5 @@ def report(ctx: Context, *, bucket_in_home: bool) -> str:
         size += stored + run_count * BUCKET_BYTES_PER_RUN
     in_use = filter(None, (tiers.find(ctx, name) for name in {each.tier for each in everyone}))
     unlimited = sorted(t.name for t in in_use if None in (t.keep_runs, t.keep_versions))
-    free = max(0, shutil.disk_usage(ctx.settings.home).free - ctx.settings.disk_reserve)
+    free = max(0, disk.room(ctx.settings))
     return growth_report(Growth(now - earliest, run_count, size), free, unlimited)

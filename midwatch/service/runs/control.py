@@ -28,6 +28,7 @@ from midwatch.records.runs import Run
 from midwatch.service import access
 from midwatch.service.audit import audit_log
 from midwatch.service.background import isolated
+from midwatch.service.batches import batches
 from midwatch.service.context import Context
 from midwatch.service.notifications import outbox
 from midwatch.service.runs import lifecycle, workflow_outbox
@@ -137,8 +138,7 @@ def close_stopped(ctx: Context, tx: Transaction, run: Run, actor: str) -> Run:
 
 def _close_all(ctx: Context, tenant_id: str, run_ids: tuple[str, ...], actor: str) -> None:
     temporal_is_up = True
-    for first in range(0, len(run_ids), _CLOSE_BATCH):
-        batch = run_ids[first : first + _CLOSE_BATCH]
+    for batch in batches(run_ids, _CLOSE_BATCH):
         with ctx.db.write(tenant_id) as tx:
             for run_id in batch:
                 close_stopped(ctx, tx, runs.get(tx, run_id), actor)

@@ -25,7 +25,7 @@ from midwatch.service.runs import lifecycle
 
 TIMEOUT = "gate_timeout"  # In place of an actor, for a gate that nobody decided.
 
-_POLICY = "policy"
+POLICY = "policy"  # In place of an actor, for a gate that the task's `gates` decided.
 _AFTER_THE_JOB = ("bulk_delete", "commit")  # At these the workflow waits, and not the job.
 _MAX_DETAIL = 4000
 _MAX_PER_ATTEMPT = 200  # Further gates are not stored or asked, so a job cannot flood anyone.
@@ -45,7 +45,7 @@ def ask(
         policy = policy_for(spec.gates, kind, patterns)
         if len(earlier) >= _MAX_PER_ATTEMPT and kind not in _AFTER_THE_JOB:
             decision = "allow" if policy == "allow" else "deny"
-            return replace(earlier[-1], kind=kind, decision=decision, decided_by=_POLICY)
+            return replace(earlier[-1], kind=kind, decision=decision, decided_by=POLICY)
         gate = gates.insert(
             tx,
             tenant_id=run.tenant_id,
@@ -58,7 +58,7 @@ def ask(
             expires_at=now + spec.gate_timeout,
         )
         if policy != "ask":
-            return _decide(ctx, tx, gate, _POLICY, allow=policy == "allow")
+            return _decide(ctx, tx, gate, POLICY, allow=policy == "allow")
         if kind == "commit":
             run = lifecycle.release_slot(ctx, tx, run)
         lifecycle.update_hold(ctx, tx, run)
@@ -154,7 +154,7 @@ def _decide(ctx: Context, tx: Transaction, gate: Gate, actor: str, *, allow: boo
     gate = gates.update(tx, gate.id, decision="allow" if allow else "deny", decided_by=actor)
     run = runs.get(tx, gate.run_id)
     lifecycle.update_hold(ctx, tx, run)
-    if gate.kind in _AFTER_THE_JOB and actor != _POLICY:
+    if gate.kind in _AFTER_THE_JOB and actor != POLICY:
         lifecycle.wake(ctx, tx, run)
     kind = "gate.allowed" if allow else "gate.denied"
     audit_log.record(ctx, tx, gate.tenant_id, actor, kind, _about(gate), run.id)

@@ -88,12 +88,16 @@ def standing_for(ctx: Context, tx: Transaction, new: NewRun, text: str | None) -
     return replace(new, logical_time=time, logical_date=calendar.date_of(time), waits_turn=True)
 
 
+def pipeline_params(tx: Transaction, tenant_id: str, task: str) -> dict[str, str]:
+    """Params flow down a pipeline, so any task on the way to this one may declare them."""
+    lineage = sorted(tasks.graph(tx, tenant_id).with_ancestors(task))
+    return {k: v for t in lineage for k, v in tasks.spec_named(tx, tenant_id, t).params.items()}
+
+
 def check_pipeline_params(
     tx: Transaction, tenant_id: str, task: str, params: Mapping[str, str]
 ) -> None:
-    """Params flow down a pipeline, so any task on the way to this one may declare them."""
-    lineage = tasks.graph(tx, tenant_id).with_ancestors(task) if params else ()
-    declared = {k: v for t in lineage for k, v in tasks.spec_named(tx, tenant_id, t).params.items()}
+    declared = pipeline_params(tx, tenant_id, task) if params else {}
     spec = tasks.spec_named(tx, tenant_id, task)
     check_params(spec.model_copy(update={"params": declared}), params)
 

@@ -106,7 +106,8 @@ def follow_pause(ctx: Context, tx: Transaction, state: ScheduleState, paused: bo
         schedules.drop_window(tx, state.tenant_id, state.task)
     else:
         schedules.begin_windows(tx, state.tenant_id, {state.task: state.schedule}, ctx.now())
-    audit_log.record(ctx, tx, state.tenant_id, "temporal", _kind(paused), {"task": state.task})
+    detail = {"task": state.task}
+    audit_log.record(ctx, tx, state.tenant_id, audit_log.TEMPORAL, _kind(paused), detail)
 
 
 def set_paused(ctx: Context, caller: Caller, tenant_name: str, name: str, paused: bool) -> Upcoming:
