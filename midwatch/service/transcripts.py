@@ -71,13 +71,7 @@ def read(
     ]
     end = segments[-1].end if segments else offset
     more = end < stored_size(ctx, run.id)
-    finished = not (more or may_grow)
-    return {
-        "entries": entries,
-        "more": more,
-        "end": end,
-        "finished": finished,
-    }
+    return {"entries": entries, "more": more, "end": end, "finished": not (more or may_grow)}
 
 
 def _page(ctx: Context, run_id: str, offset: int) -> list[Segment]:

@@ -149,10 +149,11 @@ class _JobSupervisor:
         with suppress(Unavailable):  # The job stays supervised while the database cannot write.
             self._renew_token()
         if self._catching_up():
-            return None
+            return
         earlier = self._ending[0] if self._ending else self._row.outcome
         if ending := earlier or run.stop or self._over_disk_limit() or self._timed_out():
-            return self._stop(ending)
+            self._stop(ending)
+            return
         with suppress(Unavailable):  # With dockerd down, the next poll tries again.
             self._sandbox.resume() if run.status is Status.RUNNING else self._sandbox.pause()
         for ask, gate in decided.items():
@@ -163,7 +164,6 @@ class _JobSupervisor:
                 attempts.update(tx, self._attempt, seen_at=now)
                 if (peak := self._sandbox.peak_disk_used) > self._disk_need:
                     disk_needs.put(tx, run, peak)
-        return None
 
     def _stop(self, outcome: Outcome) -> None:
         if self._give_up_at is None:
@@ -255,8 +255,9 @@ class _JobSupervisor:
         return denied[-1] if denied else None
 
     def _over_disk_limit(self) -> Outcome | None:
-        over = self._disk is not None and self._sandbox.disk_used() > self._disk
-        return outcomes.out_of_disk(self._disk or 0) if over else None
+        if self._disk is not None and self._sandbox.disk_used() > self._disk:
+            return outcomes.out_of_disk(self._disk)
+        return None
 
     def _timed_out(self) -> Outcome | None:
         over = self._row.worked(self._job_clock()) >= self._spec.timeout
@@ -269,10 +270,9 @@ class _JobSupervisor:
             self._renew_at = renew_at
 
     def _first_renewal(self) -> datetime:
-        issued = self._row.steps.get("issue_token")
-        return (
-            datetime.fromisoformat(issued[0]) + self._renewal_period if issued else self._ctx.now()
-        )
+        if issued := self._row.steps.get("issue_token"):
+            return datetime.fromisoformat(issued[0]) + self._renewal_period
+        return self._ctx.now()
 
     @property
     def _renewal_period(self) -> timedelta:

@@ -36,10 +36,8 @@ def add(ctx: Context, caller: Caller, tenant_name: str, name: str, url: str) -> 
         raise Invalid(f"That URL cannot be a channel: {result.error}; {_remedy(url)}.")
     sealed = ctx.keyring.of(tenant.id).seal(_label(name), url.encode())
     with ctx.db.write(tenant.id) as tx:
-        if (
-            len({name, *(other.name for other in notifications.channels_of(tx, tenant.id))})
-            > MAX_CHANNELS
-        ):
+        existing = {channel.name for channel in notifications.channels_of(tx, tenant.id)}
+        if len(existing | {name}) > MAX_CHANNELS:
             raise OverLimit(f"A tenant may have {MAX_CHANNELS} channels; remove one first.")
         notifications.put_channel(tx, tenant.id, name, result.service, sealed)
         detail = {"channel": name, "service": result.service}
@@ -111,9 +109,8 @@ def info(tx: Transaction, channel: Channel) -> ChannelInfo:
 
 
 def _envelope(ctx: Context, tenant: Tenant, url: str, message: Message | None) -> Envelope:
-    return Envelope(
-        url, list(mapped_hosts(ctx.settings.egress_hosts, tenant.name).items()), message
-    )
+    mapped = mapped_hosts(ctx.settings.egress_hosts, tenant.name)
+    return Envelope(url, list(mapped.items()), message)
 
 
 def _send(ctx: Context, tenant: Tenant, envelope: Envelope) -> SendResult:

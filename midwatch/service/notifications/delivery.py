@@ -121,17 +121,17 @@ def _record_result(
     ctx: Context, tx: Transaction, notification: Notification, channel: Channel, result: SendResult
 ) -> None:
     now = ctx.now()
-    retried = now - notification.posted_at < MAX_RETRY_AGE
+    will_retry = now - notification.posted_at < MAX_RETRY_AGE
     channels.record_result(ctx, tx, channel, result)
     if not result.error:
         notifications.update(tx, notification.id, send_at=None, sent_at=now)
-    elif retried:
+    elif will_retry:
         notifications.update(tx, notification.id, send_at=now + retry_delay(notification.tries + 1))
     else:
         notifications.remove(tx, notification.id)
     notifications.remove_sent(tx, notification.tenant_id, before=now - COALESCE_WINDOW)
     if result.error and notification.kind == RESULT and notification.run_id:
-        status = "pending" if retried else "failed"
+        status = "pending" if will_retry else "failed"
         deliveries.update(tx, notification.run_id, channel.name, status=status, error=result.error)
     if result.error:
         _log.warning(

@@ -77,7 +77,8 @@ def _check_can_retry(tx: Transaction, run: Run) -> None:
         return
     if failed := [latest[task].id for task in first if task in latest]:
         remedy = f"run `midwatch retry {failed[0]}`, and it follows"
-    else:
+    elif first:
         remedy = f"`midwatch run {run.task} --pipeline` starts them all"
-        remedy = remedy if first else "it follows when they have"
+    else:
+        remedy = "it follows when they have"
     raise Conflict(f"The tasks before {run.task} have not all succeeded; {remedy}.")

@@ -111,11 +111,8 @@ def _steps(run: Run, attempt_rows: list[AttemptRow], now: datetime) -> list[Step
     ]
     began = max(run.queued_at, run.scheduled_for or run.queued_at)
     if not attempt_rows:
-        return (
-            [StepTiming("admit", None, began, run.finished_at)]
-            if began <= (run.finished_at or now)
-            else []
-        )
+        was_due = began <= (run.finished_at or now)
+        return [StepTiming("admit", None, began, run.finished_at)] if was_due else []
     admitted = taken[0].start if taken else run.admitted_at or began
     steps = [StepTiming("admit", None, min(began, admitted), admitted), *taken]
     latest = steps[-1].end or began

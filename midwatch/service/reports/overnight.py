@@ -89,14 +89,12 @@ class _Trouble:
             self._latest_skips[run["task"]] = run
         else:
             self._latest.appendleft(run)
-        task = _shown_as(run["task"])
+        task, time = _shown_as(run["task"]), run["scheduled_for"] or run["queued_at"]
         earlier = self.by_cause.pop((task, found), None)
         self.by_cause[task, found] = {
             "task": task,
             "count": earlier["count"] + 1 if earlier else 1,
-            "first_at": earlier["first_at"]
-            if earlier
-            else run["scheduled_for"] or run["queued_at"],
+            "first_at": earlier["first_at"] if earlier else time,
             "run": run,
             "notes": notes(run, self._now),
         }

@@ -117,7 +117,8 @@ def _check_and_queue(ctx: Context, tx: Transaction, tenant: Tenant, run: Run) ->
         run = lifecycle.admit(tx, run, admitted_at, tenant.tier)
         run = _apply_overlap(ctx, tx, run, spec, earlier)
     build_id = _awaited_build(ctx, tx, run, revision)
-    if lifecycle.request_slot(ctx, tx, run, task, spec, build_id).digest != run.digest or first:
+    requested = lifecycle.request_slot(ctx, tx, run, task, spec, build_id)
+    if first or requested.digest != run.digest:
         detail = {
             "task": run.task,
             "trigger": run.trigger,

@@ -78,8 +78,8 @@ def to_start(
 def adopt(ctx: Context, tx: Transaction, tenant_id: str, task: str, time: datetime) -> NewRun:
     """Count a due time that Temporal's own backfill has started into one of ours."""
     calendar = tasks.calendar(tx, tenant_id, task, Graph({}))  # Temporal knows only its schedule.
-    day, whose = calendar.date_of(time), {"tenant_id": tenant_id, "task": task}
-    whose["actor"] = audit_log.TEMPORAL
+    day = calendar.date_of(time)
+    whose = {"tenant_id": tenant_id, "task": task, "actor": audit_log.TEMPORAL}
     backfill = next(iter(backfills.running(tx, **whose)), None) or backfills.insert(
         tx, ctx.now(), **whose, first=day, last=day
     )

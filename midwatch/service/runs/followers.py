@@ -74,8 +74,10 @@ def _may_still_run(tx: Transaction, ended: Run, scheduled: bool, root: str) -> b
 
     One that is due at other times only is awaited too, so that the join gets no record.
     """
-    if ended.logical_time is None or not scheduled:
-        return ended.logical_time is not None
+    if ended.logical_time is None:
+        return False
+    if not scheduled:
+        return True
     state = schedules.state(tx, ended.tenant_id, root)
     if state is None or state.schedule is None:
         return False

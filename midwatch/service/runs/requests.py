@@ -45,11 +45,9 @@ def start(
                 f"The `after` of {task_name} forms a cycle; approve the newer revisions."
             )
         if key is not None and (first := runs.find(tx, tenant_id=tenant.id, request_key=key)):
-            time = (
-                None
-                if for_time is None
-                else tasks.calendar(tx, tenant.id, task_name).read(for_time)
-            )
+            time = None
+            if for_time is not None:
+                time = tasks.calendar(tx, tenant.id, task_name).read(for_time)
             return _repeated(first, names[0], params, time, tenant)
         if key is not None and (removed := retention.run_of_used_key(tx, tenant.id, key)):
             raise Conflict(

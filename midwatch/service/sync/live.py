@@ -150,11 +150,9 @@ class LiveSync:
         def may_commit(path: bytes) -> bool:
             above = (synced.get(folder) for folder in paths.parents(path))
             return (
-                not (
-                    paths.invalid_reason(path)
-                    or scope.refusal(path)
-                    or ignore.covers(path, folder=False)
-                )
+                not paths.invalid_reason(path)
+                and not scope.refusal(path)
+                and not ignore.covers(path, folder=False)
                 and not _LOCK_OR_JOURNAL.search(path)
                 and not repository.root_of(path)  # It merges as one unit, at the job's end.
                 and all(node is None or is_folder(node) for node in above)

@@ -63,9 +63,8 @@ def _snapshot(store: Store, run: Run) -> Snapshot | None:
 def _prepare(store: Store, snapshot: Snapshot, final: Node) -> FileResults:
     changes = list(diff(store.trees, snapshot.synced, final))
     is_live = snapshot.given != snapshot.synced
-    counts = ChangeCounts.of(
-        diff(store.trees, snapshot.given, final) if is_live else changes
-    ).counts
+    since_start = diff(store.trees, snapshot.given, final) if is_live else changes
+    counts = ChangeCounts.of(since_start).counts
     warnings = _ignore_warnings(store, snapshot.given, final)
     author = author_of(snapshot.run_id)
     pending = commit.prepare(store, snapshot.workspace, author, lambda _: changes)

@@ -145,10 +145,11 @@ def approve(ctx: Context, caller: Caller, tenant_name: str, name: str, digest: s
     with ctx.db.write(tenant.id) as tx:
         task = tasks.named(tx, tenant.id, name)
         # The whole digest is required, because a collision on a short prefix can be forged.
-        if digest.removeprefix("sha256:") != task.digest.removeprefix("sha256:"):
+        given, newest = digest.removeprefix("sha256:"), task.digest.removeprefix("sha256:")
+        if given != newest:
             cause = (
                 f"{name} has changed, and that is not its newest revision"
-                if len(digest.removeprefix("sha256:")) == len(task.digest.removeprefix("sha256:"))
+                if len(given) == len(newest)
                 else f"That is not the whole digest of the newest revision of {name}"
             )
             raise Conflict(f"{cause}; `midwatch review {name}` shows the newest and its digest.")

@@ -42,10 +42,8 @@ def review(
     """Compared with the caller's last try of the task, or else with its approved revision."""
     tenant, draft = _checked(ctx, caller, tenant_name, name, draft)
     with ctx.db.read() as tx:
-        last, task = (
-            tries.latest(tx, tenant.id, name, caller.actor),
-            tasks.find(tx, tenant.id, name),
-        )
+        last = tries.latest(tx, tenant.id, name, caller.actor)
+        task = tasks.find(tx, tenant.id, name)
     tried = _contents(ctx, tenant.id, last.digest if last else None)
     approved_digest = task.approved_digest if task else None
     new = Contents(draft.spec, draft.skill or ())

@@ -91,7 +91,8 @@ class _Check:
             found.append(f"Some folders in {title} cannot be read. {error}")
         if found:
             with self._db.read() as tx:
-                self.problems += found if root in roots(tx, self._tenant_id) else []
+                if root in roots(tx, self._tenant_id):
+                    self.problems += found
 
     def marker(self, version: Version) -> None:
         stored = markers(self._store.ctx, self._tenant_id)
@@ -105,10 +106,8 @@ class _Check:
 
     def _pack(self, pack_id: str, size: int) -> str | None:
         with self._db.read() as tx:
-            locations = [
-                ChunkLocation(*location)
-                for location in packs.locations(tx, self._tenant_id, pack_id)
-            ]
+            rows = packs.locations(tx, self._tenant_id, pack_id)
+        locations = [ChunkLocation(*row) for row in rows]
         try:
             self._intact.update(chunk for chunk, _ in self._store.packs.read(pack_id, locations))
             if self._store.packs.index(pack_id, size).locations != locations:
