@@ -23,7 +23,7 @@ def get(ctx: Context, caller: Caller, tenant_name: str, name: str) -> Environmen
 
 
 def of_run(ctx: Context, caller: Caller, tenant_name: str, run_id: str) -> Environment:
-    """For a try, whose revision is no task's."""
+    """The environment of a run. A try needs this, as its revision belongs to no task."""
     tenant = access.tenant(ctx, caller, tenant_name, Right.READ)
     with ctx.db.read() as tx:
         run = runs.named(tx, tenant.id, run_id)

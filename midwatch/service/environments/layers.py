@@ -49,7 +49,7 @@ def ensure(ctx: Context, sandboxes: Sandboxes, build: Build, image_id: str) -> s
 
 
 def remove_unused(ctx: Context, sandboxes: Sandboxes) -> None:
-    """Periodic: a layer goes with its environment, and so with its tenant."""
+    """Periodic: remove the layers whose environment or tenant was removed."""
 
     def wanted() -> set[str]:
         with ctx.db.read() as tx:

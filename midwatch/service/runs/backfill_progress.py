@@ -1,4 +1,4 @@
-"""Moves a backfill on, in the transaction that ends one of its runs. So no restart can lose it."""
+"""Advances a backfill in the transaction that ends one of its runs, so a restart loses nothing."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -76,7 +76,7 @@ def to_start(
 
 
 def adopt(ctx: Context, tx: Transaction, tenant_id: str, task: str, time: datetime) -> NewRun:
-    """Count a due time that Temporal's own backfill has started into one of ours."""
+    """Add a due time that a Temporal backfill started to a Midwatch backfill, new if need be."""
     calendar = tasks.calendar(tx, tenant_id, task, Graph({}))  # Temporal knows only its schedule.
     day = calendar.date_of(time)
     whose = {"tenant_id": tenant_id, "task": task, "actor": audit_log.TEMPORAL}

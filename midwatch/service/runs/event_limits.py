@@ -1,4 +1,4 @@
-"""An event takes neither the disk's reserve, nor more than its tenant's storage."""
+"""Checks an event's size against the disk reserve and its tenant's storage limit."""
 
 from midwatch.model.access import Tenant
 from midwatch.records.database import Transaction

@@ -303,7 +303,7 @@ def _insert(ctx: Context, tx: Transaction, new: NewRun, run_id: str, **columns: 
 
 
 def _join_pipeline(tx: Transaction, new: NewRun, time: datetime | None) -> str | None:
-    """The pipeline run that the run belongs to, if it exists. The task's older run gives way."""
+    """The pipeline run that the run belongs to, if any. This supersedes the task's older run."""
     pipeline = new.pipeline
     if time and not pipeline and new.trigger is not Trigger.TRY:
         linked = tasks.graph(tx, new.tenant_id).connected_to(new.task)

@@ -33,8 +33,8 @@ def prune(
 ) -> Pruned:
     """Remove the versions that were replaced, and the files of runs that ended, `keep` ago.
 
-    With `logs`, those runs' logs and events go too. Unused skills go whatever the workspace: they
-    have none.
+    With `logs`, those runs' logs and events are removed too. Skills belong to no workspace, so the
+    unused ones are always removed.
     """
     tenant = access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     workspace = None if workspace is None else check_name("workspace", workspace)

@@ -18,7 +18,7 @@ def remove(ctx: Context, tenant_id: str) -> None:
 
 
 def remove_all(ctx: Context) -> None:
-    """Periodic."""
+    """Periodic: remove every tenant's unused environments."""
     with ctx.db.read() as tx:
         tenant_ids = environments.tenant_ids(tx)
     for tenant_id in tenant_ids:
