@@ -45,11 +45,11 @@ def read(value: str | Sequence[str], skill: Skill) -> Part | None:
         _add_lock_urls(part, locked, f"/skill/{beside(named, lock)}")
     if "workspaces" in document:
         raise local_folder(named, "each entry of `workspaces`")
+    place = f"/skill/{named}"
     for name, version in _listed(document, named):
-        text, place = f"{name}@{version}", f"/skill/{named}"
-        part.requirements.append(_requirement(part, skill, text, version, place))
+        part.requirements.append(_requirement(part, skill, f"{name}@{version}", version, place))
     part.requirements += (
-        url_source(f"{name}@{version}", f"/skill/{named}")
+        url_source(f"{name}@{version}", place)
         for name, version in strings_in(document.get("overrides"))
         if _REMOTE.match(version)
     )
@@ -58,7 +58,7 @@ def read(value: str | Sequence[str], skill: Skill) -> Part | None:
         lines = ["" if line.startswith(("#", ";")) else line for line in lines]
         part.files[".npmrc"] = "\n".join([*lines, ""]).encode()
         part.requirements += (
-            Requirement(line, f"/skill/{settings}", number, from_url=True, is_package=False)
+            url_source(line, f"/skill/{settings}", number)
             for number, line in enumerate(lines, 1)
             if line.partition("=")[0].strip().endswith("registry")
         )

@@ -43,7 +43,7 @@ class Part:
     requirements: list[Requirement] = field(default_factory=list)
     lock: str | None = None  # The lock file's name.
     lock_origin: str | None = None  # Where the lock file takes most packages from.
-    # For a file that also quotes strangers' metadata, the addresses that are downloaded.
+    # For a file that also holds the packages' own metadata, the addresses that are downloaded.
     downloads: dict[str, object] = field(default_factory=dict)
     own_index: bool = False  # It names the index to use in place of the default one.
     extra_index: bool = False
@@ -61,15 +61,12 @@ class Skill:
         entries = [value] if isinstance(value, str) else list(value)
         entries = [entry.strip() for entry in entries if entry.strip()]
         for entry in entries:
-            if "://" in entry:
+            if "://" in entry or entry.endswith(ARCHIVES):
                 continue
-            is_file = _normal(entry) in self.files and not entry.endswith(ARCHIVES)
-            if isinstance(value, str):  # In a list, `discord.py` is a package.
-                is_file |= bool(_FILE_NAME.search(entry)) and not entry.endswith(ARCHIVES)
-            elif entry.endswith((".txt", ".toml", "package.json")):
-                is_file = True
-            else:
-                is_file = False
+            if isinstance(value, str):
+                is_file = _normal(entry) in self.files or bool(_FILE_NAME.search(entry))
+            else:  # In a list, `discord.py` is a package.
+                is_file = entry.endswith((".txt", ".toml", "package.json"))
             if is_file and len(entries) > 1:
                 raise Invalid(f"`{self.key}` lists the file {entry} among packages; give it alone.")
             if is_file:
@@ -117,9 +114,9 @@ def usual_origin(urls: Iterable[str]) -> str | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def url_source(text: str, place: str) -> Requirement:
+def url_source(text: str, place: str, line: int | None = None) -> Requirement:
     """A line that says where packages come from."""
-    return Requirement(text, place, from_url=True, is_package=False)
+    return Requirement(text, place, line, from_url=True, is_package=False)
 
 
 def local_folder(where: str, what: str) -> Invalid:

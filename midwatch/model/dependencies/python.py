@@ -20,13 +20,16 @@ from midwatch.model.dependencies.parts import (
     usual_origin,
 )
 from midwatch.model.errors import Invalid
+from midwatch.model.text.escape import NotUtf8
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])\s*=?\s*(.*)")
-_INCLUDES = ("-r", "--requirement", "-c", "--constraint")
+_CONSTRAINTS = ("-c", "--constraint")
+_INCLUDES = ("-r", "--requirement", *_CONSTRAINTS)
 _INDEXES = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 _PROJECT_KEYS = ("name", "requires-python", "dependencies", "optional-dependencies")
-_NOT_OTHER_SOURCES = ("sources", "index", "index-url", "extra-index-url", "publish-url")
+# The keys of [tool.uv] that are read one by one, or name no source. The rest are searched for URLs.
+_KNOWN_UV_KEYS = ("sources", "index", "index-url", "extra-index-url", "publish-url")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 _PINNED = re.compile(r"[\w.-]+\s*(?:\[[^\]]*\]\s*)?\(?\s*===?\s*[^\s*,;)]+(?:[\s,;)]|$)")
 _URL = re.compile(r"\b(?!file:)[a-z]{2,10}(?:\+[a-z]+)?://", re.IGNORECASE)
@@ -69,6 +72,7 @@ class _RequirementsReader:
         self._pinned: set[str] = set()
 
     def read(self, first: str, listed: str | None = None) -> None:
+        """`listed` is the text of `first` if the packages are a list in the task."""
         pending, packages = [(first, False)], []
         for path, constrains in pending:
             if path in self._part.files:
@@ -81,13 +85,15 @@ class _RequirementsReader:
                 where = f"`{place}`" if in_task else f"{path}, line {number}"
                 found = Requirement(line, place, None if in_task else number)
                 if "\ufffd" in line:
-                    raise Invalid(f"{where}: this is not UTF-8; save the file as UTF-8.")
+                    raise Invalid(f"{where}: {NotUtf8.REMEDY}")
                 option = _OPTION.fullmatch(line)
                 if option and option[1] not in ("-e", "--editable"):
                     line, included = self._option(found, option[1], option[2], path)
-                    pending += [(name, constrains or "-c" in option[1]) for name in included]
+                    as_constraints = constrains or option[1] in _CONSTRAINTS
+                    pending += [(name, as_constraints) for name in included]
                 else:
-                    line = self._package(option[2] if option else line, path, where)
+                    line = option[2] if option else line
+                    self._add_package(line, path, where)
                     packages += [] if constrains else [(found, line)]
                 lines[number] = line
             # Each line keeps its number, which the installer's errors give.
@@ -103,9 +109,7 @@ class _RequirementsReader:
         part, value = self._part, value.strip("'\"")
         part.own_index |= name in ("-i", "--index-url", "--no-index")
         if _URL.search(value):
-            part.requirements.append(
-                Requirement(found.text, found.place, found.line, from_url=True, is_package=False)
-            )
+            part.requirements.append(url_source(found.text, found.place, found.line))
             return found.text, []
         if name not in _INCLUDES + _INDEXES:
             return found.text, []
@@ -118,11 +122,10 @@ class _RequirementsReader:
                 part.files[file] = data
         return line, []
 
-    def _package(self, line: str, path: str, where: str) -> str:
+    def _add_package(self, line: str, path: str, where: str) -> None:
         if _PINNED.match(line):
             self._pinned.add(_name(line))
         _add_local(self._part, self._skill, line, path, where)
-        return line
 
 
 def _lenient_text(data: bytes) -> str:
@@ -230,7 +233,7 @@ def _add_listed(part: Part, skill: Skill, listed: Any, document: Any, lock: str)
     part.own_index = "index-url" in uv or any(index.get("default") for index in indexes)
     urls = [uv.get("index-url"), uv.get("extra-index-url"), *(i.get("url") for i in indexes)]
     part.extra_index = any(urls)
-    others = {key: value for key, value in uv.items() if key not in _NOT_OTHER_SOURCES}
+    others = {key: value for key, value in uv.items() if key not in _KNOWN_UV_KEYS}
     urls += [text for _, text in strings_in(others) if _URL.search(text)]
     part.requirements += [url_source(str(url), place) for url in urls if url]
 
