@@ -202,7 +202,7 @@ def _content(role: Role, content: Any) -> Iterator[Message]:
             yield _call(as_object(call) or block)
         elif result:
             name, call_id = _name(result.get("name")), _name(result.get("id"))
-            yield Message("tool", _json(result.get("response")), name, None, call_id)
+            yield Message("tool", as_json(result.get("response")), name, None, call_id)
         elif kind.endswith("tool_result"):
             call_id = _name(block.get("tool_use_id"))
             yield Message("tool", _text(block.get("content")), call_id=call_id)
@@ -239,7 +239,7 @@ def _text(value: Any, *, nested: bool = False) -> str:
         return "[file]"
     hidden = ("encrypted_content", "thoughtSignature", "cache_control")
     shown = {key: item for key, item in block.items() if key not in hidden}
-    return _json(shown) if shown else ""
+    return as_json(shown) if shown else ""
 
 
 def _parts_of(content: Any) -> Any:
@@ -266,8 +266,8 @@ def _name(value: Any) -> str:
     return value[:200] if isinstance(value, str) else ""
 
 
-def _json(value: Any) -> str:
+def as_json(value: Any, *, sort_keys: bool = False) -> str:
     try:
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False, sort_keys=sort_keys)
     except RecursionError:
         return "[nested too deeply]"

@@ -20,7 +20,7 @@ _SEARCHING_MODEL = re.compile(r"-search-(?:preview|api)|\A(?:groq/)?compound")
 
 
 def with_fees(dialect: Dialect, request: Document) -> set[str]:
-    """Their names, without versions. They are safe to show."""
+    """The names of the request's tools that have a fee, without versions, and safe to show."""
     names = _gemini(request) if dialect == Dialect.GEMINI else _typed(dialect, request)
     return {name if _SHOWN.fullmatch(name) else "of an unknown type" for name in names}
 
@@ -31,10 +31,8 @@ def _typed(dialect: Dialect, request: Document) -> Iterator[str]:
     for holder in (request, *objects(request.get("input"))):  # An input item can add tools.
         for tool in objects(holder.get("tools")):
             name = _VERSION.sub("", str(tool.get("type") or "function")[:100], count=1)
-            if name == "shell" and as_object(tool.get("environment")).get("type") in (
-                None,
-                "local",
-            ):
+            environment = as_object(tool.get("environment")).get("type")
+            if name == "shell" and environment in (None, "local"):
                 continue
             if not _FREE.fullmatch(name):
                 yield name

@@ -25,7 +25,8 @@ ASSUMED_RATE = ModelRate(second=Decimal("0.0015"))
 
 # More than any call uses. A server that a job controls must not overflow the run's counters.
 _MAX_TOKENS, _MAX_SECONDS, _MAX_DOLLARS = 10**9, 10**6, Decimal(1000)
-# For each dialect: the name of a provider's own extractor, and the one to use if it has none.
+# For each dialect: the API flavor to ask the host's provider for, then the provider and the flavor
+# to fall back on.
 _EXTRACTORS = {
     Dialect.CHAT: ("chat", "openai", "chat"),
     Dialect.COMPLETION: ("chat", "openai", "chat"),
@@ -263,7 +264,7 @@ def _candidates(host: str) -> "list[Provider]":
 
 
 def _dearest(host: str, dialect: Dialect) -> "list[tuple[Provider, ModelInfo]]":
-    """The models whose rates stand in for one that is newer than the price list."""
+    """The host's most expensive models, whose rates are used for one that is not yet listed."""
     if dialect == Dialect.IMAGES or not (serving := _serving(host)):
         return []  # An image model may be priced by the image, and report no tokens.
     return _dearest_of(serving[0].id)
@@ -301,8 +302,6 @@ def _providers() -> "dict[str, Provider]":
 
 
 def _amount(value: object, limit: int) -> Decimal:
-    return (
-        Decimal(str(min(value, limit)))
-        if isinstance(value, int | float) and value > 0
-        else Decimal()
-    )
+    if isinstance(value, int | float) and value > 0:
+        return Decimal(str(min(value, limit)))
+    return Decimal()

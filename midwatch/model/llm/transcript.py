@@ -9,7 +9,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from midwatch.model.llm.calls import parse
-from midwatch.model.llm.conversation import Message, Role
+from midwatch.model.llm.conversation import Message, Role, as_json
 from midwatch.model.units import KiB, MiB
 
 MAX_SIZE = 32 * MiB  # For one run, with all its attempts.
@@ -73,8 +73,9 @@ class History:
 
 def key_of(message: Message) -> str:
     """Equal for a reply's message and its echo. Agents rewrite a call's input, but keep its id."""
-    is_call = message.role == "assistant" and message.tool
-    content = message.text.strip() or ("" if is_call and message.call_id else _json(message.input))
+    is_call_with_id = message.role == "assistant" and message.tool and message.call_id
+    arguments = "" if is_call_with_id else as_json(message.input, sort_keys=True)
+    content = message.text.strip() or arguments
     text = f"{message.role}\0{message.call_id or message.tool}\0{content}"
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
 
@@ -92,7 +93,7 @@ def stored_input(value: Any, redact: Callable[[str], str]) -> Any:
     """A call's arguments as an object, or as text if they are too long or are not plain JSON."""
     if value is None:
         return None
-    text = stored_text(value if isinstance(value, str) else _json(value, sort=False), redact)
+    text = stored_text(value if isinstance(value, str) else as_json(value), redact)
     parsed = parse(text.encode())
     try:
         json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
@@ -107,10 +108,3 @@ def _is_too_deep(value: Any) -> bool:
         nested = (item for item in level if isinstance(item, dict | list))
         level = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
     return bool(level)
-
-
-def _json(value: Any, *, sort: bool = True) -> str:
-    try:
-        return json.dumps(value, ensure_ascii=False, sort_keys=sort)
-    except RecursionError:
-        return "[nested too deeply]"
