@@ -57,9 +57,8 @@ def sources(new: Contents, old: Contents | None) -> list[Source]:
         source, earlier = _source(file), before.pop(file.path, None)
         if old and earlier != file:
             source["change"] = "changed" if earlier else "added"
-            source["diff"] = list(
-                hunks(_source(earlier)["lines"] if earlier else [], source["lines"])
-            )
+            old_lines = _source(earlier)["lines"] if earlier else []
+            source["diff"] = list(hunks(old_lines, source["lines"]))
         shown.append(source)
     for source in map(_source, before.values()):
         shown.append(
@@ -116,14 +115,10 @@ def description(contents: Contents) -> str | None:
         front_matter = yaml.load(rest.partition("\n---")[0], yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         return None
-    value = (
-        front_matter.get("description")
-        if opening.strip() == "---" and isinstance(front_matter, dict)
-        else None
-    )
-    return (
-        reveal_line(" ".join(value.split())[:_MAX_DESCRIPTION]) if isinstance(value, str) else None
-    )
+    match front_matter:
+        case {"description": str(value)} if opening.strip() == "---":
+            return reveal_line(" ".join(value.split())[:_MAX_DESCRIPTION])
+    return None
 
 
 def _permissions(contents: Contents) -> list[tuple[str, str]]:

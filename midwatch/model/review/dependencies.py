@@ -11,6 +11,7 @@ _TITLES = {"python": "Python packages", "node": "Node packages", "programs": "pr
 _MAX_NAMED = 30
 _MAX_URLS = 20
 _EXCERPT = 300
+_FROM_URL = "Takes packages from this address."
 
 
 def permissions(declaration: Declaration) -> Iterator[str]:
@@ -28,12 +29,12 @@ def permissions(declaration: Declaration) -> Iterator[str]:
 def flags(declaration: Declaration) -> Iterator[Flag]:
     for key, url in (("index", declaration.index), ("registry", declaration.registry)):
         if url:
-            yield flag("from_url", f"dependencies.{key}", "Takes packages from this address.", url)
+            yield flag("from_url", f"dependencies.{key}", _FROM_URL, url)
     for part in declaration.parts.values():
         yield from _unpinned(part)
         from_urls = [each for each in part.requirements if each.from_url]
         for count, each in enumerate(from_urls[:_MAX_URLS], 1):
-            message = "Takes packages from this address."
+            message = _FROM_URL
             if count == _MAX_URLS < len(from_urls):
                 message += f" So do {len(from_urls) - count} later lines."
             yield flag("from_url", each.place, message, each.text[:_EXCERPT], each.line)

@@ -101,10 +101,9 @@ def _blobs(data: bytes) -> Iterator[Hit]:
 
 
 def _indirect_code(data: bytes) -> Iterator[Hit]:
-    if (match := _compiled(patterns.CODING).search(data)) and not patterns.PLAIN_CODING.fullmatch(
-        match[1]
-    ):
-        yield Hit(match.start(1), "hidden", "Tells Python to read this file as other text.")
+    coding = _compiled(patterns.CODING).search(data)
+    if coding and not patterns.PLAIN_CODING.fullmatch(coding[1]):
+        yield Hit(coding.start(1), "hidden", "Tells Python to read this file as other text.")
     # Decoding is ordinary, unless the result goes into a variable that is then executed.
     decoded_names = {
         m[1] for m in _compiled(rf"(\w+) *= *[^\n]*(?:{patterns.DECODES})").finditer(data)
@@ -139,14 +138,12 @@ def _to_flags(place: str, data: bytes, hits: list[Hit]) -> list[Flag]:
         by_kind.setdefault(kind, {}).setdefault((bisect_left(ends, offset), message), offset)
     flags: list[Flag] = []
     for kind, found in by_kind.items():
-        for count, ((index, message), offset) in enumerate(found.items(), 1):
+        for count, ((index, message), offset) in enumerate(islice(found.items(), _MAX_PER_KIND), 1):
             start = max(ends[index - 1] + 1 if index else 0, offset - _EXCERPT // 2)
             rest = data[start : start + _EXCERPT].partition(b"\n")[0].decode(errors="ignore")
             if count == _MAX_PER_KIND < len(found):
                 message += f" So do at least {len(found) - count} later lines."
             flags.append(flag(kind, place, message, rest.strip(" \t"), index + 1))
-            if count == _MAX_PER_KIND:
-                break
     return sorted(flags, key=lambda flag: flag["line"] or 0)
 
 

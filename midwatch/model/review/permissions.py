@@ -67,9 +67,8 @@ def _describe_rule(entry: str | BodyRule) -> str:
     if rule.methods or rule.path or rule.body:
         return f"send {rule.text}"
     where = "" if more or port in (80, 443) else f" on port {port}"
-    return f"send anything to {host}{where}" + (
-        ", unencrypted" if scheme == "http" and not more else ""
-    )
+    how = ", unencrypted" if scheme == "http" and not more else ""
+    return f"send anything to {host}{where}{how}"
 
 
 def _secrets(spec: TaskSpec) -> Iterator[str]:

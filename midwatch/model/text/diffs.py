@@ -11,10 +11,8 @@ _BUDGET_PER_LINE = 20  # For longer texts.
 def hunks(old: Sequence[str], new: Sequence[str], end: str = "") -> Iterator[str]:
     """A unified diff without its file headers. `end` is appended to each `@@` line."""
     same = _common_prefix_length(old, new)
-    skip, cut = (
-        max(0, same - _CONTEXT),
-        max(0, _common_prefix_length(old[same:][::-1], new[same:][::-1]) - _CONTEXT),
-    )
+    same_at_end = _common_prefix_length(old[same:][::-1], new[same:][::-1])
+    skip, cut = max(0, same - _CONTEXT), max(0, same_at_end - _CONTEXT)
     old, new = old[skip : len(old) - cut], new[skip : len(new) - cut]
     for group in _Matcher(old, new).get_grouped_opcodes(_CONTEXT):
         first, last = group[0], group[-1]
@@ -40,11 +38,9 @@ class _Matcher(SequenceMatcher[str]):
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
     ) -> Match:
         self._left -= sum(self._costs[alo:ahi])
-        return (
-            super().find_longest_match(alo, ahi, blo, bhi)
-            if self._left >= 0
-            else Match(alo, blo, 0)
-        )
+        if self._left < 0:
+            return Match(alo, blo, 0)
+        return super().find_longest_match(alo, ahi, blo, bhi)
 
 
 def _range(start: int, stop: int) -> str:
