@@ -19,7 +19,7 @@ class Version(msgspec.Struct, frozen=True):
     root: Node
     time: datetime
     actor: str
-    action: str  # push, run or restore
+    action: str  # push, run, restore or undo
     run_id: str | None
     added: int
     changed: int

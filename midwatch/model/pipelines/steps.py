@@ -42,7 +42,8 @@ def next_steps(
     graph = graph.with_links({ended: ()})
     states: dict[str, _State] = {}
     changed = {ended}
-    # Another run of that task took this one's place, and has followers of its own.
+    # If another run took this one's place, that run starts the followers. So those with no other
+    # parent get no skipped run.
     displaced = latest[ended].reason in (Reason.OVERLAP, Reason.REPLACED)
     silent = {ended} if displaced else set()
     for task in graph.in_order(graph.with_ancestors(*graph.with_descendants(ended))):
@@ -76,24 +77,21 @@ def frontier(graph: Graph, task: str, latest: Mapping[str, Result]) -> list[str]
         if not lacking and not (name in latest and latest[name].status in OPEN):
             starts.append(name)
     # Leave out descendants of the other starts: they will run as followers.
-    return sorted(set(starts) - graph.with_descendants(*_followers(graph, starts)))
+    followers = (follower for start in starts for follower in graph.followers(start))
+    return sorted(set(starts) - graph.with_descendants(*followers))
 
 
 def backfill_starts(
     graph: Graph, task: str, latest: Mapping[str, Result], rerun: bool
 ) -> list[str] | None:
     """The tasks to start for one due time. None while the task or an ancestor has an open run."""
-    on_the_way = graph.with_ancestors(task) & latest.keys()
-    if any(latest[name].status in OPEN for name in on_the_way):
+    with_runs = graph.with_ancestors(task) & latest.keys()
+    if any(latest[name].status in OPEN for name in with_runs):
         return None
     if rerun:
         return graph.roots(task)
-    idle = {name for name in on_the_way if latest[name].reason is Reason.NOTHING_TO_DO}
+    idle = {name for name in with_runs if latest[name].reason is Reason.NOTHING_TO_DO}
     return [name for name in frontier(graph, task, latest) if name not in idle]
-
-
-def _followers(graph: Graph, tasks: list[str]) -> Iterator[str]:
-    return (follower for task in tasks for follower in graph.followers(task))
 
 
 def _succeeded(run: Result | None) -> bool:

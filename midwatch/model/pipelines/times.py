@@ -90,10 +90,9 @@ def check_joins(
     """Refuse a join, at or after one of these tasks, whose roots are never due at once."""
     checked = set[Calendar]()
     for task in graph.in_order(graph.with_descendants(*changed)):
-        if (
-            len(graph.parents(task)) < 2
-            or (calendar := Calendar.of(graph, task, spec_of)) in checked
-        ):
+        if len(graph.parents(task)) < 2:
+            continue
+        if (calendar := Calendar.of(graph, task, spec_of)) in checked:
             continue
         checked.add(calendar)
         if len(calendar.schedules) > 1 and next(calendar.times_from(now), None) is None:

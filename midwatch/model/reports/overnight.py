@@ -13,6 +13,7 @@ EVENING = time(18)
 ONE_OFF_RUNS = "one-off runs"  # Shown in place of their generated task names.
 SKIPS = ("missed", "overlap", "replaced")  # The reasons for which a due time's work was not done.
 
+_FINE = 3  # The severity of a run whose status is not a problem.
 _LONG_WAIT = timedelta(hours=1)
 _NUMBERS = ("No", "One", "Two", "Three", "Four", "Five", "Six")
 _IDS_AND_NUMBERS = re.compile(r"(?<=[Rr]un )\w{12}\b|\d+")
@@ -121,17 +122,17 @@ def notes(run: Record, now: datetime) -> list[str]:
 def cause(run: Record, now: datetime) -> tuple[object, ...] | None:
     """Equal for runs that went wrong in the same way. None if nothing is wrong."""
     extras = [_COUNT.sub(r"\1", note) for note in notes(run, now)]
-    if not (extras or severity(run) < 3):
+    if not extras and severity(run) == _FINE:
         return None
     message = _IDS_AND_NUMBERS.sub("", run["message"] or "")
     return run["status"], run["reason"], run["exit_code"], message, *extras
 
 
 def severity(run: Record) -> int:
-    """From 0 for a failure to 3 for a run whose status is fine."""
+    """A sort key: failed runs come first, then refused ones, then skipped ones, then the rest."""
     if run["status"] == Status.FAILED or run["reason"] == "terminated":
         return 0
-    return 1 if run["status"] == Status.REFUSED else 2 if run["reason"] in SKIPS else 3
+    return 1 if run["status"] == Status.REFUSED else 2 if run["reason"] in SKIPS else _FINE
 
 
 def time_of(run: Record) -> str:

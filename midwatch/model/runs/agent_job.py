@@ -15,7 +15,7 @@ from midwatch.model.units import format_duration, format_money
 
 _GAVE_UP = "GAVE UP:"
 _CODES = {"error": 1, "gave_up": 3, "max_turns": 4}  # The runner's only failure codes.
-_LAST_WORD = b"midwatch: "  # Starts the runner's line about a failure.
+_FAILURE_PREFIX = b"midwatch: "  # Starts the runner's line about a failure.
 _MAX_LISTED, _MAX_ITEM = 30, 200  # So that the instructions fit in one argument.
 
 
@@ -57,7 +57,7 @@ def runner_variables(spec: TaskSpec, env: Mapping[str, str]) -> dict[str, str]:
 
 def failure(code: int, output: bytes) -> Outcome | None:
     """The outcome that the runner reported, if it did. `output` is the end of the job's log."""
-    _, found, line = output.rpartition(_LAST_WORD)
+    _, found, line = output.rpartition(_FAILURE_PREFIX)
     cause = last_lines(line.partition(b"\n")[0]).rstrip(".") if found else ""
     if code == _CODES["gave_up"]:
         return Outcome(Status.FAILED, Reason.GAVE_UP, f"{cause or 'The agent gave up'}.", code)
@@ -96,10 +96,10 @@ def _files(spec: TaskSpec) -> Iterator[str]:
         yield f"You may change only these paths there: {_listed(spec.write)}."
     else:
         yield "You may change nothing there."
-    index = "" if spec.guardrails.files == "off" else f" in the file index, {INDEX_PATH}"
+    index = "" if spec.guardrails.files == "off" else f" in the file index, {INDEX_PATH},"
     yield (
-        f"Before you create a file, look{index}{',' * bool(index)} for an existing one that serves "
-        "the purpose, and update that instead of making a copy. Read a file before you replace it."
+        f"Before you create a file, look{index} for an existing one that serves the purpose, and "
+        "update that instead of making a copy. Read a file before you replace it."
     )
     if spec.expect.changed:
         yield f"The run fails unless you add or change: {_listed(spec.expect.changed)}."

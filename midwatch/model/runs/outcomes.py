@@ -14,6 +14,7 @@ _JWT = re.compile(r"eyJ[\w-]*(\.[\w-]*){0,2}", re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _HINTS = {126: "a command could not be run", 127: "a command was not found"}
 _DISK_FULL = "The host's disk was full"
+# With this much on a full disk, the job is at fault: the first time, and when it happens again.
 _LARGE, _LARGE_AGAIN = 512 * MiB, 64 * MiB
 
 

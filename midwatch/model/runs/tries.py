@@ -34,9 +34,9 @@ class Learned(TypedDict):
 def as_tried(spec: TaskSpec, options: TryOptions) -> TaskSpec:
     """The task's keys, with the overrides that a try applies."""
     # With no commit, there is nothing for a person to allow after the job.
-    after_the_job = {"commit": "allow"} | (
-        {"bulk_delete": "allow"} if spec.gates.bulk_delete == "ask" else {}
-    )
+    after_the_job = {"commit": "allow"}
+    if spec.gates.bulk_delete == "ask":
+        after_the_job["bulk_delete"] = "allow"
     changes: dict[str, Any] = {
         "sync": "end",
         "retries": 0,

@@ -51,12 +51,10 @@ def parse_decision(typed: object) -> tuple[str | None, bool]:
 def _object(typed: object, known: tuple[str, ...], example: str) -> dict[str, Any]:
     if not isinstance(typed, dict):
         raise _wrong("it is missing" if typed is None else "it is not a JSON object", example)
-    for key in sorted(typed.keys() - known):
-        guess = nearest(key, known)
-        raise _wrong(
-            f'"{key[:40]}" is not one of its keys' + (f' (is "{guess}" meant?)' if guess else ""),
-            example,
-        )
+    if unknown := typed.keys() - known:
+        key = min(unknown)
+        hint = f' (is "{guess}" meant?)' if (guess := nearest(key, known)) else ""
+        raise _wrong(f'"{key[:40]}" is not one of its keys{hint}', example)
     return {key: value for key, value in typed.items() if value is not None}
 
 

@@ -34,7 +34,7 @@ class _Search:
         self.faults: list[Fault] = []
         self._keys, self._rules = keys, rules
         self._removed: set[Place] = set()
-        self._meant: set[str] = set()
+        self._meant: set[str] = set()  # The known keys that misspelt ones probably stand for.
         self._stuck: set[str] = set()  # Messages that persist whatever value is removed.
 
     def advance(self) -> bool:
@@ -73,14 +73,15 @@ class _Search:
         return progress
 
     def _culprit(self, message: str, place: Place, value: Any) -> Place:
+        """The innermost value below `place` without which the message goes away, or `place`."""
         steps = [step for step in steps_in(value) if (*place, step) not in self._removed]
         steps.sort(key=lambda step: _distance(message, step, value[step]))
         for step in steps[:_MAX_TRIALS]:
-            if self._ends(message, (*place, step)):
+            if self._goes_away_without(message, (*place, step)):
                 return self._culprit(message, (*place, step), value[step])
         return place
 
-    def _ends(self, message: str, place: Place) -> bool:
+    def _goes_away_without(self, message: str, place: Place) -> bool:
         try:
             spec = self._spec(_without(self._keys, self._removed | {place}))
         except ValidationError:
