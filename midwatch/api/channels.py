@@ -1,9 +1,9 @@
 """Routes: the channels that notifications go to."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, SecretStr
+from pydantic import SecretStr
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit, StrictBody
 from midwatch.model.notifications import ChannelInfo
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.service.notifications import channels
@@ -11,9 +11,7 @@ from midwatch.service.notifications import channels
 router = APIRouter(prefix=f"{TENANT}/channels", tags=["channels"])
 
 
-class NewChannel(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class NewChannel(StrictBody):
     url: SecretStr
 
 

@@ -3,9 +3,9 @@
 from typing import Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit, StrictBody
 from midwatch.model.fields import Text
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.runs.run import GateView, Record, Restriction
@@ -14,17 +14,13 @@ from midwatch.service.runs import control, gates
 router = APIRouter(prefix=TENANT, tags=["control"])
 
 
-class Withdrawal(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Withdrawal(StrictBody):
     deny: list[Text] = Field([], description="Hosts, or rules as in a task's `deny`.")
     revoke: list[Text] = Field([], description="Names of secrets.")
     budget: Text | None = Field(None, description="Dollars, as a decimal string.")
 
 
-class Decision(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Decision(StrictBody):
     decision: Literal["allow", "deny"]
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict
 
 from midwatch.model.access import Caller
 from midwatch.model.page import MAX_PAGE_SIZE
@@ -12,6 +13,12 @@ from midwatch.service.context import Context
 TENANT = "/v1/tenants/{tenant}"
 
 _bearer = HTTPBearer(auto_error=False)
+
+
+class StrictBody(BaseModel):
+    """A request body in which an unknown field is an error."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 async def _ctx(request: Request) -> Context:

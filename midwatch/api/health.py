@@ -41,7 +41,7 @@ async def ready(ctx: ContextDep, strict: bool = False) -> Response:
 @router.get("/metrics")
 async def metrics(ctx: ContextDep) -> Response:
     text = await asyncio.wrap_future(in_thread(lambda: _metrics(ctx)))
-    return Response(text, 200, None, CONTENT_TYPE_LATEST)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
 def _metrics(ctx: Context) -> bytes:

@@ -3,9 +3,9 @@
 from datetime import date
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit, StrictBody
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.pipelines.views import MAX_PARALLEL, BackfillPlan, BackfillView, Pipeline
 from midwatch.model.runs.run import Record
@@ -14,9 +14,7 @@ from midwatch.service.pipelines import backfilling, pipeline_runs
 router = APIRouter(prefix=TENANT, tags=["pipelines"])
 
 
-class BackfillRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class BackfillRequest(StrictBody):
     task: str
     first: date
     last: date

@@ -3,10 +3,10 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit, StrictBody
 from midwatch.api.long_polls import LongPollsDep
 from midwatch.model.fields import Instant, Text
 from midwatch.model.page import PAGE_SIZE, Page
@@ -20,9 +20,7 @@ Wait = Annotated[float, Query(ge=0, le=30, description="Seconds to wait for some
 Offset = Annotated[int, Query(ge=-(2**62), le=2**62, description="From the end, if negative.")]
 
 
-class RunRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RunRequest(StrictBody):
     task: str
     params: dict[str, str] = {}
     id: Text | None = Field(

@@ -1,9 +1,9 @@
 """Routes for tasks."""
 
 from fastapi import APIRouter
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, Field
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit, StrictBody
 from midwatch.api.limits import body_limit
 from midwatch.model.fields import Text
 from midwatch.model.page import PAGE_SIZE, Page
@@ -15,17 +15,13 @@ from midwatch.service.tasks import revisions
 router = APIRouter(prefix=TENANT, tags=["tasks"])
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class SkillUpload(_Body):
+class SkillUpload(StrictBody):
     path: str
     data: Base64Bytes
     executable: bool = False
 
 
-class TaskUpload(_Body):
+class TaskUpload(StrictBody):
     spec: TaskSpec
     skill: list[SkillUpload] | None = None
 
@@ -34,19 +30,19 @@ class TaskUpload(_Body):
         return revisions.TaskDraft(self.spec, None if self.skill is None else files)
 
 
-class Application(_Body):
+class Application(StrictBody):
     tasks: dict[str, TaskUpload] = Field(max_length=10_000)
     source: Text | None = Field(None, max_length=8192, description="Names the file they are from.")
     prune: bool = Field(False, description="Remove the other tasks of that source.")
     dry_run: bool = Field(False, description="Change nothing, and say what would change.")
 
 
-class OneOff(_Body):
+class OneOff(StrictBody):
     spec: TaskSpec
     approve: bool = Field(False, description="The caller's approval of exactly this.")
 
 
-class Approval(_Body):
+class Approval(StrictBody):
     digest: str
 
 

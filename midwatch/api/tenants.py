@@ -1,9 +1,8 @@
 """Routes: tenants, tiers and keys."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict
 
-from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit
+from midwatch.api.dependencies import TENANT, After, CallerDep, ContextDep, Limit, StrictBody
 from midwatch.model.access import Role
 from midwatch.model.page import PAGE_SIZE, Page
 from midwatch.model.tenants import KeyInfo, NewKey, TenantInfo, TierInfo
@@ -13,25 +12,21 @@ from midwatch.service.tenants import accounts, api_keys, suspension
 router = APIRouter(tags=["tenants"])
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class TenantRequest(_Body):
+class TenantRequest(StrictBody):
     name: str
     tier: str
     billing_id: str | None = None
 
 
-class TierRequest(_Body):
+class TierRequest(StrictBody):
     tier: str
 
 
-class BillingIdRequest(_Body):
+class BillingIdRequest(StrictBody):
     billing_id: str | None
 
 
-class KeyRequest(_Body):
+class KeyRequest(StrictBody):
     role: Role
     label: str | None = None
 

@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, Field
 
-from midwatch.api.dependencies import TENANT, CallerDep, ContextDep
+from midwatch.api.dependencies import TENANT, CallerDep, ContextDep, StrictBody
 from midwatch.api.limits import body_limit
 from midwatch.api.tasks import TaskUpload
 from midwatch.model.dependencies.types import Environment
@@ -24,9 +24,7 @@ router = APIRouter(prefix=TENANT, tags=["tries"])
 _Cells = Annotated[int, Field(ge=1, le=10_000)]
 
 
-class TerminalSize(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class TerminalSize(StrictBody):
     rows: _Cells
     columns: _Cells
 

@@ -3,11 +3,10 @@
 from time import monotonic
 
 from fastapi import APIRouter, FastAPI, Request
-from pydantic import BaseModel, ConfigDict
 from starlette.concurrency import run_in_threadpool
 from typing_extensions import TypedDict
 
-from midwatch.api.dependencies import TENANT, CallerDep, ContextDep
+from midwatch.api.dependencies import TENANT, CallerDep, ContextDep, StrictBody
 from midwatch.api.limits import body_limit
 from midwatch.model.errors import RateLimited, Unauthenticated
 from midwatch.model.rate_limit import RateLimiter
@@ -24,9 +23,7 @@ from midwatch.service.triggers import webhooks
 router = APIRouter(prefix=TENANT, tags=["tasks"])
 
 
-class WebhookRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class WebhookRequest(StrictBody):
     rotate: bool = False
 
 
@@ -54,12 +51,7 @@ def install(app: FastAPI, ctx: Context) -> None:
     async def receive(request: Request, hook_id: str) -> Accepted:
         hook, headers = await run_in_threadpool(webhooks.find, ctx, hook_id), request.headers
         body = await request.body() if hook else b""
-        proven = (
-            await run_in_threadpool(webhooks.is_authentic, ctx, hook, headers, body)
-            if hook
-            else False
-        )
-        if hook is None or not proven:
+        if not (hook and await run_in_threadpool(webhooks.is_authentic, ctx, hook, headers, body)):
             # Failures have a limit of their own, so that a stranger cannot lock the sender out.
             if not failures.allows(hook.id if hook else "", monotonic()):
                 raise RateLimited("Too many requests came with a wrong secret; check yours.")
