@@ -21,13 +21,7 @@ class Audit(Namespace):
     ) -> Iterator[Entry]:
         """Oldest first, fetched as they are needed. `after` is the `seq` of the last one seen."""
         filters = {"run": run, "kind": kind, "since": since and format_time(since)}
-        cursor: int | str | None = after
-        while True:
-            params = {**filters, "after": cursor, "limit": MAX_PAGE_SIZE}
-            page = self._call("GET", "audit", params=params)
-            yield from page["items"]
-            if (cursor := page["next"]) is None:
-                return
+        return self._pages("audit", **filters, after=after, limit=MAX_PAGE_SIZE)
 
     def verify(self, head: str | None = None) -> Verification:
         """Check the whole audit log, and that it still contains the `head` of an earlier check."""

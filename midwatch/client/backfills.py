@@ -63,10 +63,7 @@ class Backfills(Namespace):
     def wait(self, backfill: str) -> list[Record]:
         """The records of its task once it is over, in the order of their due times."""
         *_, last = self.progress(backfill)
-        path = self._connection.path("runs")
-        found = self._connection.pages(
-            path, task=last["task"], backfill=backfill, limit=MAX_PAGE_SIZE
-        )
+        found = self._pages("runs", task=last["task"], backfill=backfill, limit=MAX_PAGE_SIZE)
         return sorted(found, key=lambda record: record["scheduled_for"])
 
     def cancel(self, backfill: str) -> BackfillView:
@@ -74,7 +71,7 @@ class Backfills(Namespace):
 
     def list(self, task: str) -> list[BackfillView]:
         """Newest first."""
-        return [*self._connection.pages(self._connection.path("tasks", task, "backfills"))]
+        return [*self._pages("tasks", task, "backfills")]
 
 
 def _request(

@@ -59,12 +59,12 @@ class Connection:
 
     def pages(self, path: str, /, **params: Any) -> Iterator[Any]:
         """Every item of a paged list, fetched as it is needed."""
-        after = None
         while True:
-            page = self.call("GET", path, params={**params, "after": after})
+            page = self.call("GET", path, params=params)
             yield from page["items"]
-            if (after := page["next"]) is None:
+            if page["next"] is None:
                 return
+            params = {**params, "after": page["next"]}
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> "Iterator[httpx.Response]":
@@ -121,3 +121,7 @@ class Namespace:
     def _call(self, method: str, *segments: str, **options: Any) -> Any:
         """Call a route under the tenant's path."""
         return self._connection.call(method, self._connection.path(*segments), **options)
+
+    def _pages(self, *segments: str, **params: Any) -> Iterator[Any]:
+        """Every item of a paged list under the tenant's path."""
+        return self._connection.pages(self._connection.path(*segments), **params)

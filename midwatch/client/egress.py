@@ -11,6 +11,5 @@ if TYPE_CHECKING:
 class Egress(Namespace):
     def denials(self, run_id: str) -> "list[Denial]":
         """Each kind of request that the run was denied, with the `allow` line that it lacks."""
-        path = self._connection.path("runs", run_id, "denials")
-        found: list[Denial] = self._connection.call("GET", path)
+        found: list[Denial] = self._call("GET", "runs", run_id, "denials")
         return found

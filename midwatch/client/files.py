@@ -60,7 +60,7 @@ class Files(Namespace):
         from midwatch.client.folder.pull import Pull
 
         if run:
-            record = self._connection.call("GET", self._connection.path("runs", run))
+            record = self._call("GET", "runs", run)
             workspace, run = record["workspace"], record["id"]
         return Pull(self._remote(workspace), _disk(folder), progress=progress).run(version, run)
 
@@ -77,7 +77,7 @@ class Files(Namespace):
         return Watch(self._remote(workspace), _disk(folder), stop).run()
 
     def workspaces(self) -> list[WorkspaceInfo]:
-        return [*self._connection.pages(self._connection.path("workspaces"))]
+        return [*self._pages("workspaces")]
 
     def ls(
         self,
@@ -187,8 +187,7 @@ class Files(Namespace):
         return cast(Pruned, self._maintenance("prune", keep=keep, workspace=workspace, logs=logs))
 
     def _maintenance(self, action: str, **params: str | bool | None) -> Any:
-        route = self._connection.path("storage", action)
-        return self._connection.call("POST", route, params=params, timeout=None)
+        return self._call("POST", "storage", action, params=params, timeout=None)
 
     def _path(self, workspace: str, segment: str) -> str:
         return self._connection.path("workspaces", check_name("workspace", workspace), segment)

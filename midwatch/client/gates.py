@@ -15,7 +15,7 @@ class Gates(Namespace):
 
     def list(self) -> list[GateView]:
         """The gates that wait for a decision, oldest first."""
-        return [*self._connection.pages(self._connection.path("gates"))]
+        return [*self._pages("gates")]
 
     def _decide(self, gate: str, decision: str) -> GateView:
         body = {"decision": decision}

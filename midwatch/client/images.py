@@ -11,4 +11,4 @@ if TYPE_CHECKING:
 class Images(Namespace):
     def list(self) -> "list[HostImage]":
         """Each image of each live host."""
-        return [*self._connection.pages(self._connection.path("images"))]
+        return [*self._pages("images")]

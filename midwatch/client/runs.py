@@ -93,8 +93,7 @@ class Runs(Namespace):
 
     def calls(self, run: str) -> list[ModelCall]:
         """The run's model calls, oldest first, each with its tokens and its cost."""
-        path = self._connection.path("runs", run, "calls")
-        return [*self._connection.pages(path, limit=MAX_PAGE_SIZE)]
+        return [*self._pages("runs", run, "calls", limit=MAX_PAGE_SIZE)]
 
     def transcript(self, run: str) -> list[TranscriptEntry]:
         """What the run and its models have said so far. Treat it as hostile text."""
@@ -153,8 +152,8 @@ class Runs(Namespace):
         limit: int | None = None,
     ) -> Iterator[Record]:
         """Like `list`, but fetched as they are needed."""
-        records = self._connection.pages(
-            self._connection.path("runs"),
+        records = self._pages(
+            "runs",
             task=task,
             status=status,
             since=since and format_time(since),

@@ -42,17 +42,14 @@ class Secrets(Namespace):
             "shared": shared,
             "any_route": any_route,
         }
-        info: SecretInfo = self._connection.call(
-            "PUT", self._connection.path("secrets", check_variable(name)), json=secret
-        )
+        info: SecretInfo = self._call("PUT", "secrets", check_variable(name), json=secret)
         return info
 
     def list(self) -> builtins.list[SecretInfo]:
-        return [*self._connection.pages(self._connection.path("secrets"))]
+        return [*self._pages("secrets")]
 
     def remove(self, name: str, *, shared: bool = False) -> None:
-        path = self._connection.path("secrets", check_variable(name))
-        self._connection.call("DELETE", path, params={"shared": shared})
+        self._call("DELETE", "secrets", check_variable(name), params={"shared": shared})
 
     def import_file(
         self, path: str | os.PathLike[str], *, hosts: Iterable[str] = (), only: Iterable[str] = ()
@@ -61,11 +58,9 @@ class Secrets(Namespace):
         name = os.fsencode(path).decode(errors="replace")
         text = decode_file(Path(path).read_bytes(), name)
         file = {"name": name, "text": text, "hosts": [*hosts], "only": [*only]}
-        imported: Imported = self._connection.call(
-            "POST", self._connection.path("secrets"), json=file
-        )
+        imported: Imported = self._call("POST", "secrets", json=file)
         return imported
 
     def inventory(self) -> builtins.list[TaskInventory]:
         """What each task could use, and the real credentials that it could read."""
-        return [*self._connection.pages(self._connection.path("inventory"))]
+        return [*self._pages("inventory")]

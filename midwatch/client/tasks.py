@@ -67,4 +67,4 @@ class Tasks(Namespace):
         )
 
     def list(self) -> list[TaskView]:
-        return [*self._connection.pages(self._connection.path("tasks"))]
+        return [*self._pages("tasks")]

@@ -26,8 +26,7 @@ class Usage(Namespace):
 
     def allowance(self) -> Allowance:
         """The tenant's tier, and how much of it is in use."""
-        path = self._connection.path("usage", "allowance")
-        return cast(Allowance, self._connection.call("GET", path))
+        return cast(Allowance, self._call("GET", "usage", "allowance"))
 
     def events(self, after: str | None = None, limit: int | None = None) -> EventPage:
         """The next events. Store `next` together with your results, and pass it as `after`."""
@@ -47,6 +46,5 @@ class Usage(Namespace):
 
     def resend(self, since: datetime, until: datetime, meter: str | None = None) -> PushStatus:
         """Send the tenant's usage of a period to Stripe again, even what Stripe had counted."""
-        path = self._connection.path("usage", "resend")
         params = {"since": format_time(since), "until": format_time(until), "meter": meter}
-        return cast(PushStatus, self._connection.call("POST", path, params=params))
+        return cast(PushStatus, self._call("POST", "usage", "resend", params=params))
