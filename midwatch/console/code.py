@@ -63,7 +63,8 @@ class Highlighter:
         rows: list[list[Markup]] = [[]]
         for style, value in tokens:
             for index, part in enumerate(value.split("\n")):
-                rows += [[]] if index else []
+                if index:
+                    rows.append([])
                 rows[-1].append(_styled(style, part))
         return [
             _marked(line) if ESCAPED.search(line) else Markup("").join(row)
@@ -75,15 +76,8 @@ class Highlighter:
         for kind, value in lexer.get_tokens(text):
             if time.monotonic() > self._deadline:
                 return []
-            tokens.append(
-                (
-                    next(
-                        (s for each, s in _CLASSES.items() if token.is_token_subtype(kind, each)),
-                        "",
-                    ),
-                    value,
-                )
-            )
+            styles = (s for each, s in _CLASSES.items() if token.is_token_subtype(kind, each))
+            tokens.append((next(styles, ""), value))
         return tokens
 
 

@@ -1,4 +1,4 @@
-"""A file as its author meant it to be read: Markdown, a table, a picture or plain text."""
+"""Renders a file as HTML: Markdown, a table, a picture or plain text."""
 
 import csv
 import io
@@ -31,7 +31,7 @@ KINDS = {
 _MAX_LINKS, _MAX_ADDRESS, _MAX_PICTURES = 2000, 2000, 20
 _MAX_COLUMNS = 50
 # Controls, bytes that are not text, and the two marks that reverse any text.
-_NEVER_MEANT = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
+_UNSAFE_CHARS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
 _FRONT_MATTER = re.compile(r"\A---\n(\w[\w-]*:.*?)\n---\n", re.DOTALL)
 _NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d\s.,']*[%$€£¥)]?")
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
@@ -54,7 +54,7 @@ def kind_of(path: str) -> str | None:
 
 def readable(text: str) -> str:
     """Unlike `reveal`, this keeps the spaces, joiners and direction marks that languages need."""
-    return _NEVER_MEANT.sub(lambda match: reveal(match[0]), text)
+    return _UNSAFE_CHARS.sub(lambda match: reveal(match[0]), text)
 
 
 def reading(path: str, start: bytes, size: int, max_rows: int, url: FileUrl) -> Reading | None:
@@ -90,7 +90,7 @@ def _decoded(data: bytes, *, cut: bool) -> str:
 
 
 def _markdown(text: str, folder: str, url: FileUrl) -> Markup:
-    parser = _MARKDOWN if _most_cells(text) <= len(text) // 2 + _SPARE_CELLS else _WITHOUT_TABLES
+    parser = _MARKDOWN if _max_cells(text) <= len(text) // 2 + _SPARE_CELLS else _WITHOUT_TABLES
     tokens = parser.parse(_FRONT_MATTER.sub("~~~~\n\\1\n~~~~\n", text))
     links = _Links(folder, url)
     for token in tokens:
@@ -105,7 +105,7 @@ def _markdown(text: str, folder: str, url: FileUrl) -> Markup:
     return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
 
 
-def _most_cells(text: str) -> int:
+def _max_cells(text: str) -> int:
     """The parser pads each row to the header's width, so a small file could exhaust memory."""
     total = width = 0
     for line in text.split("\n"):

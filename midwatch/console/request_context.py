@@ -146,11 +146,8 @@ class RequestContext:
         if self.tenant != (self.caller.tenant or DEFAULT_TENANT):
             query = {"tenant": self.tenant, **query}
         given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return (
-            "/"
-            + "/".join(quote(segment, safe="") for segment in segments)
-            + (given and f"?{given}")
-        )
+        path = "/".join(quote(segment, safe="") for segment in segments)
+        return f"/{path}?{given}" if given else f"/{path}"
 
     def page(self, template: str, /, **values: Any) -> HTMLResponse:
         return render(template, self.browser.request, req=self, url=self.url, **values)

@@ -92,10 +92,8 @@ def _error_page(request: Request, error: Exception) -> Response:
         status, title, message = error.status_code, _ERRORS["invalid"][1], error.detail
     else:
         _log.error("page_failed", route=request.scope["route"].path, exc_info=error)
-        (status, title), message = (
-            _INTERNAL_ERROR,
-            "Internal server error; the server's log has the details.",
-        )
+        status, title = _INTERNAL_ERROR
+        message = "Internal server error; the server's log has the details."
     req = getattr(request.state, "req", None)
     values = {"req": req, "url": req and req.url, "title": title, "message": message}
     return render("error.html", request, status, **values)

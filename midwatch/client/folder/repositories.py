@@ -67,9 +67,12 @@ class Repositories:
         self._leave_out(base, theirs, wanted)
         if winner is Winner.OURS:
             return
-        self.conflicts[root] = copy = self._copy_name(root) if theirs else None
-        for path, entry in theirs.items() if copy else ():
-            copied = (copy or root) + path.removeprefix(root)
+        if not theirs:
+            self.conflicts[root] = None
+            return
+        self.conflicts[root] = copy = self._copy_name(root)
+        for path, entry in theirs.items():
+            copied = copy + path.removeprefix(root)
             self.sources[copied], wanted[copied] = entry, replace(entry, path=copied)
 
     def _leave_out(self, base: Entries, theirs: Entries, wanted: Entries) -> None:
@@ -81,8 +84,9 @@ class Repositories:
     def _scan(self, folder: Entry) -> Entries:
         found = {folder.path: folder}
         for path, entry in self._disk.scan(self._disk.ignore() or Ignore(), folder.path):
-            with suppress(FileNotFoundError):
-                found |= {path: self._disk.hashed(entry)} if entry else {}
+            if entry:
+                with suppress(FileNotFoundError):
+                    found[path] = self._disk.hashed(entry)
         return found
 
     def _has_staged_work(self, root: bytes, base: Entries, ours: Entries, theirs: Entries) -> bool:

@@ -53,16 +53,15 @@ def home(req: RequestDep, period: Literal["night", "week"] = "night") -> Respons
     troubled = [problem["run"] for problem in night["problems"]]
     everything = {run["id"]: run for run in [*drawn["items"], *troubled, *night["held"]]}
     rows = _timeline_rows(axis, known, list(everything.values()))
+    # Excerpts need the file store, which may be what is failing.
+    excerpted = [] if night["faults"] else night["results"][:_MAX_EXCERPTS]
     return req.page(
         "overnight.html",
         period=period,
         night=night,
         gates=gates.waiting(*req.service_args, None, _MAX_GATES),
         paused=[run for run in night["held"] if run["status"] == "paused"],
-        # Excerpts need the file store, which may be what is failing.
-        excerpts=[]
-        if night["faults"]
-        else [_excerpt(req, r["run"]) for r in night["results"][:_MAX_EXCERPTS]],
+        excerpts=[_excerpt(req, result["run"]) for result in excerpted],
         axis=axis,
         rows=rows[:_MAX_ROWS],
         partial=drawn["next"] is not None or len(rows) > _MAX_ROWS,

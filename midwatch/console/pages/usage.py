@@ -124,8 +124,9 @@ def _summed(rows: Iterable[UsageRow], key: Grouping) -> dict[str, Sums]:
     """A tenant that changed its tier has a row for each."""
     sums: dict[str, Sums] = defaultdict(lambda: dict.fromkeys(_MEASURES, Decimal(0)))
     for row in rows:
-        for measure in _MEASURES if row[key] else ():
-            sums[row[key] or ""][measure] += Decimal(row[measure])
+        if group := row[key]:
+            for measure in _MEASURES:
+                sums[group][measure] += Decimal(row[measure])
     return sums
 
 
