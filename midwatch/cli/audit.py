@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from midwatch.cli.framework import Invocation, command, listing, local_time
+from midwatch.cli.framework import Invocation, command, listing, local_time, parse_local_time
 from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.reports.audit_text import describe_entry
-from midwatch.model.units import parse_time
 
 app = typer.Typer()
 
@@ -39,11 +37,7 @@ def audit(
     """Show who or what did each thing, and why it was allowed, oldest first."""
     if jsonl and cli.json:
         raise typer.BadParameter("give either --json or --jsonl.")
-    moment = None
-    if since is not None:
-        from tzlocal import get_localzone
-
-        moment = parse_time(since, datetime.now(get_localzone()), ahead=False)
+    moment = parse_local_time(since, ahead=False)
     entries = cli.client.audit.entries(run=run, kind=kind, since=moment, after=after)
     if jsonl:
         cli.stream(entries, lambda entries: map(json.dumps, entries))

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.framework import Invocation, command, say
+from midwatch.model.notifications import pluralize
 
 app = typer.Typer()
 
@@ -34,9 +35,9 @@ def check(
         lambda _: [*map(str, found.errors), *(f"Warning: {each}" for each in found.warnings)],
     )
     if found.errors:
-        say(f"{file} has {_counted(len(found.errors), 'error')}.")
+        say(f"{file} has {pluralize(len(found.errors), 'error')}.")
         raise typer.Exit(1)
-    say(f"{file} is valid, and has {_counted(len(found.names), 'task')}.")
+    say(f"{file} is valid, and has {pluralize(len(found.names), 'task')}.")
 
 
 @command(app, example="midwatch schema > midwatch.schema.json")
@@ -45,7 +46,3 @@ def schema(cli: Invocation) -> None:
     from midwatch.model.taskfile.schema import task_file_schema
 
     cli.show(task_file_schema(), lambda found: json.dumps(found, indent=2).splitlines())
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.framework import Invocation, command, listing, local_time, say, table
+from midwatch.cli.framework import Invocation, RunId, command, listing, local_time, say, table
 from midwatch.cli.run_text import state
-from midwatch.cli.runs import RunId
 from midwatch.model.runs.run import OPEN, GateView, Record, Restriction
 
 app = typer.Typer()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.framework import Invocation, command, say, table
+from midwatch.cli.framework import Invocation, TaskName, command, say, table
 from midwatch.cli.live_output import Terminal
 from midwatch.model.dependencies.types import UNFINISHED, Environment, Package, PackageChange
 from midwatch.model.errors import Conflict
@@ -19,7 +19,7 @@ app = typer.Typer()
 @command(app, example="midwatch deps nightly-chart\nmidwatch deps nightly-chart --update")
 def deps(
     cli: Invocation,
-    task: Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")],
+    task: TaskName,
     update: Annotated[
         bool, typer.Option("--update", help="Resolve the versions again, and show what changed.")
     ] = False,

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from midwatch.cli.framework import Invocation, command, group, local_time, say, table
+from midwatch.cli.framework import Invocation, RunId, command, group, local_time, say, table
+from midwatch.cli.run_text import file_counts
 from midwatch.model.errors import Damaged
 from midwatch.model.text.escape import visible
 from midwatch.model.units import rounded_size
@@ -148,7 +149,7 @@ def diff(
     names: Annotated[bool, typer.Option("--names", help="Leave out the changed lines.")] = False,
 ) -> None:
     """Show how two versions differ, or what a run changed."""
-    if new is None if run is None else old is not None:
+    if (run is None and new is None) or (run is not None and old is not None):
         raise typer.BadParameter("Give either two versions, or --run with a run's id.")
     changes = list(cli.client.files.diff(old, new, path, workspace=workspace, run=run))
 
@@ -170,9 +171,7 @@ def diff(
 
 
 @command(app, example="midwatch undo 7k2m9qx4c1vd")
-def undo(
-    cli: Invocation, run: Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
-) -> None:
+def undo(cli: Invocation, run: RunId) -> None:
     """Revert a run's changes to files, as a new version. Later edits stay."""
     _report(cli, cli.client.runs.undo(run))
 
@@ -252,17 +251,12 @@ def _report(cli: Invocation, result: "Pushed | Pulled") -> None:
 
 
 def _summary(result: "Pushed | Pulled") -> str:
-    changes = _counts(result) or "no file changed"
+    changes = file_counts(result) or "no file changed"
     return (
         f"Version {result['version']}: {changes}."
         if result["version"]
         else f"{changes.capitalize()}."
     )
-
-
-def _counts(result: "Pushed | Pulled | VersionInfo") -> str:
-    counts = {"added": result["added"], "changed": result["changed"], "deleted": result["deleted"]}
-    return ", ".join(f"{count} {label}" for label, count in counts.items() if count)
 
 
 def _file_row(file: "FileInfo") -> tuple[object, ...]:
@@ -278,5 +272,5 @@ def _file_row(file: "FileInfo") -> tuple[object, ...]:
 def _version_row(version: "VersionInfo") -> tuple[object, ...]:
     more = version["added"] + version["changed"] + version["deleted"] > len(version["paths"][:3])
     named = ", ".join(version["paths"][:3] + ["…"] * more)
-    when = local_time(version["time"])
-    return version["version"], when, version["actor"], version["action"], _counts(version), named
+    when, counts = local_time(version["time"]), file_counts(version)
+    return version["version"], when, version["actor"], version["action"], counts, named

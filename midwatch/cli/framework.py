@@ -17,12 +17,16 @@ import typer
 from midwatch.cli.help import Commands
 from midwatch.model.errors import MidwatchError
 from midwatch.model.text.escape import visible
+from midwatch.model.units import parse_time
 
 if TYPE_CHECKING:
     from midwatch.client import Client
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., None])
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 _Tenant = Annotated[
@@ -127,6 +131,15 @@ def _json_array(items: Iterator[object]) -> Iterator[str]:
 def local_time(time: str | None) -> str | None:
     """Format an API timestamp in the user's time zone."""
     return time and f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def parse_local_time(text: str | None, *, ahead: bool) -> datetime | None:
+    """Read an option's time or duration in the user's time zone."""
+    if text is None:
+        return None
+    from tzlocal import get_localzone
+
+    return parse_time(text, datetime.now(get_localzone()), ahead=ahead)
 
 
 def group(parent: typer.Typer, name: str, summary: str, *, example: str = "") -> typer.Typer:

@@ -8,6 +8,7 @@ import typer
 
 from midwatch.cli.framework import Invocation, command, group, local_time, say, table
 from midwatch.model.errors import Unavailable
+from midwatch.model.units import rounded_size
 
 if TYPE_CHECKING:
     from midwatch.settings import Settings
@@ -63,8 +64,6 @@ def ls(
 
 
 def _row(image: Mapping[str, Any]) -> list[str | None]:
-    from midwatch.model.units import rounded_size
-
     if not image["id"]:
         return [image["name"], None, None, "on first use"]
     size, built = rounded_size(image["size"]), local_time(image["built_at"])

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.framework import Invocation, command, local_time, say, table
-from midwatch.cli.runs import RunId
+from midwatch.cli.framework import Invocation, RunId, command, local_time, say, table
 from midwatch.model.llm.budgets import ModelCall
 from midwatch.model.llm.transcript import TranscriptEntry
 from midwatch.model.units import format_money
@@ -89,10 +88,8 @@ def _table(found: list[ModelCall]) -> Iterator[str]:
         for call in found
     ]
     if len(found) > 1:
-        sent, generated = (
-            sum(call["input_tokens"] for call in found),
-            sum(call["output_tokens"] for call in found),
-        )
+        sent = sum(call["input_tokens"] for call in found)
+        generated = sum(call["output_tokens"] for call in found)
         cost = sum((Decimal(call["cost_usd"]) for call in found), Decimal())
         rows.append(("Total", "", "", sent, generated, f"${format_money(cost)}"))
     yield from table(("time", "host", "model", "input", "output", "cost"), rows)

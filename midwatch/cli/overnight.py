@@ -60,10 +60,10 @@ def _statuses(tally: Tally) -> str:
 
 def _sums(tally: Tally) -> tuple[str, str, str, str]:
     files = (tally["files_added"], tally["files_changed"], tally["files_deleted"])
-    blocked = _counted({"request": tally["requests_denied"], "write": tally["files_rejected"]})
+    blocked = {"request": tally["requests_denied"], "write": tally["files_rejected"]}
     return (
         "+{} ~{} -{}".format(*files) if any(files) else "-",
-        ", ".join(blocked) or "-",
+        ", ".join(pluralize(count, noun) for noun, count in blocked.items() if count) or "-",
         f"{float(tally['sandbox_seconds']):.1f}s",
         f"${tally['model_cost_usd']}" if float(tally["model_cost_usd"]) else "-",
     )
@@ -97,7 +97,3 @@ def _result(result: Result) -> tuple[str, ...]:
     files = ", ".join(paths) + f" and {more} more" * (more > 0) if paths else "no file changed"
     sent = ", ".join(d["channel"] for d in run["deliveries"] if d["status"] == "sent")
     return run["id"], result["task"], files + (sent and f"; sent to {sent}")
-
-
-def _counted(numbers: dict[str, int]) -> list[str]:
-    return [pluralize(number, noun) for noun, number in numbers.items() if number]

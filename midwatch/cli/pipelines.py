@@ -3,20 +3,22 @@
 import sys
 from collections.abc import Iterator
 from datetime import date
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from midwatch.cli import run_text
-from midwatch.cli.framework import Invocation, command, local_time, say, table
-from midwatch.cli.runs import Detach, Params, RunId, follow, parse_params
-from midwatch.cli.schedules import TaskName
+from midwatch.cli.framework import Invocation, RunId, TaskName, command, local_time, say, table
+from midwatch.cli.runs import Detach, Params, follow, parse_params
 from midwatch.model.errors import Conflict, Invalid
-from midwatch.model.pipelines.views import MAX_PARALLEL, BackfillStatus, summary
-
-if TYPE_CHECKING:
-    from midwatch.model.pipelines.views import BackfillPlan, BackfillView
-    from midwatch.model.runs.run import Record
+from midwatch.model.pipelines.views import (
+    MAX_PARALLEL,
+    BackfillPlan,
+    BackfillStatus,
+    BackfillView,
+    summary,
+)
+from midwatch.model.runs.run import Record
 
 app = typer.Typer()
 
@@ -104,7 +106,7 @@ def _cancel(cli: Invocation, task: str) -> None:
     cli.show(cancelled[0], lambda _: map(summary, cancelled))
 
 
-def _watch(cli: Invocation, state: "BackfillView") -> "BackfillView":
+def _watch(cli: Invocation, state: BackfillView) -> BackfillView:
     has_bar = sys.stderr.isatty() and state["total"]
     try:
         for state in cli.client.backfills.progress(state["id"]):  # noqa: B020
@@ -121,13 +123,13 @@ def _watch(cli: Invocation, state: "BackfillView") -> "BackfillView":
     return state
 
 
-def _bar(state: "BackfillView") -> str:
+def _bar(state: BackfillView) -> str:
     done, total = state["succeeded"] + state["failed"], state["total"]
     failed = f", {state['failed']} failed" if state["failed"] else ""
     return f"[{'#' * (_BAR_WIDTH * done // total):-<{_BAR_WIDTH}}] {done} of {total}{failed}"
 
 
-def _plan(plan: "BackfillPlan") -> Iterator[str]:
+def _plan(plan: BackfillPlan) -> Iterator[str]:
     times, left = plan["times"], plan["runs_left"]
     span = f", from {local_time(times[0])} to {local_time(times[-1])}" if times else ""
     yield f"{plan['count']} of {plan['due']} due times would run{span}."
@@ -135,6 +137,6 @@ def _plan(plan: "BackfillPlan") -> Iterator[str]:
     yield f"That takes up to {plan['runs']} runs. {quota}"
 
 
-def _table(records: "list[Record]") -> list[str]:
+def _table(records: list[Record]) -> list[str]:
     rows = ((local_time(r["scheduled_for"]), r["id"], run_text.state(r)) for r in records)
     return table(("for", "run", "status"), rows)

@@ -7,18 +7,16 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.dependencies import after_approval
-from midwatch.cli.framework import Invocation, command, say
+from midwatch.cli.framework import Invocation, TaskName, command, say
 from midwatch.cli.review_layout import Row, rows
 from midwatch.model.errors import Invalid
 from midwatch.model.text.escape import visible
 
 app = typer.Typer()
 
-_Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
-
 
 @command(app, example="midwatch review nightly-report | less")
-def review(cli: Invocation, task: _Task) -> None:
+def review(cli: Invocation, task: TaskName) -> None:
     """Show a task's newest revision: code, permissions, changes and red flags."""
     found = cli.client.reviews.get(task)
     cli.show(found)
@@ -31,7 +29,7 @@ def review(cli: Invocation, task: _Task) -> None:
 )
 def approve(
     cli: Invocation,
-    task: _Task,
+    task: TaskName,
     digest: Annotated[
         str | None,
         typer.Option(metavar="D", help="Do not ask: approve it if this is its whole digest."),
@@ -42,7 +40,7 @@ def approve(
         cli.show(cli.client.tasks.approve(task, digest), lambda _: [f"Approved {task}."])
         after_approval(cli, task)
     elif not cli.interactive:
-        cli.client.tasks.get(task)
+        cli.client.tasks.get(task)  # If there is no such task, report that instead.
         raise Invalid(
             f"There is no terminal to ask at; read `midwatch review {task}`, and pass the digest "
             "at its end with --digest."
@@ -52,7 +50,7 @@ def approve(
 
 
 @command(app, example="midwatch revoke nightly-report")
-def revoke(cli: Invocation, task: _Task) -> None:
+def revoke(cli: Invocation, task: TaskName) -> None:
     """Withdraw a task's approval, and end its live runs."""
     revoked = cli.client.tasks.revoke(task)
     cli.show(revoked, lambda _: [f"{task} will not run until it is approved again."])

@@ -1,7 +1,7 @@
 """Formats a run's record for a terminal."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from midwatch.cli.framework import Invocation, local_time, table
 from midwatch.model.runs.run import Delivery, Reason, Record, went_well
@@ -26,14 +26,14 @@ def state(record: Record) -> str:
     return record["status"] + (f" ({record['reason']})" if record["reason"] else "")
 
 
+def file_counts(counts: Mapping[str, object]) -> str:
+    """Such as `2 added, 1 deleted`. Empty if no file changed."""
+    kinds = ("added", "changed", "deleted")
+    return ", ".join(f"{counts[kind]} {kind}" for kind in kinds if counts[kind])
+
+
 def changes(record: Record) -> str | None:
-    files = record["files"]
-    counts = (
-        ("added", files["added"]),
-        ("changed", files["changed"]),
-        ("deleted", files["deleted"]),
-    )
-    text = ", ".join(f"{count} {label}" for label, count in counts if count)
+    text = file_counts(record["files"])
     if record["version"]:
         return f"version {record['version']} of {record['workspace']}" + (text and f": {text}")
     return f"{text}, but not committed" if text else None

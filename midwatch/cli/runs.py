@@ -2,24 +2,29 @@
 
 import sys
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from midwatch.cli import pipeline_text, run_text
-from midwatch.cli.framework import Invocation, command, local_time, long_table, say
+from midwatch.cli.framework import (
+    Invocation,
+    RunId,
+    command,
+    local_time,
+    long_table,
+    parse_local_time,
+    say,
+)
 from midwatch.cli.live_output import Terminal, reporting_waits
 from midwatch.cli.local_changes import warn_if_different
 from midwatch.cli.review import prompt_approval
 from midwatch.model.runs.run import Record, Status
 from midwatch.model.text.escape import visible
-from midwatch.model.units import parse_time
 
 app = typer.Typer()
 
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Params = Annotated[
     list[str] | None, typer.Option("--param", metavar="K=V", help="Override one of its params.")
 ]
@@ -100,7 +105,7 @@ def run(
         "memory": memory,
     }
     spec = {name: value for name, value in given.items() if value is not None}
-    params, when = parse_params(param), _moment(at, ahead=True)
+    params, when = parse_params(param), parse_local_time(at, ahead=True)
     if cli.context.meta["args after --"] == len(args):
         task = _one_off(cli, {**spec, "command": args}, approve)
     elif len(args) > 1 or spec or approve:
@@ -132,15 +137,12 @@ def runs(
     ] = None,
 ) -> None:
     """List runs, newest first."""
-    recent = (
-        _RECENT
-        if limit is None and since is None and sys.stdout.isatty() and not cli.json
-        else None
-    )
+    on_terminal = sys.stdout.isatty() and not cli.json
+    recent = _RECENT if on_terminal and limit is None and since is None else None
     records = cli.client.runs.iterate(
         task=task,
         status=status and status.value,
-        since=_moment(since, ahead=False),
+        since=parse_local_time(since, ahead=False),
         limit=limit or recent,
     )
     found = cli.stream(records, _table)
@@ -248,11 +250,3 @@ def parse_params(pairs: list[str] | None) -> dict[str, str]:
                 f"{pair!r} has no value; write it like REGION=eu.", param_hint="--param"
             )
     return dict(pair.split("=", 1) for pair in pairs or ())
-
-
-def _moment(text: str | None, *, ahead: bool) -> datetime | None:
-    if text is None:
-        return None
-    from tzlocal import get_localzone
-
-    return parse_time(text, datetime.now(get_localzone()), ahead=ahead)

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from midwatch.cli.framework import Invocation, command, group, say, table
+from midwatch.cli.framework import Invocation, TaskName, command, group, say, table
 from midwatch.model.errors import Invalid
 from midwatch.model.text.escape import decode_file
 from midwatch.model.units import parse_time
@@ -22,8 +22,6 @@ schedule = group(
     "Try out, pause and import schedules.",
     example='midwatch schedule next "0 3 * * *" --timezone Europe/Berlin',
 )
-
-TaskName = Annotated[str, typer.Argument(metavar="TASK")]
 
 _YEARS = range(1970, 9000)
 

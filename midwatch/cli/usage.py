@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from midwatch.cli.framework import Invocation, command, group, local_time, say, table
-from midwatch.model.units import parse_time
+from midwatch.model.units import parse_time, rounded_size
 
 if TYPE_CHECKING:
     from midwatch.model.billing.usage import PushStatus, SetAside, UsageRow
@@ -95,8 +95,6 @@ def _push_lines(push: "PushStatus", set_aside: "list[SetAside]") -> Iterable[str
 
 
 def _lines(rows: "list[UsageRow]", by: str) -> Iterable[str]:
-    from midwatch.model.units import rounded_size
-
     def cells(row: "UsageRow") -> list[object]:
         limit, counted = row["runs_limit"], row["runs_counted"]
         quota = None if limit is None or counted is None else f"{counted} of {limit}"
