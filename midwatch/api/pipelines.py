@@ -20,7 +20,7 @@ class BackfillRequest(StrictBody):
     last: date
     parallel: int = Field(1, ge=1, le=MAX_PARALLEL)
     rerun: bool = False
-    params: dict[str, str] = {}
+    params: dict[str, str] = Field({})
 
 
 @router.get("/runs/{run}/pipeline")

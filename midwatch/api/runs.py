@@ -22,7 +22,7 @@ Offset = Annotated[int, Query(ge=-(2**62), le=2**62, description="From the end, 
 
 class RunRequest(StrictBody):
     task: str
-    params: dict[str, str] = {}
+    params: dict[str, str] = Field({})
     id: Text | None = Field(
         None,
         min_length=1,
