@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from midwatch.gateway.decision_log import Flow
-from midwatch.gateway.dialer import Streams
+from midwatch.gateway.dialer import Streams, write
 from midwatch.gateway.messages import PIECE_SIZE, Refusal
 from midwatch.gateway.session import AttemptSession
 
@@ -69,9 +69,3 @@ async def splice(
         for task in copies:
             task.cancel()
         await asyncio.gather(*copies, return_exceptions=True)
-
-
-def write(writer: asyncio.StreamWriter, data: bytes) -> None:
-    if writer.is_closing():
-        raise ConnectionResetError
-    writer.write(data)

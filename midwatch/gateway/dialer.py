@@ -111,6 +111,12 @@ class Dialer:
         return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
 
 
+def write(writer: asyncio.StreamWriter, data: bytes) -> None:
+    if writer.is_closing():
+        raise ConnectionResetError
+    writer.write(data)
+
+
 def unreachable(destination: Destination, error: Exception) -> Refusal:
     """Says what failed, but not at which address: that may be an internal one."""
     if isinstance(error, TimeoutError):

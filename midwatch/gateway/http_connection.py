@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from midwatch.gateway import wire
-from midwatch.gateway.client_connection import ClientConnection, splice, write
+from midwatch.gateway.client_connection import ClientConnection, splice
 from midwatch.gateway.decision_log import Flow
-from midwatch.gateway.dialer import Streams
+from midwatch.gateway.dialer import Streams, write
 from midwatch.gateway.messages import Body, Destination, Refusal, Response
 from midwatch.gateway.model_socket import ModelSocket
 from midwatch.gateway.request_handler import RequestHandler

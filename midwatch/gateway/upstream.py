@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 from midwatch.gateway import wire
-from midwatch.gateway.dialer import Dialer, Reader, unreachable
+from midwatch.gateway.dialer import Dialer, Reader, unreachable, write
 from midwatch.gateway.messages import Body, Destination, Refusal, Request, Response
 
 UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
@@ -201,9 +201,7 @@ class _Exchange:
             writer.transport.abort()
 
     def _write(self, data: bytes) -> None:
-        if self._conn.writer.is_closing():
-            raise ConnectionResetError
-        self._conn.writer.write(data)
+        write(self._conn.writer, data)
         self._upstreams.count(len(data), 0)
 
     def _count(self) -> None:

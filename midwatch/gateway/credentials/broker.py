@@ -12,11 +12,11 @@ from midwatch.gateway.credentials.hints import PlaceholderWatch, in_websocket, u
 from midwatch.gateway.credentials.injector import CredentialInjector, InjectorState
 from midwatch.gateway.credentials.mail.login import MailLogin, PasswordMask, mail_service
 from midwatch.gateway.credentials.meter import Meter, MeterConfig
-from midwatch.gateway.credentials.postgres import Streams
 from midwatch.gateway.credentials.redaction import Redactor
 from midwatch.gateway.credentials.refusals import shared_key_misuse, use_http
 from midwatch.gateway.credentials.replies import FrameScrubber
 from midwatch.gateway.credentials.vault import SecretCache, Spending, Vault, Warnings
+from midwatch.gateway.dialer import Streams
 from midwatch.gateway.live_policy import refusal_for
 from midwatch.gateway.messages import Destination, Request, Response, Send
 from midwatch.model.errors import MidwatchError
@@ -172,7 +172,7 @@ class Credentials:
 
     async def close(self) -> None:
         """Charge the calls still in flight. Call this before closing upstream connections."""
-        await self._state.background.finish(_CLOSE_TIMEOUT)
+        await self.background.finish(_CLOSE_TIMEOUT)
 
     async def _handshake(self, request: Request, injector: CredentialInjector) -> Response:
         host = request.destination.host

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 
 from midwatch.gateway.credentials import postgres
-from midwatch.gateway.credentials.postgres import Streams
-from midwatch.gateway.credentials.refusals import check_usable
+from midwatch.gateway.credentials.refusals import check_usable, login_interrupted
 from midwatch.gateway.credentials.vault import SecretCache
+from midwatch.gateway.dialer import Streams
 from midwatch.gateway.messages import Destination, Refusal
 from midwatch.model.secrets.placeholders import Grant
 from midwatch.model.secrets.types import Kind
@@ -50,8 +50,7 @@ class DatabaseLogin:
                 return server
         except (OSError, EOFError) as error:
             # psql disconnects to prompt its user when it is asked for a password that it lacks.
-            cause = "timed out" if isinstance(error, TimeoutError) else "was cut off"
-            refusal = Refusal(502, "login_failed", f"The login {cause}; try again.")
+            refusal = login_interrupted(error)
         except Refusal as error:
             scrubber = self.cache.bound_to(self.destination).scrubber
             text = error.message.encode(errors="replace")

@@ -8,10 +8,9 @@ from collections.abc import Callable
 
 from scramp import ScramClient, ScramException
 
-from midwatch.gateway.messages import Refusal
+from midwatch.gateway.credentials.refusals import login_failed, login_unverified
+from midwatch.gateway.dialer import Streams
 from midwatch.model.units import KiB
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _CANCEL_REQUEST, _SSL_REQUEST, _GSS_REQUEST = (
     struct.pack("!HH", 1234, n) for n in (5678, 5679, 5680)
@@ -31,7 +30,7 @@ async def read_startup(job: Streams, tls: Callable[[], ssl.SSLContext]) -> bytes
         writer.write(b"S" if packet == _SSL_REQUEST else b"N")
         if packet == _SSL_REQUEST:
             await writer.start_tls(tls())
-    raise _failed("The client does not speak PostgreSQL's protocol; use one that does.")
+    raise login_failed("The client does not speak PostgreSQL's protocol; use one that does.")
 
 
 def is_cancel(startup: bytes) -> bool:
@@ -61,15 +60,12 @@ async def secure(server: Streams, host: str, tls: ssl.SSLContext) -> bool:
     # Extra bytes sent with the answer would later be treated as encrypted (CVE-2021-23222).
     answer = await reader.read(2)
     if answer not in (b"S", b"N"):
-        raise _failed(f"{host} does not answer as PostgreSQL does; check the host and port.")
+        raise login_failed(f"{host} does not answer as PostgreSQL does; check the host and port.")
     if answer == b"S":
         try:
             await writer.start_tls(tls, server_hostname=host)
         except ssl.SSLCertVerificationError as error:
-            raise _failed(
-                f"The certificate of {host} cannot be verified ({error.verify_message}); the "
-                "operator can add its CA to MIDWATCH_EGRESS_CA_FILE."
-            ) from None
+            raise login_unverified(host, error) from None
     return answer == b"S"
 
 
@@ -95,7 +91,7 @@ async def log_in(server: Streams, user: str, password: str, *, encrypted: bool) 
             answer = password if method == _CLEARTEXT else _md5(user, password, data)
             writer.write(_message(b"p", answer.encode() + b"\0"))
         else:
-            raise _failed(
+            raise login_failed(
                 "The server asks for a login that is not safe here; let it use scram-sha-256."
             )
 
@@ -115,13 +111,13 @@ async def _scram(server: Streams, password: str) -> None:
         writer.write(_message(b"p", (await asyncio.to_thread(scram.get_client_final)).encode()))
         scram.set_server_final(await _expect(reader, _SASL_FINAL))
     except ScramException:  # Its text may quote the password.
-        raise _failed("The SCRAM login failed; check the secret and the server.") from None
+        raise login_failed("The SCRAM login failed; check the secret and the server.") from None
 
 
 async def _expect(reader: asyncio.StreamReader, wanted: int) -> str:
     method, data = _authentication(*await _receive(reader))
     if method != wanted:
-        raise _failed("The server did not prove that it knows the password; check the host.")
+        raise login_failed("The server did not prove that it knows the password; check the host.")
     return data.decode(errors="replace")
 
 
@@ -129,7 +125,7 @@ def _authentication(kind: bytes, payload: bytes) -> tuple[int, bytes]:
     if kind == b"R":
         return int.from_bytes(payload[:4]), payload[4:]
     reason = next((part[1:] for part in payload.split(b"\0") if part[:1] == b"M"), b"no reason")
-    raise _failed(
+    raise login_failed(
         f"The server refused the login ({reason.decode(errors='replace')}); check the secret."
     )
 
@@ -150,9 +146,5 @@ async def _receive(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
 async def _payload(reader: asyncio.StreamReader) -> bytes:
     length = int.from_bytes(await reader.readexactly(4)) - 4
     if not 0 <= length <= _MAX_MESSAGE_SIZE:
-        raise _failed("This is not PostgreSQL's protocol; check the host and port.")
+        raise login_failed("This is not PostgreSQL's protocol; check the host and port.")
     return await reader.readexactly(length)
-
-
-def _failed(message: str) -> Refusal:
-    return Refusal(502, "login_failed", message)

@@ -1,4 +1,6 @@
-"""Refusals for requests that may not use a secret."""
+"""Refusals for requests that may not use a secret, and for logins that fail."""
+
+import ssl
 
 from midwatch.gateway.messages import Destination, Refusal, Request
 from midwatch.model.network.egress_log import NO_SETTINGS, USE_HTTP
@@ -33,6 +35,22 @@ def unencrypted(grant: Grant, destination: Destination) -> Refusal:
 def secret_changed() -> Refusal:
     return Refusal(
         503, "secret_revoked", "A secret changed while this request was being sent; send it again."
+    )
+
+
+def login_failed(message: str) -> Refusal:
+    return Refusal(502, "login_failed", message)
+
+
+def login_interrupted(error: Exception) -> Refusal:
+    cause = "timed out" if isinstance(error, TimeoutError) else "was cut off"
+    return login_failed(f"The login {cause}; try again.")
+
+
+def login_unverified(host: str, error: ssl.SSLCertVerificationError) -> Refusal:
+    return login_failed(
+        f"The certificate of {host} cannot be verified ({error.verify_message}); the "
+        "operator can add its CA to MIDWATCH_EGRESS_CA_FILE."
     )
 
 

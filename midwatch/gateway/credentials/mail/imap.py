@@ -8,7 +8,6 @@ from midwatch.gateway.credentials.mail import lines
 from midwatch.gateway.credentials.mail.lines import Login, Peer
 
 _TAG = b"midwatch"
-_MAX_REPLY_LINES = 100
 _ABOUT_LOGIN = re.compile(rb"AUTH=.*|LOGINDISABLED|STARTTLS|SASL-IR", re.IGNORECASE)
 _STRING = re.compile(
     rb' *(?:"(?P<quoted>(?:[^"\\]|\\.)*)"|\{(?P<size>\d{1,4})(?P<eager>\+?)\}$|(?P<atom>[^ "]+))'
@@ -89,7 +88,7 @@ class Imap:
 async def _reply(server: Peer) -> tuple[bytes, list[bytes]]:
     """The status of the gateway's command, or `+`, and the capabilities that came with it."""
     capabilities: list[bytes] = []
-    for _ in range(_MAX_REPLY_LINES):
+    for _ in range(lines.MAX_REPLY_LINES):
         line = await server.line()
         if listed := re.match(rb"(?i)\* CAPABILITY (.*)", line):
             capabilities = listed[1].split()

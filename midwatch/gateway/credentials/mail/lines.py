@@ -5,11 +5,13 @@ import ssl
 from base64 import b64decode, b64encode
 from typing import NamedTuple
 
-from midwatch.gateway.dialer import Streams
+from midwatch.gateway.credentials.refusals import login_failed, login_unverified
+from midwatch.gateway.dialer import Streams, write
 from midwatch.gateway.messages import Refusal
 from midwatch.model.units import KiB, MiB
 
 MAX_SIZE = 16 * KiB  # Of a line, a literal or a reply.
+MAX_REPLY_LINES = 100
 
 
 class Login(NamedTuple):
@@ -32,9 +34,7 @@ class Peer:
         return self.writer.get_extra_info("ssl_object") is not None
 
     def send(self, *lines: bytes) -> None:
-        if self.writer.is_closing():
-            raise ConnectionResetError
-        self.writer.write(b"".join(line + b"\r\n" for line in lines))
+        write(self.writer, b"".join(line + b"\r\n" for line in lines))
 
     async def line(self) -> bytes:
         try:
@@ -63,10 +63,7 @@ class Peer:
         try:
             await self.writer.start_tls(tls, server_hostname=host)
         except ssl.SSLCertVerificationError as error:
-            raise failed(
-                f"The certificate of {host} cannot be verified ({error.verify_message}); the "
-                "operator can add its CA to MIDWATCH_EGRESS_CA_FILE."
-            ) from None
+            raise login_unverified(host, error) from None
 
     async def read_sasl(self, arguments: list[bytes], prompt: bytes) -> Login | None:
         """The job's login, after its AUTH command. None if the mechanism has no password."""
@@ -89,12 +86,8 @@ class Peer:
         return Login(fields[1], fields[2], fields[0])
 
 
-def failed(message: str) -> Refusal:
-    return Refusal(502, "login_failed", message)
-
-
 def rejected(code: bytes) -> Refusal:
-    return failed(
+    return login_failed(
         f"The server refused the login ({code.decode()}); check the user and the secret, which "
         "for many providers must be an app password."
     )
@@ -113,4 +106,4 @@ def malformed_login() -> Refusal:
 
 
 def not_mail() -> Refusal:
-    return failed("This is not the mail protocol of this port; check the host and port.")
+    return login_failed("This is not the mail protocol of this port; check the host and port.")

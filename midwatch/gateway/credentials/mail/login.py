@@ -12,7 +12,7 @@ from midwatch.gateway.credentials.mail import lines
 from midwatch.gateway.credentials.mail.imap import Imap
 from midwatch.gateway.credentials.mail.lines import Login, Peer
 from midwatch.gateway.credentials.mail.smtp import Smtp
-from midwatch.gateway.credentials.refusals import check_usable
+from midwatch.gateway.credentials.refusals import check_usable, login_interrupted
 from midwatch.gateway.credentials.scrubber import Scrubber, spellings
 from midwatch.gateway.credentials.vault import SecretCache
 from midwatch.gateway.dialer import Streams
@@ -70,8 +70,7 @@ class MailLogin:
             await self._serve(dialogue, job, server)
             return server.reader, server.writer
         except (OSError, EOFError) as error:
-            cause = "timed out" if isinstance(error, TimeoutError) else "was cut off"
-            refusal = lines.failed(f"The login {cause}; try again.")
+            refusal = login_interrupted(error)
         except Refusal as error:
             refusal = error
         with contextlib.suppress(OSError, EOFError, Refusal):

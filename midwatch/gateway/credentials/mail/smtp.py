@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from midwatch.gateway.credentials.mail import lines
 from midwatch.gateway.credentials.mail.lines import Login, Peer
+from midwatch.gateway.credentials.refusals import login_failed
 
 _EHLO = b"EHLO [127.0.0.1]"
-_MAX_REPLY_LINES = 100
 _RETRY_SECONDS = 5
 
 
@@ -81,13 +81,13 @@ class Smtp:
 async def _expect(server: Peer, wanted: bytes) -> list[bytes]:
     code, texts = await _reply(server)
     if code != wanted:
-        raise lines.failed(f"The server refused the connection ({code.decode()}); try again.")
+        raise login_failed(f"The server refused the connection ({code.decode()}); try again.")
     return texts
 
 
 async def _reply(server: Peer) -> tuple[bytes, list[bytes]]:
     texts = []
-    for _ in range(_MAX_REPLY_LINES):
+    for _ in range(lines.MAX_REPLY_LINES):
         if not (line := re.fullmatch(rb"(\d{3})(?:([ -])(.*))?", await server.line())):
             break
         texts.append(line[3] or b"")
