@@ -90,22 +90,22 @@ class ModelSocket:
 
     async def _send(self, message: Message, kind: str, stream: str) -> None:
         """Every message is checked against the limits, as `response.steer` starts responses too."""
-        session, policy = self._session, self._session.live_policy
+        session, live_policy = self._session, self._session.live_policy
         request = Request(self._destination, "POST", b"/", [], Body(message.data))
         await session.prepare()
-        if policy.policy.checks_leaks(self._destination.host):
+        if live_policy.policy.checks_leaks(self._destination.host):
             await session.inspector.check(request, [])
         if kind != "response.create":
-            await self._meter.check(request, self._endpoint, policy.state.budget)
-            await policy.confirm(self._flow)
+            await self._meter.check(request, self._endpoint, live_policy.state.budget)
+            await live_policy.confirm(self._flow)
             if not self._job_left:
                 await self._server.send(message)
             return
         while earlier := self._responses.get(stream):
             await earlier.ended.wait()
-        call, data = await self._meter.begin(request, self._endpoint, policy.state.budget)
+        call, data = await self._meter.begin(request, self._endpoint, live_policy.state.budget)
         try:
-            await policy.confirm(self._flow)
+            await live_policy.confirm(self._flow)
             # The server may have begun another response on this stream meanwhile.
             while earlier := self._responses.get(stream):
                 await earlier.ended.wait()

@@ -59,7 +59,7 @@ class RequestHandler:
             live_policy.decide(flow)
         except Refusal as refusal:
             if self.socket_endpoint and refusal.reason in ("not_allowed", "denied"):
-                self._turn_to_http()
+                self._refuse_model_socket()
             raise
 
     async def forward(self, body: Body, disconnected: Callable[[], bool]) -> Response:
@@ -83,7 +83,7 @@ class RequestHandler:
             body.close()
         self._session.spooled -= self._spooled
 
-    def _turn_to_http(self) -> None:
+    def _refuse_model_socket(self) -> None:
         """Refuse a denied model WebSocket with a 426. It is a denial only if POST is denied too."""
         flow = self._flow
         posted = Flow(flow.call._replace(methods=frozenset({"POST"})))

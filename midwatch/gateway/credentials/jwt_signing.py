@@ -52,7 +52,9 @@ def find(request: Request, grants: list[Grant]) -> JobJwt | None:
         assertion = documents.as_token(documents.fields_of(body).get("assertion"))
     bearer = (request.header(b"authorization") or b"").decode("latin-1").rpartition(" ")[2]
     for text, is_assertion in ((assertion or "", True), (bearer, False)):
-        for grant in grants if text.startswith("eyJ") and text.isascii() else ():
+        if not (text.startswith("eyJ") and text.isascii()):
+            continue
+        for grant in grants:
             key = rsa_keys.load(grant.secret.dummy_key, checked=True).public_key()
             try:
                 payload = jwt.PyJWS().decode(text, key, [_ALGORITHM])

@@ -372,6 +372,6 @@ def _unmeterable(request: Request, dialect: Dialect, document: Document | None) 
     return Refusal(400, "unmeterable", f"This run's calls must be metered, but this one {why}.")
 
 
-def _asks_usage(document: Document | None) -> bool:
-    options = (document or {}).get("stream_options")
+def _asks_usage(document: Document) -> bool:
+    options = document.get("stream_options")
     return isinstance(options, dict) and options.get("include_usage") is True

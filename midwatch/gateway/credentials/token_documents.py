@@ -17,21 +17,18 @@ PUBLIC_FIELDS = frozenset(
 
 async def fetch(request: Request, send: Send, limit: int) -> Response:
     """The reply, whole and uncompressed."""
-    content = bytearray()
     try:
         async with asyncio.timeout(TIMEOUT):
             response = await send(request)
             try:
                 response = uncompressed(response)
-                async for piece in response.body:
-                    content += piece
-                    if len(content) > limit:
-                        raise unreadable()
+                if (content := await response.body.take(limit)) is None:
+                    raise unreadable()
             finally:
                 await response.aclose()
     except TimeoutError:
         raise Refusal(504, "upstream", "The token endpoint does not answer; try again.") from None
-    return Response(response.status, response.headers, Body(bytes(content)))
+    return Response(response.status, response.headers, Body(content))
 
 
 def fields_of(body: bytes) -> Document:
