@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from midwatch.records.database import Transaction, upsert
+from midwatch.records import statements
+from midwatch.records.database import Transaction
 from midwatch.records.schema import metadata, tenant_column
 from midwatch.records.tenants import tenants
 
@@ -30,11 +31,7 @@ def find(tx: Transaction, tenant_id: str) -> BillingPeriod | None:
 
 
 def put(tx: Transaction, period: BillingPeriod) -> None:
-    change = {"month": period.month, "announced": period.announced}
-    insert = upsert(tx, periods).on_conflict_do_update(
-        index_elements=periods.primary_key, set_=change
-    )
-    tx.execute(insert, vars(period))
+    statements.put(tx, periods, **vars(period))
 
 
 def open_before(tx: Transaction, month: str, tenant_id: str | None) -> list[str]:

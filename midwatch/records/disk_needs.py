@@ -13,12 +13,8 @@ _MIN_SIZE = 64 * MiB  # A task that used less has no row, and never waits for di
 disk_needs = sa.Table(
     "disk_needs",
     metadata,
-    sa.Column("tenant_id", sa.Text, primary_key=True),
-    sa.Column("task", sa.Text, primary_key=True),
+    *tasks.task_columns(),
     sa.Column("size", sa.BigInteger, nullable=False),
-    sa.ForeignKeyConstraint(
-        ["tenant_id", "task"], [tasks.tasks.c.tenant_id, tasks.tasks.c.name], ondelete="CASCADE"
-    ),
 )
 
 _NEEDS = sa.select(disk_needs)

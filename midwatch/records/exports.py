@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from midwatch.model.billing.export import ExportRequest, Format
 from midwatch.model.billing.ledger import Event
-from midwatch.records.database import Transaction, upsert
+from midwatch.records import statements
+from midwatch.records.database import Transaction
 from midwatch.records.ledger import event_of, feed, ledger
 from midwatch.records.schema import Time, metadata
 from midwatch.records.tenants import tenants
@@ -57,8 +58,7 @@ def progress(tx: Transaction, form: Format) -> Progress:
 
 def put_progress(tx: Transaction, state: Progress) -> None:
     values = {"position": state.position, "sent": state.sent, "trouble": state.error}
-    insert = upsert(tx, pushes).values(format=state.format, **values)
-    tx.execute(insert.on_conflict_do_update(index_elements=pushes.primary_key, set_=values))
+    statements.put(tx, pushes, format=state.format, **values)
 
 
 def add(tx: Transaction, form: Format, new: Iterable[ExportRequest]) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from midwatch.model.notifications import ALERT_KINDS, RESULT
-from midwatch.records.database import Transaction, upsert
+from midwatch.records import statements
+from midwatch.records.database import Transaction
 from midwatch.records.schema import Serial, Time, metadata, tenant_column
 
 channels = sa.Table(
@@ -75,8 +76,7 @@ class Notification:
 
 def put_channel(tx: Transaction, tenant_id: str, name: str, service: str, sealed: bytes) -> None:
     values = {"service": service, "sealed_url": sealed, "delivered_at": None, "error": None}
-    insert = upsert(tx, channels).values(tenant_id=tenant_id, name=name, **values)
-    tx.execute(insert.on_conflict_do_update(index_elements=channels.primary_key, set_=values))
+    statements.put(tx, channels, tenant_id=tenant_id, name=name, **values)
 
 
 def channel(tx: Transaction, tenant_id: str, name: str) -> Channel | None:

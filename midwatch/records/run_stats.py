@@ -35,7 +35,7 @@ def of_period(tx: Transaction, tenant_id: str, since: datetime, now: datetime) -
     conditions = (_run.finished_at >= since, _run.finished_at.is_(None) & due)
     ids = [run_id for _, run_id in sorted(chain(*(tx.execute(query.where(c)) for c in conditions)))]
     for start in range(0, len(ids), _BATCH):
-        yield from runs.where(tx, _run.id.in_(ids[start : start + _BATCH]))
+        yield from runs.with_ids(tx, ids[start : start + _BATCH])
 
 
 def failure_streak(tx: Transaction, run: Run) -> int:

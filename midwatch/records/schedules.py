@@ -121,11 +121,9 @@ def windows_of(tx: Transaction, tenant_id: str, task: str) -> list[ScheduleWindo
     return _windows(tx, _of(windows, tenant_id, task))
 
 
-def overdue_windows(
-    tx: Transaction, before: datetime, limit: int | None = None
-) -> list[ScheduleWindow]:
+def overdue_windows(tx: Transaction, before: datetime) -> list[ScheduleWindow]:
     """The windows with a due time up to then that is not yet known to have a run."""
-    return _windows(tx, windows.c.cursor <= before, limit=limit)
+    return _windows(tx, windows.c.cursor <= before)
 
 
 def begin_windows(
@@ -177,10 +175,8 @@ def _state(row: statements.Row) -> ScheduleState:
     )
 
 
-def _windows(
-    tx: Transaction, *conditions: sa.ColumnElement[bool], limit: int | None = None
-) -> list[ScheduleWindow]:
-    rows = tx.execute(sa.select(windows).where(*conditions).order_by(windows.c.cursor).limit(limit))
+def _windows(tx: Transaction, *conditions: sa.ColumnElement[bool]) -> list[ScheduleWindow]:
+    rows = tx.execute(sa.select(windows).where(*conditions).order_by(windows.c.cursor))
     return [
         ScheduleWindow(
             r.id, r.tenant_id, r.task, Schedule(r.expression, r.timezone), r.cursor, r.until

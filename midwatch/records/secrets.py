@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from midwatch.records import statements
 from midwatch.records.database import Transaction, upsert
 from midwatch.records.schema import Time, metadata, tenant_column
 
@@ -72,8 +73,7 @@ def count(tx: Transaction, owner: str) -> int:
 
 
 def put(tx: Transaction, row: SecretRow) -> None:
-    insert = upsert(tx, secrets).values(vars(row))
-    tx.execute(insert.on_conflict_do_update(index_elements=secrets.primary_key, set_=vars(row)))
+    statements.put(tx, secrets, **vars(row))
 
 
 def update(tx: Transaction, row: SecretRow, **values: Any) -> None:

@@ -114,8 +114,9 @@ def remove_some_events(tx: Transaction, run_ids: Collection[str], max_bytes: int
     theirs = sa.select(events.c.run_id, events.c.size).where(events.c.run_id.in_(run_ids))
     found, chosen = tx.execute(theirs).all(), []
     for run_id, size in found:
-        if max_bytes > 0:
-            chosen.append(run_id)
+        if max_bytes <= 0:
+            break
+        chosen.append(run_id)
         max_bytes -= size
     tx.execute(sa.delete(events).where(events.c.run_id.in_(chosen)))
     return len(chosen) == len(found)
