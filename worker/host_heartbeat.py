@@ -1,6 +1,5 @@
 """The host heartbeat, which tells the scheduler that the host is alive and what it can run."""
 
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -9,7 +8,7 @@ from midwatch.model.errors import MidwatchError
 from midwatch.model.runs.placement import HostCapacity
 from midwatch.model.units import MiB
 from midwatch.records import hosts
-from midwatch.sandbox import image, start_limiter
+from midwatch.sandbox import image, machine, start_limiter
 from midwatch.sandbox.types import SandboxSpec
 from midwatch.service import disk
 from midwatch.service.attempts.executor import Executor
@@ -36,8 +35,7 @@ class HostHeartbeat:
 
     def beat(self) -> None:
         host, ctx = self._host, self._host.ctx
-        machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        memory = ctx.settings.host_memory or int(machine * _SHARE_FOR_SANDBOXES)
+        memory = ctx.settings.host_memory or int(machine.total_memory() * _SHARE_FOR_SANDBOXES)
         slots, starts = ctx.settings.host_slots, start_limiter.max_concurrent_starts()
         fault, room = self._fault(), disk.room(ctx.settings, host.sandboxes.data_folder)
         room += sum(sandbox.last_disk_used for sandbox in host.sandboxes.attached())

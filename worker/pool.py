@@ -11,6 +11,7 @@ from itertools import chain, zip_longest
 import structlog
 
 from midwatch.model.errors import MidwatchError
+from midwatch.sandbox import machine
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.registry import Sandboxes
 from midwatch.sandbox.types import SandboxSpec
@@ -40,7 +41,7 @@ class Pool:
         self._size = settings.pool_size
         self._linger = linger
         self._max_idle = _IDLE_PER_CORE * len(os.sched_getaffinity(0))
-        memory = settings.host_memory or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        memory = settings.host_memory or machine.total_memory()
         self._max_memory = int(memory * _MEMORY_SHARE)
         self._changed = threading.Condition()
         self._demand: dict[SandboxSpec, _Demand] = {}

@@ -20,6 +20,10 @@ def memory() -> Memory:
     return Memory(_counters("/proc/vmstat").get("oom_kill", 0), exhausted)
 
 
+def total_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def overload() -> str | None:
     """A description of the load, if it is too high for a sandbox to answer in time."""
     load, cores = os.getloadavg()[0], os.cpu_count() or 1

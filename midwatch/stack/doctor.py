@@ -111,7 +111,7 @@ def _disk(settings: Settings) -> str:
 
 def _packages() -> str:
     if missing := system.missing_packages():
-        raise Unavailable(f"Missing or too old: {', '.join(missing)}; `midwatch up` installs them.")
+        raise Unavailable(f"Missing: {', '.join(missing)}; `midwatch up` installs them.")
     return ", ".join(system.PACKAGES)
 
 

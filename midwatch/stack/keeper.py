@@ -62,7 +62,9 @@ def kill_orphans(folder: Path, namespace: str) -> None:
     removes the container, and leaves the sandbox and its shim running.
     """
     containers, parents, shims = folder / "data" / "containers", {}, set()
-    for process in Path("/proc").glob("[0-9]*") if containers.is_dir() else ():
+    if not containers.is_dir():
+        return
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             shim = _SHIM.match((process / "cmdline").read_text(errors="replace"))
             parents[process.name] = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]

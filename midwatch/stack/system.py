@@ -115,7 +115,8 @@ def backports_source(policy: str) -> str | None:
 
 def _enable_backports() -> None:
     subprocess.run(as_root(["apt-get", "-qq", "update"]), stdout=sys.stderr, check=False)
-    if source := backports_source(_output("apt-cache", "policy")):
+    policy = subprocess.run(["apt-cache", "policy"], capture_output=True, text=True, check=False)
+    if source := backports_source(policy.stdout + policy.stderr):
         path = Path("/etc/apt/sources.list.d/midwatch-backports.list")
         say(f"Adding {_BACKPORTS} in {path}, for a recent runsc.")
         write_as_root(path, source)
@@ -123,8 +124,3 @@ def _enable_backports() -> None:
 
 def _is_debian_12() -> bool:
     return platform.freedesktop_os_release().get("VERSION_ID") == "12"
-
-
-def _output(*argv: str) -> str:
-    done = subprocess.run(argv, capture_output=True, text=True, check=False)
-    return done.stdout + done.stderr

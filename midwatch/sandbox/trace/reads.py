@@ -29,7 +29,8 @@ class ReadTracker:
             return
         if _TOOL_FILE.search(path):
             return
-        self._bytes += (len(path) + _BYTES_PER_PATH) * (path not in self._edited)
+        if path not in self._edited:
+            self._bytes += len(path) + _BYTES_PER_PATH
         if self.is_full:
             return
         if flags & (os.O_TRUNC | os.O_EXCL) and not by_tool:
