@@ -30,9 +30,8 @@ async def blocking(work: Callable[[], T], run_id: str | None = None) -> T:
 async def joined(running: Future[T], progress: Callable[[], str] | None = None) -> T:
     """Wait for a thread. If this try of the activity times out, the thread goes on for the next."""
     waiting = asyncio.wrap_future(running)
-    waiting.add_done_callback(
-        lambda done: done.exception()
-    )  # `in_background` has logged any error.
+    # Mark any error as retrieved: `in_background` has logged it.
+    waiting.add_done_callback(lambda done: done.exception())
     while not (await asyncio.wait([waiting], timeout=_HEARTBEAT_SECONDS))[0]:
         activity.heartbeat(*([progress()] if progress else []))
     try:

@@ -27,8 +27,8 @@ _REPORT_SECONDS = 0.6  # Without root, sizes come from the guests, which report 
 class DiskGuard:
     def __init__(self, host: Executor) -> None:
         self._host = host
-        self._patient_until = 0.0
-        self._room_then = 0
+        self._freeing_until = 0.0
+        self._room_after_removal = 0
         self._closed = threading.Event()
         if disk.shortage(host.ctx.settings, host.sandboxes.data_folder):
             # It filled up while no worker ran, and this one cannot start until there is room.
@@ -53,15 +53,16 @@ class DiskGuard:
         host, folder = self._host, self._host.sandboxes.data_folder
         room = disk.room(host.ctx.settings, folder)
         if room > 0:
-            self._patient_until = 0
+            self._freeing_until = 0
             return
         if disk.exhausted(folder):
             host.disk_ran_out.note()
-        if time.monotonic() < self._patient_until and room > self._room_then - _MIN_SIZE:
+        # Wait for the last removal to free its space, unless the disk is still filling up.
+        if time.monotonic() < self._freeing_until and room > self._room_after_removal - _MIN_SIZE:
             return
         self._remove_largest()
-        self._patient_until = time.monotonic() + _FREEING_SECONDS
-        self._room_then = disk.room(host.ctx.settings, folder)
+        self._freeing_until = time.monotonic() + _FREEING_SECONDS
+        self._room_after_removal = disk.room(host.ctx.settings, folder)
 
     def _remove_largest(self) -> None:
         host = self._host

@@ -31,8 +31,9 @@ _STOP_SECONDS = 10
 
 
 class Reaper:
-    def __init__(self, host: Executor, pool_ids: Callable[[], list[str]]) -> None:
-        self._host, self._ctx, self._pool_ids = host, host.ctx, pool_ids
+    def __init__(self, host: Executor, reserved_ids: Callable[[], list[str]]) -> None:
+        """`reserved_ids` lists the sandboxes that the pool and builds hold without an attempt."""
+        self._host, self._ctx, self._reserved_ids = host, host.ctx, reserved_ids
         self._waiting_cursor: Run | None = None
         self._round_began = self._ctx.now()
         self._orphans: dict[str, float] = {}
@@ -57,7 +58,7 @@ class Reaper:
             setup.prepare_temporal(self._ctx)
 
     def remove_sandboxes(self, min_age: float = _ORPHAN_SECONDS) -> None:
-        found, pooled, now = self._host.sandboxes.ids(), self._pool_ids(), time.monotonic()
+        found, reserved, now = self._host.sandboxes.ids(), self._reserved_ids(), time.monotonic()
         with self._ctx.db.read() as tx:
             owners = attempts.owning(tx, found)
             live = runs.active_on(tx, self._host.id)
@@ -66,7 +67,7 @@ class Reaper:
             if attempt not in current:
                 _log.info("removing the sandbox of an attempt that is over", run_id=attempt.run_id)
                 self._discard(attempt, sandbox_id)
-        orphans = set(found) - set(pooled) - owners.keys()
+        orphans = set(found) - set(reserved) - owners.keys()
         self._orphans = {orphan: self._orphans.get(orphan, now) for orphan in orphans}
         for orphan, since in self._orphans.items():
             if now - since >= min_age:

@@ -33,7 +33,7 @@ def open_backup(path: Path) -> Database:
 
 
 def tenant_ids_in(path: Path) -> set[str]:
-    """Of a backup's SQLite file, which keeps the schema that it has."""
+    """The ids of the tenants in a backup's SQLite file. The file is not migrated."""
     with closing(Database(f"sqlite:///{path.absolute()}")) as database, database.read() as tx:
         return set(tx.scalars(sa.select(tenants.c.id)))
 

@@ -153,20 +153,20 @@ def unused(tx: Transaction, tenant_id: str, now: datetime) -> list[Build]:
         .filter_by(tenant_id=tenant_id, trigger=Trigger.TRY)
         .where(runs.c.finished_at > now - DAY),
     )
-    keys, lately = _keys(tx, tenant_id, needed), _keys(tx, tenant_id, one_off)
+    needed_keys, one_off_keys = _keys(tx, tenant_id, needed), _keys(tx, tenant_id, one_off)
     newest = {build.key: build for build in reversed(found)}
     removable = []
     for build in found:
         old = build.finished_at is not None and build.finished_at < now - DAY
         ready = build.status is BuildStatus.READY
-        in_use = build.key in keys or (build.key in lately and not old)
+        in_use = build.key in needed_keys or (build.key in one_off_keys and not old)
         if (old or ready) and not (in_use and (ready or newest[build.key] is build)):
             removable.append(build)
     return removable
 
 
 def remove(tx: Transaction, found: Collection[Build], now: datetime) -> None:
-    """Give up their trees. A sweep then frees the space."""
+    """Release the builds' trees, which a later sweep deletes. A recent build keeps its row."""
     for build in found:
         if build.finished_at and build.finished_at < now - DAY:
             tx.execute(sa.delete(builds).filter_by(id=build.id))

@@ -135,7 +135,7 @@ class Run:
     superseded: bool  # Its task has a newer run in that pipeline run.
     logical_time: datetime | None  # The time that it stands for.
     logical_date: str | None
-    waits_turn: bool  # `overlap` may not drop it or its followers, as no other run stands in.
+    waits_turn: bool  # `overlap` may not skip it or its followers: no other run does its work.
     backfill: str | None
     has_event: bool
     causes: list[str] | None  # The file-triggered tasks whose runs led to this one.
@@ -374,7 +374,7 @@ def admitted_of_task(tx: Transaction, run: Run) -> list[Run]:
 
 
 def overlapping(tx: Transaction, run: Run) -> list[Run]:
-    """Those of them that this run has to mind. Runs for other times never hold up tonight's."""
+    """The runs that count for `overlap`. One for another time counts only if this run waits."""
     others = admitted_of_task(tx, run)
     return [other for other in others if run.waits_turn or not other.is_for_other_time]
 

@@ -33,7 +33,7 @@ def without_sandbox(tx: Transaction, before: datetime) -> set[str]:
 
 
 def next_work(tx: Transaction) -> dict[str, datetime]:
-    """For each tenant that has a schedule or a run to get on with, the earliest time one is due."""
+    """For each tenant that has a schedule or a queued or running run, when the first is due."""
     at_work = _run.status.in_([Status.QUEUED, Status.RUNNING])
     times = sa.union_all(
         sa.select(windows.c.tenant_id, windows.c.cursor),

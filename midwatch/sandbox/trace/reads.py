@@ -8,14 +8,15 @@ from midwatch.model.units import MiB
 MAX_BYTES = 16 * MiB  # Of memory, for one sandbox.
 
 _BYTES_PER_PATH = 100
-# These merge or build what they write. And `git status` reads every file, unseen by the job.
+# These programs merge or build the files that they write, so their writes count as edits. Their
+# reads do not count: `git status` reads every file, and the job sees none of that content.
 _TOOLS = re.compile(r"git(?:-.*)?|c?hg|svn|jj|(?:.*-)?(?:as|ld(?:\.\w+)?)")
 _TOOL_FILE = re.compile(rb"(?:^|/)(?:\.git|node_modules|site-packages|__pycache__)/")
 _NOT_CONTENT = os.O_PATH | os.O_DIRECTORY
 
 
 class ReadTracker:
-    """The first read or overwrite of a file settles it. Reading back one's own text is no read."""
+    """Only a file's first read or overwrite counts, so reading back what was written does not."""
 
     def __init__(self) -> None:
         self._settled: dict[bytes, bool] = {}  # Whether it was read first.
