@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from midwatch.cli.framework import Invocation, command, say
-from midwatch.model.notifications import pluralize
+from midwatch.model.units import pluralize
 
 app = typer.Typer()
 

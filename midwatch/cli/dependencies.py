@@ -10,8 +10,7 @@ from midwatch.cli.framework import Invocation, TaskName, command, say, table
 from midwatch.cli.live_output import Terminal
 from midwatch.model.dependencies.types import UNFINISHED, Environment, Package, PackageChange
 from midwatch.model.errors import Conflict
-from midwatch.model.notifications import pluralize
-from midwatch.model.units import rounded_size
+from midwatch.model.units import pluralize, rounded_size
 
 app = typer.Typer()
 

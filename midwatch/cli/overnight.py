@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from midwatch.cli.framework import local_time, table
 from midwatch.model.incidents import IncidentInfo
-from midwatch.model.notifications import pluralize
 from midwatch.model.reports.overnight import NightProblem, Overnight, Result, Tally, time_of
 from midwatch.model.runs.run import Status
 from midwatch.model.text.escape import visible
+from midwatch.model.units import pluralize
 
 _COLUMNS = ("task", "runs", "last", "files", "blocked", "sandbox", "models")
 

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from midwatch.model.reports.overnight import SKIPS
 from midwatch.model.runs.run import OPEN, Record, went_well
 from midwatch.model.text.hidden_chars import reveal
-from midwatch.model.units import rounded_size
+from midwatch.model.units import pluralize, rounded_size
 
 # Flash messages after a form. The URL carries only the key, so a link cannot inject text.
 DONE = {
@@ -77,10 +77,6 @@ def number(amount: float) -> str:
     return f"{amount:,.1f}".removesuffix(".0")
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def size(amount: float) -> str:
     return rounded_size(round(amount)).replace(".0 ", " ")
 
@@ -118,7 +114,7 @@ FILTERS = (
     duration,
     money,
     number,
-    plural,
+    pluralize,
     size,
     outcome,
     tone,

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing_extensions import TypedDict
 
 from midwatch.model.text.escape import visible
+from midwatch.model.units import pluralize
 
 COALESCE_WINDOW = timedelta(hours=1)  # A channel gets repeats at most this often.
 MAX_RETRY_AGE = timedelta(days=3)
@@ -108,7 +109,3 @@ def fitted(body: str, footer: str, limit: int) -> str:
 def escape_chat_markup(text: str) -> str:
     """Insert zero-width spaces, so that a chat service finds no mention and no labelled link."""
     return _CHAT_MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
-
-
-def pluralize(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -95,3 +95,7 @@ def format_money(dollars: Decimal) -> str:
 
 def milliseconds(duration: timedelta) -> int:
     return duration // timedelta(milliseconds=1)
+
+
+def pluralize(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

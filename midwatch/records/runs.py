@@ -251,6 +251,13 @@ def add_warnings(tx: Transaction, run: Run, warnings: list[str]) -> Run:
     return update(tx, run.id, warnings=run.warnings + warnings) if warnings else run
 
 
+def warn_once(tx: Transaction, run: Run, warning: str) -> bool:
+    """Add the warning unless the run has it. Returns whether it was new."""
+    if is_new := warning not in run.warnings:
+        add_warnings(tx, run, [warning])
+    return is_new
+
+
 def add(tx: Transaction, run_id: str, **amounts: int | Decimal) -> Run:
     """Raise some of the run's counters."""
     raised = {name: runs.c[name] + by for name, by in amounts.items()}

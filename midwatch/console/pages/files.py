@@ -14,7 +14,6 @@ from fastapi.responses import RedirectResponse
 from midwatch.console.changes import changes_between
 from midwatch.console.code import Highlighter
 from midwatch.console.downloads import attachment, image_type
-from midwatch.console.formatting import plural
 from midwatch.console.reading import reading
 from midwatch.console.request_context import After, FormDep, RequestDep
 from midwatch.console.results import WHOLE, file_urls, first_bytes
@@ -25,7 +24,7 @@ from midwatch.model.files import paths
 from midwatch.model.files.types import DEFAULT_WORKSPACE, FileInfo, VersionInfo
 from midwatch.model.page import Page
 from midwatch.model.text.hidden_chars import lines_of, read
-from midwatch.model.units import MiB
+from midwatch.model.units import MiB, pluralize
 from midwatch.service.context import Context
 from midwatch.service.workspaces import edits, history, reads
 
@@ -175,7 +174,7 @@ def upload(req: RequestDep, location: LocationDep, form: FormDep) -> Response:
     result = edits.upload_all(*location.service_args, files)
     if result["version"] == before:
         return req.redirect("files", location.workspace, path=folder, done="unchanged")
-    done = f"Uploaded {plural(len(files), 'file')}, as version {result['version']}."
+    done = f"Uploaded {pluralize(len(files), 'file')}, as version {result['version']}."
     notice = req.notice(("good", done), *(("held", warning) for warning in result["warnings"]))
     return req.redirect("files", location.workspace, path=folder, notice=notice)
 

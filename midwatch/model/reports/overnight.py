@@ -6,8 +6,9 @@ from datetime import datetime, time, timedelta
 from typing_extensions import TypedDict
 
 from midwatch.model.incidents import IncidentInfo
-from midwatch.model.notifications import ChannelInfo, pluralize
+from midwatch.model.notifications import ChannelInfo
 from midwatch.model.runs.run import Record, Status, Trigger
+from midwatch.model.units import pluralize
 
 EVENING = time(18)
 ONE_OFF_RUNS = "one-off runs"  # Shown in place of their generated task names.

@@ -3,9 +3,8 @@
 from datetime import timedelta
 
 from midwatch.model.health import Finding, Timing, tenants_without_a_host
-from midwatch.model.notifications import pluralize
 from midwatch.model.runs.placement import HostCapacity
-from midwatch.model.units import format_duration
+from midwatch.model.units import format_duration, pluralize
 from midwatch.records import hosts, queue, schedules, waits
 from midwatch.records.database import Transaction
 from midwatch.service import disk

@@ -68,5 +68,4 @@ class TranscriptWriter:
 
     def _warn(self, warning: str) -> None:
         with suppress(Fenced), self._ctx.db.write(self._attempt.tenant_id) as tx:
-            if warning not in (run := runs.fence(tx, self._attempt)).warnings:
-                runs.add_warnings(tx, run, [warning])
+            runs.warn_once(tx, runs.fence(tx, self._attempt), warning)

@@ -53,7 +53,7 @@ class AttemptSpending:
         with self.ctx.db.write(self.attempt.tenant_id) as tx:
             run = runs.fence(tx, self.attempt)
             model_calls.mark_lost(tx, run.id)
-            _warn(tx, run, _LOST.format(run=run.id))
+            runs.warn_once(tx, run, _LOST.format(run=run.id))
 
     def admit(self, info: CallInfo, *, shared: bool) -> int | LimitReached | None:
         """Open a call and return its number, unless a limit is reached. None means: ask again.
@@ -108,7 +108,9 @@ class AttemptSpending:
         )
         with self.ctx.db.write(self.attempt.tenant_id) as tx:
             run = runs.fence(tx, self.attempt)
-            if _warn(tx, run, message) and (self.spec.has_budget or self._budget(run) is not None):
+            if runs.warn_once(tx, run, message) and (
+                self.spec.has_budget or self._budget(run) is not None
+            ):
                 outbox.enqueue(
                     self.ctx,
                     tx,
@@ -181,12 +183,6 @@ def _store(tx: Transaction, call: CallRow) -> None:
                 cost=last.cost + call.cost,
             )
     model_calls.put(tx, call)
-
-
-def _warn(tx: Transaction, run: Run, message: str) -> bool:
-    if is_new := message not in run.warnings:
-        runs.add_warnings(tx, run, [message])
-    return is_new
 
 
 def _view(row: CallRow) -> ModelCall:

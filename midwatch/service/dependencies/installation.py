@@ -14,11 +14,10 @@ from midwatch.model.dependencies.types import Cause
 from midwatch.model.errors import Invalid, NotFound, OverLimit, SandboxLost, Unavailable
 from midwatch.model.files.entry import Kind
 from midwatch.model.files.tree import EMPTY, find
-from midwatch.model.notifications import pluralize
 from midwatch.model.runs.outcomes import last_lines
 from midwatch.model.skill import SkillFile
 from midwatch.model.task import Gates
-from midwatch.model.units import GiB, MiB, format_duration, format_size, rounded_size
+from midwatch.model.units import GiB, MiB, format_duration, format_size, pluralize, rounded_size
 from midwatch.records import environments, tasks, tenants
 from midwatch.sandbox.guest import Sandbox
 from midwatch.sandbox.types import Exited, Job, Output, SandboxSpec

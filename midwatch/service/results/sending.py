@@ -6,12 +6,12 @@ from urllib.parse import urlencode
 from midwatch.model.errors import Invalid, NotFound
 from midwatch.model.files import paths
 from midwatch.model.files.tree import find
-from midwatch.model.notifications import RESULT, pluralize
+from midwatch.model.notifications import RESULT
 from midwatch.model.runs.deliveries import MAX_ATTACHED, is_message, plain
 from midwatch.model.runs.run import DeliveredFile, Delivery
 from midwatch.model.secrets.leaks import Detector, Scan
 from midwatch.model.text.escape import decode_file, visible
-from midwatch.model.units import format_time
+from midwatch.model.units import format_time, pluralize
 from midwatch.records import deliveries, runs
 from midwatch.records.database import Transaction
 from midwatch.records.notifications import Notification

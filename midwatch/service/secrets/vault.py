@@ -58,9 +58,7 @@ class AttemptVault:
 
     def warn(self, message: str) -> None:
         with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
-            run = runs.fence(tx, self.attempt)
-            if message not in run.warnings:
-                runs.add_warnings(tx, run, [message])
+            runs.warn_once(tx, runs.fence(tx, self.attempt), message)
 
     def claim(self, host: str, ids: Collection[str]) -> None:
         with suppress(Fenced), self.ctx.db.write(self.attempt.tenant_id) as tx:
