@@ -51,7 +51,9 @@ def install(app: FastAPI, ctx: Context) -> None:
     async def receive(request: Request, hook_id: str) -> Accepted:
         hook, headers = await run_in_threadpool(webhooks.find, ctx, hook_id), request.headers
         body = await request.body() if hook else b""
-        if not (hook and await run_in_threadpool(webhooks.is_authentic, ctx, hook, headers, body)):
+        if hook is None or not await run_in_threadpool(
+            webhooks.is_authentic, ctx, hook, headers, body
+        ):
             # Failures have a limit of their own, so that a stranger cannot lock the sender out.
             if not failures.allows(hook.id if hook else "", monotonic()):
                 raise RateLimited("Too many requests came with a wrong secret; check yours.")
