@@ -52,9 +52,18 @@ class Part:
                 start_new_session=True,
             )
 
-    def wait_ready(self) -> None:
-        if not wait_until(lambda: not self.pid or self.ready(), START_SECONDS) or not self.pid:
-            raise did_not_start(self.name, self.log)
+    def wait_ready(self, needed: Sequence["Part"] = ()) -> None:
+        """Fails at once if this part exits, or one that it needs.
+
+        On a slow machine, Temporal can answer requests and then exit at its own start deadline.
+        """
+
+        def exited() -> Part | None:
+            return next((part for part in (*needed, self) if not part.pid), None)
+
+        in_time = wait_until(lambda: exited() or self.ready(), START_SECONDS)
+        if failed := exited() or (None if in_time else self):
+            raise did_not_start(failed.name, failed.log)
 
     def responds(self, seconds: float) -> bool:
         return self.alive_url is None or answers(self.alive_url, seconds)

@@ -73,7 +73,7 @@ class Supervisor:
             running.callback(part.stop)
             part.start()
         for part in parts:
-            part.wait_ready()
+            part.wait_ready(needed=[*self._parts, *parts])
         self._parts += parts
 
     def _start_watchdogs(self, running: ExitStack) -> None:

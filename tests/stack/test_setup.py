@@ -85,6 +85,12 @@ def test_a_part_that_cannot_start_is_reported_with_its_last_log_line(tmp_path):
     with pytest.raises(Unavailable, match=r"`s3` did not start \(The disk is full\); see /"):
         part.wait_ready()
 
+    waiting = Part("api", ["sleep", "900"], tmp_path / "api.log", ready=lambda: False)
+    waiting.start()
+    with pytest.raises(Unavailable, match=r"`s3` did not start \(The disk is full\)"):
+        waiting.wait_ready(needed=[part])
+    waiting.stop()
+
 
 def test_a_time_limit_grows_on_a_slow_machine_and_still_ends(monkeypatch):
     def waited(slowness):
