@@ -71,6 +71,9 @@ class Authority:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         context.sni_callback = self._on_sni
+        # A session ticket arrives after the handshake, and can stall a client that reads and
+        # writes in separate threads, such as Python's websockets.sync.
+        context.num_tickets = 0
         # OpenSSL reads a key only from a path. A memfd has a path but never touches the disk.
         with open(os.memfd_create("leaf"), "wb", buffering=0) as file:
             file.write(key + leaf.public_bytes(_PEM))

@@ -58,6 +58,7 @@ def test_connections_are_kept_on_both_sides_but_never_shared_between_runs(job, a
     guest = job(allow=[api.name])
     client = guest.connect(api.url)
     assert guest.post(api.url, b"a", over=client).body == b"a!"
+    assert not client.sock.session.has_ticket  # One can stall a client with two threads.
     assert guest.request("HEAD", api.url, over=client).headers["Content-Length"] == "1"
     assert guest.post(api.url, iter([b"b", b"c"]), over=client).body == b"bc!"
     assert guest.get(api.url, {"Connection": "close"}).body == b"!"
