@@ -110,16 +110,22 @@ class Container:
 
     def min_disk_used(self) -> int:
         """Disk use as the host measures it. It may be too low by up to `_FILESTORE_STEP`."""
-        if self._upper:
-            with suppress(OSError):
-                # Exact, but only root can look into dockerd's folder.
-                with os.scandir(self._upper) as entries:
-                    stores = [e for e in entries if e.name.startswith(".gvisor.filestore.")]
-                if stores:
-                    return sum(store.stat().st_blocks * 512 for store in stores)
+        if stores := self._filestores():
+            return sum(store.st_blocks * 512 for store in stores)
         with docker_call("measure a sandbox"):
             found = self._api.containers(all=True, size=True, filters={"name": self.name})
         return max([0, *(each.get("SizeRw", 0) - _FILESTORE_STEP for each in found)])
+
+    def min_peak_disk_used(self) -> int:
+        """A filestore keeps its length, so this includes space that has been freed since."""
+        return sum(max(0, store.st_size - _FILESTORE_STEP) for store in self._filestores())
+
+    def _filestores(self) -> list[os.stat_result]:
+        """gVisor's backing files for the sandbox's disk. Only root can see dockerd's folder."""
+        if self._upper:
+            with suppress(OSError), os.scandir(self._upper) as entries:
+                return [e.stat() for e in entries if e.name.startswith(".gvisor.filestore.")]
+        return []
 
     def last_log_line(self) -> str:
         """The last line that the agent, or gVisor, printed."""

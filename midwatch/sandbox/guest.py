@@ -183,6 +183,7 @@ class Sandbox(Files):
             self._measure_at = time.monotonic() + _MEASURE_INTERVAL
             with suppress(Unavailable):
                 self._measured_disk = self.container.min_disk_used()
+            self._peak_disk = max(self._peak_disk, self.container.min_peak_disk_used())
         self._peak_disk = self.peak_disk_used
         return self.last_disk_used
 

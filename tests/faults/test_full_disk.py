@@ -60,7 +60,7 @@ def test_asking_for_more_than_the_disk_has_leaves_the_reserve(stack, midwatch, d
     client = midwatch.client
     run = client.runs.start(midwatch.task(command="fallocate -l 100G big"))["id"]
     record = ended(stack, client, run)
-    assert (record["status"], record["attempts"]) == ("failed", 1)
+    assert (record["status"], record["attempts"]) == ("failed", 1), record
     assert disk.free > RESERVE
 
 

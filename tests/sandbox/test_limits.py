@@ -29,6 +29,14 @@ def test_tmp_is_on_disk_and_counts_toward_its_use(sandboxes):
     assert 300 * MiB <= sandbox.disk_used() < 320 * MiB
 
 
+def test_space_that_was_freed_before_it_was_measured_counts_toward_the_peak(sandbox):
+    assert run(sandbox, "fallocate -l 2200M large && rm large").code == 0
+    eventually(lambda: sandbox.container.min_disk_used() < 100 * MiB)
+    assert 2200 * MiB - GiB <= sandbox.container.min_peak_disk_used() <= 2200 * MiB
+    sandbox.disk_used(fresh=True)
+    assert sandbox.peak_disk_used >= 2200 * MiB - GiB
+
+
 def test_the_host_measures_the_disk_without_root_and_without_the_guest(sandbox, monkeypatch):
     start(sandbox, "fallocate -l 2200M large; echo written; sleep 900")
     assert follow(sandbox, until=b"written").code is None
