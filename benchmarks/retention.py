@@ -86,7 +86,7 @@ class History:
         for (table, key), rows in self.rows.items():
             copies = []
             for id_ in ids:
-                own = {key: id_, "workflow_id": f"bench:task:{id_}"}
+                own = {key: id_, "pipeline": id_, "workflow_id": f"bench:task:{id_}"}
                 own |= {"sandbox_id": id_, "queued_at": ended, "finished_at": ended}
                 copies += [{k: own.get(k, v) for k, v in row._asdict().items()} for row in rows]
             if copies:
