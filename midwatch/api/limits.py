@@ -1,7 +1,9 @@
 """Limits on the size and the rate of requests, applied before any route sees one."""
 
 import time
+from asyncio import Semaphore
 from typing import Any
+from weakref import WeakValueDictionary
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
@@ -21,6 +23,7 @@ from midwatch.service.tenants import api_keys
 MAX_BODY = 1 * MiB
 
 _LIMIT_KEY = "x-max-body-bytes"
+_LOOKUPS_PER_KEY = 2
 
 
 def body_limit(size: int | None) -> dict[str, Any]:
@@ -50,6 +53,7 @@ class _Limits:
     def __init__(self, app: ASGIApp, ctx: Context) -> None:
         self._app, self._ctx = app, ctx
         self._rates = RateLimiter(ctx.settings.rate_limit)
+        self._lookups = WeakValueDictionary[str, Semaphore]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -67,7 +71,9 @@ class _Limits:
         scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
         if scheme.lower() != "bearer" or not key:
             raise Unauthenticated("No API key came with the request; send it as a bearer token.")
-        caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
+        # A burst with one key waits here, and not in the thread pool ahead of other callers.
+        async with self._lookups.setdefault(key, Semaphore(_LOOKUPS_PER_KEY)):
+            caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
         # The limit is per tenant. Otherwise an owner could raise it by creating more keys.
         if not self._rates.allows(caller.tenant or caller.actor, time.monotonic()):
             raise RateLimited(

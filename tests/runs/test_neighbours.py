@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import threading
 from datetime import timedelta
 from functools import partial
 
+import httpx
 import pytest
 import sqlalchemy as sa
 
+from midwatch.api.app import create_app
 from midwatch.api.long_polls import MAX_WAITING, LongPolls
 from midwatch.cli.framework import Invocation, long_table
 from midwatch.model.access import Caller, Role
@@ -20,6 +23,7 @@ from midwatch.service import logs
 from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.runs import control, requests
 from midwatch.service.tasks import revisions
+from midwatch.service.tenants import api_keys
 from tests.support.postgres import on_both_databases
 from tests.support.runs import printed
 from tests.support.waiting import eventually
@@ -164,6 +168,33 @@ def test_waiting_requests_share_one_query_and_are_limited_per_tenant(
 
     asyncio.run(wait())
     assert len(asked) < 10
+
+
+def test_a_burst_with_one_key_does_not_queue_ahead_of_another_key(
+    ctx, tenant, operator, monkeypatch
+):
+    greedy, other = (api_keys.create(ctx, operator, tenant.name, Role.OWNER)["key"] for _ in "ab")
+    authenticate, other_is_answered = api_keys.authenticate, threading.Event()
+
+    def slow_for_greedy(ctx, key):
+        assert key == other or other_is_answered.wait(60)
+        return authenticate(ctx, key)
+
+    monkeypatch.setattr(api_keys, "authenticate", slow_for_greedy)
+
+    async def ask(key):
+        async with httpx.AsyncClient(transport=api, base_url="http://api") as http:
+            headers = {"Authorization": f"Bearer {key}"}
+            return (await http.get(f"/v1/tenants/{tenant.name}/runs", headers=headers)).status_code
+
+    async def statuses():
+        burst = [asyncio.create_task(ask(greedy)) for _ in range(100)]  # The pool has 40 threads.
+        first = await asyncio.create_task(ask(other))
+        other_is_answered.set()
+        return {first, *await asyncio.gather(*burst)}
+
+    api = httpx.ASGITransport(create_app(ctx))
+    assert asyncio.run(statuses()) == {200}
 
 
 @pytest.mark.parametrize("as_json", [False, True])
