@@ -100,8 +100,9 @@ def cpus():
 
 def service():
     midwatch("service", "install")
+    tick = {"command": "echo tick", "schedule": "* * * * *", "timezone": "UTC"}
     with Client() as client:
-        [task] = client.tasks.apply({"tick": {"command": "echo tick", "schedule": "* * * * *"}})
+        [task] = client.tasks.apply({"tick": tick})
         client.tasks.approve("tick", task["digest"])
 
 

@@ -48,6 +48,7 @@ FailureAction=poweroff
 # which can crash it under QEMU. With this limit, which never binds, it does so only once.
 CPUQuota=1000%
 User={_USER}
+Environment=TERM=dumb
 WorkingDirectory={_INSTALLED}
 ExecStart={_INSTALLED}/.venv/bin/python -u -m tests.vm.checks $CHECKS
 StandardOutput=tty
