@@ -15,7 +15,7 @@ from midwatch.cli.framework import Invocation, RunId, command, group, local_time
 from midwatch.cli.run_text import file_counts
 from midwatch.model.errors import Damaged
 from midwatch.model.text.escape import visible
-from midwatch.model.units import rounded_size
+from midwatch.model.units import pluralize, rounded_size
 
 if TYPE_CHECKING:
     from midwatch.model.files.types import FileInfo, Progress, Pruned, Pulled, Pushed, VersionInfo
@@ -202,7 +202,7 @@ def workspaces(cli: Invocation) -> None:
 def verify(cli: Invocation, workspace: Annotated[str | None, _WORKSPACE_OPTION] = None) -> None:
     """Read everything back and check it, in all workspaces unless one is named."""
     found = cli.client.files.verify(workspace=workspace)
-    read = f"Read {found['versions']} versions and {rounded_size(found['bytes'])}"
+    read = f"Read {pluralize(found['versions'], 'version')} and {rounded_size(found['bytes'])}"
     cli.show(found, lambda _: found["problems"] or [f"{read}; no damage was found."])
     if not found["ok"]:
         raise Damaged("Some stored data is damaged; restore the objects named from a backup.")
@@ -224,7 +224,8 @@ def prune(
 def _pruned_lines(done: "Pruned") -> Iterator[str]:
     others = "".join(f", {done[kind]} {kind}" for kind in ("logs", "skills") if done[kind])
     freed, left = rounded_size(done["freed_bytes"]), rounded_size(done["stored_bytes"])
-    yield f"Removed {done['versions']} versions{others}, freed {freed}; {left} is used."
+    versions = pluralize(done["versions"], "version")
+    yield f"Removed {versions}{others}, freed {freed}; {left} is used."
     if done["log_bytes"]:
         yield f"Of that, {rounded_size(done['log_bytes'])} is logs; --logs removes the old ones."
     yield from done["warnings"]

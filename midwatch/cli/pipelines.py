@@ -19,6 +19,7 @@ from midwatch.model.pipelines.views import (
     summary,
 )
 from midwatch.model.runs.run import Record
+from midwatch.model.units import pluralize
 
 app = typer.Typer()
 
@@ -134,7 +135,7 @@ def _plan(plan: BackfillPlan) -> Iterator[str]:
     span = f", from {local_time(times[0])} to {local_time(times[-1])}" if times else ""
     yield f"{plan['count']} of {plan['due']} due times would run{span}."
     quota = "The tier has no monthly limit." if left is None else f"{left} are left this month."
-    yield f"That takes up to {plan['runs']} runs. {quota}"
+    yield f"That takes up to {pluralize(plan['runs'], 'run')}. {quota}"
 
 
 def _table(records: list[Record]) -> list[str]:

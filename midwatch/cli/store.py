@@ -10,7 +10,7 @@ import typer
 from midwatch.cli.framework import Invocation, command, say
 from midwatch.home import default_home, write_private
 from midwatch.model.errors import Conflict, Damaged
-from midwatch.model.units import rounded_size
+from midwatch.model.units import pluralize, rounded_size
 
 if TYPE_CHECKING:
     from midwatch.model.files.types import Copied
@@ -58,7 +58,9 @@ def recover(
 
     with _ctx(down=True, master_key=master_key) as ctx:
         found = recovery.recover(ctx, tier)
-    summary = f"Recovered {found['versions']} versions, of: {', '.join(found['tenants'])}."
+    summary = (
+        f"Recovered {pluralize(found['versions'], 'version')}, of: {', '.join(found['tenants'])}."
+    )
     cli.show(found, lambda _: [*found["problems"], summary])
     if found["problems"]:
         raise Damaged("Some objects are damaged; `midwatch files verify` shows the files affected.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from midwatch.model.units import KiB, rounded_size
+from midwatch.model.units import KiB, pluralize, rounded_size
 
 # Measured by `./dev bench capacity`: a small run's rows, and its objects' blocks in MinIO.
 RECORD_BYTES_PER_RUN = 8 * KiB
@@ -26,7 +26,8 @@ def growth_report(growth: Growth, free: int, unlimited_tiers: list[str]) -> str:
     days = growth.period / timedelta(days=1)
     if not (daily := round(growth.size / days)):
         return "nothing was added lately"
-    rate = f"about {rounded_size(daily)} a day is added, by {growth.runs / days:,.0f} runs"
+    runs = pluralize(round(growth.runs / days), "run")
+    rate = f"about {rounded_size(daily)} a day is added, by {runs}"
     if not unlimited_tiers:
         return f"{rate}; every tier in use sets keep_runs and keep_versions"
     if (days_left := free // daily) > 3650:
@@ -34,7 +35,7 @@ def growth_report(growth: Growth, free: int, unlimited_tiers: list[str]) -> str:
     # Half of the free space is left for growth in the work itself.
     keep = next((n for n in _SUGGESTED_DAYS if n <= days_left / 2), 1)
     return (
-        f"{rate}, which fills the disk in {days_left:,} days; to level it off, set "
+        f"{rate}, which fills the disk in {pluralize(days_left, 'day')}; to level it off, set "
         f'keep_runs = "{keep}d" and keep_versions = "{keep}d" for {", ".join(unlimited_tiers)} '
         "in MIDWATCH_TIERS_FILE"
     )

@@ -8,6 +8,7 @@ from midwatch.model.audit.entry import Entry
 from midwatch.model.network.egress_log import NO_SETTINGS
 from midwatch.model.runs.run import WANTS
 from midwatch.model.text.escape import visible
+from midwatch.model.units import pluralize
 
 Detail = Mapping[str, Any]
 
@@ -153,14 +154,17 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "task.removed": "Removed the task {task}.",
     "dependencies.update": "Asked for the dependencies of {task} to be resolved again.",
     "dependencies.installed": lambda d: (
-        f"Installed {d['packages']} packages for {d['task']}, from "
+        f"Installed {pluralize(d['packages'], 'package')} for {d['task']}, from "
         f"{_pairs(d['requests']) or 'its skill'}{_if(d, 'secrets', ', with {}')}"
         f"{_if(d, 'denied', '; denied {}')}."
     ),
     "dependencies.failed": "Did not install the dependencies of {task}. {message}",
     "schedule.paused": "Paused the schedule of {task}.",
     "schedule.resumed": "Resumed the schedule of {task}.",
-    "backfill.started": "Started a backfill of {task} from {first} to {last}, with {times} times.",
+    "backfill.started": lambda d: (
+        f"Started a backfill of {d['task']} from {d['first']} to {d['last']}, "
+        f"with {pluralize(d['times'], 'time')}."
+    ),
     "backfill.cancelled": "Cancelled the backfill of {task} from {first} to {last}.",
     "backfill.ended": "The backfill of {task} ended: {summary}",
     "webhook.shown": "Was shown the webhook secret of {task}.",
@@ -199,9 +203,12 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "files.committed": _committed,
     "files.rejected": lambda d: f"Had changes rejected ({d['count']}): {', '.join(d['paths'])}.",
     "files.pruned": lambda d: (
-        f"Pruned {d['versions']} versions{_if(d, 'logs', ' and {} logs')} older than {d['keep']}."
+        f"Pruned {pluralize(d['versions'], 'version')}{_if(d, 'logs', ' and {} logs')} "
+        f"older than {d['keep']}."
     ),
-    "retention.runs": "Removed {runs} runs older than the tier's keep_runs of {keep}.",
+    "retention.runs": lambda d: (
+        f"Removed {pluralize(d['runs'], 'run')} older than the tier's keep_runs of {d['keep']}."
+    ),
     "secret.set": lambda d: f"Set the secret {d['name']}{_if(d, 'hosts', ' for {}')}.",
     "secret.removed": "Removed the secret {name}.",
     "secret.rotated": "Stored the new refresh token of {name}.",

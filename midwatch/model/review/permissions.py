@@ -7,7 +7,7 @@ from midwatch.model.network.rules import parse_rule
 from midwatch.model.review.models import mcp_servers, spending
 from midwatch.model.schedules.cron import Schedule
 from midwatch.model.task import BodyRule, Policy, TaskSpec, Triggers
-from midwatch.model.units import format_duration, format_size
+from midwatch.model.units import format_duration, format_size, pluralize
 
 _GATED: dict[Policy, str] = {"allow": "May {}.", "ask": "Must ask to {}.", "deny": "May not {}."}
 _RESPONSES = {"revoke": "loses its secrets", "pause": "is paused"}
@@ -35,7 +35,7 @@ def permissions(spec: TaskSpec) -> list[tuple[str, str]]:
 def _agent(spec: TaskSpec) -> Iterator[str]:
     if agent := spec.agent:
         model = f"the model {agent.model}" if agent.model else "its default model"
-        turns = f", for at most {agent.max_turns} turns" if agent.max_turns else ""
+        turns = f", for at most {pluralize(agent.max_turns, 'turn')}" if agent.max_turns else ""
         yield f"Runs {PRESETS[agent.name].title} {agent.version} with {model}{turns}."
         yield "The model chooses the commands, and only these permissions limit them."
 

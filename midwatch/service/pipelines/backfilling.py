@@ -8,7 +8,7 @@ from midwatch.model.errors import Conflict, OverLimit
 from midwatch.model.page import Page, page_of
 from midwatch.model.pipelines.views import BackfillPlan, BackfillStatus, BackfillView
 from midwatch.model.runs.run import Outcome, Status
-from midwatch.model.units import format_time
+from midwatch.model.units import format_time, pluralize
 from midwatch.records import backfills, runs, tasks
 from midwatch.records.backfills import Backfill
 from midwatch.records.database import Transaction
@@ -57,8 +57,9 @@ def start(ctx: Context, caller: Caller, tenant_name: str, wanted: Wanted) -> Bac
             )
         if (left := planned["runs_left"]) is not None and planned["runs"] > left:
             raise OverLimit(
-                f"That takes up to {planned['runs']} runs, and the {tier.name} tier has {left} "
-                "left this month; give fewer days, or ask the operator for a higher tier."
+                f"That takes up to {pluralize(planned['runs'], 'run')}, and the {tier.name} tier "
+                f"has {left} left this month; "
+                "give fewer days, or ask the operator for a higher tier."
             )
         backfill = backfills.insert(
             tx,
