@@ -3,14 +3,16 @@
 import json
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from midwatch.cli.framework import Invocation, RunId, command, local_time, say, table
-from midwatch.model.llm.budgets import ModelCall
-from midwatch.model.llm.transcript import TranscriptEntry
 from midwatch.model.units import format_money
+
+if TYPE_CHECKING:
+    from midwatch.model.llm.budgets import ModelCall
+    from midwatch.model.llm.transcript import TranscriptEntry
 
 app = typer.Typer()
 
@@ -42,7 +44,7 @@ def transcript(
         say("This run has no transcript; a task records one with `transcript: true`.")
 
 
-def _conversation(entries: Iterator[TranscriptEntry], full: bool) -> Iterator[str]:
+def _conversation(entries: Iterator["TranscriptEntry"], full: bool) -> Iterator[str]:
     """Every line of content is indented, so that none can pass for a heading."""
     attempt = 1
     for entry in entries:
@@ -75,7 +77,7 @@ def _brief(lines: list[str]) -> list[str]:
     return [*kept, f"[{more} more characters; --full shows them]"] if more else kept
 
 
-def _table(found: list[ModelCall]) -> Iterator[str]:
+def _table(found: list["ModelCall"]) -> Iterator[str]:
     rows: list[tuple[object, ...]] = [
         (
             local_time(call["time"]),

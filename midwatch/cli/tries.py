@@ -14,7 +14,6 @@ import typer
 from midwatch.cli import run_text
 from midwatch.cli.framework import Invocation, command, say
 from midwatch.cli.live_output import Terminal
-from midwatch.cli.questions import asking_at_gates
 from midwatch.cli.review import print_rows
 from midwatch.cli.review_layout import try_rows
 from midwatch.cli.runs import Params, parse_params, stream_output
@@ -117,7 +116,7 @@ def _ask_approval(cli: Invocation, task: str, file: Path, *, learn: bool, shell:
 
 
 def _follow(cli: Invocation, run: str, *, shell: bool) -> None:
-    from midwatch.cli import remote_shell
+    from midwatch.cli import questions, remote_shell
 
     if cli.json:
         return
@@ -125,7 +124,7 @@ def _follow(cli: Invocation, run: str, *, shell: bool) -> None:
     if shell:
         remote_shell.attach(cli, run)
     elif cli.interactive:
-        asking_at_gates(cli, run, lambda: stream_output(cli, run, at_gates=False))
+        questions.asking_at_gates(cli, run, lambda: stream_output(cli, run, at_gates=False))
     else:
         stream_output(cli, run)
 
