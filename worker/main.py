@@ -4,10 +4,12 @@ import asyncio
 import ctypes
 import signal
 import time
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from datetime import timedelta
 
+import anyio
 import structlog
 import uvloop
 from temporalio.client import Client
@@ -47,6 +49,7 @@ _log = structlog.get_logger()
 
 # If a host freezes, each of its open polls takes a task and holds it until that times out.
 _POLLERS = PollerBehaviorSimpleMaximum(2)
+_SHUTDOWN_SECONDS = 10
 
 
 def work(settings: Settings) -> None:
@@ -83,11 +86,28 @@ async def _serve(host: Executor, heartbeat: HostHeartbeat, installer: Installer)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     client = await temporal_client.connect(settings, host.ctx.keyring)
-    async with shared_worker(client, host.ctx), _host_worker(client, host, installer):
+    async with polling(shared_worker(client, host.ctx), _host_worker(client, host, installer)):
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)
             await signals.get()
             await _drain(host, heartbeat, signals)
+
+
+@asynccontextmanager
+async def polling(*workers: Worker) -> AsyncIterator[None]:
+    """Run the workers, and then shut them down within a time limit.
+
+    The SDK has no limit, and on a busy machine its `finalize_shutdown` can hang. Temporal gives a
+    step that is left unfinished to the next worker.
+    """
+    with anyio.CancelScope() as scope:
+        async with AsyncExitStack() as running:
+            for worker in workers:
+                await running.enter_async_context(worker)
+            yield
+            scope.deadline = anyio.current_time() + _SHUTDOWN_SECONDS
+    if scope.cancelled_caught:
+        _log.warning("Temporal's worker did not shut down in time; exiting without it")
 
 
 def shared_worker(client: Client, ctx: Context) -> Worker:
@@ -140,7 +160,7 @@ async def _drain(host: Executor, heartbeat: HostHeartbeat, signals: asyncio.Queu
         with host.ctx.db.read() as tx:
             return runs.find(tx, status=Status.RUNNING, host_id=host.id) is not None
 
-    _log.info("draining; a second signal ends the worker at once")
+    _log.info("draining; a second signal ends the wait")
     heartbeat.draining = True
     deadline = time.monotonic() + host.ctx.settings.drain_timeout.total_seconds()
     with suppress(Unavailable):

@@ -18,7 +18,7 @@ from midwatch.service.sync import results, transfer
 from midwatch.storage import layout
 from midwatch.threads import in_thread
 from midwatch.worker.host_heartbeat import HostHeartbeat
-from midwatch.worker.main import shared_worker
+from midwatch.worker.main import polling, shared_worker
 from midwatch.worker.reaper import Reaper
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import FAILED
@@ -46,14 +46,16 @@ def host(ctx):
 @pytest.fixture
 def worker(ctx, sim):
     """The worker of `admit`, `settle` and the workflows. No host takes their other steps."""
+    done = threading.Event()
 
-    async def start(client):
-        running = shared_worker(client, ctx)
-        return running, asyncio.create_task(running.run())
+    async def serve(client):
+        async with polling(shared_worker(client, ctx)):
+            await asyncio.to_thread(done.wait)
 
-    running, _task = ctx.temporal.call(start)
+    serving = in_thread(lambda: ctx.temporal.call(serve, timeout=600))
     yield
-    ctx.temporal.call(lambda _: running.shutdown(), timeout=60)
+    done.set()
+    serving.result()
 
 
 def delete_packs(ctx, tenant):
@@ -144,7 +146,7 @@ def test_no_writer_waits_for_a_key_that_is_slow_to_load(sim, ctx, tenant, host):
 
 
 def test_an_error_in_a_future_that_nobody_reads_is_logged_with_its_run(capsys):
-    in_background(lambda: 1 / 0, "run-1").exception(10)
+    in_background(lambda: 1 / 0, "run-1").exception(60)
     logged = "".join(capsys.readouterr())
     assert "run-1" in logged
     assert "ZeroDivisionError" in logged
