@@ -23,7 +23,7 @@ from midwatch.service.tenants import api_keys
 MAX_BODY = 1 * MiB
 
 _LIMIT_KEY = "x-max-body-bytes"
-_LOOKUPS_PER_KEY = 2
+_LOOKUPS_PER_TENANT = 2
 
 
 def body_limit(size: int | None) -> dict[str, Any]:
@@ -53,7 +53,8 @@ class _Limits:
     def __init__(self, app: ASGIApp, ctx: Context) -> None:
         self._app, self._ctx = app, ctx
         self._rates = RateLimiter(ctx.settings.rate_limit)
-        self._lookups = WeakValueDictionary[str, Semaphore]()
+        self._lookups = WeakValueDictionary[str | bytes, Semaphore]()
+        self._owners: dict[bytes, str] = {}  # By the hash of each key that has been accepted.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -71,11 +72,14 @@ class _Limits:
         scheme, key = get_authorization_scheme_param(request.headers.get("Authorization"))
         if scheme.lower() != "bearer" or not key:
             raise Unauthenticated("No API key came with the request; send it as a bearer token.")
-        # A burst with one key waits here, and not in the thread pool ahead of other callers.
-        async with self._lookups.setdefault(key, Semaphore(_LOOKUPS_PER_KEY)):
+        # Both limits are per tenant. Otherwise an owner could raise them by creating more keys.
+        digest = api_keys.digest(key)
+        owner = self._owners.get(digest, digest)
+        # A burst waits here, and not in the thread pool ahead of other callers.
+        async with self._lookups.setdefault(owner, Semaphore(_LOOKUPS_PER_TENANT)):
             caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
-        # The limit is per tenant. Otherwise an owner could raise it by creating more keys.
-        if not self._rates.allows(caller.tenant or caller.actor, time.monotonic()):
+        owner = self._owners[digest] = caller.tenant or caller.actor
+        if not self._rates.allows(owner, time.monotonic()):
             raise RateLimited(
                 f"That is over {self._ctx.settings.rate_limit} requests a second; "
                 "wait a second and try again."

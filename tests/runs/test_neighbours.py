@@ -23,7 +23,7 @@ from midwatch.service import logs
 from midwatch.service.attempts.event_reader import EventReader
 from midwatch.service.runs import control, requests
 from midwatch.service.tasks import revisions
-from midwatch.service.tenants import api_keys
+from midwatch.service.tenants import accounts, api_keys
 from tests.support.postgres import on_both_databases
 from tests.support.runs import printed
 from tests.support.waiting import eventually
@@ -170,25 +170,29 @@ def test_waiting_requests_share_one_query_and_are_limited_per_tenant(
     assert len(asked) < 10
 
 
-def test_a_burst_with_one_key_does_not_queue_ahead_of_another_key(
-    ctx, tenant, operator, monkeypatch
+@pytest.mark.parametrize("keys", [1, 50])
+def test_a_tenants_burst_does_not_queue_ahead_of_another_tenant(
+    ctx, tenant, operator, monkeypatch, keys
 ):
-    greedy, other = (api_keys.create(ctx, operator, tenant.name, Role.OWNER)["key"] for _ in "ab")
+    accounts.create(ctx, operator, "other", "power")
+    greedy = [api_keys.create(ctx, operator, tenant.name, Role.OWNER)["key"] for _ in range(keys)]
+    other = api_keys.create(ctx, operator, "other", Role.OWNER)["key"]
     authenticate, other_is_answered = api_keys.authenticate, threading.Event()
 
     def slow_for_greedy(ctx, key):
         assert key == other or other_is_answered.wait(60)
         return authenticate(ctx, key)
 
-    monkeypatch.setattr(api_keys, "authenticate", slow_for_greedy)
-
     async def ask(key):
         async with httpx.AsyncClient(transport=api, base_url="http://api") as http:
             headers = {"Authorization": f"Bearer {key}"}
-            return (await http.get(f"/v1/tenants/{tenant.name}/runs", headers=headers)).status_code
+            return (await http.get("/v1/tenants/-/runs", headers=headers)).status_code
 
     async def statuses():
-        burst = [asyncio.create_task(ask(greedy)) for _ in range(100)]  # The pool has 40 threads.
+        await asyncio.gather(*map(ask, greedy))
+        monkeypatch.setattr(api_keys, "authenticate", slow_for_greedy)
+        # The pool has 40 threads.
+        burst = [asyncio.create_task(ask(key)) for key in greedy * (100 // keys)]
         first = await asyncio.create_task(ask(other))
         other_is_answered.set()
         return {first, *await asyncio.gather(*burst)}

@@ -22,7 +22,12 @@ INSTALLATION = Caller(audit_log.SYSTEM, Role.OPERATOR)
 
 def authenticate(ctx: Context, key: str) -> Caller:
     with ctx.db.read() as tx:
-        return _caller(keys.find(tx, sha256=_hash(key)))
+        return _caller(keys.find(tx, sha256=digest(key)))
+
+
+def digest(key: str) -> bytes:
+    # A key is 256 random bits, so a slow hash would add no protection.
+    return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
 def caller_of(ctx: Context, key_id: str) -> Caller:
@@ -47,7 +52,7 @@ def create(
         key = replace(key, tenant_id=audit_tenant.id, tenant=audit_tenant.name)
     text = f"mw_{key.id}_{secrets.token_hex(32)}"
     with ctx.db.write(audit_tenant.id) as tx:
-        keys.insert(tx, key, _hash(text))
+        keys.insert(tx, key, digest(text))
         detail = {"key": key.id, "role": role, "label": label}
         audit_log.record(ctx, tx, audit_tenant.id, caller.actor, "key.created", detail)
     return {**_info(key), "key": text}
@@ -91,11 +96,6 @@ def _audit_tenant(ctx: Context, caller: Caller, tenant_name: str | None) -> Tena
     if tenant_name:
         return access.tenant(ctx, caller, tenant_name, Right.CONFIGURE)
     return access.tenant(ctx, caller, DEFAULT_TENANT, Right.OPERATE)
-
-
-def _hash(key: str) -> bytes:
-    # A key is 256 random bits, so a slow hash would add no protection.
-    return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
 def _caller(key: Key | None) -> Caller:
