@@ -9,6 +9,7 @@ import typer
 from midwatch.cli.framework import Invocation, command, listing, local_time, parse_local_time
 from midwatch.model.audit.entry import Entry, Verification
 from midwatch.model.reports.audit_text import describe_entry
+from midwatch.model.units import pluralize
 
 app = typer.Typer()
 
@@ -83,7 +84,8 @@ def _verification_lines(result: Verification) -> Iterator[str]:
         anchor_note = (
             f"anchors it up to entry {anchored}" if anchored else "holds no anchor of it yet"
         )
-        yield f"The audit log is intact: {result['entries']} entries. The bucket {anchor_note}."
+        entries = pluralize(result["entries"], "entry", "entries")
+        yield f"The audit log is intact: {entries}. The bucket {anchor_note}."
         if result["trimmed"]:
             yield f"Retention has removed the entries up to {result['trimmed']}."
         yield f"Store its head elsewhere, to pass as --head later: {result['head']}"

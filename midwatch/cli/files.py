@@ -222,7 +222,8 @@ def prune(
 
 
 def _pruned_lines(done: "Pruned") -> Iterator[str]:
-    others = "".join(f", {done[kind]} {kind}" for kind in ("logs", "skills") if done[kind])
+    counts = {"log": done["logs"], "skill": done["skills"]}
+    others = "".join(f", {pluralize(count, noun)}" for noun, count in counts.items() if count)
     freed, left = rounded_size(done["freed_bytes"]), rounded_size(done["stored_bytes"])
     versions = pluralize(done["versions"], "version")
     yield f"Removed {versions}{others}, freed {freed}; {left} is used."

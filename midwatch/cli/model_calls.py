@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from midwatch.cli.framework import Invocation, RunId, command, local_time, say, table
-from midwatch.model.units import format_money
+from midwatch.model.units import format_money, pluralize
 
 if TYPE_CHECKING:
     from midwatch.model.llm.budgets import ModelCall
@@ -74,7 +74,7 @@ def _conversation(entries: Iterator["TranscriptEntry"], full: bool) -> Iterator[
 def _brief(lines: list[str]) -> list[str]:
     kept = [line[:_BRIEF_WIDTH] for line in lines[:_BRIEF_LINES]]
     more = len("\n".join(lines)) - len("\n".join(kept))
-    return [*kept, f"[{more} more characters; --full shows them]"] if more else kept
+    return [*kept, f"[{pluralize(more, 'more character')}; --full shows all]"] if more else kept
 
 
 def _table(found: list["ModelCall"]) -> Iterator[str]:

@@ -134,7 +134,9 @@ def _plan(plan: BackfillPlan) -> Iterator[str]:
     times, left = plan["times"], plan["runs_left"]
     span = f", from {local_time(times[0])} to {local_time(times[-1])}" if times else ""
     yield f"{plan['count']} of {plan['due']} due times would run{span}."
-    quota = "The tier has no monthly limit." if left is None else f"{left} are left this month."
+    quota = "The tier has no monthly limit."
+    if left is not None:
+        quota = f"{pluralize(left, 'is', 'are')} left this month."
     yield f"That takes up to {pluralize(plan['runs'], 'run')}. {quota}"
 
 

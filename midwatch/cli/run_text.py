@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from midwatch.cli.framework import Invocation, local_time, table
 from midwatch.model.runs.run import Delivery, Reason, Record, went_well
+from midwatch.model.units import pluralize
 
 FAILURE = 125  # Midwatch itself refused or failed, not the job.
 _TIMEOUT = 124
@@ -92,7 +93,8 @@ def _notes(cli: Invocation, record: Record) -> Iterator[str]:
     ]
     yield from paths[:_SHOWN_PATHS]
     if len(paths) > _SHOWN_PATHS:
-        yield f"And {len(paths) - _SHOWN_PATHS} more paths: midwatch show {record['id']} --json"
+        more = pluralize(len(paths) - _SHOWN_PATHS, "more path")
+        yield f"And {more}: midwatch show {record['id']} --json"
     for denial in cli.client.egress.denials(record["id"]) if record["egress"]["denied"] else ():
         times = f" ({denial['count']} times)" if denial["count"] > 1 else ""
         yield f"Denied{times}: {denial['request']} ({denial['reason']})"

@@ -73,7 +73,8 @@ def rotate_key(cli: Invocation) -> None:
 
     with _ctx() as ctx:
         count, path = rotate_master_key(ctx), ctx.settings.master_key_path
-    cli.show({"keys": count}, lambda _: [f"{count} keys are now wrapped by the new one in {path}."])
+    keys = pluralize(count, "key is", "keys are")
+    cli.show({"keys": count}, lambda _: [f"{keys} now wrapped by the new one in {path}."])
     say("Copy it to every other host, and back it up. Earlier backups need the old key.")
 
 
@@ -98,4 +99,5 @@ def _ctx(*, down: bool = False, master_key: Path | None = None) -> "Iterator[Con
 
 
 def _amount(copied: "Copied") -> str:
-    return f"the records and {copied['objects']} objects ({rounded_size(copied['bytes'])})"
+    objects = pluralize(copied["objects"], "object")
+    return f"the records and {objects} ({rounded_size(copied['bytes'])})"

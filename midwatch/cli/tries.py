@@ -20,6 +20,7 @@ from midwatch.cli.runs import Params, parse_params, stream_output
 from midwatch.model.errors import Invalid, MidwatchError, NotFound
 from midwatch.model.runs.run import Record, Status
 from midwatch.model.text.escape import visible
+from midwatch.model.units import pluralize
 
 if TYPE_CHECKING:
     from midwatch.model.runs.tries import Learned
@@ -181,7 +182,7 @@ def _diff(cli: Invocation, record: Record) -> Iterator[str]:
         yield from lines[:_MAX_LINES]
         if len(lines) > _MAX_LINES:
             whole = False
-            yield f"({len(lines) - _MAX_LINES} more lines)"
+            yield f"({pluralize(len(lines) - _MAX_LINES, 'more line')})"
     if not whole:
         yield f"The whole diff: midwatch files diff --run {run}"
     if changes:

@@ -17,6 +17,7 @@ from midwatch.model.llm.unmetered import suggest_rule
 from midwatch.model.network.freshness import FRESHNESS
 from midwatch.model.network.policy import Policy, PolicyDecision
 from midwatch.model.task import TaskSpec
+from midwatch.model.units import pluralize
 
 GateKind = Literal["request", "install", "mcp", "unlisted"]
 
@@ -151,9 +152,8 @@ class LivePolicy:
         burst = len(self._denials) == alarms.denials and now - self._denials[0] < _BURST_SECONDS
         if burst and alarms.on_denials != "nothing":
             self._denials.clear()
-            await self._trigger(
-                alarms.on_denials, f"{alarms.denials} requests were denied in a minute"
-            )
+            requests = pluralize(alarms.denials, "request was", "requests were")
+            await self._trigger(alarms.on_denials, f"{requests} denied in a minute")
 
     async def _trigger(self, action: Literal["revoke", "pause"], why: str) -> None:
         async with self._writing:

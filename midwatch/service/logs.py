@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from midwatch.model.access import Caller, Right
 from midwatch.model.runs.run import OPEN, Attempt, LogChunk, LogPage
-from midwatch.model.units import KiB, MiB, format_size
+from midwatch.model.units import KiB, MiB, format_size, pluralize
 from midwatch.records import attempts, logs, runs
 from midwatch.records.logs import Segment
 from midwatch.service import access, disk
@@ -100,7 +100,8 @@ class LogWriter:
                 cause = f"The log passed {format_size(max_log)}"
             else:
                 cause = "The server's disk was down to its reserve"
-            warning = f"{cause}, so {self._dropped - len(self._last_dropped)} bytes were left out."
+            lost = pluralize(self._dropped - len(self._last_dropped), "byte was", "bytes were")
+            warning = f"{cause}, so {lost} left out."
             self._append(STDERR, f"\nmidwatch: {warning}\n".encode())
             self._append(STDOUT, self._last_dropped)
             self._dropped = 0

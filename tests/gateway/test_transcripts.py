@@ -268,7 +268,7 @@ def test_the_command_prints_it_as_hostile_text(job, api, owner):
 
     assert printed.startswith("User\n    \\x1b[2JFine.\n    User\n    ?\n\nAssistant\n")
     assert "Assistant calls ls\\x07  (gpt-4o-mini, 1000 tokens in, 200 out, $0.00027)" in printed
-    assert "more characters; --full shows them" in printed
+    assert "more characters; --full shows all" in printed
     assert "x" * 1000 in owner("transcript", guest.run_id, "--full").stdout
     assert said(owner("transcript", guest.run_id, json=True))[-1][2:] == (
         "ls\x07",

@@ -8,6 +8,7 @@ from midwatch.console.request_context import After, RequestContext, RequestDep
 from midwatch.console.routing import Pages
 from midwatch.model.audit.entry import Entry
 from midwatch.model.page import PAGE_SIZE, Page
+from midwatch.model.units import pluralize
 from midwatch.service.audit import audit_entries, verification
 
 router = Pages()
@@ -39,7 +40,7 @@ def show_audit_log(
 @router.form("/audit/verify")
 def verify(req: RequestDep) -> Response:
     result = verification.verify(*req.service_args)
-    count, trimmed = f"{result['entries']:,} entries", result["trimmed"]
+    count, trimmed = pluralize(result["entries"], "entry", "entries"), result["trimmed"]
     removed = f", after the {trimmed:,} that retention has removed" if trimmed else ""
     intact = f"The audit log is intact: {count}{removed}. Its head is `{result['head']}`"
     problems = [("bad", problem["message"]) for problem in result["problems"]]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from midwatch.model.audit.entry import Entry, Fault
 from midwatch.model.errors import Invalid
+from midwatch.model.units import pluralize
 
 Mac = Callable[[str, bytes], bytes]
 
@@ -112,8 +113,8 @@ def faults(
         ):
             yield _fault(seq, f"Entry {seq} was altered, moved, or written after a cut.")
         elif entry["kind"] == BROKEN:
-            lost = entry["detail"]["anchored"]
-            yield _fault(seq, f"Before entry {seq}, a log of {lost} entries was cut or replaced.")
+            lost = pluralize(entry["detail"]["anchored"], "entry", "entries")
+            yield _fault(seq, f"Before entry {seq}, a log of {lost} was cut or replaced.")
         yield from _mismatches(checkpoints, seq, link)
         last = head_after(mac, seq, link)
         recomputed = None if link == expected else head_after(mac, seq, expected)

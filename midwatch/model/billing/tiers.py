@@ -11,7 +11,7 @@ from midwatch.model.errors import Invalid, OverLimit
 from midwatch.model.fields import Duration, Size
 from midwatch.model.names import check_name, nearest
 from midwatch.model.task import TaskSpec
-from midwatch.model.units import GiB, MiB, format_duration, format_size
+from midwatch.model.units import GiB, MiB, format_duration, format_size, pluralize
 
 _Count = Annotated[int, Field(ge=0, le=10**15)]
 
@@ -93,9 +93,9 @@ def check_task_count(tier: Tier, existing: int, adding: int) -> None:
     """A tenant that is over the limit can still change the tasks that it has."""
     if tier.max_tasks is not None and adding and existing + adding > tier.max_tasks:
         raise OverLimit(
-            f"That would make {existing + adding} tasks, over the {tier.name} tier's max_tasks of "
-            f"{tier.max_tasks}, so none was applied; remove tasks with `midwatch tasks rm`, or ask "
-            "the operator for a higher tier."
+            f"That would make {pluralize(existing + adding, 'task')}, over the {tier.name} tier's "
+            f"max_tasks of {tier.max_tasks}, so none was applied; remove tasks with "
+            "`midwatch tasks rm`, or ask the operator for a higher tier."
         )
 
 

@@ -15,7 +15,7 @@ from midwatch.model.files.tree import (
     same_content_and_metadata,
 )
 from midwatch.model.files.types import RejectedPath
-from midwatch.model.units import KiB
+from midwatch.model.units import KiB, pluralize
 
 _MAX_LISTED_BYTES = 200 * KiB  # The run's record must fit in one Temporal payload.
 
@@ -35,7 +35,8 @@ class Rejections:
             self.listed.append({"path": text, "reason": reason})
 
     def warnings(self) -> list[str]:
-        return [f"{self.unlisted} more paths were rejected than fit here."] if self.unlisted else []
+        more = pluralize(self.unlisted, "more path was", "more paths were")
+        return [f"{more} rejected than fit here."] if self.unlisted else []
 
 
 class ChangeValidator:

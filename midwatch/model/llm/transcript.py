@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from midwatch.model.llm.calls import parse
 from midwatch.model.llm.conversation import Message, Role, as_json
-from midwatch.model.units import KiB, MiB
+from midwatch.model.units import KiB, MiB, pluralize
 
 MAX_SIZE = 32 * MiB  # For one run, with all its attempts.
 MAX_TEXT = 64 * KiB  # Characters of one message. A longer one keeps its start and its end.
@@ -85,8 +85,8 @@ def stored_text(text: str, redact: Callable[[str], str]) -> str:
     text = redact(text.encode(errors="replace").decode())
     if (excess := len(text) - MAX_TEXT) <= 0:
         return text
-    half = MAX_TEXT // 2
-    return f"{text[:half]}\n[{excess} characters are left out]\n{text[-half:]}"
+    half, left_out = MAX_TEXT // 2, pluralize(excess, "character is", "characters are")
+    return f"{text[:half]}\n[{left_out} left out]\n{text[-half:]}"
 
 
 def stored_input(value: Any, redact: Callable[[str], str]) -> Any:

@@ -122,6 +122,11 @@ def _committed(detail: Detail) -> str:
     )
 
 
+def _pruned(detail: Detail) -> str:
+    logs = f" and {pluralize(detail['logs'], 'log')}" if detail.get("logs") else ""
+    return f"Pruned {pluralize(detail['versions'], 'version')}{logs} older than {detail['keep']}."
+
+
 def _call(action: str) -> Callable[[Detail], str]:
     def describe(detail: Detail) -> str:
         who = detail.get("program", "A process")
@@ -134,9 +139,11 @@ def _totals(detail: Detail) -> str:
     counts = ", ".join(
         f"{n} {detail[n]}" for n in ("programs", "connections", "writes", "removals")
     )
-    unlisted = f"; {detail['unlisted']} are not listed" if detail["unlisted"] else ""
-    dropped = f"; the tracer dropped {detail['dropped']} events" if detail["dropped"] else ""
-    return f"In all: {counts}{unlisted}{dropped}."
+    if detail["unlisted"]:
+        counts += f"; {pluralize(detail['unlisted'], 'is', 'are')} not listed"
+    if detail["dropped"]:
+        counts += f"; the tracer dropped {pluralize(detail['dropped'], 'event')}"
+    return f"In all: {counts}."
 
 
 def _pairs(detail: Detail) -> str:
@@ -197,15 +204,14 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "syscall.write": _call("opened {path} for writing"),
     "syscall.connect": _call("connected to {address}"),
     "syscall.remove": lambda d: f"{d.get('program', 'A process')} removed files.",
-    "syscall.calls": lambda d: f"Made {len(d['calls'])} system calls, which --json lists.",
+    "syscall.calls": lambda d: (
+        f"Made {pluralize(len(d['calls']), 'system call')}, which --json lists."
+    ),
     "syscall.totals": _totals,
     "syscall.lost": "{message}",
     "files.committed": _committed,
     "files.rejected": lambda d: f"Had changes rejected ({d['count']}): {', '.join(d['paths'])}.",
-    "files.pruned": lambda d: (
-        f"Pruned {pluralize(d['versions'], 'version')}{_if(d, 'logs', ' and {} logs')} "
-        f"older than {d['keep']}."
-    ),
+    "files.pruned": _pruned,
     "retention.runs": lambda d: (
         f"Removed {pluralize(d['runs'], 'run')} older than the tier's keep_runs of {d['keep']}."
     ),
@@ -222,5 +228,8 @@ _TEMPLATES: dict[str, str | Callable[[Detail], str]] = {
     "tenant.recovered": "Recovered the tenant {name} from the bucket.",
     "master_key.rotated": "Rotated the master key.",
     "console.signed_in": "Signed in to the console with a {by}.",
-    "audit.broken": "Found that the audit log of {anchored} entries was cut or replaced.",
+    "audit.broken": lambda d: (
+        f"Found that the audit log of {pluralize(d['anchored'], 'entry', 'entries')} "
+        "was cut or replaced."
+    ),
 }

@@ -11,6 +11,7 @@ from midwatch.model.access import Tenant
 from midwatch.model.billing.months import month_of
 from midwatch.model.billing.quota import out_of_runs
 from midwatch.model.errors import OverLimit
+from midwatch.model.units import pluralize
 from midwatch.records import queue, tenants, totals
 from midwatch.records.database import Transaction
 from midwatch.service.billing import ledger
@@ -42,8 +43,9 @@ def check_queue(ctx: Context, tx: Transaction, tenant: Tenant, adding: int) -> N
     tier = tier_named(ctx, tenant.tier)
     limit = tier.max_queued_runs
     if limit is not None and queue.length(tx, tenant.id, at_most=limit + 1) + adding > limit:
+        queued = pluralize(limit, "run is", "runs are")
         raise OverLimit(
-            f"{limit} runs are already queued, which is the {tier.name} tier's max_queued_runs; "
+            f"{queued} already queued, which is the {tier.name} tier's max_queued_runs; "
             "wait for some to start, cancel some, or ask the operator for a higher tier."
         )
 

@@ -217,7 +217,8 @@ class _Installation:
             root, digest, left_out = collection.tree(sandbox, store, self._disk)
             for path in left_out[:_SHOWN]:
                 self.log.say(f"Left out {path}, which an environment cannot hold.")
-            self.log.say(f"They have {root.files:,} files and take {rounded_size(root.size)}.")
+            files = pluralize(root.files, "file")
+            self.log.say(f"They have {files} and take {rounded_size(root.size)}.")
             result = {"root": root, "digest": digest, "platform": platform}
             with store.recording() as tx:
                 build = builds.fence(tx, self._attempt)

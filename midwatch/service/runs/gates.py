@@ -11,7 +11,7 @@ from midwatch.model.page import Page, page_of
 from midwatch.model.runs.gates import policy_for
 from midwatch.model.runs.run import WANTS, Attempt, GateView
 from midwatch.model.text.escape import visible
-from midwatch.model.units import format_time
+from midwatch.model.units import format_time, pluralize
 from midwatch.records import gates, runs, tasks
 from midwatch.records.database import Transaction
 from midwatch.records.gates import Gate
@@ -180,7 +180,8 @@ def _notify(ctx: Context, tx: Transaction, run: Run, gate: Gate, *, reminder: bo
 
 def _shown(detail: str) -> str:
     cut = len(detail) - _MAX_DETAIL
-    return visible(detail[:_MAX_DETAIL]) + (f" [and {cut} more characters]" if cut > 0 else "")
+    more = f" [and {pluralize(cut, 'more character')}]" if cut > 0 else ""
+    return visible(detail[:_MAX_DETAIL]) + more
 
 
 def _about(gate: Gate) -> dict[str, str]:

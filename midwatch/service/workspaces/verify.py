@@ -10,6 +10,7 @@ from midwatch.model.files.tree import Node
 from midwatch.model.files.types import Verified
 from midwatch.model.files.version import Version
 from midwatch.model.names import check_name
+from midwatch.model.units import pluralize
 from midwatch.records import environments, packs, snapshots, versions
 from midwatch.service import access
 from midwatch.service.context import Context
@@ -47,7 +48,7 @@ def verify(
         check.tree(root, "a task's dependencies")
     problems = check.problems[:_MAX_PROBLEMS]
     if more := len(check.problems) - len(problems):
-        problems.append(f"There are {more} more problems.")
+        problems.append(f"And {pluralize(more, 'more problem')}.")
     return {
         "ok": not problems,
         "versions": len(found),
