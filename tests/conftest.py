@@ -1,5 +1,6 @@
 """Fixtures for every area. A server starts when the first test asks for it, and serves them all."""
 
+import gc
 import os
 import secrets
 import shutil
@@ -34,6 +35,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("steady")
 # By default a logged exception is drawn by Rich with all its locals, which can take a minute.
 structlog.dev.ConsoleRenderer.get_active().exception_formatter = structlog.dev.plain_traceback
+
+
+def pytest_collection_finish():
+    """On a busy machine, a garbage collection that scans every imported module takes seconds."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,6 @@
 
 import os
 
-import httpx
 import hypothesis
 import pytest
 import schemathesis
@@ -15,6 +14,7 @@ from midwatch.records.notifications import channels
 from midwatch.service.tenants import suspension
 from tests.billing.routes import routes_of
 from tests.billing.sample_tenant import create_sample_tenant
+from tests.support import web
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 4))
 SEED = int(os.environ.get("FUZZ_SEED", 1))
@@ -87,7 +87,7 @@ def test_no_request_makes_the_server_fail(ctx, names, url, operator_key):
 def test_no_edge_case_value_makes_the_server_fail(names, url, operator_key):
     """Random cases rarely combine one of these with valid values for everything else."""
     headers = {"Authorization": f"Bearer {operator_key}"}
-    with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as http:
+    with web.client(base_url=url, headers=headers) as http:
         faults = []
         for route in sorted(routes_of(http.get("/openapi.json").json()), key=destructive_last):
             for request in route.edge_case_requests(names):

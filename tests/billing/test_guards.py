@@ -6,7 +6,6 @@ read by its keys and changed by its owner, and all else is the operator's.
 
 from contextlib import closing
 
-import httpx
 import pytest
 from fastapi.routing import iter_route_contexts
 
@@ -16,6 +15,7 @@ from midwatch.model.access import Role
 from midwatch.service.tenants import accounts, api_keys
 from tests.billing.routes import routes_of
 from tests.billing.sample_tenant import create_sample_tenant, rows_of
+from tests.support import web
 from tests.support.serving import serving
 
 OPERATOR = {Role.OPERATOR}
@@ -75,7 +75,7 @@ def allowed(route):
 
 class RouteChecker:
     def __init__(self, ctx, operator, url):
-        self.http = httpx.Client(base_url=url, trust_env=False, timeout=120)
+        self.http = web.client(base_url=url)
         self.routes = routes_of(self.http.get("/openapi.json").json())
         accounts.bootstrap(ctx)
         self.tenant, self.names = create_sample_tenant(ctx, "victim")

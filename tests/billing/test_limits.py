@@ -1,8 +1,8 @@
-import httpx
 import pytest
 
 from midwatch.api.limits import MAX_BODY
 from midwatch.model.rate_limit import RateLimiter
+from tests.support import web
 
 
 def bearer(key):
@@ -20,7 +20,7 @@ def test_a_rate_allows_a_burst_of_two_seconds_and_then_a_steady_pace():
 def test_a_body_over_the_limit_is_refused_whether_or_not_its_length_is_announced(url, operator_key):
     def post(content, key=operator_key):
         headers = bearer(key) | {"Content-Type": "application/json"}
-        return httpx.post(f"{url}/v1/tenants", content=content, headers=headers, trust_env=False)
+        return web.post(f"{url}/v1/tenants", content=content, headers=headers)
 
     full = b'{"name": "acme", "tier": "small"}'.ljust(MAX_BODY)
     for content in (full + b" ", iter([full, b" "])):
@@ -39,7 +39,7 @@ class TestWithALowRate:
     def test_a_tenants_keys_share_one_rate_and_slow_no_other(self, acme, url, client):
         one, other = (client.for_tenant("acme").keys.create("owner")["key"] for _ in range(2))
         default = client.keys.create("owner")["key"]
-        with httpx.Client(base_url=url, trust_env=False) as http:
+        with web.client(base_url=url) as http:
 
             def get(key):
                 return http.get("/v1/tenants/-/usage", headers=bearer(key))

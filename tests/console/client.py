@@ -9,11 +9,12 @@ from midwatch.model.runs.run import Status, Trigger
 from midwatch.records import attempts, runs
 from midwatch.service.runs import lifecycle
 from midwatch.service.runs.ownership import Workflow
+from tests.support import web
 
 
 class ConsoleClient(httpx.Client):
     def __init__(self, url):
-        super().__init__(base_url=url, trust_env=False, timeout=120)
+        super().__init__(base_url=url, **web.OPTIONS)
 
     @property
     def csrf(self):

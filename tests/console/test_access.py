@@ -9,6 +9,7 @@ from midwatch import Client
 from midwatch.api.app import create_app
 from midwatch.service.tenants import accounts, api_keys
 from tests.console.client import Page, add_run
+from tests.support import web
 
 OPEN_TO_ALL = {"/sign-in", "/sign-in/{token}", "/openapi.json", "/healthz", "/readyz", "/metrics"}
 VERBS = {"tasks": "pause", "runs": "cancel", "gates": "allow"}
@@ -120,7 +121,7 @@ def test_a_session_ends_with_its_key_or_on_signing_out(ctx, operator, console, u
     api_keys.revoke(ctx, operator, revoked.key["id"])
     leaving.submit("/sign-out")
     assert revoked.get("/runs").headers["Location"] == "/sign-in?next=%2Fruns"
-    assert httpx.get(f"{url}/runs", cookies=cookies, trust_env=False).status_code == 303
+    assert web.get(f"{url}/runs", cookies=cookies).status_code == 303
     assert "unknown or was revoked" in revoked.submit("/sign-in", key=revoked.key["key"]).text
 
 

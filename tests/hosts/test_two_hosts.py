@@ -6,12 +6,11 @@ import signal
 from contextlib import ExitStack, closing
 from datetime import timedelta
 
-import httpx
 import pytest
 from google.protobuf.json_format import MessageToDict
 
 from midwatch.storage.keyring import new_master_key
-from tests.support import eventually, services
+from tests.support import eventually, services, web
 from tests.support.registries import PythonIndex, wheel
 from tests.support.runs import attempts_of, bills_of, containers_of, printed, slots_taken, workflow
 from tests.support.stack import Stack
@@ -161,7 +160,7 @@ def test_histories_are_encrypted_and_only_an_operator_can_have_them_decoded(one,
 
     def decode(cli):
         key = {"Authorization": f"Bearer {cli.env['MIDWATCH_API_KEY']}"} if cli else {}
-        return httpx.post(one.status["api_url"] + "/codec/decode", json=typed, headers=key)
+        return web.post(one.status["api_url"] + "/codec/decode", json=typed, headers=key)
 
     assert [decode(cli).status_code for cli in (None, midwatch)] == [401, 403]
     [payload] = decode(one.operator).json()["payloads"]

@@ -5,11 +5,10 @@ import json
 import shutil
 from datetime import UTC, datetime
 
-import httpx
 from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 
 from tests.runs.test_temporal import failure, start
-from tests.support import eventually
+from tests.support import eventually, web
 from tests.support.runs import workflow
 
 
@@ -88,7 +87,7 @@ def test_events_reach_the_job_as_a_file_and_nowhere_else(midwatch, stack):
     assert "Outsiders who have its webhook secret" in midwatch("review", task).stdout
     hook, body = midwatch("webhook", task, json=True), b"rutabaga $(id) \xff\x00\r\n"
     bearer = {"Authorization": f"Bearer {hook['secret']}"}
-    reply = httpx.post(hook["url"], content=body, headers=bearer, trust_env=False)
+    reply = web.post(hook["url"], content=body, headers=bearer)
     record = runs.wait(reply.json()["run"])
     assert (reply.status_code, record["status"], record["trigger"]) == (202, "succeeded", "webhook")
     assert runs.logs(record["id"]).startswith(body + hashlib.sha256(body).hexdigest().encode())

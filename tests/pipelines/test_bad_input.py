@@ -2,7 +2,6 @@
 
 import json
 
-import httpx
 import pytest
 from typer.testing import CliRunner
 
@@ -12,6 +11,7 @@ from midwatch.model.access import Role
 from midwatch.model.errors import Conflict
 from midwatch.service.tenants import api_keys
 from tests.pipelines.conftest import NIGHTLY
+from tests.support import web
 from tests.support.postgres import on_both_databases
 from tests.support.serving import serving
 
@@ -56,7 +56,7 @@ def test_it_is_refused_and_starts_nothing(flow):
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     with (
         serving(create_app(flow.ctx)) as url,
-        httpx.Client(base_url=f"{url}/v1/tenants/{flow.tenant.name}", trust_env=False) as http,
+        web.client(base_url=f"{url}/v1/tenants/{flow.tenant.name}") as http,
     ):
         assert http.post("backfills/plan", json=BACKFILL, headers=headers).json()["count"] == 2
         for method, path, body in bad_requests():

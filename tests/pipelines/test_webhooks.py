@@ -15,6 +15,7 @@ from midwatch.service import events
 from midwatch.service.pipelines import pipeline_runs
 from midwatch.service.tasks import revisions
 from midwatch.service.triggers import webhooks
+from tests.support import web
 from tests.support.postgres import on_both_databases
 from tests.support.serving import serving
 
@@ -56,7 +57,7 @@ def sender(flow, monkeypatch):
     # The limits count on the test's clock.
     monkeypatch.setattr(routes, "monotonic", lambda: flow.ctx.now().timestamp())
     flow.apply(hooked={"triggers": {"webhook": True}})
-    with serving(create_app(flow.ctx)) as url, httpx.Client(base_url=url, trust_env=False) as http:
+    with serving(create_app(flow.ctx)) as url, web.client(base_url=url) as http:
         yield Sender(flow, http)
 
 

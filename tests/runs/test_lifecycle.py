@@ -155,12 +155,12 @@ def test_threads_that_meet_wake_each_run_once(sim, ctx, tenant, monkeypatch):
         woken.append(run.id)
         if not sending.is_set():
             sending.set()
-            await asyncio.to_thread(go_on.wait, 10)
+            await asyncio.to_thread(go_on.wait, 60)
 
     monkeypatch.setattr(workflow_outbox, "_wake", wake)
     with ThreadPoolExecutor() as threads:
         slow = threads.submit(workflow_outbox.send_pending, ctx)
-        assert sending.wait(10)
+        assert sending.wait(60)
         workflow_outbox.send_pending(ctx)
         go_on.set()
         slow.result()

@@ -10,7 +10,6 @@ from contextlib import closing
 from pathlib import Path
 
 import docker
-import httpx
 import pytest
 
 from midwatch.sandbox import bootstrap, image
@@ -18,7 +17,7 @@ from midwatch.settings import Settings
 from midwatch.stack import samples
 from midwatch.stack.ports import free_port
 from midwatch.stack.programs import Program
-from tests.support import services
+from tests.support import services, web
 from tests.support.cli import Cli
 
 ROOT = Path(__file__).parents[2]
@@ -137,7 +136,7 @@ def test_the_main_job_runs_through_compose(deployment, upstreams, tmp_path):
     assert [request.headers["X-Key"] for request in api.requests] == [real]
     assert midwatch("usage", json=True)[0]["runs"] == 2
 
-    assert "midwatch_hosts 1.0" in httpx.get(f"{url}/metrics").text
-    of_worker = httpx.get(f"http://127.0.0.1:{env['WORKER_PORT']}/metrics").text
+    assert "midwatch_hosts 1.0" in web.get(f"{url}/metrics").text
+    of_worker = web.get(f"http://127.0.0.1:{env['WORKER_PORT']}/metrics").text
     assert 'midwatch_step_seconds_count{step="execute"} 2.0' in of_worker
     assert not [secret for secret in (key.strip(), real) if secret in run("logs").stdout]

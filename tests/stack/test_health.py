@@ -1,6 +1,5 @@
 from datetime import timedelta
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
@@ -10,6 +9,7 @@ from midwatch.model.errors import Unavailable
 from midwatch.records import runs
 from midwatch.stack.ports import free_port
 from midwatch.telemetry import metrics
+from tests.support import web
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_api_adds_the_metrics_of_the_worker_beside_it(ctx, api):
     assert ("midwatch_pool_idle",) not in samples(api.get("/metrics").text)
     with metrics.serving(ctx.settings.metrics_listen):
         assert ("midwatch_pool_idle",) in samples(api.get("/metrics").text)
-        assert httpx.get(f"http://{ctx.settings.metrics_listen}/readyz").status_code == 200
+        assert web.get(f"http://{ctx.settings.metrics_listen}/readyz").status_code == 200
 
 
 @pytest.mark.parametrize("listen", ["8421", "127.0.0.1:http", "127.0.0.1:70000"])

@@ -5,12 +5,11 @@ import signal
 import socket
 from pathlib import Path
 
-import httpx
 import pytest
 
 from midwatch.stack import layout
 from midwatch.stack.ports import port_of
-from tests.support import eventually, services
+from tests.support import eventually, services, web
 from tests.support.stack import Stack, command_of, processes_in
 
 IPV4_LOOPBACK, IPV6_LOOPBACK = "0100007F", "00000000000000000000000001000000"
@@ -31,7 +30,7 @@ def test_status_names_live_parts_that_listen_only_on_loopback(stack):
     assert all(Path(status["data_dirs"][name]).is_dir() for name in ("s3", "temporal", "records"))
     for part in ("worker", "api", "temporal", "s3"):
         assert listeners(status["pids"][part]) - {IPV6_LOOPBACK} == {IPV4_LOOPBACK}, part
-    namespace = httpx.get(f"{status['temporal_ui_url']}/api/v1/namespaces/default").json()
+    namespace = web.get(f"{status['temporal_ui_url']}/api/v1/namespaces/default").json()
     assert namespace["config"]["workflowExecutionRetentionTtl"] == f"{30 * 86400}s"
     for name in ("master.key", "stack.toml", "login.json"):
         assert (stack.home / name).stat().st_mode & 0o077 == 0
@@ -48,7 +47,7 @@ def test_the_demo_writes_a_report_under_gvisor_and_shows_in_metrics_and_logs(sta
     for shown in ("gVisor", "| Total    |  610.40 |", "Overwriting the orders:", "403"):
         assert shown in done.stderr
 
-    metrics = httpx.get(f"{stack.status['api_url']}/metrics").text
+    metrics = web.get(f"{stack.status['api_url']}/metrics").text
     for counted in (
         "midwatch_start_delay_seconds_count",
         'midwatch_step_seconds_count{step="sync_out"}',
@@ -111,7 +110,7 @@ def test_a_second_stack_survives_its_parts_deaths_and_a_power_cut(stack, own):
     eventually(lambda: not any(map(command_of, pids)))
     assert not processes_in(layout.dockerd_of(own.settings).run_folder)
     assert own.cli("down", json=True) == {"stopped": False}
-    assert httpx.get(f"{stack.status['api_url']}/readyz").status_code == 200
+    assert web.get(f"{stack.status['api_url']}/readyz").status_code == 200
 
 
 def test_up_in_the_foreground_stops_at_ctrl_c_and_never_replaces_a_lost_key(dockerd, tmp_path):

@@ -36,7 +36,7 @@ class Screen:
         deadline = time.monotonic() + timeout
         while self._read(deadline):
             pass
-        return self.process.wait(10)
+        return self.process.wait(timeout)
 
     @property
     def echoes(self):

@@ -6,7 +6,6 @@ import shutil
 from datetime import timedelta
 from functools import partial
 
-import httpx
 import pytest
 from pydantic import ValidationError
 from temporalio.client import ScheduleOverlapPolicy
@@ -21,7 +20,7 @@ from midwatch.service.schedules import temporal_schedules
 from midwatch.service.tenants import accounts
 from midwatch.service.tenants.api_keys import INSTALLATION
 from midwatch.settings import Settings
-from tests.support import eventually
+from tests.support import eventually, web
 from tests.support.clock import Clock
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import Simulator
@@ -204,7 +203,7 @@ def test_a_stack_backs_itself_up_reports_a_failure_and_can_be_restored(
         return next(check for check in checks if check["part"] == "backup")
 
     def metrics():
-        return httpx.get(f"{stack.status['api_url']}/metrics", trust_env=False).text
+        return web.get(f"{stack.status['api_url']}/metrics").text
 
     first = eventually(taken_at)
     tenant = accounts.create(stack.ctx, INSTALLATION, "acme", "power")
