@@ -77,7 +77,11 @@ class _Limits:
         owner = self._owners.get(digest, digest)
         # A burst waits here, and not in the thread pool ahead of other callers.
         async with self._lookups.setdefault(owner, Semaphore(_LOOKUPS_PER_TENANT)):
-            caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
+            try:
+                caller = await run_in_threadpool(api_keys.authenticate, self._ctx, key)
+            except Unauthenticated:
+                self._owners.pop(digest, None)  # A revoked key must not take its tenant's turns.
+                raise
         owner = self._owners[digest] = caller.tenant or caller.actor
         if not self._rates.allows(owner, time.monotonic()):
             raise RateLimited(

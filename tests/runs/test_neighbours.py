@@ -170,6 +170,33 @@ def test_waiting_requests_share_one_query_and_are_limited_per_tenant(
     assert len(asked) < 10
 
 
+class Burst:
+    """100 requests with the greedy keys, whose lookups hang until another key has its answer."""
+
+    def __init__(self, ctx, monkeypatch):
+        self.api, self.monkeypatch = httpx.ASGITransport(create_app(ctx)), monkeypatch
+
+    async def ask(self, key):
+        async with httpx.AsyncClient(transport=self.api, base_url="http://api") as http:
+            headers = {"Authorization": f"Bearer {key}"}
+            return (await http.get("/v1/tenants/-/runs", headers=headers)).status_code
+
+    async def statuses(self, greedy, other):
+        authenticate, other_is_answered = api_keys.authenticate, threading.Event()
+
+        def slow_for_greedy(ctx, key):
+            assert key == other or other_is_answered.wait(60)
+            return authenticate(ctx, key)
+
+        await asyncio.gather(*map(self.ask, [*greedy, other]))
+        self.monkeypatch.setattr(api_keys, "authenticate", slow_for_greedy)
+        # The pool has 40 threads.
+        burst = [asyncio.create_task(self.ask(key)) for key in greedy * (100 // len(greedy))]
+        first = await asyncio.create_task(self.ask(other))
+        other_is_answered.set()
+        return set(await asyncio.gather(*burst)), first
+
+
 @pytest.mark.parametrize("keys", [1, 50])
 def test_a_tenants_burst_does_not_queue_ahead_of_another_tenant(
     ctx, tenant, operator, monkeypatch, keys
@@ -177,28 +204,15 @@ def test_a_tenants_burst_does_not_queue_ahead_of_another_tenant(
     accounts.create(ctx, operator, "other", "power")
     greedy = [api_keys.create(ctx, operator, tenant.name, Role.OWNER)["key"] for _ in range(keys)]
     other = api_keys.create(ctx, operator, "other", Role.OWNER)["key"]
-    authenticate, other_is_answered = api_keys.authenticate, threading.Event()
+    assert asyncio.run(Burst(ctx, monkeypatch).statuses(greedy, other)) == ({200}, 200)
 
-    def slow_for_greedy(ctx, key):
-        assert key == other or other_is_answered.wait(60)
-        return authenticate(ctx, key)
 
-    async def ask(key):
-        async with httpx.AsyncClient(transport=api, base_url="http://api") as http:
-            headers = {"Authorization": f"Bearer {key}"}
-            return (await http.get("/v1/tenants/-/runs", headers=headers)).status_code
-
-    async def statuses():
-        await asyncio.gather(*map(ask, greedy))
-        monkeypatch.setattr(api_keys, "authenticate", slow_for_greedy)
-        # The pool has 40 threads.
-        burst = [asyncio.create_task(ask(key)) for key in greedy * (100 // keys)]
-        first = await asyncio.create_task(ask(other))
-        other_is_answered.set()
-        return {first, *await asyncio.gather(*burst)}
-
-    api = httpx.ASGITransport(create_app(ctx))
-    assert asyncio.run(statuses()) == {200}
+def test_a_burst_with_a_revoked_key_does_not_delay_its_tenant(ctx, tenant, operator, monkeypatch):
+    revoked, valid = (api_keys.create(ctx, operator, tenant.name, Role.OWNER) for _ in "ab")
+    burst = Burst(ctx, monkeypatch)
+    assert asyncio.run(burst.ask(revoked["key"])) == 200
+    api_keys.revoke(ctx, operator, revoked["id"])
+    assert asyncio.run(burst.statuses([revoked["key"]], valid["key"])) == ({401}, 200)
 
 
 @pytest.mark.parametrize("as_json", [False, True])
