@@ -51,7 +51,7 @@ def test_logs_count_and_stay_until_their_owner_prunes_them(
         assert logs.read(ctx, operator, "acme", run, 0)["size"] == 2 * MiB
         assert cli.client.files.prune("1h", logs=True)["logs"] == 0
         said = cli("files", "prune", "--keep", "0s", "--logs").stdout
-        assert "1 logs, freed 2.0 MiB; 0 B is used" in said
+        assert "1 log, freed 2.0 MiB; 0 B is used" in said
         assert cli.client.runs.get(run)["warnings"] == ["Its log was pruned."]
     assert objects(ctx, acme, "blobs") == []
 
