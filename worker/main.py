@@ -4,12 +4,11 @@ import asyncio
 import ctypes
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 
-import anyio
 import structlog
 import uvloop
 from temporalio.client import Client
@@ -86,28 +85,31 @@ async def _serve(host: Executor, heartbeat: HostHeartbeat, installer: Installer)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
     client = await temporal_client.connect(settings, host.ctx.keyring)
-    async with polling(shared_worker(client, host.ctx), _host_worker(client, host, installer)):
+
+    async def until_drained() -> None:
         with metrics.serving(settings.metrics_listen):
             _log.info("worker ready", host=host.id)
             await signals.get()
             await _drain(host, heartbeat, signals)
 
+    workers = [shared_worker(client, host.ctx), _host_worker(client, host, installer)]
+    await run_workers(workers, until_drained())
 
-@asynccontextmanager
-async def polling(*workers: Worker) -> AsyncIterator[None]:
-    """Run the workers, and then shut them down within a time limit.
+
+async def run_workers(workers: list[Worker], until: Awaitable[object]) -> None:
+    """Run them until `until` ends or one fails, and then shut them down within a time limit.
 
     The SDK has no limit, and on a busy machine its `finalize_shutdown` can hang. Temporal gives a
     step that is left unfinished to the next worker.
     """
-    with anyio.CancelScope() as scope:
-        async with AsyncExitStack() as running:
-            for worker in workers:
-                await running.enter_async_context(worker)
-            yield
-            scope.deadline = anyio.current_time() + _SHUTDOWN_SECONDS
-    if scope.cancelled_caught:
-        _log.warning("Temporal's worker did not shut down in time; exiting without it")
+    tasks = [asyncio.ensure_future(until), *(asyncio.create_task(w.run()) for w in workers)]
+    ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    try:
+        await asyncio.wait_for(asyncio.gather(*(w.shutdown() for w in workers)), _SHUTDOWN_SECONDS)
+    except TimeoutError:
+        _log.warning("Temporal's worker did not shut down in time; going on without it")
+    for task in ended:
+        task.result()
 
 
 def shared_worker(client: Client, ctx: Context) -> Worker:

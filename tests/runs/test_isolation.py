@@ -18,7 +18,7 @@ from midwatch.service.sync import results, transfer
 from midwatch.storage import layout
 from midwatch.threads import in_thread
 from midwatch.worker.host_heartbeat import HostHeartbeat
-from midwatch.worker.main import polling, shared_worker
+from midwatch.worker.main import run_workers, shared_worker
 from midwatch.worker.reaper import Reaper
 from tests.support.postgres import on_both_databases
 from tests.support.simulator import FAILED
@@ -49,8 +49,7 @@ def worker(ctx, sim):
     done = threading.Event()
 
     async def serve(client):
-        async with polling(shared_worker(client, ctx)):
-            await asyncio.to_thread(done.wait)
+        await run_workers([shared_worker(client, ctx)], asyncio.to_thread(done.wait))
 
     serving = in_thread(lambda: ctx.temporal.call(serve, timeout=600))
     yield
