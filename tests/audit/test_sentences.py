@@ -20,3 +20,8 @@ TOTALS = {"programs": 2, "connections": 0, "writes": 0, "removals": 0}
 )
 def test_a_count_agrees_with_its_noun(kind, detail, phrase):
     assert phrase in describe_entry({"kind": kind, "actor": "system", "detail": detail})
+
+
+def test_an_entry_with_text_for_a_count_is_shown_as_json():
+    entry = {"kind": "audit.broken", "actor": "system", "detail": {"anchored": "many"}}
+    assert describe_entry(entry) == 'audit.broken {"anchored": "many"}'

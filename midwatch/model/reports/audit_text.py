@@ -43,8 +43,8 @@ def describe_entry(entry: Entry) -> str:
             if callable(template)
             else template.format_map(entry["detail"])
         )
-    except (LookupError, TypeError, AttributeError):  # From another release, or tampered with.
-        text = ""
+    except (LookupError, TypeError, ValueError, AttributeError):
+        text = ""  # The entry is from another release, or was tampered with.
     return visible(text or f"{entry['kind']} {json.dumps(entry['detail'], ensure_ascii=False)}")
 
 
